@@ -1,0 +1,1 @@
+"""Dispatch, and one engine each for NumPy, the CPU and CUDA."""

@@ -1,0 +1,1 @@
+"""The CUDA engine: Numba-CUDA kernels launched through CuPy."""

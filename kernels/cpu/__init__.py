@@ -1,0 +1,1 @@
+"""Numba kernels with explicit vectors. They hold no lock and start no thread."""

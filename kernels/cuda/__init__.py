@@ -1,0 +1,1 @@
+"""Numba-CUDA kernels, over a small table of inline-PTX primitives."""
