@@ -1,0 +1,71 @@
+"""The Lloyd loop, which every backend runs."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ._empty import refill_empty_clusters
+from .backends.engine import Engine
+from .backends.reference import exact_dot
+
+
+class Run(NamedTuple):
+    """How the loop ended, for each problem."""
+
+    n_iter: np.ndarray
+    converged: np.ndarray
+    out_of_rows: np.ndarray  # an empty centre had nowhere to go: every row sat on a centre
+    interrupted: bool
+
+
+def lloyd(
+    engine: Engine,
+    centers: np.ndarray,
+    max_iter: int,
+    shift_limits: np.ndarray | None = None,
+    on_round: Callable[[int, np.ndarray], bool] | None = None,
+) -> Run:
+    """Run from (problems, k, d) centres, and leave the engine with their final labels.
+
+    `on_round(number, moved)` follows each round, and ends the run by returning True.
+    """
+    running = np.ones(len(centers), bool)
+    n_iter = np.zeros(len(centers), np.int64)
+    stable, out_of_rows = np.zeros((2, len(centers)), bool)
+    interrupted = False
+
+    engine.start(centers)
+    for number in range(1, max_iter + 1):
+        engine.assign(running)
+        moved, empty = engine.update(running)
+        n_iter += running
+        stable |= running & (moved == 0)
+        running &= ~stable
+        for problem in (running * empty).nonzero()[0].tolist():
+            out_of_rows[problem] = not refill_empty_clusters(engine, problem)
+            running[problem] = not out_of_rows[problem]
+        if shift_limits is not None:
+            running &= np.array([math.fsum(shifts) for shifts in engine.shifts()]) > shift_limits
+        interrupted = on_round is not None and on_round(number, moved)
+        if interrupted or not running.any():
+            break
+
+    # Unless its last round changed nothing, a problem's labels belong to the centres before.
+    if not stable.all():
+        engine.assign(~stable)
+    return Run(n_iter, ~running, out_of_rows, interrupted)
+
+
+def mean_column_variances(engine: Engine) -> np.ndarray:
+    """What `tol` is a share of: each problem's E at k = 1, for a unit of weight and a column."""
+    problems = engine.problems
+    lloyd(engine, engine.rows_at(problems.edges[:-1, None]), max_iter=1)
+    variances = np.empty(problems.count)
+    for problem, inertia in enumerate(engine.summary().inertia):
+        span = problems.span(problem)
+        n = span.stop - span.start
+        weight = n if problems.weights is None else exact_dot(problems.weights[span], np.ones(n))
+        variances[problem] = inertia / (weight * problems.rows.shape[1])
+    return variances

@@ -1,0 +1,149 @@
+"""Starting centres: random rows, and greedy k-means++.
+
+Greedy k-means++ draws a few candidates for each seed, in proportion to their squared distance
+from the seeds so far (their gap), and keeps the one that lowers E most. Done literally, that is
+a pass over the rows for every seed. Two things make it a few passes in all:
+
+- Seeds are proposed in batches, from gaps that ignore the batch's earlier members. Accepting a
+  proposal with probability (new gap) / (stale gap) undoes the staleness.
+- On large data the work is done on a pool of rows, drawn by mass and weighted to undo the draw,
+  until most of the pool's mass is gone. Only then are all the rows measured again.
+"""
+
+import math
+
+import numpy as np
+
+from .backends.engine import Engine, Problems, Seeding
+from .backends.host import draw_by_mass
+
+# A batch adds at most this share to the seeds, so that the gains it was chosen on stay fresh.
+BATCH_SHARE = 8
+LARGEST_BATCH = 64
+
+POOL_ROWS_PER_SEED = 16
+SMALLEST_POOL = 8192
+# With less of its mass left than this, a pool speaks for too few rows.
+SPENT_POOL = 1 / 8
+
+# Gains this close count as equal, so that rounding, which differs by device, does not choose.
+GAIN_TOLERANCE = 1e-4
+
+
+def random_rows(engine: Engine, rng: np.random.Generator) -> np.ndarray:
+    """k different rows of each problem, drawn in proportion to their weight."""
+    problems = engine.problems
+    picks = [_draw_rows(problems, problem, rng) for problem in range(problems.count)]
+    return engine.rows_at(np.array(picks))
+
+
+def _draw_rows(problems: Problems, problem: int, rng: np.random.Generator) -> np.ndarray:
+    """Without replacement, unless fewer than k rows have any weight."""
+    span, count = problems.span(problem), problems.k
+    if problems.weights is None:
+        return span.start + rng.choice(span.stop - span.start, count, replace=False)
+    rows = np.flatnonzero(problems.weights[span])
+    weights, distinct = problems.weights[span][rows], min(count, len(rows))
+    if weights.min() == weights.max():
+        picks = rng.choice(len(rows), distinct, replace=False)
+    else:
+        # The largest log weights, each with Gumbel noise added, are a weighted draw.
+        keys = np.log(weights) + rng.gumbel(size=len(rows))
+        picks = np.sort(np.argpartition(keys, -distinct)[-distinct:])
+    return span.start + np.resize(rows[picks], count)
+
+
+def _first_rows(problems: Problems, rng: np.random.Generator) -> np.ndarray:
+    fractions = rng.random(problems.count)
+    if problems.weights is None:
+        return problems.edges[:-1] + (fractions * np.diff(problems.edges)).astype(np.int64)
+    rows = problems.edges[:-1].copy()
+    for problem, fraction in enumerate(fractions):
+        weights = problems.weights[problems.span(problem)]
+        rows[problem] += draw_by_mass(weights / weights.max(), fraction)
+    return rows
+
+
+class _Seeds:
+    """The seeds so far. Places not yet filled hold the first seed, which does no harm."""
+
+    def __init__(self, first: np.ndarray, k: int) -> None:
+        self.points = np.repeat(first[:, None], k, axis=1)
+        self.counts = np.ones(len(first), np.int64)
+        self.k = k
+
+    def since(self, counts: np.ndarray) -> np.ndarray:
+        """The seeds added after each problem had `counts`, repeating the last to fill out."""
+        width = max(1, (self.counts - counts).max())
+        places = np.minimum(counts[:, None] + np.arange(width), self.counts[:, None] - 1)
+        return self.points[np.arange(len(counts))[:, None], places]
+
+
+def kmeans_plus_plus(engine: Engine, rng: np.random.Generator) -> np.ndarray:
+    problems = engine.problems
+    seeds = _Seeds(engine.rows_at(_first_rows(problems, rng)), problems.k)
+    pool_size = max(SMALLEST_POOL, POOL_ROWS_PER_SEED * problems.k)
+    if problems.k == 1:
+        return seeds.points
+    if problems.weighted_rows().mean() <= 2 * pool_size:
+        _add_seeds(engine, seeds, rng, spent=0)
+        return seeds.points
+
+    seeding, measured = engine.seeding(), np.zeros(problems.count, np.int64)
+    while (seeds.counts < seeds.k).any():
+        masses = seeding.approach(seeds.since(measured))
+        measured = seeds.counts.copy()
+        if not ((masses > 0) & (measured < seeds.k)).any():
+            break
+        _add_seeds(_draw_pool(engine, seeding, pool_size, rng), seeds, rng, spent=SPENT_POOL)
+    return seeds.points
+
+
+def _draw_pool(engine: Engine, seeding: Seeding, size: int, rng: np.random.Generator) -> Engine:
+    """One row from each of `size` equal slices of the mass, weighted so that all weigh alike."""
+    fractions = (np.arange(size) + rng.random((engine.problems.count, size))) / size
+    rows, gaps = seeding.draw(fractions)
+    gaps = np.where(gaps > 0, gaps, 1)  # a problem with no mass draws rows with no gap
+    return engine.subset(rows, gaps.min(axis=1, keepdims=True) / gaps)
+
+
+def _add_seeds(engine: Engine, seeds: _Seeds, rng: np.random.Generator, spent: float) -> None:
+    """Add this engine's rows as seeds, until there are k or only `spent` of its mass is left."""
+    count = len(seeds.counts)
+    trials = 2 + int(math.log(seeds.k))
+    seeding = engine.seeding()
+    masses = seeding.approach(seeds.since(np.zeros(count, np.int64)))
+    floors = masses * spent
+    while (wanting := (seeds.counts < seeds.k) & (masses > floors)).any():
+        fewest = int(seeds.counts[wanting].min())
+        batch = max(1, min(fewest // BATCH_SHARE, LARGEST_BATCH, seeds.k - fewest))
+        candidates, gaps = seeding.draw(rng.random((count, batch * trials)))
+        gains = seeding.gains(candidates).reshape(-1, trials)
+        good = gains >= gains.max(axis=1, keepdims=True) * (1 - GAIN_TOLERANCE)
+        best = (good.argmax(axis=1) + np.arange(0, gains.size, trials)).reshape(count, batch)
+
+        before = seeds.counts.copy()
+        _accept(seeds, wanting, engine.rows_at(candidates.ravel()[best]), gaps.ravel()[best], rng)
+        if (seeds.counts == seeds.k).all():
+            break
+        masses = seeding.approach(seeds.since(before))
+
+
+def _accept(
+    seeds: _Seeds,
+    wanting: np.ndarray,
+    proposals: np.ndarray,
+    stale_gaps: np.ndarray,
+    rng: np.random.Generator,
+) -> None:
+    """Take each proposal that no earlier one brings nearer than a random share of its gap."""
+    limits = stale_gaps * rng.random(stale_gaps.shape)
+    accepted = np.repeat(wanting[:, None], proposals.shape[1], axis=1)
+    for slot in range(proposals.shape[1] - 1):
+        offsets = proposals[:, slot + 1 :] - proposals[:, slot, None]
+        too_near = np.einsum("pbd,pbd->pb", offsets, offsets) <= limits[:, slot + 1 :]
+        accepted[:, slot + 1 :] &= ~(too_near & accepted[:, slot, None])
+    places = seeds.counts[:, None] + accepted.cumsum(axis=1) - 1
+    accepted &= places < seeds.k
+    seeds.points[accepted.nonzero()[0], places[accepted]] = proposals[accepted]
+    seeds.counts += accepted.sum(axis=1)

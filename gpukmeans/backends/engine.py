@@ -1,0 +1,162 @@
+"""What the Lloyd loop, the starts and the results may ask of a backend.
+
+An engine holds the rows of one or more independent problems, laid end to end. Everything that
+describes a problem has the problem as its first axis: centres are (problems, k, d). `fit` is the
+case of one problem. Row indices count through all the rows; labels count within a problem.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+# A NumPy array, or a CuPy array on any device. Annotations say np.ndarray where it is the former.
+Array = Any
+
+
+@dataclass(frozen=True)
+class Problems:
+    rows: Array  # (n, d), of any real type and layout; never written
+    weights: np.ndarray | None  # (n,) float64, finite and not negative; None means all ones
+    edges: np.ndarray  # (problems + 1,) int64: problem p has rows edges[p] to edges[p + 1]
+    k: int  # no call to `start` brings more centres a problem than this
+    center_dtype: np.dtype  # float32 or float64; holds every centre, but not always every row
+
+    @property
+    def count(self) -> int:
+        return len(self.edges) - 1
+
+    def span(self, problem: int) -> slice:
+        return slice(int(self.edges[problem]), int(self.edges[problem + 1]))
+
+    def weighted_rows(self) -> np.ndarray:
+        """How many rows of each problem have a positive weight."""
+        if self.weights is None:
+            return np.diff(self.edges)
+        return np.add.reduceat(self.weights > 0, self.edges[:-1], dtype=np.int64)
+
+
+class Survey(NamedTuple):
+    """The range of a set of values."""
+
+    largest: float  # the largest magnitude; not finite if any value is not
+    lowest_bit: int  # every value is a multiple of 2**lowest_bit; may be a little low
+
+
+class Change(NamedTuple):
+    """What a round did, a count for each problem."""
+
+    moved: np.ndarray  # rows of positive weight that changed cluster; all of them in round one
+    empty: np.ndarray  # clusters with no weight; read only where rows moved
+
+
+class Summary(NamedTuple):
+    """The outcome of the last assignment, in arrays that the engine will not write again."""
+
+    labels: Array  # (n,) int32
+    distances: Array  # (n,) float64, not squared
+    sizes: Array  # (problems, k) int64: rows with each label, whatever their weight
+    inertia: list[Fraction]  # each problem's exact sum of weight times squared distance
+
+
+class Seeding(ABC):
+    """Each row's gap, the squared distance to its nearest seed, which k-means++ works from.
+
+    A row's mass is its weight times its gap, in any unit that stays the same for this object.
+    """
+
+    @abstractmethod
+    def approach(self, seeds: np.ndarray) -> np.ndarray:
+        """Add (problems, b, d) seeds, and return each problem's total mass.
+
+        This may use up the engine's centres and labels.
+        """
+
+    @abstractmethod
+    def draw(self, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows found at (problems, m) fractions in [0, 1) of the running mass; their gaps.
+
+        A problem with no mass gives any of its rows.
+        """
+
+    @abstractmethod
+    def gains(self, candidates: np.ndarray) -> np.ndarray:
+        """How much mass each of (problems, m) rows would remove if it alone became a seed.
+
+        An estimate in float32 will do, if it is the same on every run and thread count.
+        """
+
+
+class Engine(ABC):
+    """Rows on one device. Masks named `active` choose problems; the others are left as they are.
+
+    A squared distance is always that of `reference.squared_distances`, to the last bit.
+    """
+
+    name: str  # what ran: "numpy", "cpu" or "cuda:0"
+    problems: Problems
+
+    @abstractmethod
+    def survey(self) -> Survey:
+        """The range of the rows' values. Only this and `rows_at` must cope with bad ones."""
+
+    @abstractmethod
+    def rows_at(self, indices: np.ndarray) -> np.ndarray:
+        """The chosen rows as float64, of shape (*indices.shape, d)."""
+
+    @abstractmethod
+    def subset(self, indices: np.ndarray, weights: np.ndarray) -> Self:
+        """An engine on the same device, over (problems, m) chosen rows with new weights."""
+
+    @abstractmethod
+    def seeding(self) -> Seeding:
+        """A state with no seeds yet."""
+
+    @abstractmethod
+    def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:
+        """Take (problems, k, d) centres, and forget any earlier run.
+
+        With `iterate` false, one `assign` follows and no `update`.
+        """
+
+    @abstractmethod
+    def assign(self, active: np.ndarray) -> None:
+        """Label each row with its nearest centre, ties to the lowest."""
+
+    @abstractmethod
+    def update(self, active: np.ndarray) -> Change:
+        """Move each centre to the rounded mean of its rows. An empty one stays where it is."""
+
+    @abstractmethod
+    def empty_clusters(self, problem: int) -> np.ndarray:
+        """The clusters that the last `update` found empty, in order."""
+
+    @abstractmethod
+    def move_centers(self, problem: int, clusters: np.ndarray, points: np.ndarray) -> None:
+        """Put the centres of empty clusters on the given points."""
+
+    @abstractmethod
+    def shifts(self) -> np.ndarray:
+        """(problems, k) squared distances from the centres before the last `update` to now."""
+
+    @abstractmethod
+    def centers(self) -> Array:
+        """A copy of the (problems, k, d) centres."""
+
+    @abstractmethod
+    def labels(self) -> Array:
+        """A copy of the labels."""
+
+    @abstractmethod
+    def squared_distances(self) -> Array:
+        """From each row to where the centre that it is labelled with stands now; a new array."""
+
+    @abstractmethod
+    def summary(self) -> Summary: ...
+
+    def label(self, centers: np.ndarray) -> None:
+        """Assign every row to the given centres, once."""
+        self.start(centers, iterate=False)
+        self.assign(np.ones(self.problems.count, bool))

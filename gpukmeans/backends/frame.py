@@ -1,0 +1,41 @@
+"""Where the bulk of the rows lies, for screens that work on a centred and scaled copy.
+
+A frame decides only how much a screen can rule out, never a label, so a sample is enough.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .engine import Engine
+
+SAMPLE_ROWS = 1024
+ROWS_FOR_MEDIAN = 63
+# Rows this many times farther out than most would cost all the others their precision.
+OUTLIER_RATIO = 8
+HEADROOM = 1.2
+# A screen scaled up further would tell apart distances whose float64 squares vanish.
+SMALLEST_RADIUS = 2.0**-440
+
+
+class Frame(NamedTuple):
+    origins: np.ndarray  # (problems, d) float64
+    radii: np.ndarray  # (problems,) float64: nearly every row is this close to its origin
+
+
+def choose_frame(engine: Engine) -> Frame:
+    edges = engine.problems.edges
+    lengths = np.diff(edges)
+    size = min(SAMPLE_ROWS, max(ROWS_FOR_MEDIAN, int(lengths.max()) // 16))
+    # Multiples of the golden ratio cover the rows evenly, and fall in step with no period.
+    fractions = np.arange(size) * ((5**0.5 - 1) / 2) % 1
+    sample = engine.rows_at(edges[:-1, None] + (fractions * lengths[:, None]).astype(np.int64))
+
+    origins = np.sort(sample[:, :ROWS_FOR_MEDIAN], axis=1)[:, ROWS_FOR_MEDIAN // 2].copy()
+    sample -= origins[:, None]
+    norms = np.sort(np.sqrt(np.einsum("pnd,pnd->pn", sample, sample)), axis=1)
+    # Rows on the origin say nothing of the scale, and sparse data has mostly those.
+    ranks = size - 1 - np.count_nonzero(norms, axis=1) // 5
+    usual = np.take_along_axis(norms, ranks[:, None], axis=1)
+    radii = HEADROOM * norms.max(axis=1, where=norms <= OUTLIER_RATIO * usual, initial=0)
+    return Frame(origins, np.where(radii > 0, np.maximum(radii, SMALLEST_RADIUS), 1.0))

@@ -1,0 +1,97 @@
+"""What the engines whose rows are NumPy arrays have in common."""
+
+import dataclasses
+import math
+from abc import abstractmethod
+from typing import Self
+
+import numpy as np
+
+from .engine import Engine, Problems, Seeding, Survey
+
+
+def survey_values(values: np.ndarray) -> Survey:
+    """The range of a float64 array."""
+    largest = float(np.abs(values).max())
+    if largest == 0 or not math.isfinite(largest):
+        return Survey(largest, 0)
+    fractions, exponents = np.frexp(values[values != 0])
+    mantissas = np.ldexp(fractions, 53).astype(np.int64)
+    lowest = np.ldexp((mantissas & -mantissas).astype(np.float64), exponents - 53).min()
+    return Survey(largest, math.frexp(lowest)[1] - 1)
+
+
+def mass_weights(problems: Problems, survey: Survey) -> np.ndarray:
+    """The weights, scaled so that a sum of weight times squared distance cannot overflow."""
+    n, d = problems.rows.shape
+    unit = 2.0 ** min(0, 1000 - math.frexp(survey.largest)[1] * 2 - (n * d).bit_length())
+    if problems.weights is None:
+        return np.full(n, unit)
+    heaviest = np.maximum.reduceat(problems.weights, problems.edges[:-1])
+    return problems.weights / np.repeat(heaviest, np.diff(problems.edges)) * unit
+
+
+class HostEngine(Engine):
+    _centers: np.ndarray
+    _labels: np.ndarray
+
+    def rows_at(self, indices: np.ndarray) -> np.ndarray:
+        return self.problems.rows[indices].astype(np.float64)
+
+    def subset(self, indices: np.ndarray, weights: np.ndarray) -> Self:
+        rows = self.problems.rows[indices.ravel()]
+        edges = np.arange(len(indices) + 1) * indices.shape[1]
+        return self._over(
+            dataclasses.replace(self.problems, rows=rows, weights=weights.ravel(), edges=edges)
+        )
+
+    @abstractmethod
+    def _over(self, problems: Problems) -> Self:
+        """An engine like this one, over other rows."""
+
+    def seeding(self) -> Seeding:
+        return HostSeeding(self)
+
+    @abstractmethod
+    def gains(self, candidates: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
+        """`Seeding.gains`, given each row's gap and mass."""
+
+    def move_centers(self, problem: int, clusters: np.ndarray, points: np.ndarray) -> None:
+        self._centers[problem, clusters] = points
+
+    def centers(self) -> np.ndarray:
+        return self._centers.astype(self.problems.center_dtype)
+
+    def labels(self) -> np.ndarray:
+        return self._labels.copy()
+
+
+class HostSeeding(Seeding):
+    def __init__(self, engine: HostEngine) -> None:
+        self._engine = engine
+        self._weights = mass_weights(engine.problems, engine.survey())
+        self._spans = [engine.problems.span(p) for p in range(engine.problems.count)]
+        self._gaps = np.full(len(self._weights), np.inf)
+        self._masses = np.empty_like(self._gaps)
+
+    def approach(self, seeds: np.ndarray) -> np.ndarray:
+        self._engine.label(seeds)
+        np.minimum(self._gaps, self._engine.squared_distances(), out=self._gaps)
+        np.multiply(self._gaps, self._weights, out=self._masses)
+        return np.add.reduceat(self._masses, self._engine.problems.edges[:-1])
+
+    def draw(self, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.empty(fractions.shape, np.int64)
+        for problem, span in enumerate(self._spans):
+            rows[problem] = span.start + draw_by_mass(self._masses[span], fractions[problem])
+        return rows, self._gaps[rows]
+
+    def gains(self, candidates: np.ndarray) -> np.ndarray:
+        return self._engine.gains(candidates, self._gaps, self._masses)
+
+
+def draw_by_mass(masses: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+    """The indices found at these fractions of the running sum. None has zero mass, unless all."""
+    running = masses.cumsum()
+    last_with_mass = running.searchsorted(running[-1])
+    return np.minimum(running.searchsorted(fractions * running[-1], "right"), last_with_mass)
