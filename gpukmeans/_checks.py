@@ -85,12 +85,6 @@ def _position(index: "tuple[int, ...] | np.ndarray") -> str:
     return ", ".join(f"{axis} {at}" for axis, at in zip(("row", "column"), index, strict=False))
 
 
-def center_dtype(rows: Array) -> np.dtype:
-    """The narrowest of float32 and float64 that holds every value of the rows' type."""
-    narrow = rows.dtype.itemsize <= (4 if rows.dtype.kind == "f" else 2)
-    return np.dtype(np.float32 if narrow else np.float64)
-
-
 def as_count(value: object, name: str) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
         raise ValueError(f"{name} must be a whole number of at least 1, but is {value!r}")

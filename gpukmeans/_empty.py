@@ -1,7 +1,7 @@
 """Where the centres of empty clusters go."""
 
+from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
 
 import numpy as np
 
@@ -13,24 +13,37 @@ FETCH_LIMIT = 1 << 18
 
 
 def refill_empty_clusters(engine: Engine, problem: int) -> bool:
-    """Move each empty centre onto the farthest free row. False if the rows ran out."""
+    """Move each empty centre onto the farthest row with no centre. False if the rows ran out."""
     clusters = engine.empty_clusters(problem)
-    points = list(islice(_free_rows(engine, problem, len(clusters)), len(clusters)))
+    keys = _as_keys(to_host(engine.centers()[problem]))
+    centers_on = Counter(keys)
+    unseen = _distinct_rows(engine, problem, len(clusters))
+    # A row that is passed over may be free later, once the empty centre on it has moved away.
+    passed_over: list[bytes] = []
+    points = []
+    for cluster in clusters:
+        row = next((key for key in passed_over if not centers_on[key]), None) or next(unseen, None)
+        while row is not None and centers_on[row]:
+            passed_over.append(row)
+            row = next(unseen, None)
+        if row is None:
+            break
+        centers_on[keys[cluster]] -= 1
+        centers_on[row] += 1
+        points.append(np.frombuffer(row))
     if points:
         engine.move_centers(problem, clusters[: len(points)], np.array(points))
     return len(points) == len(clusters)
 
 
-def _free_rows(engine: Engine, problem: int, wanted: int) -> Iterator[np.ndarray]:
-    """Rows equal to no centre and no earlier row, farthest from their own centre first."""
-    taken = set(_as_keys(to_host(engine.centers()[problem])).tolist())
+def _distinct_rows(engine: Engine, problem: int, wanted: int) -> Iterator[bytes]:
+    """Each different row once, farthest from its own centre first."""
+    seen: set[bytes] = set()
     for indices in _farthest_first(engine, problem, wanted):
-        rows = engine.rows_at(indices)
-        keys, firsts = np.unique(_as_keys(rows), return_index=True)
-        for first, key in sorted(zip(firsts.tolist(), keys.tolist(), strict=True)):
-            if key not in taken:
-                taken.add(key)
-                yield rows[first]
+        for key in dict.fromkeys(_as_keys(engine.rows_at(indices))):
+            if key not in seen:
+                seen.add(key)
+                yield key
 
 
 def _farthest_first(engine: Engine, problem: int, wanted: int) -> Iterator[np.ndarray]:
@@ -52,7 +65,7 @@ def _farthest_first(engine: Engine, problem: int, wanted: int) -> Iterator[np.nd
             yield span.start + batch[start : start + step]
 
 
-def _as_keys(points: np.ndarray) -> np.ndarray:
-    """Each point's bytes as one value. Adding zero turns -0 into the +0 that it equals."""
+def _as_keys(points: np.ndarray) -> list[bytes]:
+    """Each point's float64 bytes. Adding zero turns -0 into the +0 that it equals."""
     points = np.ascontiguousarray(points, np.float64) + 0.0
-    return points.view(np.dtype((np.void, points.shape[1] * points.itemsize))).ravel()
+    return points.view(np.dtype((np.void, points.shape[1] * points.itemsize))).ravel().tolist()

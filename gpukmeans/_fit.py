@@ -12,7 +12,7 @@ from ._lloyd import lloyd, mean_column_variances
 from ._result import Clustering, Step
 from ._starts import kmeans_plus_plus, random_rows
 from .backends.dispatch import Request, open_engine
-from .backends.engine import Engine, Problems
+from .backends.engine import Engine, Problems, center_dtype
 from .backends.placement import beside, to_host
 
 STARTS = {"auto": kmeans_plus_plus, "k-means++": kmeans_plus_plus, "random": random_rows}
@@ -60,7 +60,7 @@ def fit(
         RuntimeError: A GPU was asked for and cannot be used.
     """
     rows = _checks.as_rows(X)
-    (n, d), dtype = rows.shape, _checks.center_dtype(rows)
+    (n, d), dtype = rows.shape, center_dtype(rows)
     k = _checks.as_count(k, "k")
     if k > n:
         raise ValueError(f"k = {k} is more than the {n} rows of X")

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import uuid
 from pathlib import Path
 
 
@@ -20,3 +21,14 @@ def cache_directory(target: str = "cuda") -> Path:
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     root = os.environ.get("GPUKMEANS_CACHE_DIR") or Path(user_cache, "gpukmeans")
     return Path(root, f"{target}-{source_digest(target)}")
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Other processes see the whole file or none of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

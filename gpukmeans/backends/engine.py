@@ -16,6 +16,12 @@ import numpy as np
 Array = Any
 
 
+def center_dtype(rows: Array) -> np.dtype:
+    """The narrowest of float32 and float64 that holds every value of the rows' type."""
+    narrow = rows.dtype.itemsize <= (4 if rows.dtype.kind == "f" else 2)
+    return np.dtype(np.float32 if narrow else np.float64)
+
+
 @dataclass(frozen=True)
 class Problems:
     rows: Array  # (n, d), of any real type and layout; never written

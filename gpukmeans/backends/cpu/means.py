@@ -1,0 +1,113 @@
+"""The update step: totals from the rows that moved, and centres from the totals."""
+
+import numpy as np
+
+from ...kernels.cpu import totals
+from ..engine import Change
+from ..layouts import TotalsLayout
+from .table import Table
+from .workers import PerWorker
+
+# Threads get a copy of the totals each while all the copies fit in this. Past it, they share one
+# copy and divide the clusters among them, so that memory does not grow with threads.
+COPIES_BYTES_A_ROW = 8
+COPIES_BYTES = 1 << 18
+MEAN_NANOSECONDS = 15
+
+
+class Means:
+    def __init__(self, table: Table, layout: TotalsLayout, largest: float, k: int) -> None:
+        self._table, self._precision, self._largest = table, layout.precision, largest
+        count, pitch, (base, limbs) = table.problems.count, table.pitch, layout.sums
+        self._clusters = clusters = count * k
+        copies = table.workers.count_for(table.n * self._moving_time(1))
+        if copies * clusters * limbs * pitch * 8 > COPIES_BYTES + COPIES_BYTES_A_ROW * table.n:
+            copies = 1
+        self._totals = totals.Totals(
+            sums=np.zeros((copies, clusters, limbs, pitch), np.int64),
+            weights=np.zeros((copies, clusters, layout.weights.limbs), np.int64),
+            touched=np.zeros((copies, clusters), bool),
+            base=base,
+            weight_base=layout.weights.base,
+        )
+        self._flat = self._totals.sums[0].ravel(), self._totals.weights[0].ravel()
+        self._summed = np.full(table.n + totals.LABEL_LANES, -1, np.int32)
+        self._share_moving = 1.0
+        self.empty = np.ones((count, k), bool)
+        self.before = np.zeros((clusters, pitch))
+
+        size = table.batch_rows + totals.LABEL_LANES
+        split = len(table.weights) > 0 and totals.products_split_in_float64(base, limbs)
+        self._moves = PerWorker(
+            lambda: totals.Moves(
+                np.empty(size, np.int32),
+                np.empty((size, 2), np.int32),
+                np.zeros((size, pitch)),
+                np.zeros((size if split else 0, pitch)),
+            )
+        )
+
+    def _moving_time(self, share: float) -> float:
+        """Nanoseconds a row, if this share of them moves."""
+        return 0.5 + share * (20 + self._table.d)
+
+    def update(self, active: np.ndarray, labels: np.ndarray, centers: np.ndarray) -> Change:
+        table = self._table
+        moved = self._move_rows(active, labels)
+        self._share_moving = int(moved.sum()) / table.n
+        flat_centers, empty = centers.reshape(-1, table.pitch), self.empty.ravel()
+        table.workers.run(
+            lambda _, first, stop: totals.take_means(
+                self._totals,
+                *self._flat,
+                first,
+                stop,
+                table.d,
+                self._precision,
+                flat_centers,
+                self.before,
+                empty,
+            ),
+            self._clusters,
+            self._clusters * table.d * MEAN_NANOSECONDS,
+        )
+        return Change(moved, self.empty.sum(axis=1))
+
+    def _move_rows(self, active: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        table, clusters = self._table, self._clusters
+        row_time = self._moving_time(self._share_moving)
+        threads = table.workers.count_for(table.n * row_time)
+        moved = np.zeros((threads, len(active)), np.int64)
+
+        def move(worker: int, blocks: np.ndarray, copy: int, owned: tuple[int, int]) -> None:
+            totals.move_rows(
+                table.source,
+                blocks,
+                table.weights,
+                self._largest,
+                labels,
+                self._summed,
+                active,
+                self._totals,
+                copy,
+                owned,
+                moved[worker],
+                self._moves[worker],
+            )
+
+        if threads <= len(self._totals.sums):
+            table.for_blocks(
+                lambda worker, blocks: move(worker, blocks, worker, (0, clusters)), row_time
+            )
+        else:
+
+            def move_own(worker: int, first: int, stop: int) -> None:
+                owned = clusters * first // threads, clusters * stop // threads
+                move(worker, table.blocks, 0, owned)
+
+            threads = min(threads, clusters)
+            table.workers.run(move_own, threads, table.n * row_time)
+            for problem in active.nonzero()[0].tolist():
+                span = table.problems.span(problem)
+                self._summed[span] = labels[span]
+        return moved.sum(axis=0)

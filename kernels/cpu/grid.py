@@ -1,0 +1,362 @@
+"""The grid screen, for large k·d: int16 scores, and bounds that carry over between rounds.
+
+Each row keeps an upper bound on the distance to its own centre, and for each group of centres a
+lower bound on the distance to any other centre there. A round loosens them by how far the centres
+moved, and scores a row against a group only where they cross. Rows go through in blocks that fit
+the cache, and a block's bounds are (groups, rows), so that they are handled 32 rows at a time.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .distances import Referee, nearest_candidate
+from .jit import inline, kernel, routine
+from .panels import add_pair_products, hide, panel_scores, row_minima
+from .quantize import (
+    LARGEST_SCORE,
+    UNKNOWN,
+    GridCenters,
+    GridRows,
+    highest_score_within,
+    lower_bounds,
+    upper_bounds,
+)
+from .rows import CACHE_LINE, Source
+from .simd import (
+    F32x4,
+    I16x16,
+    I32x4,
+    I32x8,
+    U16x8,
+    U16x32,
+    count_lanes,
+    lane,
+    least,
+    load,
+    lowest_lane,
+    mask_bits,
+    maximum,
+    minimum,
+    pack,
+    prefetch,
+    splat,
+    store,
+    subtract_saturating,
+    total,
+    where,
+)
+
+BOUND_LANES = 32
+ROWS_AHEAD = 8
+# For each byte, the places of its set bits: eight rows are listed with one load and one store.
+SET_BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.uint16)
+
+
+class Scratch(NamedTuple):
+    """One thread's."""
+
+    listed: np.ndarray  # (rows in a block + 8,) uint16
+    own: np.ndarray  # (rows in a block,) int32: the slot of each row's centre, or -1
+    closest: np.ndarray  # (3, rows in a block) uint16: least bound, its group, and the next least
+    scores: np.ndarray  # (slots of a problem,) int32
+    visited: np.ndarray  # (groups,) int32
+
+
+class Block(NamedTuple):
+    problem: int
+    first: int  # row
+    count: int
+    first_slot: int
+    group_slots: int
+    lower: np.ndarray  # (groups, rows in a block) uint16
+    upper: np.ndarray  # (rows in a block,) uint16; 0 for a row that is not to be screened
+
+
+@inline
+def _open_bounds(block: Block, rows: GridRows, scratch: Scratch) -> None:
+    """The bounds of a first round, which say nothing."""
+    for r in range(len(block.upper)):
+        screened = r < block.count and rows.residuals[block.first + r] < np.inf
+        block.upper[r] = UNKNOWN if screened else 0
+        scratch.own[r] = -1
+    for group in range(len(block.lower)):
+        for r in range(0, len(block.upper), BOUND_LANES):
+            store(block.lower, (group, r), splat(U16x32, 0))
+
+
+@inline
+def _loosen_lower_bounds(block: Block, grid: GridCenters, closest: np.ndarray) -> None:
+    for r in range(0, block.count, BOUND_LANES):
+        store(closest, (0, r), splat(U16x32, UNKNOWN))
+    for group in range(len(block.lower)):
+        drift = grid.group_drifts[block.problem, group]
+        for r in range(0, block.count, BOUND_LANES):
+            lower = subtract_saturating(load(U16x32, block.lower, (group, r)), drift)
+            store(block.lower, (group, r), lower)
+            store(closest, (0, r), minimum(lower, load(U16x32, closest, (0, r))))
+
+
+@inline
+def _four_listed(listed: np.ndarray, at: int) -> tuple[Any, ...]:
+    return (
+        np.uint64(listed[at]),
+        np.uint64(listed[at + 1]),
+        np.uint64(listed[at + 2]),
+        np.uint64(listed[at + 3]),
+    )
+
+
+@inline
+def _gather(kind: Any, array: np.ndarray, at: tuple[Any, ...]) -> Any:
+    return pack(kind, (array[at[0]], array[at[1]], array[at[2]], array[at[3]]))
+
+
+@inline
+def _scatter(array: np.ndarray, at: tuple[Any, ...], values: Any) -> None:
+    array[at[0]], array[at[1]] = lane(values, 0), lane(values, 1)
+    array[at[2]], array[at[3]] = lane(values, 2), lane(values, 3)
+
+
+@inline
+def _fill_out(listed: np.ndarray, count: int) -> None:
+    """Rows are taken four at a time, and scoring the last one again does no harm."""
+    listed[count] = listed[count + 1] = listed[count + 2] = listed[max(count - 1, 0)]
+
+
+@inline
+def _renew_upper_bounds(
+    block: Block, rows: GridRows, grid: GridCenters, labels: np.ndarray, k: int, scratch: Scratch
+) -> int:
+    """Loosen each; where it then crosses a lower bound, measure it. Returns how many did."""
+    listed, own, first, count = scratch.listed, scratch.own, np.uint64(block.first), 0
+    for r in range(np.uint64(block.count)):
+        upper = np.int64(block.upper[r])
+        center = np.uint64(block.problem * k + max(labels[first + r], 0))
+        upper = min(upper + grid.drifts[center], UNKNOWN) if upper else 0
+        block.upper[r], own[r] = upper, grid.slots[center]
+        listed[np.uint64(count)] = r
+        count += scratch.closest[0, r] < upper
+    _fill_out(listed, count)
+
+    values, pitch = rows.values, rows.values.strides[0]
+    for at in range(0, count, 4):
+        for ahead in range(at + ROWS_AHEAD, min(at + ROWS_AHEAD + 4, count)):
+            start = np.int64(values.ctypes.data) + (block.first + listed[ahead]) * pitch
+            for offset in range(0, min(pitch, 4 * CACHE_LINE), CACHE_LINE):
+                prefetch(start + offset)
+        r = _four_listed(listed, at)
+        x = (first + r[0], first + r[1], first + r[2], first + r[3])
+        c = (np.uint64(own[r[0]]), np.uint64(own[r[1]]), np.uint64(own[r[2]]), np.uint64(own[r[3]]))
+        s0 = s1 = s2 = s3 = splat(I32x8, 0)
+        # A row may end before its centre does; what follows it is multiplied by zeros.
+        for j in range(0, grid.values.shape[1], 16):
+            s0 = _add_products(s0, values, x[0], grid.values, c[0], j)
+            s1 = _add_products(s1, values, x[1], grid.values, c[1], j)
+            s2 = _add_products(s2, values, x[2], grid.values, c[2], j)
+            s3 = _add_products(s3, values, x[3], grid.values, c[3], j)
+        dots = pack(I32x4, (total(s0), total(s1), total(s2), total(s3)))
+        scores = _gather(I32x4, grid.half_norms, c) - dots
+        residuals = _gather(F32x4, rows.residuals, x) + _gather(F32x4, grid.residuals, c)
+        _scatter(
+            block.upper, r, upper_bounds(scores, _gather(I32x4, rows.half_norms, x), residuals)
+        )
+    return count
+
+
+@inline
+def _add_products(sums: Any, a: np.ndarray, row: int, b: np.ndarray, slot: int, j: int) -> Any:
+    return add_pair_products(sums, load(I16x16, a, (row, j)), load(I16x16, b, (slot, j)))
+
+
+@inline
+def _list_crossings(block: Block, lower: np.ndarray, listed: np.ndarray) -> int:
+    count = 0
+    for r in range(0, block.count, BOUND_LANES):
+        crossed = mask_bits(load(U16x32, lower, r) < load(U16x32, block.upper, r))
+        for part in range(0, BOUND_LANES, 8):
+            byte = crossed >> part & 0xFF
+            store(listed, count, load(U16x8, SET_BITS, (byte, 0)) + (r + part))
+            count += count_lanes(byte)
+    return count
+
+
+@inline
+def _renew_lower_bounds(block: Block, rows: GridRows, grid: GridCenters, scratch: Scratch) -> None:
+    """Score each group against the rows whose bounds it crosses."""
+    listed, first, width = scratch.listed, np.uint64(block.first), len(grid.lanes)
+    blur = grid.blur[block.problem]
+    for group in range(len(block.lower)):
+        lower = block.lower[group]
+        count = _list_crossings(block, lower, listed)
+        _fill_out(listed, count)
+        first_panel = (block.first_slot + group * block.group_slots) // width
+        for at in range(0, count, 4):
+            r = _four_listed(listed, at)
+            x = (first + r[0], first + r[1], first + r[2], first + r[3])
+            scores = splat(I32x4, LARGEST_SCORE)
+            for panel in range(first_panel, first_panel + block.group_slots // width):
+                all_scores = panel_scores(
+                    rows.values, x, grid.panels, grid.half_norms, panel, grid.lanes
+                )
+                own = _gather(I32x4, scratch.own, r) - panel * width
+                scores = minimum(scores, row_minima(hide(all_scores, own)))
+            residuals = _gather(F32x4, rows.residuals, x) + blur
+            _scatter(lower, r, lower_bounds(scores, _gather(I32x4, rows.half_norms, x), residuals))
+
+
+@inline
+def _find_closest_groups(block: Block, closest: np.ndarray) -> None:
+    for r in range(0, block.count, BOUND_LANES):
+        best = second = best_group = splat(U16x32, UNKNOWN)
+        for group in range(len(block.lower)):
+            lower = load(U16x32, block.lower, (group, r))
+            best_group = where(lower < best, group, best_group)
+            best, second = minimum(best, lower), minimum(second, maximum(best, lower))
+        store(closest, (0, r), best)
+        store(closest, (1, r), best_group)
+        store(closest, (2, r), second)
+
+
+@inline
+def _least_in_group(scores: np.ndarray, group: int, group_slots: int) -> int:
+    lowest = splat(I32x4, LARGEST_SCORE)
+    for place in range(group * group_slots, (group + 1) * group_slots, 4):
+        lowest = minimum(lowest, load(I32x4, scores, place))
+    return least(lowest)
+
+
+@inline
+def _find(scores: np.ndarray, place: int, score: int) -> int:
+    while True:
+        found = mask_bits(load(I32x4, scores, place) == score)
+        if found:
+            return place + lowest_lane(found)
+        place += 4
+
+
+@inline
+def _lower_bound(score: int, half_norm: int, residuals: float) -> int:
+    four = lower_bounds(splat(I32x4, score), splat(I32x4, half_norm), splat(F32x4, residuals))
+    return lane(four, 0)
+
+
+@inline
+def _upper_bound(score: int, half_norm: int, residuals: float) -> int:
+    four = upper_bounds(splat(I32x4, score), splat(I32x4, half_norm), splat(F32x4, residuals))
+    return lane(four, 0)
+
+
+@routine
+def _settle(
+    source: Source,
+    block: Block,
+    r: int,
+    rows: GridRows,
+    grid: GridCenters,
+    centers: np.ndarray,
+    scratch: Scratch,
+    referee: Referee,
+) -> tuple[int, int]:
+    """The nearest centre of a row whose bounds still cross, and how many went to float64."""
+    row, size, width = block.first + r, block.group_slots, len(grid.lanes)
+    scores, visited = scratch.scores, scratch.visited
+    half_norm, residual = rows.half_norms[row], rows.residuals[row]
+    blurred = residual + grid.blur[block.problem]
+
+    # Score the closest group, the row's own, and then any that the best score so far leaves open.
+    closest = np.int64(scratch.closest[1, r])
+    own = (scratch.own[r] - block.first_slot) // size if scratch.own[r] >= 0 else closest
+    visited[0], visited[1], count = closest, own, 1 + (own != closest)
+    upper, done, searched = np.int64(block.upper[r]), 0, False
+    while done < count:
+        group = visited[done]
+        for place in range(group * size, (group + 1) * size, width):
+            panel = (block.first_slot + place) // width
+            one = panel_scores(rows.values, (row,), grid.panels, grid.half_norms, panel, grid.lanes)
+            store(scores, place, one)
+        lowest = _least_in_group(scores, group, size)
+        both = residual + grid.residuals[block.first_slot + _find(scores, group * size, lowest)]
+        upper = min(upper, _upper_bound(lowest, half_norm, both))
+        done += 1
+        if done == count and not searched and scratch.closest[2, r] < upper:
+            searched = True
+            for other in range(len(block.lower)):
+                if block.lower[other, r] < upper and other != closest and other != own:
+                    visited[count] = other
+                    count += 1
+
+    highest, candidates = highest_score_within(upper, half_norm, blurred), 0
+    for visit in range(count):
+        group = visited[visit]
+        for place in range(group * size, (group + 1) * size, 4):
+            within = mask_bits(load(I32x4, scores, place) <= highest)
+            while within:
+                slot = block.first_slot + place + lowest_lane(within)
+                referee.candidates[candidates] = grid.centers[slot]
+                candidates += 1
+                within &= within - 1
+    nearest = np.int64(referee.candidates[0])
+    if candidates > 1:
+        nearest = nearest_candidate(source, row, centers, candidates, referee)
+
+    slot = grid.slots[nearest]
+    place = slot - block.first_slot
+    block.upper[r] = _upper_bound(scores[place], half_norm, residual + grid.residuals[slot])
+    scores[place] = LARGEST_SCORE
+    for visit in range(count):
+        group = visited[visit]
+        lowest = _least_in_group(scores, group, size)
+        block.lower[group, r] = _lower_bound(lowest, half_norm, blurred)
+    return nearest, candidates if candidates > 1 else 0
+
+
+@kernel
+def assign_on_grid(
+    source: Source,
+    blocks: np.ndarray,
+    rows: GridRows,
+    grid: GridCenters,
+    centers: np.ndarray,
+    active: np.ndarray,
+    fresh: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    labels: np.ndarray,
+    scratch: Scratch,
+    referee: Referee,
+) -> int:
+    """Label the rows inside the ball. Returns how many distances were left to float64.
+
+    A `fresh` problem has no bounds yet. If `lower` and `upper` have room for one block only, every
+    block uses that.
+    """
+    k, slots = len(centers) // len(active), len(grid.centers) // len(active)
+    undecided = 0
+    for b in range(len(blocks)):
+        problem, kept = blocks[b, 0], min(blocks[b, 3], len(lower) - 1)
+        if not active[problem]:
+            continue
+        block = Block(
+            problem,
+            blocks[b, 1],
+            blocks[b, 2],
+            problem * slots,
+            slots // lower.shape[1],
+            lower[kept],
+            upper[kept],
+        )
+        if fresh[problem]:
+            _open_bounds(block, rows, scratch)
+        else:
+            _loosen_lower_bounds(block, grid, scratch.closest)
+            if _renew_upper_bounds(block, rows, grid, labels, k, scratch) == 0:
+                continue
+        _renew_lower_bounds(block, rows, grid, scratch)
+        _find_closest_groups(block, scratch.closest)
+        for at in range(_list_crossings(block, scratch.closest[0], scratch.listed)):
+            r = np.int64(scratch.listed[at])
+            nearest, checked = _settle(source, block, r, rows, grid, centers, scratch, referee)
+            labels[block.first + r] = nearest - problem * k
+            undecided += checked
+    return undecided

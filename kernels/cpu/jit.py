@@ -1,0 +1,83 @@
+"""How the CPU kernels are compiled and kept on disk."""
+
+import contextlib
+import hashlib
+import pickle
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching, compiler, serialize
+from numba.core.ccallback import CFunc
+from numba.core.registry import cpu_target
+
+from ..cache import cache_directory, write_atomically
+
+# Without Numba's runtime, a kernel cannot allocate, and counts no references in its loops.
+# There is no fast-math anywhere: each fused or reordered operation is written out.
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+
+
+def processor_has(feature: str) -> bool:
+    """Whether Numba compiles for a processor with this LLVM feature, such as "avx512bw"."""
+    _, _, features = cpu_target.target_context.codegen().magic_tuple()
+    return f"+{feature}" in features.split(",")
+
+
+class _DiskCache(caching.NullCache):
+    """One file for each compiled function.
+
+    Numba's own cache misses changes to a callee in another file, and its shared index can pair a
+    signature with the wrong code when two processes fill it at once.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        function = self._function
+        constants = [cell.cell_contents for cell in function.__closure__ or ()]
+        compiler_key = (sys.version, numba.__version__, numba.config.BOUNDSCHECK)
+        key = repr((function.__module__, signature, constants, compiler_key, codegen.magic_tuple()))
+        digest = hashlib.sha256(key.encode()).hexdigest()[:16]
+        return cache_directory("cpu") / f"{function.__name__}-{digest}"
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            parts = pickle.loads(self._path(sig, target_context.codegen()).read_bytes())
+        except (OSError, EOFError, pickle.UnpicklingError):
+            return None
+        target_context.refresh()
+        return compiler.CompileResult._rebuild(target_context, *parts)
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        with contextlib.suppress(OSError):
+            write_atomically(self._path(sig, cres.codegen), serialize.dumps(cres._reduce()))
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """A function that Python calls. It runs without the GIL."""
+    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    dispatcher._cache = _DiskCache(function)
+    return dispatcher
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A function that kernels call, and that becomes part of them."""
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(forceinline=True, **wrappers, **_OPTIONS)(function)
+
+
+def routine(function: Callable[..., Any]) -> Any:
+    """A function that kernels call, large or rare enough to stay a call."""
+    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+def c_function(function: Callable[..., Any], signature: Any) -> Any:
+    """A function that kernels call through its `address`, and so need not be compiled with."""
+    compiled = CFunc(function, (signature.args, signature.return_type), {}, _OPTIONS)
+    compiled._cache = _DiskCache(function)
+    compiled.compile()
+    return compiled

@@ -1,0 +1,191 @@
+"""Rows and centres on an int16 grid, and what the grid says of their true distances.
+
+A point x becomes the nearest grid point q to (x - origin) * scale. Within the ball of RADIUS,
+norms and dot products are exact in int32, so the distance between two grid points is exact, and
+by the triangle inequality the true distance is within their two rounding residuals of it.
+
+A row outside the ball is not screened. A centre outside is pulled onto the ball first. That
+brings it no farther from any row inside, so lower bounds hold; it has no upper bound.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .jit import inline, kernel
+from .panels import LINE
+from .rows import ROW_LANES, Source, read_range
+from .simd import (
+    F32x4,
+    F64x4,
+    I16x4,
+    I32x4,
+    I64x4,
+    convert,
+    load,
+    maximum,
+    minimum,
+    multiply_add,
+    splat,
+    sqrt,
+    store,
+    total,
+    view,
+)
+
+# Rounding adds at most √d / 2 = 512 for d = 2**20, and (2 * 32512)² / 2 is under 2**31.
+RADIUS = 32000.0
+LARGEST_SCORE = 2**31 - 1
+# Bounds are uint16. The highest lower bound is below the upper bound that means "unknown".
+HIGHEST_LOWER = 65000
+UNKNOWN = 65535
+# Covers the float32 arithmetic on distances up to 2**16, and the float64 on the way in.
+ROUNDING = 1 / 16
+# Adding this to a float64 rounds it to a whole number, which its low bits then hold.
+TO_INTEGER = 1.5 * 2.0**52
+
+
+class GridRows(NamedTuple):
+    values: np.ndarray  # (n + 1, d padded to whole pairs of panel lines) int16
+    half_norms: np.ndarray  # (n,) int32: |q|² // 2
+    residuals: np.ndarray  # (n,) float32, infinite for a row outside the ball
+
+
+class GridCenters(NamedTuple):
+    """Centres by slot: each problem's are ordered so that neighbours share a group of panels."""
+
+    lanes: tuple[int, ...]  # as long as a panel is wide
+    centers: np.ndarray  # (slots,) int32: the centre in a slot, of all problems'; -1 for none
+    slots: np.ndarray  # (problems * k,) int32: the reverse
+    values: np.ndarray  # (slots, d padded to 16) int16
+    panels: np.ndarray  # (slots / width, lines, 32) int16
+    half_norms: np.ndarray  # (slots,) int32; LARGEST_SCORE for no centre
+    residuals: np.ndarray  # (slots,) float32, infinite for a centre outside the ball
+    blur: np.ndarray  # (problems,) float32: the largest residual from rounding alone
+    seen: np.ndarray  # the float64 centres that all this was made from
+    drifts: np.ndarray  # (problems * k,) uint16: how far each has moved since the call before
+    group_drifts: np.ndarray  # (problems, groups) uint16: the largest in each group
+
+
+@inline
+def _grid_distances(scores: Any, half_norms: Any, halves: int) -> Any:
+    """Two norms were halved and floored, so adding 0 or 2 `halves` brackets the square."""
+    half_squares = minimum(scores, splat(I32x4, LARGEST_SCORE) - half_norms) + half_norms
+    return sqrt(convert(F32x4, maximum(half_squares, 0)) * 2 + halves)
+
+
+@inline
+def lower_bounds(scores: Any, half_norms: Any, residuals: Any) -> Any:
+    """Whole numbers that four true distances are not below."""
+    distances = _grid_distances(scores, half_norms, 0) - residuals
+    return convert(I32x4, minimum(maximum(distances, 0), HIGHEST_LOWER))
+
+
+@inline
+def upper_bounds(scores: Any, half_norms: Any, residuals: Any) -> Any:
+    """Whole numbers that four true distances are at least 1 below.
+
+    That 1 is far more than float64's error, so a lower bound that reaches one rules a centre out.
+    """
+    distances = _grid_distances(scores, half_norms, 2) + residuals + 2
+    return convert(I32x4, minimum(distances, UNKNOWN))
+
+
+@inline
+def highest_score_within(upper: int, half_norm: int, residuals: float) -> int:
+    """A score above this has a lower bound that reaches `upper`."""
+    if upper > HIGHEST_LOWER:
+        return LARGEST_SCORE - 1
+    reach = upper + np.float64(residuals)
+    return min(int(reach * reach / 2) - half_norm, LARGEST_SCORE - 1)
+
+
+@inline
+def _round(
+    points: np.ndarray, at: int, origin: np.ndarray, scale: float, out: np.ndarray, to: int
+) -> tuple[float, float]:
+    """Put points[at] on the grid as out[to]. Returns |q|² and the residual."""
+    norm = residual = splat(F64x4, 0)
+    for j in range(0, points.shape[1], ROW_LANES):
+        scaled = (load(F64x4, points, (at, j)) - load(F64x4, origin, j)) * scale
+        shifted = scaled + TO_INTEGER
+        whole = shifted - TO_INTEGER
+        store(out, (to, j), convert(I16x4, view(I64x4, shifted)))
+        norm = multiply_add(whole, whole, norm)
+        residual = multiply_add(scaled - whole, scaled - whole, residual)
+    return total(norm), np.sqrt(total(residual))
+
+
+@kernel
+def quantize_rows(
+    source: Source,
+    blocks: np.ndarray,
+    origins: np.ndarray,
+    scales: np.ndarray,
+    grid: GridRows,
+    batch: np.ndarray,
+) -> None:
+    for b in range(len(blocks)):
+        problem, first = blocks[b, 0], blocks[b, 1]
+        stop, origin, scale = first + blocks[b, 2], origins[problem], scales[problem]
+        for start in range(first, stop, len(batch)):
+            count = min(len(batch), stop - start)
+            read_range(source, start, count, batch)
+            for row in range(start, start + count):
+                norm, residual = _round(batch, row - start, origin, scale, grid.values, row)
+                inside = np.sqrt(norm) + residual <= RADIUS
+                grid.half_norms[row] = int(norm) >> 1 if inside else 0
+                grid.residuals[row] = residual + ROUNDING if inside else np.inf
+
+
+@inline
+def _distance(points: np.ndarray, at: int, other: np.ndarray) -> float:
+    squares = splat(F64x4, 0)
+    for j in range(0, points.shape[1], ROW_LANES):
+        difference = load(F64x4, points, (at, j)) - load(F64x4, other, j)
+        squares = multiply_add(difference, difference, squares)
+    return np.sqrt(total(squares))
+
+
+@kernel
+def quantize_centers(
+    centers: np.ndarray,
+    origins: np.ndarray,
+    scales: np.ndarray,
+    active: np.ndarray,
+    grid: GridCenters,
+) -> None:
+    """Bring `grid` up to date with the active problems' centres."""
+    width = len(grid.lanes)
+    step, groups = LINE // width, grid.group_drifts.shape[1]
+    slots = len(grid.centers) // len(active)
+    for problem in range(len(active)):
+        if not active[problem]:
+            continue
+        origin, scale, blur = origins[problem], scales[problem], 0.0
+        for group in range(groups):
+            grid.group_drifts[problem, group] = 0
+        for slot in range(problem * slots, (problem + 1) * slots):
+            center = grid.centers[slot]
+            if center < 0:
+                continue
+            # Rounded up, with a hundredth to spare. A move whose square underflows is too small
+            # to use up the margin in `upper_bounds`.
+            moved = _distance(centers, center, grid.seen[center]) * scale
+            drift = int(min(moved + 1.01, UNKNOWN)) if moved > 0 else 0
+            group = (slot - problem * slots) // (slots // groups)
+            grid.drifts[center] = drift
+            grid.group_drifts[problem, group] = max(grid.group_drifts[problem, group], drift)
+            for j in range(centers.shape[1]):
+                grid.seen[center, j] = centers[center, j]
+
+            pulled_in = min(scale, RADIUS / _distance(centers, center, origin))
+            norm, residual = _round(centers, center, origin, pulled_in, grid.values, slot)
+            grid.half_norms[slot] = int(norm) >> 1
+            grid.residuals[slot] = residual if pulled_in == scale else np.inf
+            blur = max(blur, residual)
+            for line in range(grid.panels.shape[1]):
+                for j in range(step):
+                    value = grid.values[slot, line * step + j]
+                    grid.panels[slot // width, line, slot % width * step + j] = value
+        grid.blur[problem] = blur

@@ -1,0 +1,154 @@
+"""Reading the caller's rows as float64, whatever their type and layout, with no copy of X.
+
+Each type has one small reader, which kernels call through its address. So a kernel is compiled
+once for all inputs, and a new type costs only its reader.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from .jit import c_function, inline
+from .simd import prefetch
+
+# Float64 rows in scratch are padded with zeros to whole vectors of this many values.
+ROW_LANES = 4
+CACHE_LINE = 64
+
+_READER = types.void(
+    *[types.int64] * 4, types.CPointer(types.int32), *[types.int64] * 2,
+    types.CPointer(types.float64), types.int64,
+)  # fmt: skip
+
+
+class Source(NamedTuple):
+    """Where the rows are. Whoever holds this must keep their array alive."""
+
+    reader: int
+    address: int
+    row_stride: int
+    column_stride: int
+    columns: int
+
+
+def source_of(rows: np.ndarray) -> Source:
+    kind = "bfloat" if rows.dtype.name == "bfloat16" else rows.dtype.kind
+    reader = _reader(kind, rows.dtype.itemsize, not rows.dtype.isnative)
+    return Source(reader.address, rows.ctypes.data, *rows.strides, rows.shape[1])
+
+
+def padded(count: int, multiple: int = ROW_LANES) -> int:
+    return -(-count // multiple) * multiple
+
+
+def _widen_half(builder: Any, bits: Any) -> Any:
+    """Float16 by integer steps, since not every processor has the conversion."""
+    word, single = ir.IntType(32), ir.FloatType()
+    bits = builder.zext(bits, word)
+    magnitude = builder.and_(bits, word(0x7FFF))
+    finite = builder.icmp_unsigned("<", magnitude, word(0x7C00))
+    rebias = builder.select(finite, word((127 - 15) << 23), word((255 - 31) << 23))
+    normal = builder.add(builder.shl(magnitude, word(13)), rebias)
+    subnormal = builder.fmul(builder.sitofp(magnitude, single), single(2.0**-24))
+    is_normal = builder.icmp_unsigned(">=", magnitude, word(0x400))
+    unsigned = builder.select(is_normal, normal, builder.bitcast(subnormal, word))
+    sign = builder.shl(builder.xor(bits, magnitude), word(16))
+    return builder.bitcast(builder.or_(unsigned, sign), single)
+
+
+@intrinsic(prefer_literal=True)
+def _value_at(_: Any, address: Any, kind: Any, size: Any, swapped: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word, double = ir.IntType(8 * size.literal_value), ir.DoubleType()
+        start, offset = (builder.extract_value(args[0], part) for part in (0, 1))
+        pointer = builder.gep(builder.inttoptr(start, ir.IntType(8).as_pointer()), [offset])
+        bits = builder.load(builder.bitcast(pointer, word.as_pointer()), align=1)
+        if swapped.literal_value:
+            bits = builder.bswap(bits)
+        match kind.literal_value, size.literal_value:
+            case "i", _:
+                return builder.sitofp(bits, double)
+            case "u", _:
+                return builder.uitofp(bits, double)
+            case "b", _:
+                return builder.uitofp(builder.icmp_unsigned("!=", bits, word(0)), double)
+            case "bfloat", _:
+                bits = builder.shl(builder.zext(bits, ir.IntType(32)), ir.IntType(32)(16))
+            case "f", 2:
+                bits = _widen_half(builder, bits)
+            case "f", 8:
+                return builder.bitcast(bits, double)
+        return builder.fpext(builder.bitcast(bits, ir.FloatType()), double)
+
+    return types.float64(address, kind, size, swapped), codegen
+
+
+@functools.cache
+def _reader(kind: str, size: int, swapped: bool) -> Any:
+    def read(
+        address: int,
+        row_stride: int,
+        column_stride: int,
+        columns: int,
+        picks: Any,
+        first: int,
+        count: int,
+        out: Any,
+        pitch: int,
+    ) -> None:
+        """Rows first, first + 1 and so on; or, if `first` is negative, those in `picks`."""
+        if first >= 0 and column_stride == size and row_stride == columns * size == pitch * size:
+            columns, count = columns * count, 1
+        if column_stride == size and columns >= 8:
+            for r in range(count):
+                row = address + row_stride * (first + r if first >= 0 else picks[r])
+                for j in range(columns):
+                    out[r * pitch + j] = _value_at((row, j * size), kind, size, swapped)
+            return
+        # Narrow rows are too short for vectors, and Fortran order wants this order of loops.
+        for j in range(columns):
+            column = address + j * column_stride
+            for r in range(count):
+                offset = row_stride * (first + r if first >= 0 else picks[r])
+                out[r * pitch + j] = _value_at((column, offset), kind, size, swapped)
+
+    return c_function(read, _READER)
+
+
+@intrinsic
+def _call_reader(_: Any, source: Any, picks: Any, first: Any, count: Any, out: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        reader, *layout = (builder.extract_value(args[0], field) for field in range(len(source)))
+        block = context.make_array(out)(context, builder, args[4])
+        pointer = context.get_value_type(_READER.args[4])(None)
+        if isinstance(picks, types.Array):
+            pointer = context.make_array(picks)(context, builder, args[1]).data
+        values = [*layout, pointer, *args[2:4], block.data, builder.extract_value(block.shape, 1)]
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        builder.call(builder.inttoptr(reader, kind.as_pointer()), values)
+
+    return types.void(source, picks, types.int64, types.int64, out), codegen
+
+
+@inline
+def read_range(source: Source, first: int, count: int, out: np.ndarray) -> None:
+    """out[r, :d] = X[first + r], for r < count."""
+    _call_reader(source, None, first, count, out)
+
+
+@inline
+def read_picks(source: Source, picks: np.ndarray, count: int, out: np.ndarray) -> None:
+    """out[r, :d] = X[picks[r]], for r < count and int32 picks."""
+    _call_reader(source, picks, -1, count, out)
+
+
+@inline
+def prefetch_row(source: Source, row: int) -> None:
+    """Ask for the start of a row that will be picked; the processor follows on from there."""
+    start = source.address + row * source.row_stride
+    for offset in range(0, min(source.columns * source.column_stride, 512), CACHE_LINE):
+        prefetch(start + offset)

@@ -1,0 +1,44 @@
+"""The range of the rows' values, in one pass."""
+
+import numpy as np
+
+from .jit import kernel
+from .rows import Source, read_range
+from .simd import (
+    F64x8,
+    I64x8,
+    absolute,
+    greatest,
+    least,
+    load,
+    maximum,
+    minimum,
+    splat,
+    total,
+    view,
+)
+
+LANES = 8
+
+
+@kernel
+def survey_rows(source: Source, first: int, stop: int, block: np.ndarray) -> tuple[float, float]:
+    """The largest magnitude (NaN if any value is not finite), and the least lowest set bit.
+
+    `block` is zeroed scratch of shape (a multiple of 8, d), with no padding between its rows.
+    """
+    largest, poison = splat(F64x8, 0), splat(F64x8, 0)
+    # Bit patterns less one: a zero then reads as NaN, which `minimum` passes over.
+    lowest = view(F64x8, view(I64x8, splat(F64x8, np.inf)) - 1)
+    for start in range(first, stop, len(block)):
+        count = min(len(block), stop - start)
+        read_range(source, start, count, block)
+        for at in range(0, count * source.columns, LANES):
+            value = absolute(load(F64x8, block, (0, at)))
+            largest = maximum(value, largest)
+            poison += value - value
+            # For a power of two this clears a bit of the exponent, and gives at least half of it.
+            bits = view(I64x8, value)
+            low_bit = absolute(value - view(F64x8, bits & (bits - 1)))
+            lowest = minimum(view(F64x8, view(I64x8, low_bit) - 1), lowest)
+    return greatest(largest) + total(poison), least(view(F64x8, view(I64x8, lowest) + 1))

@@ -1,0 +1,258 @@
+"""Each cluster's exact totals, kept up to date from the rows that moved, and the means of them.
+
+The limbs are those of `exact`. Here a whole vector of values is cut into digits at once, by
+adding and subtracting a constant so large that float64 rounds away all the lower bits.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..exact import (
+    LIMB_BITS,
+    approximate,
+    exponent_of,
+    limb_of,
+    power_of_two,
+    product_digits,
+    rounded_mean,
+)
+from .distances import add_product
+from .jit import inline, kernel, routine
+from .rows import ROW_LANES, Source, prefetch_row, read_picks
+from .simd import (
+    F64x4,
+    I32x8,
+    I64x4,
+    absolute,
+    fused_multiply_add,
+    greatest,
+    load,
+    lowest_lane,
+    mask_bits,
+    maximum,
+    splat,
+    store,
+    view,
+)
+
+LABEL_LANES = 8
+
+
+class Totals(NamedTuple):
+    """By cluster, counted through all the problems. Threads may each have a copy; they add up."""
+
+    sums: np.ndarray  # (copies, clusters, limbs, padded d) int64
+    weights: np.ndarray  # (copies, clusters, weight limbs) int64
+    touched: np.ndarray  # (copies, clusters) bool: changed since the last means
+    base: int
+    weight_base: int
+
+
+class Moves(NamedTuple):
+    """One thread's batch of moved rows."""
+
+    rows: np.ndarray  # (size + 8,) int32
+    clusters: np.ndarray  # (size + 8, 2) int32: joined and left, or -1 for none of this thread's
+    values: np.ndarray  # (size + 8, padded d) float64
+    errors: np.ndarray  # the same: what rounding took from weight times value
+
+
+def products_split_in_float64(base: int, limbs: int) -> bool:
+    """Whether a product and its rounding error, and the constants that cut them, all exist."""
+    return base >= -1074 and base + LIMB_BITS * limbs <= 970
+
+
+@routine
+def _deposit(
+    sums: np.ndarray, base: int, clusters: np.ndarray, values: np.ndarray, count: int, top: float
+) -> None:
+    """Move rows' values, none larger than `top`, between clusters. `values` is used up.
+
+    Limbs that no value reaches are passed over, so a few extreme values cost the others little.
+    """
+    limb = sums.shape[1]
+    while top > 0 and limb > 0:
+        limb = min(limb - 1, limb_of(exponent_of(top) + 1 - base))
+        cutter = splat(F64x4, 1.5 * power_of_two(base + LIMB_BITS * limb + 52))
+        largest = splat(F64x4, 0)
+        for r in range(np.uint64(count)):
+            joined, left = clusters[r, 0], clusters[r, 1]
+            row_largest = splat(F64x4, 0)
+            for j in range(0, values.shape[1], ROW_LANES):
+                value = load(F64x4, values, (r, j))
+                cut = value + cutter
+                digits = view(I64x4, cut) - view(I64x4, cutter)
+                rest = value - (cut - cutter)
+                store(values, (r, j), rest)
+                row_largest = maximum(row_largest, absolute(rest))
+                if joined >= 0:
+                    store(sums, (joined, limb, j), load(I64x4, sums, (joined, limb, j)) + digits)
+                if left >= 0:
+                    store(sums, (left, limb, j), load(I64x4, sums, (left, limb, j)) - digits)
+            largest = maximum(largest, row_largest)
+        top = greatest(largest)
+
+
+@inline
+def _deposit_weighted(
+    sums: np.ndarray, base: int, weights: np.ndarray, moves: Moves, count: int
+) -> None:
+    largest = largest_error = splat(F64x4, 0)
+    for r in range(count):
+        weight = splat(F64x4, weights[moves.rows[r]])
+        for j in range(0, moves.values.shape[1], ROW_LANES):
+            value = load(F64x4, moves.values, (r, j))
+            product = value * weight
+            error = fused_multiply_add(value, weight, product * -1)
+            store(moves.values, (r, j), product)
+            store(moves.errors, (r, j), error)
+            largest = maximum(largest, absolute(product))
+            largest_error = maximum(largest_error, absolute(error))
+    _deposit(sums, base, moves.clusters, moves.values, count, greatest(largest))
+    _deposit(sums, base, moves.clusters, moves.errors, count, greatest(largest_error))
+
+
+@inline
+def _deposit_one_by_one(
+    sums: np.ndarray, base: int, weights: np.ndarray, moves: Moves, count: int
+) -> None:
+    for r in range(count):
+        for j in range(moves.values.shape[1]):
+            first, digits = product_digits(moves.values[r, j], weights[moves.rows[r]], base)
+            for side in range(2):
+                for i in range(5):
+                    if moves.clusters[r, side] >= 0 and digits[i] != 0:
+                        sums[moves.clusters[r, side], first + i, j] += (1 - 2 * side) * digits[i]
+
+
+@routine
+def _apply(
+    source: Source,
+    weights: np.ndarray,
+    largest: float,
+    totals: Totals,
+    copy: int,
+    moves: Moves,
+    count: int,
+) -> None:
+    read_picks(source, moves.rows, count, moves.values)
+    sums, cluster_weights, touched = totals.sums[copy], totals.weights[copy], totals.touched[copy]
+    if len(weights) == 0:
+        _deposit(sums, totals.base, moves.clusters, moves.values, count, largest)
+    elif len(moves.errors):
+        _deposit_weighted(sums, totals.base, weights, moves, count)
+    else:
+        _deposit_one_by_one(sums, totals.base, weights, moves, count)
+    for r in range(np.uint64(count)):
+        for side in range(2):
+            cluster, sign = moves.clusters[r, side], 1 - 2 * side
+            if cluster >= 0:
+                touched[cluster] = True
+                if len(weights) == 0:
+                    cluster_weights[cluster, 0] += sign
+                else:
+                    weight = weights[moves.rows[r]]
+                    add_product(cluster_weights, cluster, float(sign), weight, totals.weight_base)
+
+
+@kernel
+def move_rows(
+    source: Source,
+    blocks: np.ndarray,
+    weights: np.ndarray,
+    largest: float,
+    labels: np.ndarray,
+    summed: np.ndarray,
+    active: np.ndarray,
+    totals: Totals,
+    copy: int,
+    owned: tuple[int, int],
+    moved: np.ndarray,
+    moves: Moves,
+) -> None:
+    """Move each row from the cluster in `summed` to that in `labels`, and count it in `moved`.
+
+    Only the `owned` range of clusters is written. If that is all of them, `summed` is brought up
+    to date too. `weights` is empty if all are one, and `moves.errors` unless products split in
+    float64. `labels` and `summed` have 8 values to spare.
+    """
+    clusters = totals.touched.shape[1]
+    k, count, sole_owner = clusters // len(active), 0, owned[1] - owned[0] == clusters
+    for b in range(len(blocks)):
+        problem, first = blocks[b, 0], blocks[b, 1]
+        stop, joining = first + blocks[b, 2], 0
+        for start in range(first, stop if active[problem] else first, LABEL_LANES):
+            same = mask_bits(load(I32x8, labels, start) == load(I32x8, summed, start))
+            changed = ~same & (1 << min(stop - start, LABEL_LANES)) - 1
+            while changed:
+                row = np.uint64(start + lowest_lane(changed))
+                changed &= changed - 1
+                joined, left = problem * k + labels[row], problem * k + summed[row]
+                joined = joined if owned[0] <= joined < owned[1] else -1
+                left = left if owned[0] <= left < owned[1] and summed[row] >= 0 else -1
+                if sole_owner:
+                    summed[row] = labels[row]
+                if max(joined, left) >= 0 and (len(weights) == 0 or weights[row] > 0):
+                    prefetch_row(source, np.int64(row))
+                    at = np.uint64(count)
+                    moves.rows[at], moves.clusters[at, 0], moves.clusters[at, 1] = row, joined, left
+                    joining += joined >= 0
+                    count += 1
+            if count > len(moves.rows) - LABEL_LANES:
+                _apply(source, weights, largest, totals, copy, moves, count)
+                count = 0
+        moved[problem] += joining
+    _apply(source, weights, largest, totals, copy, moves, count)
+
+
+@kernel
+def take_means(
+    totals: Totals,
+    flat_sums: np.ndarray,
+    flat_weights: np.ndarray,
+    first: int,
+    stop: int,
+    columns: int,
+    precision: int,
+    centers: np.ndarray,
+    before: np.ndarray,
+    empty: np.ndarray,
+) -> None:
+    """Move a range of clusters' centres to their means, and keep where they were in `before`.
+
+    The flat arrays are views of the first copy of the totals, which the others are emptied into.
+    """
+    _, _, limbs, pitch = totals.sums.shape
+    weight_limbs = totals.weights.shape[2]
+    for cluster in range(first, stop):
+        for j in range(pitch):
+            before[cluster, j] = centers[cluster, j]
+        touched = False
+        for copy in range(len(totals.touched)):
+            if totals.touched[copy, cluster] and copy > 0:
+                _empty_into_first(totals, copy, cluster)
+            touched |= totals.touched[copy, cluster]
+            totals.touched[copy, cluster] = False
+        if not touched:
+            continue
+        weight_place = (cluster * weight_limbs, 1, weight_limbs)
+        weight = approximate(flat_weights, weight_place)
+        empty[cluster] = weight[0] == 0
+        for j in range(0 if empty[cluster] else columns):
+            place = (cluster * limbs * pitch + j, pitch, limbs)
+            base = totals.base - totals.weight_base
+            centers[cluster, j] = rounded_mean(
+                flat_sums, place, flat_weights, weight_place, weight, base, precision
+            )
+
+
+@inline
+def _empty_into_first(totals: Totals, copy: int, cluster: int) -> None:
+    for limb in range(totals.sums.shape[2]):
+        for j in range(totals.sums.shape[3]):
+            totals.sums[0, cluster, limb, j] += totals.sums[copy, cluster, limb, j]
+            totals.sums[copy, cluster, limb, j] = 0
+    for limb in range(totals.weights.shape[2]):
+        totals.weights[0, cluster, limb] += totals.weights[copy, cluster, limb]
+        totals.weights[copy, cluster, limb] = 0

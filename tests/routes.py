@@ -1,0 +1,35 @@
+"""Send small inputs down the paths that large ones take."""
+
+import contextlib
+
+import pytest
+
+CPU_ROUTES = ["cpu", "cpu-direct", "cpu-grid", "cpu-narrow-grid"]
+FAST_ROUTES = [*CPU_ROUTES]
+
+
+@contextlib.contextmanager
+def take_route(route):
+    """Yields the `backend` argument. A bare backend name leaves every choice to the library."""
+    backend, _, screen = route.partition("-")
+    with pytest.MonkeyPatch.context() as patch:
+        if backend == "cpu" and screen:
+            force_cpu_screen(patch, screen)
+        yield backend
+
+
+def force_cpu_screen(patch, screen):
+    """Blocks are tiny and threads eager, so that a few rows cross every edge."""
+    from gpukmeans.backends.cpu import engine, grid_screen, means, table, workers
+
+    kind = engine.DirectScreen if screen == "direct" else engine.GridScreen
+    patch.setattr(engine, "choose_screen", lambda *_: kind)
+    patch.setattr(engine, "RUINED_GRID", float("inf"))
+    patch.setattr(grid_screen, "NARROW_PANELS_FROM", 0 if screen == "narrow-grid" else 10**9)
+    patch.setattr(table, "MOST_BLOCK_ROWS", 64)
+    patch.setattr(table, "BATCH_BYTES", 1)
+    patch.setattr(workers, "WORTH_A_THREAD", 2000)
+    if screen == "narrow-grid":
+        patch.setattr(grid_screen, "MOST_GROUPS", 5)
+        patch.setattr(means, "COPIES_BYTES", 0)
+        patch.setattr(means, "COPIES_BYTES_A_ROW", 0)

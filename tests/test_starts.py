@@ -1,0 +1,110 @@
+"""Random and k-means++ starts."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from gpukmeans import _starts, fit
+from gpukmeans.backends.dispatch import Request, open_engine
+from gpukmeans.backends.engine import Problems
+from gpukmeans.backends.reference import squared_distances
+from tests import problems
+
+
+def engine_over(X, k, backend, weights=None):
+    X = np.asarray(X, float).reshape(len(X), -1)
+    single = Problems(X, weights, np.array([0, len(X)]), k, X.dtype)
+    return open_engine(single, Request(backend, None), passes=25)
+
+
+@pytest.fixture
+def small_pools(monkeypatch):
+    monkeypatch.setattr(_starts, "SMALLEST_POOL", 128)
+
+
+def textbook_seeds(X, k, rng):
+    """Greedy k-means++, one seed and one pass at a time."""
+    seeds = [X[rng.integers(len(X))]]
+    gaps = squared_distances(X, seeds[0])
+    for _ in range(k - 1):
+        candidates = X[rng.choice(len(X), 2 + int(np.log(k)), p=gaps / gaps.sum())]
+        options = np.minimum(gaps, squared_distances(candidates[:, None], X))
+        best = options.sum(axis=1).argmin()
+        seeds.append(candidates[best])
+        gaps = options[best]
+    return np.array(seeds)
+
+
+@pytest.mark.parametrize("n", [2000, 6000], ids=["whole", "pooled"])
+def test_batches_and_pools_seed_as_well_as_the_textbook(n, small_pools):
+    """Plain k-means++, with one candidate a seed, is over 20% worse here."""
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 40, (60, 2))[rng.integers(60, size=n)] + problems.noise(rng, n, 2)
+    engine = engine_over(X, 64, "cpu")
+
+    def mean_error(draw):
+        return np.mean([squared_distances(X[:, None], draw()).min(axis=1).sum() for _ in range(30)])
+
+    ours = mean_error(lambda: _starts.kmeans_plus_plus(engine, rng)[0])
+    assert ours / mean_error(lambda: textbook_seeds(X, 64, rng)) == pytest.approx(1, abs=0.04)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_seeding_steps_agree_with_their_definition(backend, weighted):
+    rng = np.random.default_rng(0)
+    X = problems.blobs(rng, 1300, 9) + 1e6
+    weights = rng.integers(0, 3, 1300) * 1.0 if weighted else np.ones(1300)
+    seeding = engine_over(X, 5, backend, weights if weighted else None).seeding()
+    seeding.approach(X[None, :1])
+    (mass,) = seeding.approach(X[None, 1:4])
+    gaps = squared_distances(X[:, None], X[:4]).min(axis=1)
+    running = np.cumsum(weights * gaps)
+
+    fractions = np.array([0, *rng.random(9), 1 - 2.0**-53])
+    (rows,), (row_gaps,) = seeding.draw(fractions[None])
+    assert rows.tolist() == running.searchsorted(fractions * running[-1], "right").tolist()
+    assert row_gaps.tolist() == gaps[rows].tolist()
+
+    gains = np.maximum(gaps - squared_distances(X[rows, None], X), 0) @ weights
+    np.testing.assert_allclose(seeding.gains(rows[None])[0] / mass, gains / running[-1], rtol=1e-4)
+
+
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_one_seed_gives_one_start_on_ordinary_data(fast_backend, init, small_pools):
+    X = problems.blobs(np.random.default_rng(0), 700, 6).astype(np.float32)
+    problems.assert_equals_reference(X, 19, init, fast_backend, random_state=1, max_iter=1)
+
+
+@pytest.mark.parametrize("far", [1e4, -3.4e38, 1e150])
+def test_a_few_far_rows_get_a_seed_through_the_pool(backend, far, small_pools):
+    X = problems.blobs(np.random.default_rng(0), 900, 2)
+    X[[100, 700]] = far
+    seeds = _starts.kmeans_plus_plus(engine_over(X, 6, backend), np.random.default_rng(0))[0]
+    assert (seeds == far).all(axis=1).sum() == 1
+    assert len(np.unique(seeds, axis=0)) == 6
+
+
+@pytest.mark.parametrize("start", [_starts.random_rows, _starts.kmeans_plus_plus])
+def test_rows_are_drawn_by_weight(start):
+    engine, rng = (
+        engine_over([0, 1, 2], 1, "numpy", np.array([1, 0, 3.0])),
+        np.random.default_rng(0),
+    )
+    counts = Counter(start(engine, rng).item() for _ in range(2000))
+    assert set(counts) == {0, 2}
+    assert counts[2] / 2000 == pytest.approx(0.75, abs=0.03)
+
+
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_weightless_rows_do_not_change_the_draw(init):
+    X = problems.blobs(np.random.default_rng(0), 200, 2)
+    kept = np.arange(200) % 3 > 0
+    weighted = fit(X, 9, init, sample_weight=kept, random_state=0, max_iter=1)
+    dropped = fit(X[kept], 9, init, random_state=0, max_iter=1)
+    assert weighted.centers.tolist() == dropped.centers.tolist()
+
+
+def test_random_rows_are_different_rows():
+    seeds = _starts.random_rows(engine_over(range(50), 50, "numpy"), np.random.default_rng(0))
+    assert sorted(seeds.ravel()) == list(range(50))
