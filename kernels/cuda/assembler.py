@@ -1,0 +1,64 @@
+"""PTX to machine code, through nvJitLink.
+
+The driver is never handed PTX, because it refuses any that is newer than itself.
+"""
+
+import re
+from typing import NamedTuple
+
+from cuda.bindings import nvjitlink
+
+
+class Resources(NamedTuple):
+    """What a kernel takes, by the assembler's account."""
+
+    registers: int
+    spill_bytes: int
+    stack_bytes: int
+    static_shared_bytes: int
+    """For sm_90, this may include the 1 KB that the system reserves in each block."""
+    notices: tuple[str, ...]
+    """The C75xx lines, which say that `wgmma` instructions were serialised or had to be fenced."""
+
+    @classmethod
+    def from_log(cls, log: str) -> "Resources":
+        def number(unit: str) -> int:
+            return max(int(count) for count in re.findall(rf"(\d+) {unit}", log))
+
+        return cls(
+            registers=number("registers"),
+            spill_bytes=number("bytes spill stores"),
+            stack_bytes=number("bytes stack frame"),
+            static_shared_bytes=number("bytes smem"),
+            notices=tuple(re.findall(r"\(C75\d\d\).*", log)),
+        )
+
+
+def version() -> str:
+    return repr(nvjitlink.version())
+
+
+def assemble(ptx: str, architecture: str) -> tuple[bytes, str]:
+    """The cubin, and the log that `Resources.from_log` reads."""
+    # A hit in nvJitLink's own cache would leave the log empty.
+    options = [f"-arch={architecture}", "-verbose", "-no-cache"]
+    link = nvjitlink.create(len(options), options)
+    try:
+        source = ptx.encode()
+        nvjitlink.add_data(link, nvjitlink.InputType.PTX, source, len(source), "kernel.ptx")
+        nvjitlink.complete(link)
+        cubin = bytearray(nvjitlink.get_linked_cubin_size(link))
+        nvjitlink.get_linked_cubin(link, cubin)
+        log = bytearray(nvjitlink.get_info_log_size(link))
+        nvjitlink.get_info_log(link, log)
+    except nvjitlink.nvJitLinkError as error:
+        log = bytearray(nvjitlink.get_error_log_size(link))
+        nvjitlink.get_error_log(link, log)
+        raise RuntimeError(f"cannot assemble for {architecture}: {_text(log)}") from error
+    finally:
+        nvjitlink.destroy(link)
+    return bytes(cubin), _text(log)
+
+
+def _text(log: bytearray) -> str:
+    return log.decode().rstrip("\0")
