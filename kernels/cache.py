@@ -16,7 +16,7 @@ def source_digest(target: str) -> str:
     return digest.hexdigest()[:16]
 
 
-def cache_directory(target: str = "cuda") -> Path:
+def cache_directory(target: str) -> Path:
     """The folder for this version of the kernels. It may not exist, or be writable."""
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     root = os.environ.get("GPUKMEANS_CACHE_DIR") or Path(user_cache, "gpukmeans")

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-CPU_ROUTES = ["cpu", "cpu-direct", "cpu-grid", "cpu-narrow-grid"]
+CPU_ROUTES = ["cpu", "cpu-direct", "cpu-cells", "cpu-flat", "cpu-grid", "cpu-narrow-grid"]
 FAST_ROUTES = [*CPU_ROUTES]
 
 
@@ -22,8 +22,14 @@ def force_cpu_screen(patch, screen):
     """Blocks are tiny and threads eager, so that a few rows cross every edge."""
     from gpukmeans.backends.cpu import engine, grid_screen, means, table, workers
 
-    kind = engine.DirectScreen if screen == "direct" else engine.GridScreen
-    patch.setattr(engine, "choose_screen", lambda *_: kind)
+    def choose(n, d, k, passes):
+        if screen == "cells" and d <= 4:
+            return engine.CellScreen
+        if screen == "flat" and k <= 256:
+            return engine.FlatScreen
+        return engine.GridScreen if "grid" in screen else engine.DirectScreen
+
+    patch.setattr(engine, "choose_screen", choose)
     patch.setattr(engine, "RUINED_GRID", float("inf"))
     patch.setattr(grid_screen, "NARROW_PANELS_FROM", 0 if screen == "narrow-grid" else 10**9)
     patch.setattr(table, "MOST_BLOCK_ROWS", 64)

@@ -33,9 +33,18 @@ def choose_frame(engine: Engine) -> Frame:
 
     origins = np.sort(sample[:, :ROWS_FOR_MEDIAN], axis=1)[:, ROWS_FOR_MEDIAN // 2].copy()
     sample -= origins[:, None]
-    norms = np.sort(np.sqrt(np.einsum("pnd,pnd->pn", sample, sample)), axis=1)
-    # Rows on the origin say nothing of the scale, and sparse data has mostly those.
+    norms = _norms(sample)
+    # Rows on the median say nothing of the scale, and sparse data has mostly those.
     ranks = size - 1 - np.count_nonzero(norms, axis=1) // 5
-    usual = np.take_along_axis(norms, ranks[:, None], axis=1)
-    radii = HEADROOM * norms.max(axis=1, where=norms <= OUTLIER_RATIO * usual, initial=0)
+    usual = np.take_along_axis(np.sort(norms, axis=1), ranks[:, None], axis=1)
+    in_bulk = norms <= OUTLIER_RATIO * usual
+    # In high dimensions the centres huddle around the mean, closer than a sample's median is.
+    shifts = np.einsum("pn,pnd->pd", in_bulk / in_bulk.sum(axis=1, keepdims=True), sample)
+    sample -= shifts[:, None]
+    origins += shifts
+    radii = HEADROOM * _norms(sample).max(axis=1, where=in_bulk, initial=0)
     return Frame(origins, np.where(radii > 0, np.maximum(radii, SMALLEST_RADIUS), 1.0))
+
+
+def _norms(sample: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("pnd,pnd->pn", sample, sample))

@@ -1,7 +1,8 @@
 """The direct screen, for small k·d: float32 differences, for 16 rows at once.
 
 Rows and centres are moved to a frame, (x - origin) * scale, and rounded to float32. A tile is
-(d + 1, 16): one line for each column of its 16 rows, and a last line with their slack.
+(d + 1, 16): one line for each column of its 16 rows, and a last line with their slack. A squared
+distance's lowest bits are replaced by its centre's number, so one integer minimum finds both.
 """
 
 from typing import Any, NamedTuple
@@ -28,12 +29,10 @@ from .simd import (
 )
 
 TILE_ROWS = 16
+# Eight sums in flight hide the wait for a multiply-add, and just fit AVX2's registers.
 CENTERS_AT_ONCE = 4
-# A distance's lowest bits are replaced by its centre's place in a run of this many centres, so
-# that one integer minimum finds both.
-RUN = 256
 INFINITE_KEY = 0x7F800000
-# Rows this far out, in the frame, go to float64, and distances beyond count as this far.
+# Rows this far out, in the frame, go to float64, and centres beyond count as this far.
 FARTHEST_ROW_SQUARED = 2.0**100
 FARTHEST_CENTER_SQUARED = 2.0**120
 
@@ -44,29 +43,52 @@ class ErrorBound(NamedTuple):
     A row's slack is per_norm * |row| + floor.
     """
 
+    number_mask: int  # the bits of a key that hold the centre's number
     factor: float
     per_norm: float
     floor: float
 
 
-def error_bound(columns: int, lossless: bool) -> ErrorBound:
+def error_bound(columns: int, k: int, lossless: bool) -> ErrorBound:
     """With u = 2**-24, a computed distance r differs from the true one t for four reasons.
 
     - Each difference, square and sum is rounded: (d + 2) u t / 2. Float64 adds far less.
-    - The place in the key changes the square by 2**-15, and so r by 2**-16 t.
+    - Dropping b bits for the centre's number changes the square by 2**(b + 1) u, so r by 2**b u t.
     - Unless the frame is `lossless`, row x and centre c were rounded on their way in:
       u |x| + u |c|, where |c| <= |x| + t.
-    - Squares underflow, here or in float64: under 2**-62 for any d, at any frame's scale.
+    - Squares underflow, here or in float64: under 2**-62, at any frame's scale.
 
     Two distances are compared, so each term counts twice. The bound doubles that again, which
-    covers its own rounding and the terms of second order for d up to 2**20.
+    covers its own rounding and the terms of second order for d and k up to 2**20.
     """
-    u = 2.0**-24
+    u, numbers = 2.0**-24, 1 << k.bit_length()
     return ErrorBound(
-        factor=1 + 4 * ((columns + 2) * u / 2 + 2.0**-16 + u),
+        number_mask=numbers - 1,
+        factor=1 + 4 * ((columns + 2) / 2 + numbers + 1) * u,
         per_norm=0.0 if lossless else 4 * 2 * u,
         floor=4 * 2.0**-62,
     )
+
+
+@inline
+def fill_tile(
+    tile: np.ndarray, batch: np.ndarray, origin: np.ndarray, scale: float, bound: ErrorBound
+) -> None:
+    """Make a tile of the first 16 float64 rows of `batch`."""
+    columns = len(tile) - 1
+    for j in range(np.uint64(columns)):
+        shift = origin[j]
+        for r in range(TILE_ROWS):
+            tile[j, r] = (batch[r, j] - shift) * scale
+    norms = splat(F32x16, 0)
+    for j in range(columns):
+        x = load(F32x16, tile, (j, 0))
+        norms = multiply_add(x, x, norms)
+    far = norms > FARTHEST_ROW_SQUARED
+    store(tile, (columns, 0), where(far, np.inf, sqrt(norms) * bound.per_norm + bound.floor))
+    if mask_bits(far):
+        for j in range(columns):
+            store(tile, (j, 0), where(far, 0, load(F32x16, tile, (j, 0))))
 
 
 @kernel
@@ -80,27 +102,13 @@ def make_tiles(
     batch: np.ndarray,
 ) -> None:
     """`tiles` is (blocks, tiles in a block, d + 1, 16); `batch` is scratch for 16 rows."""
-    columns = source.columns
     for b in range(len(blocks)):
         problem, first, count, block = blocks[b, 0], blocks[b, 1], blocks[b, 2], blocks[b, 3]
-        scale = scales[problem]
         for at in range(0, count, TILE_ROWS):
-            tile = tiles[block, at // TILE_ROWS]
             read_range(source, first + at, min(TILE_ROWS, count - at), batch)
-            for j in range(np.uint64(columns)):
-                origin = origins[problem, j]
-                for r in range(TILE_ROWS):
-                    tile[j, r] = (batch[r, j] - origin) * scale
-            norms = splat(F32x16, 0)
-            for j in range(columns):
-                x = load(F32x16, tile, (j, 0))
-                norms = multiply_add(x, x, norms)
-            far = norms > FARTHEST_ROW_SQUARED
-            slack = sqrt(norms) * bound.per_norm + bound.floor
-            store(tile, (columns, 0), where(far, np.inf, slack))
-            if mask_bits(far):
-                for j in range(columns):
-                    store(tile, (j, 0), where(far, 0, load(F32x16, tile, (j, 0))))
+            fill_tile(
+                tiles[block, at // TILE_ROWS], batch, origins[problem], scales[problem], bound
+            )
 
 
 @kernel
@@ -116,10 +124,10 @@ def frame_points(
 
 
 @inline
-def four_distances(tile: np.ndarray, points: np.ndarray, c: int) -> tuple[Any, ...]:
-    """Squared distances from a tile's rows to points c to c + 3."""
+def four_distances(tile: np.ndarray, points: np.ndarray, c: tuple[int, ...]) -> tuple[Any, ...]:
+    """Squared distances from a tile's rows to four points."""
     s0 = s1 = s2 = s3 = splat(F32x16, 0)
-    c0, c1, c2, c3 = np.uint64(c), np.uint64(c + 1), np.uint64(c + 2), np.uint64(c + 3)
+    c0, c1, c2, c3 = np.uint64(c[0]), np.uint64(c[1]), np.uint64(c[2]), np.uint64(c[3])
     for j in range(np.uint64(points.shape[1])):
         x = load(F32x16, tile, (j, 0))
         d0, d1, d2, d3 = x - points[c0, j], x - points[c1, j], x - points[c2, j], x - points[c3, j]
@@ -129,28 +137,32 @@ def four_distances(tile: np.ndarray, points: np.ndarray, c: int) -> tuple[Any, .
 
 
 @inline
-def _push(best: Any, second: Any, squared: Any, place: Any) -> tuple[Any, Any]:
-    key = view(I32x16, squared) & -RUN | place
+def _push(best: Any, second: Any, squared: Any, number: int, mask: int) -> tuple[Any, Any]:
+    key = view(I32x16, squared) & ~mask | number
     return minimum(best, key), minimum(second, maximum(best, key))
 
 
 @inline
-def _screen_tile(tile: np.ndarray, framed: np.ndarray, factor: float) -> tuple[Any, int]:
-    """Each row's best centre, and a bit for each row whose second best is too close to call."""
+def screen_tile(
+    tile: np.ndarray, framed: np.ndarray, numbers: np.ndarray, count: int, bound: ErrorBound
+) -> tuple[Any, int]:
+    """Each row's best of `count` centres, and a bit for each row where it is too close to call.
+
+    `numbers` is uint32, filled out to a multiple of four with k, and framed[k] is infinite.
+    """
     best = second = splat(I32x16, INFINITE_KEY)
-    best_run = splat(I32x16, 0)
-    for run in range(0, len(framed), RUN):
-        before = best
-        for place in range(0, min(RUN, len(framed) - run), CENTERS_AT_ONCE):
-            s0, s1, s2, s3 = four_distances(tile, framed, run + place)
-            best, second = _push(best, second, s0, place)
-            best, second = _push(best, second, s1, place + 1)
-            best, second = _push(best, second, s2, place + 2)
-            best, second = _push(best, second, s3, place + 3)
-        best_run = where(best < before, run, best_run)
-    reach = sqrt(view(F32x16, best & -RUN)) * factor + load(F32x16, tile, (len(tile) - 1, 0))
-    runner_up = minimum(view(F32x16, second & -RUN), FARTHEST_CENTER_SQUARED)
-    return best_run | best & (RUN - 1), mask_bits(runner_up <= reach * reach)
+    mask = bound.number_mask
+    for at in range(0, count, CENTERS_AT_ONCE):
+        c0, c1 = numbers[np.uint64(at)], numbers[np.uint64(at + 1)]
+        c2, c3 = numbers[np.uint64(at + 2)], numbers[np.uint64(at + 3)]
+        s0, s1, s2, s3 = four_distances(tile, framed, (c0, c1, c2, c3))
+        best, second = _push(best, second, s0, c0, mask)
+        best, second = _push(best, second, s1, c1, mask)
+        best, second = _push(best, second, s2, c2, mask)
+        best, second = _push(best, second, s3, c3, mask)
+    reach = sqrt(view(F32x16, best & ~mask)) * bound.factor + load(F32x16, tile, (len(tile) - 1, 0))
+    runner_up = minimum(view(F32x16, second & ~mask), FARTHEST_CENTER_SQUARED)
+    return best & mask, mask_bits(runner_up <= reach * reach)
 
 
 @kernel
@@ -159,20 +171,22 @@ def assign_direct(
     blocks: np.ndarray,
     tiles: np.ndarray,
     framed: np.ndarray,
-    factor: float,
+    numbers: np.ndarray,
+    bound: ErrorBound,
     centers: np.ndarray,
     active: np.ndarray,
     labels: np.ndarray,
     referee: Referee,
 ) -> None:
-    """`framed` has each problem's centres, filled out to a multiple of four with infinities."""
+    """`numbers` lists all k centres."""
     k = len(centers) // len(active)
     for b in range(len(blocks)):
         problem, first, count, block = blocks[b, 0], blocks[b, 1], blocks[b, 2], blocks[b, 3]
         if not active[problem]:
             continue
+        points = framed[problem]
         for at in range(0, count, TILE_ROWS):
-            nearest, close = _screen_tile(tiles[block, at // TILE_ROWS], framed[problem], factor)
+            nearest, close = screen_tile(tiles[block, at // TILE_ROWS], points, numbers, k, bound)
             if count - at >= TILE_ROWS:
                 store(labels, first + at, nearest)
             else:

@@ -46,7 +46,7 @@ def estimate_gains(
             far = load(F32x16, tile, (len(tile) - 1, 0)) == np.inf
             mass = where(far, 0, load(F32x16, lines, (mass_line, 0)))
             for c in range(0, candidates, CENTERS_AT_ONCE):
-                four = four_distances(tile, framed[problem], c)
+                four = four_distances(tile, framed[problem], (c, c + 1, c + 2, c + 3))
                 for i in range(CENTERS_AT_ONCE):
                     share = maximum(one - four[i] * per_gap, zero)
                     gain = multiply_add(share, mass, load(F32x16, lines, (c + i, 0)))

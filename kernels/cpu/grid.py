@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .distances import Referee, nearest_candidate
-from .jit import inline, kernel, routine
-from .panels import add_pair_products, hide, panel_scores, row_minima
+from .jit import inline, kernel
+from .lists import list_lanes
+from .pairs import add_pair_products
+from .panels import least_scores, panel_scores
 from .quantize import (
     LARGEST_SCORE,
     UNKNOWN,
@@ -28,9 +30,8 @@ from .simd import (
     I16x16,
     I32x4,
     I32x8,
-    U16x8,
     U16x32,
-    count_lanes,
+    add_saturating,
     lane,
     least,
     load,
@@ -49,15 +50,13 @@ from .simd import (
 
 BOUND_LANES = 32
 ROWS_AHEAD = 8
-# For each byte, the places of its set bits: eight rows are listed with one load and one store.
-SET_BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.uint16)
 
 
 class Scratch(NamedTuple):
     """One thread's."""
 
     listed: np.ndarray  # (rows in a block + 8,) uint16
-    own: np.ndarray  # (rows in a block,) int32: the slot of each row's centre, or -1
+    least: np.ndarray  # the same, int32: each listed row's least score
     closest: np.ndarray  # (3, rows in a block) uint16: least bound, its group, and the next least
     scores: np.ndarray  # (slots of a problem,) int32
     visited: np.ndarray  # (groups,) int32
@@ -66,20 +65,21 @@ class Scratch(NamedTuple):
 class Block(NamedTuple):
     problem: int
     first: int  # row
-    count: int
+    length: int
     first_slot: int
     group_slots: int
     lower: np.ndarray  # (groups, rows in a block) uint16
     upper: np.ndarray  # (rows in a block,) uint16; 0 for a row that is not to be screened
+    own: np.ndarray  # (rows in a block,) int32: the slot of each row's centre; -1 before it has one
 
 
 @inline
-def _open_bounds(block: Block, rows: GridRows, scratch: Scratch) -> None:
+def _open_bounds(block: Block, rows: GridRows) -> None:
     """The bounds of a first round, which say nothing."""
     for r in range(len(block.upper)):
-        screened = r < block.count and rows.residuals[block.first + r] < np.inf
+        screened = r < block.length and rows.residuals[block.first + r] < np.inf
         block.upper[r] = UNKNOWN if screened else 0
-        scratch.own[r] = -1
+        block.own[r] = -1 if screened else 0
     for group in range(len(block.lower)):
         for r in range(0, len(block.upper), BOUND_LANES):
             store(block.lower, (group, r), splat(U16x32, 0))
@@ -87,11 +87,11 @@ def _open_bounds(block: Block, rows: GridRows, scratch: Scratch) -> None:
 
 @inline
 def _loosen_lower_bounds(block: Block, grid: GridCenters, closest: np.ndarray) -> None:
-    for r in range(0, block.count, BOUND_LANES):
+    for r in range(0, block.length, BOUND_LANES):
         store(closest, (0, r), splat(U16x32, UNKNOWN))
     for group in range(len(block.lower)):
         drift = grid.group_drifts[block.problem, group]
-        for r in range(0, block.count, BOUND_LANES):
+        for r in range(0, block.length, BOUND_LANES):
             lower = subtract_saturating(load(U16x32, block.lower, (group, r)), drift)
             store(block.lower, (group, r), lower)
             store(closest, (0, r), minimum(lower, load(U16x32, closest, (0, r))))
@@ -100,10 +100,10 @@ def _loosen_lower_bounds(block: Block, grid: GridCenters, closest: np.ndarray) -
 @inline
 def _four_listed(listed: np.ndarray, at: int) -> tuple[Any, ...]:
     return (
-        np.uint64(listed[at]),
-        np.uint64(listed[at + 1]),
-        np.uint64(listed[at + 2]),
-        np.uint64(listed[at + 3]),
+        np.uint64(listed[np.uint64(at)]),
+        np.uint64(listed[np.uint64(at + 1)]),
+        np.uint64(listed[np.uint64(at + 2)]),
+        np.uint64(listed[np.uint64(at + 3)]),
     )
 
 
@@ -125,24 +125,26 @@ def _fill_out(listed: np.ndarray, count: int) -> None:
 
 
 @inline
-def _renew_upper_bounds(
-    block: Block, rows: GridRows, grid: GridCenters, labels: np.ndarray, k: int, scratch: Scratch
-) -> int:
-    """Loosen each; where it then crosses a lower bound, measure it. Returns how many did."""
-    listed, own, first, count = scratch.listed, scratch.own, np.uint64(block.first), 0
-    for r in range(np.uint64(block.count)):
-        upper = np.int64(block.upper[r])
-        center = np.uint64(block.problem * k + max(labels[first + r], 0))
-        upper = min(upper + grid.drifts[center], UNKNOWN) if upper else 0
-        block.upper[r], own[r] = upper, grid.slots[center]
-        listed[np.uint64(count)] = r
-        count += scratch.closest[0, r] < upper
-    _fill_out(listed, count)
+def _loosen_upper_bounds(block: Block, grid: GridCenters, scratch: Scratch) -> None:
+    for r in range(np.uint64(block.length)):
+        scratch.listed[r] = grid.drifts[np.uint64(block.own[r])]
+    for r in range(0, block.length, BOUND_LANES):
+        upper = load(U16x32, block.upper, r)
+        loosened = add_saturating(upper, load(U16x32, scratch.listed, r))
+        store(block.upper, r, where(upper == 0, 0, loosened))
 
+
+@inline
+def _renew_upper_bounds(
+    block: Block, rows: GridRows, grid: GridCenters, listed: np.ndarray, count: int
+) -> None:
+    """Measure the listed rows' distances to their own centres."""
+    own, first = block.own, np.uint64(block.first)
     values, pitch = rows.values, rows.values.strides[0]
+    _fill_out(listed, count)
     for at in range(0, count, 4):
-        for ahead in range(at + ROWS_AHEAD, min(at + ROWS_AHEAD + 4, count)):
-            start = np.int64(values.ctypes.data) + (block.first + listed[ahead]) * pitch
+        for ahead in range(at + ROWS_AHEAD, min(at + ROWS_AHEAD + 4, count) if pitch > 32 else 0):
+            start = np.int64(values.ctypes.data) + (block.first + listed[np.uint64(ahead)]) * pitch
             for offset in range(0, min(pitch, 4 * CACHE_LINE), CACHE_LINE):
                 prefetch(start + offset)
         r = _four_listed(listed, at)
@@ -161,7 +163,6 @@ def _renew_upper_bounds(
         _scatter(
             block.upper, r, upper_bounds(scores, _gather(I32x4, rows.half_norms, x), residuals)
         )
-    return count
 
 
 @inline
@@ -172,42 +173,63 @@ def _add_products(sums: Any, a: np.ndarray, row: int, b: np.ndarray, slot: int, 
 @inline
 def _list_crossings(block: Block, lower: np.ndarray, listed: np.ndarray) -> int:
     count = 0
-    for r in range(0, block.count, BOUND_LANES):
+    for r in range(0, block.length, BOUND_LANES):
         crossed = mask_bits(load(U16x32, lower, r) < load(U16x32, block.upper, r))
-        for part in range(0, BOUND_LANES, 8):
-            byte = crossed >> part & 0xFF
-            store(listed, count, load(U16x8, SET_BITS, (byte, 0)) + (r + part))
-            count += count_lanes(byte)
+        count = list_lanes(crossed, BOUND_LANES, r, listed, count)
     return count
 
 
 @inline
-def _renew_lower_bounds(block: Block, rows: GridRows, grid: GridCenters, scratch: Scratch) -> None:
-    """Score each group against the rows whose bounds it crosses."""
-    listed, first, width = scratch.listed, np.uint64(block.first), len(grid.lanes)
-    blur = grid.blur[block.problem]
+def _renew_lower_bounds(
+    block: Block, rows: GridRows, grid: GridCenters, scratch: Scratch, busy: bool
+) -> None:
+    """Score each group against the rows whose bounds it crosses.
+
+    If this block is `busy`, the next will be too, and its rows are fetched meanwhile.
+    """
+    listed, width = scratch.listed, len(grid.lanes)
+    span = slice(block.first, block.first + block.length)
+    values, half_norms, residuals = (
+        rows.values[block.first :],
+        rows.half_norms[span],
+        rows.residuals[span],
+    )
+    blur, group_panels = grid.blur[block.problem], block.group_slots // width
+    ahead = np.int64(values.ctypes.data) + block.length * values.strides[0]
+    end = ahead + block.length * values.strides[0] * busy
+    burst = CACHE_LINE * min(1 + values.strides[0] // 32, 12)
     for group in range(len(block.lower)):
         lower = block.lower[group]
         count = _list_crossings(block, lower, listed)
         _fill_out(listed, count)
-        first_panel = (block.first_slot + group * block.group_slots) // width
+        first_panel = block.first_slot // width + group * group_panels
         for at in range(0, count, 4):
             r = _four_listed(listed, at)
-            x = (first + r[0], first + r[1], first + r[2], first + r[3])
-            scores = splat(I32x4, LARGEST_SCORE)
-            for panel in range(first_panel, first_panel + block.group_slots // width):
-                all_scores = panel_scores(
-                    rows.values, x, grid.panels, grid.half_norms, panel, grid.lanes
+            own, scores = _gather(I32x4, block.own, r), splat(I32x4, LARGEST_SCORE)
+            if ahead < end:
+                for offset in range(0, burst, CACHE_LINE):
+                    prefetch(ahead + offset)
+                ahead += burst
+            panel = first_panel
+            while True:
+                in_panel = least_scores(
+                    values, r, grid.panels, grid.half_norms, panel, grid.lanes, own
                 )
-                own = _gather(I32x4, scratch.own, r) - panel * width
-                scores = minimum(scores, row_minima(hide(all_scores, own)))
-            residuals = _gather(F32x4, rows.residuals, x) + blur
-            _scatter(lower, r, lower_bounds(scores, _gather(I32x4, rows.half_norms, x), residuals))
+                scores = minimum(scores, in_panel)
+                panel += 1
+                if panel == first_panel + group_panels:
+                    break
+            store(scratch.least, at, scores)
+        # In a loop of its own, the long wait for a square root holds up no multiply-adds.
+        for at in range(0, count, 4):
+            r = _four_listed(listed, at)
+            scores, blurred = load(I32x4, scratch.least, at), _gather(F32x4, residuals, r) + blur
+            _scatter(lower, r, lower_bounds(scores, _gather(I32x4, half_norms, r), blurred))
 
 
 @inline
 def _find_closest_groups(block: Block, closest: np.ndarray) -> None:
-    for r in range(0, block.count, BOUND_LANES):
+    for r in range(0, block.length, BOUND_LANES):
         best = second = best_group = splat(U16x32, UNKNOWN)
         for group in range(len(block.lower)):
             lower = load(U16x32, block.lower, (group, r))
@@ -247,7 +269,7 @@ def _upper_bound(score: int, half_norm: int, residuals: float) -> int:
     return lane(four, 0)
 
 
-@routine
+@inline
 def _settle(
     source: Source,
     block: Block,
@@ -266,7 +288,7 @@ def _settle(
 
     # Score the closest group, the row's own, and then any that the best score so far leaves open.
     closest = np.int64(scratch.closest[1, r])
-    own = (scratch.own[r] - block.first_slot) // size if scratch.own[r] >= 0 else closest
+    own = (block.own[r] - block.first_slot) // size if block.own[r] >= 0 else closest
     visited[0], visited[1], count = closest, own, 1 + (own != closest)
     upper, done, searched = np.int64(block.upper[r]), 0, False
     while done < count:
@@ -300,7 +322,7 @@ def _settle(
     if candidates > 1:
         nearest = nearest_candidate(source, row, centers, candidates, referee)
 
-    slot = grid.slots[nearest]
+    block.own[r] = slot = grid.slots[nearest]
     place = slot - block.first_slot
     block.upper[r] = _upper_bound(scores[place], half_norm, residual + grid.residuals[slot])
     scores[place] = LARGEST_SCORE
@@ -322,14 +344,15 @@ def assign_on_grid(
     fresh: np.ndarray,
     lower: np.ndarray,
     upper: np.ndarray,
+    own: np.ndarray,
     labels: np.ndarray,
     scratch: Scratch,
     referee: Referee,
 ) -> int:
     """Label the rows inside the ball. Returns how many distances were left to float64.
 
-    A `fresh` problem has no bounds yet. If `lower` and `upper` have room for one block only, every
-    block uses that.
+    A `fresh` problem has no bounds yet. If `lower`, `upper` and `own` have room for one block
+    only, every block uses that.
     """
     k, slots = len(centers) // len(active), len(grid.centers) // len(active)
     undecided = 0
@@ -345,14 +368,19 @@ def assign_on_grid(
             slots // lower.shape[1],
             lower[kept],
             upper[kept],
+            own[kept],
         )
         if fresh[problem]:
-            _open_bounds(block, rows, scratch)
+            _open_bounds(block, rows)
+            crossed = block.length
         else:
             _loosen_lower_bounds(block, grid, scratch.closest)
-            if _renew_upper_bounds(block, rows, grid, labels, k, scratch) == 0:
+            _loosen_upper_bounds(block, grid, scratch)
+            crossed = _list_crossings(block, scratch.closest[0], scratch.listed)
+            if crossed == 0:
                 continue
-        _renew_lower_bounds(block, rows, grid, scratch)
+            _renew_upper_bounds(block, rows, grid, scratch.listed, crossed)
+        _renew_lower_bounds(block, rows, grid, scratch, 2 * crossed > block.length)
         _find_closest_groups(block, scratch.closest)
         for at in range(_list_crossings(block, scratch.closest[0], scratch.listed)):
             r = np.int64(scratch.listed[at])

@@ -1,6 +1,7 @@
 """How the CPU kernels are compiled and kept on disk."""
 
 import contextlib
+import functools
 import hashlib
 import pickle
 import sys
@@ -9,9 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching, compiler, serialize
+from numba import types
+from numba.core import caching, codegen, compiler, serialize
 from numba.core.ccallback import CFunc
 from numba.core.registry import cpu_target
+from numba.core.typing import templates
+from numba.extending import lower_builtin
 
 from ..cache import cache_directory, write_atomically
 
@@ -36,11 +40,11 @@ class _DiskCache(caching.NullCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
 
-    def _path(self, signature: Any, codegen: Any) -> Path:
+    def _path(self, signature: Any, target: Any) -> Path:
         function = self._function
         constants = [cell.cell_contents for cell in function.__closure__ or ()]
         compiler_key = (sys.version, numba.__version__, numba.config.BOUNDSCHECK)
-        key = repr((function.__module__, signature, constants, compiler_key, codegen.magic_tuple()))
+        key = repr((function.__module__, signature, constants, compiler_key, target.magic_tuple()))
         digest = hashlib.sha256(key.encode()).hexdigest()[:16]
         return cache_directory("cpu") / f"{function.__name__}-{digest}"
 
@@ -64,15 +68,54 @@ def kernel(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
+class _UnfinishedLibrary(codegen.JITCodeLibrary):
+    """Code that is only ever linked into a kernel, which is then optimised as a whole.
+
+    Numba would optimise and assemble it on its own as well, for a quarter of the compile time.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+def _callee(function: Callable[..., Any], **options: bool) -> Any:
+    flags = cpu_target.options.parse_as_flags(compiler.Flags(), {**_OPTIONS, **options})
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+
+    @functools.cache
+    def compiled(args: tuple[Any, ...]) -> Any:
+        typing, target = cpu_target.typing_context, cpu_target.target_context
+        library = _UnfinishedLibrary(target.codegen(), function.__qualname__)
+        return compiler.compile_extra(typing, target, function, args, None, flags, {}, library)
+
+    class Typing(templates.AbstractTemplate):
+        key = function
+
+        def generic(self, args: tuple[Any, ...], _: Any) -> Any:
+            return compiled(tuple(map(types.unliteral, args))).signature
+
+    templates.infer_global(function, types.Function(Typing))
+
+    @lower_builtin(function, types.VarArg(types.Any))
+    def call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = compiled(tuple(signature.args))
+        context.add_linking_libs([result.library])
+        return context.call_internal(builder, result.fndesc, signature, args)
+
+    return function
+
+
 def inline(function: Callable[..., Any]) -> Any:
     """A function that kernels call, and that becomes part of them."""
-    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(forceinline=True, **wrappers, **_OPTIONS)(function)
+    return _callee(function, forceinline=True)
 
 
 def routine(function: Callable[..., Any]) -> Any:
     """A function that kernels call, large or rare enough to stay a call."""
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return _callee(function)
 
 
 def c_function(function: Callable[..., Any], signature: Any) -> Any:

@@ -8,6 +8,7 @@ of rows runs as fast as a dense one.
 The width must be known when a kernel is compiled. It travels as the length of a tuple, `lanes`.
 """
 
+import functools
 from typing import Any
 
 from llvmlite import ir
@@ -16,130 +17,130 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .jit import processor_has
-from .simd import I32, Vector, broadcast, shuffle, vector_pointer
+from .pairs import I16, emit_pair_products
+from .simd import I32, Vector, broadcast, lanes_of, shuffle, vector_pointer
 
 LINE = 32
-I16 = ir.IntType(16)
 
 
-def _join(builder: Any, vectors: list[Any]) -> Any:
-    while len(vectors) > 1:
-        pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
-    return vectors[0]
+class _Panel:
+    """Emits the code for one panel against some rows.
+
+    Partial results are pairs of a vector and, for each of its lanes, the (row, centre) it is for.
+    """
+
+    def __init__(self, context: Any, builder: Any, signature: Any, args: Any) -> None:
+        self.context, self.builder = context, builder
+        self.kinds, self.args = signature.args, args
+        self.width = signature.args[5].count
+        self.index = context.get_value_type(types.intp)
+
+    def _load(self, array: int, indices: list[Any], kind: Any) -> Any:
+        place = (self.kinds[array], self.args[array], indices, kind)
+        return self.builder.load(vector_pointer(self.context, self.builder, *place), align=2)
+
+    def partial_dots(self) -> list[tuple[Any, list[tuple[int, int]]]]:
+        """For each row, 16 sums; neighbouring lanes add up to one centre's dot product."""
+        context, builder, index = self.context, self.builder, self.index
+        rows = zip(cgutils.unpack_tuple(builder, self.args[1]), self.kinds[1], strict=True)
+        row_indices = [context.cast(builder, row, kind, types.intp) for row, kind in rows]
+        pairs = LINE // 2 // self.width
+        # One 512-bit register a row would leave each multiply-add waiting for the one before.
+        chains = 2 if processor_has("avx512bw") else 1
+        zeros = ir.VectorType(I32, LINE // 2)(None)
+        sums = [
+            [cgutils.alloca_once_value(builder, zeros) for _ in range(chains)] for _ in row_indices
+        ]
+        panels = context.make_array(self.kinds[2])(context, builder, self.args[2])
+        lines = builder.extract_value(panels.shape, 1)
+        with cgutils.for_range_slice(builder, index(0), lines, index(2)) as (even_line, _):
+            for half in (0, 1):
+                line = builder.add(even_line, index(half))
+                centers = self._load(2, [self.args[4], line, index(0)], ir.VectorType(I16, LINE))
+                column = builder.mul(line, index(2 * pairs))
+                for row, row_sums in zip(row_indices, sums, strict=True):
+                    part = self._load(0, [row, column], ir.VectorType(I32, pairs))
+                    repeated = shuffle(builder, part, part, list(range(pairs)) * self.width)
+                    repeated = builder.bitcast(repeated, centers.type)
+                    slot = row_sums[half % chains]
+                    added = emit_pair_products(builder, builder.load(slot), centers, repeated)
+                    builder.store(added, slot)
+        return [
+            (
+                functools.reduce(builder.add, map(builder.load, row_sums)),
+                [(row, at // pairs) for at in range(LINE // 2)],
+            )
+            for row, row_sums in enumerate(sums)
+        ]
+
+    def scores(self, dots: Any, owners: list[tuple[int, int]]) -> Any:
+        first = self.builder.mul(self.args[4], self.index(self.width))
+        norms = self._load(3, [first], ir.VectorType(I32, self.width))
+        return self.builder.sub(shuffle(self.builder, norms, norms, [c for _, c in owners]), dots)
 
 
-def _lanes(builder: Any, vector: Any, *lanes: int) -> Any:
-    return shuffle(builder, vector, vector, range(*lanes))
+def _least(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.icmp_signed("<", a, b), a, b)
 
 
-def _add_pair_products(builder: Any, sums: Any, a: Any, b: Any) -> Any:
-    """sums[i] + a[2i] b[2i] + a[2i + 1] b[2i + 1], in int32."""
-    count = a.type.count
-    x86 = [
-        ("avx512bw", 32, "llvm.x86.avx512.pmaddw.d.512"),
-        ("avx2", 16, "llvm.x86.avx2.pmadd.wd"),
-        ("sse2", 8, "llvm.x86.sse2.pmadd.wd"),
-    ]
-    for feature, size, name in x86:
-        if processor_has(feature) and size <= count:
-            kind = ir.FunctionType(ir.VectorType(I32, size // 2), [ir.VectorType(I16, size)] * 2)
-            function = cgutils.get_or_insert_function(builder.module, kind, name)
-            parts = [
-                builder.call(function, [_lanes(builder, v, at, at + size) for v in (a, b)])
-                for at in range(0, count, size)
-            ]
-            return builder.add(sums, _join(builder, parts))
-    # On NEON this form becomes a deinterleaving load and widening multiply-adds.
-    for parity in (0, 1):
-        wide = [builder.sext(_lanes(builder, v, parity, count, 2), sums.type) for v in (a, b)]
-        sums = builder.add(sums, builder.mul(*wide))
-    return sums
+def _merge_rows(builder: Any, parts: list[Any], combine: Any) -> list[Any]:
+    """Combine neighbouring lanes, and pack two vectors into one. No lane leaves its 128 bits."""
+    merged = []
+    for (a, a_owners), (b, b_owners) in zip(parts[::2], parts[1::2], strict=True):
+        count = a.type.count
+        evens = [quad + at for quad in range(0, count, 4) for at in (0, 2, count, count + 2)]
+        halves = [shuffle(builder, a, b, [at + odd for at in evens]) for odd in (0, 1)]
+        merged.append((combine(*halves), [(a_owners + b_owners)[at] for at in evens]))
+    return merged
 
 
-@intrinsic
-def add_pair_products(_: Any, sums: Any, a: Any, b: Any) -> Any:
-    return sums(sums, a, b), lambda context, builder, _, args: _add_pair_products(builder, *args)
+def _fold_halves(builder: Any, vector: Any, lanes: int) -> Any:
+    while (count := vector.type.count) > lanes:
+        halves = lanes_of(builder, vector, count // 2), lanes_of(builder, vector, count // 2, count)
+        vector = _least(builder, *halves)
+    return vector
 
 
 @intrinsic
 def panel_scores(
-    _: Any, values: Any, rows: Any, panels: Any, half_norms: Any, panel: Any, lanes: Any
+    _: Any, values: Any, row: Any, panels: Any, half_norms: Any, panel: Any, lanes: Any
 ) -> Any:
-    """|c|² / 2 - x·c for each of a tuple of rows and each centre of a panel, row by row."""
-    width, step = lanes.count, LINE // lanes.count
-    # One 512-bit register a row would leave each multiply-add waiting for the one before.
-    chains = 2 if processor_has("avx512bw") else 1
+    """|c|² / 2 - x·c for a tuple of one row, and each centre of a panel."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        index = context.get_value_type(types.intp)
-        row_indices = [
-            context.cast(builder, row, kind, types.intp)
-            for row, kind in zip(cgutils.unpack_tuple(builder, args[1]), rows, strict=True)
-        ]
+        emitter = _Panel(context, builder, signature, args)
+        ((dots, owners),) = emitter.partial_dots()
+        while (count := dots.type.count) > lanes.count:
+            dots = builder.add(*(lanes_of(builder, dots, odd, count, 2) for odd in (0, 1)))
+            owners = owners[::2]
+        return emitter.scores(dots, owners)
 
-        def load(array: int, indices: list[Any], element: Any, count: int) -> Any:
-            kind = ir.VectorType(element, count)
-            array_type = signature.args[array]
-            pointer = vector_pointer(context, builder, array_type, args[array], indices, kind)
-            return builder.load(pointer, align=2)
-
-        zeros = ir.VectorType(I32, LINE // 2)(None)
-        sums = [[cgutils.alloca_once_value(builder, zeros) for _ in range(chains)] for _ in rows]
-        lines = builder.extract_value(
-            context.make_array(panels)(context, builder, args[2]).shape, 1
-        )
-        with cgutils.for_range_slice(builder, index(0), lines, index(2)) as (pair, _):
-            for half in (0, 1):
-                line = builder.add(pair, index(half))
-                centers = load(2, [args[4], line, index(0)], I16, LINE)
-                for row, row_sums in zip(row_indices, sums, strict=True):
-                    part = load(0, [row, builder.mul(line, index(step))], I32, step // 2)
-                    repeated = shuffle(builder, part, part, list(range(step // 2)) * width)
-                    repeated = builder.bitcast(repeated, centers.type)
-                    slot = row_sums[half % chains]
-                    added = _add_pair_products(builder, builder.load(slot), centers, repeated)
-                    builder.store(added, slot)
-
-        totals = [builder.load(row_sums[0]) for row_sums in sums]
-        if chains == 2:
-            totals = [builder.add(t, builder.load(s[1])) for t, s in zip(totals, sums, strict=True)]
-        dots = _join(builder, totals)
-        while (count := dots.type.count) > len(rows) * width:
-            dots = builder.add(
-                _lanes(builder, dots, 0, count, 2), _lanes(builder, dots, 1, count, 2)
-            )
-        norms = load(3, [builder.mul(args[4], index(width))], I32, width)
-        return builder.sub(_join(builder, [norms] * len(rows)), dots)
-
-    result = Vector(types.int32, rows.count * width)
-    return result(values, rows, panels, half_norms, types.intp, lanes), codegen
+    result = Vector(types.int32, lanes.count)
+    return result(values, row, panels, half_norms, types.intp, lanes), codegen
 
 
 @intrinsic
-def hide(_: Any, scores: Any, places: Any) -> Any:
-    """`panel_scores`, with the largest int32 at each row's place, if that is within the panel."""
-    width = scores.lanes // places.lanes
+def least_scores(
+    _: Any, values: Any, rows: Any, panels: Any, half_norms: Any, panel: Any, lanes: Any, own: Any
+) -> Any:
+    """The least score in a panel for each of four rows, leaving out the slot that is its `own`."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        spread = shuffle(builder, args[1], args[1], [at // width for at in range(scores.lanes)])
-        hidden = builder.icmp_signed("==", spread, spread.type(list(range(width)) * places.lanes))
-        return builder.select(hidden, broadcast(builder, I32(2**31 - 1), scores.lanes), args[0])
+        emitter = _Panel(context, builder, signature, args)
+        parts = emitter.partial_dots()
+        while len(parts) * (LINE // 2) > rows.count * lanes.count:
+            parts = _merge_rows(builder, parts, builder.add)
 
-    return scores(scores, places), codegen
+        first_slot = builder.mul(builder.trunc(args[4], I32), I32(lanes.count))
+        places = builder.sub(args[6], broadcast(builder, first_slot, rows.count))
+        others = []
+        for dots, owners in parts:
+            own_places = shuffle(builder, places, places, [row for row, _ in owners])
+            is_own = builder.icmp_signed("==", own_places, dots.type([c for _, c in owners]))
+            scores = builder.select(is_own, dots.type(2**31 - 1), emitter.scores(dots, owners))
+            others.append((_fold_halves(builder, scores, 8), owners[:8]))
+        while len(others) > 1:
+            others = _merge_rows(builder, others, functools.partial(_least, builder))
+        return _fold_halves(builder, others[0][0], rows.count)
 
-
-@intrinsic
-def row_minima(_: Any, scores: Any) -> Any:
-    """The least of each of four rows' `panel_scores`."""
-
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        least = args[0]
-        while (half := least.type.count // 8) > 0:
-            low = [2 * half * row + at for row in range(4) for at in range(half)]
-            a = shuffle(builder, least, least, low)
-            b = shuffle(builder, least, least, [at + half for at in low])
-            least = builder.select(builder.icmp_signed("<", a, b), a, b)
-        return least
-
-    return Vector(types.int32, 4)(scores), codegen
+    return own(values, rows, panels, half_norms, types.intp, lanes, own), codegen

@@ -63,7 +63,7 @@ class GridCenters(NamedTuple):
     residuals: np.ndarray  # (slots,) float32, infinite for a centre outside the ball
     blur: np.ndarray  # (problems,) float32: the largest residual from rounding alone
     seen: np.ndarray  # the float64 centres that all this was made from
-    drifts: np.ndarray  # (problems * k,) uint16: how far each has moved since the call before
+    drifts: np.ndarray  # (slots,) uint16: how far each has moved since the call before
     group_drifts: np.ndarray  # (problems, groups) uint16: the largest in each group
 
 
@@ -101,7 +101,7 @@ def highest_score_within(upper: int, half_norm: int, residuals: float) -> int:
 
 
 @inline
-def _round(
+def round_to_grid(
     points: np.ndarray, at: int, origin: np.ndarray, scale: float, out: np.ndarray, to: int
 ) -> tuple[float, float]:
     """Put points[at] on the grid as out[to]. Returns |q|² and the residual."""
@@ -132,19 +132,28 @@ def quantize_rows(
             count = min(len(batch), stop - start)
             read_range(source, start, count, batch)
             for row in range(start, start + count):
-                norm, residual = _round(batch, row - start, origin, scale, grid.values, row)
+                norm, residual = round_to_grid(batch, row - start, origin, scale, grid.values, row)
                 inside = np.sqrt(norm) + residual <= RADIUS
                 grid.half_norms[row] = int(norm) >> 1 if inside else 0
                 grid.residuals[row] = residual + ROUNDING if inside else np.inf
 
 
 @inline
-def _distance(points: np.ndarray, at: int, other: np.ndarray) -> float:
+def distance_to(points: np.ndarray, at: int, other: np.ndarray) -> float:
     squares = splat(F64x4, 0)
     for j in range(0, points.shape[1], ROW_LANES):
         difference = load(F64x4, points, (at, j)) - load(F64x4, other, j)
         squares = multiply_add(difference, difference, squares)
     return np.sqrt(total(squares))
+
+
+@inline
+def move_since(centers: np.ndarray, center: int, seen: np.ndarray) -> float:
+    """How far a centre is from where it was last seen, which is now where it is."""
+    moved = distance_to(centers, center, seen[center])
+    for j in range(0, centers.shape[1], ROW_LANES):
+        store(seen, (center, j), load(F64x4, centers, (center, j)))
+    return moved
 
 
 @kernel
@@ -171,16 +180,14 @@ def quantize_centers(
                 continue
             # Rounded up, with a hundredth to spare. A move whose square underflows is too small
             # to use up the margin in `upper_bounds`.
-            moved = _distance(centers, center, grid.seen[center]) * scale
+            moved = move_since(centers, center, grid.seen) * scale
             drift = int(min(moved + 1.01, UNKNOWN)) if moved > 0 else 0
             group = (slot - problem * slots) // (slots // groups)
-            grid.drifts[center] = drift
+            grid.drifts[slot] = drift
             grid.group_drifts[problem, group] = max(grid.group_drifts[problem, group], drift)
-            for j in range(centers.shape[1]):
-                grid.seen[center, j] = centers[center, j]
 
-            pulled_in = min(scale, RADIUS / _distance(centers, center, origin))
-            norm, residual = _round(centers, center, origin, pulled_in, grid.values, slot)
+            pulled_in = min(scale, RADIUS / distance_to(centers, center, origin))
+            norm, residual = round_to_grid(centers, center, origin, pulled_in, grid.values, slot)
             grid.half_norms[slot] = int(norm) >> 1
             grid.residuals[slot] = residual if pulled_in == scale else np.inf
             blur = max(blur, residual)

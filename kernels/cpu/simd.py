@@ -33,8 +33,8 @@ class _VectorModel(models.PrimitiveModel):
 
 F32x4, F32x16 = Vector(types.float32, 4), Vector(types.float32, 16)
 F64x4, F64x8 = Vector(types.float64, 4), Vector(types.float64, 8)
-I16x4, I16x16 = Vector(types.int16, 4), Vector(types.int16, 16)
-I32x4, I32x8, I32x16 = (Vector(types.int32, lanes) for lanes in (4, 8, 16))
+I16x4, I16x16, I16x32 = (Vector(types.int16, lanes) for lanes in (4, 16, 32))
+I32x4, I32x8, I32x16, I32x32 = (Vector(types.int32, lanes) for lanes in (4, 8, 16, 32))
 I64x4, I64x8 = Vector(types.int64, 4), Vector(types.int64, 8)
 U16x8, U16x32 = Vector(types.uint16, 8), Vector(types.uint16, 32)
 
@@ -46,6 +46,19 @@ def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
     """The chosen lanes of two vectors laid end to end."""
     lanes = list(lanes)
     return builder.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(lanes))
+
+
+def join(builder: Any, vectors: list[Any]) -> Any:
+    """A power of two of vectors, end to end."""
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+    return vectors[0]
+
+
+def lanes_of(builder: Any, vector: Any, *lanes: int) -> Any:
+    """The lanes in range(*lanes)."""
+    return shuffle(builder, vector, vector, range(*lanes))
 
 
 def broadcast(builder: Any, scalar: Any, lanes: int) -> Any:

@@ -1,4 +1,4 @@
-"""Each cluster's exact totals, kept up to date from the rows that moved, and the means of them.
+"""Each cluster's exact totals, kept up to date from the rows that moved.
 
 The limbs are those of `exact`. Here a whole vector of values is cut into digits at once, by
 adding and subtracting a constant so large that float64 rounds away all the lower bits.
@@ -10,19 +10,17 @@ import numpy as np
 
 from ..exact import (
     LIMB_BITS,
-    approximate,
     exponent_of,
     limb_of,
     power_of_two,
     product_digits,
-    rounded_mean,
 )
 from .distances import add_product
 from .jit import inline, kernel, routine
 from .rows import ROW_LANES, Source, prefetch_row, read_picks
 from .simd import (
     F64x4,
-    I32x8,
+    I32x32,
     I64x4,
     absolute,
     fused_multiply_add,
@@ -36,7 +34,7 @@ from .simd import (
     view,
 )
 
-LABEL_LANES = 8
+LABEL_LANES = 32
 
 
 class Totals(NamedTuple):
@@ -52,9 +50,9 @@ class Totals(NamedTuple):
 class Moves(NamedTuple):
     """One thread's batch of moved rows."""
 
-    rows: np.ndarray  # (size + 8,) int32
-    clusters: np.ndarray  # (size + 8, 2) int32: joined and left, or -1 for none of this thread's
-    values: np.ndarray  # (size + 8, padded d) float64
+    rows: np.ndarray  # (size,) int32
+    clusters: np.ndarray  # (size, 2) int32: joined and left, or -1 for none of this thread's
+    values: np.ndarray  # (size, padded d) float64
     errors: np.ndarray  # the same: what rounding took from weight times value
 
 
@@ -175,7 +173,7 @@ def move_rows(
 
     Only the `owned` range of clusters is written. If that is all of them, `summed` is brought up
     to date too. `weights` is empty if all are one, and `moves.errors` unless products split in
-    float64. `labels` and `summed` have 8 values to spare.
+    float64. `labels` and `summed` have 32 values to spare.
     """
     clusters = totals.touched.shape[1]
     k, count, sole_owner = clusters // len(active), 0, owned[1] - owned[0] == clusters
@@ -183,7 +181,7 @@ def move_rows(
         problem, first = blocks[b, 0], blocks[b, 1]
         stop, joining = first + blocks[b, 2], 0
         for start in range(first, stop if active[problem] else first, LABEL_LANES):
-            same = mask_bits(load(I32x8, labels, start) == load(I32x8, summed, start))
+            same = mask_bits(load(I32x32, labels, start) == load(I32x32, summed, start))
             changed = ~same & (1 << min(stop - start, LABEL_LANES)) - 1
             while changed:
                 row = np.uint64(start + lowest_lane(changed))
@@ -199,60 +197,8 @@ def move_rows(
                     moves.rows[at], moves.clusters[at, 0], moves.clusters[at, 1] = row, joined, left
                     joining += joined >= 0
                     count += 1
-            if count > len(moves.rows) - LABEL_LANES:
-                _apply(source, weights, largest, totals, copy, moves, count)
-                count = 0
+                    if count == len(moves.rows):
+                        _apply(source, weights, largest, totals, copy, moves, count)
+                        count = 0
         moved[problem] += joining
     _apply(source, weights, largest, totals, copy, moves, count)
-
-
-@kernel
-def take_means(
-    totals: Totals,
-    flat_sums: np.ndarray,
-    flat_weights: np.ndarray,
-    first: int,
-    stop: int,
-    columns: int,
-    precision: int,
-    centers: np.ndarray,
-    before: np.ndarray,
-    empty: np.ndarray,
-) -> None:
-    """Move a range of clusters' centres to their means, and keep where they were in `before`.
-
-    The flat arrays are views of the first copy of the totals, which the others are emptied into.
-    """
-    _, _, limbs, pitch = totals.sums.shape
-    weight_limbs = totals.weights.shape[2]
-    for cluster in range(first, stop):
-        for j in range(pitch):
-            before[cluster, j] = centers[cluster, j]
-        touched = False
-        for copy in range(len(totals.touched)):
-            if totals.touched[copy, cluster] and copy > 0:
-                _empty_into_first(totals, copy, cluster)
-            touched |= totals.touched[copy, cluster]
-            totals.touched[copy, cluster] = False
-        if not touched:
-            continue
-        weight_place = (cluster * weight_limbs, 1, weight_limbs)
-        weight = approximate(flat_weights, weight_place)
-        empty[cluster] = weight[0] == 0
-        for j in range(0 if empty[cluster] else columns):
-            place = (cluster * limbs * pitch + j, pitch, limbs)
-            base = totals.base - totals.weight_base
-            centers[cluster, j] = rounded_mean(
-                flat_sums, place, flat_weights, weight_place, weight, base, precision
-            )
-
-
-@inline
-def _empty_into_first(totals: Totals, copy: int, cluster: int) -> None:
-    for limb in range(totals.sums.shape[2]):
-        for j in range(totals.sums.shape[3]):
-            totals.sums[0, cluster, limb, j] += totals.sums[copy, cluster, limb, j]
-            totals.sums[copy, cluster, limb, j] = 0
-    for limb in range(totals.weights.shape[2]):
-        totals.weights[0, cluster, limb] += totals.weights[copy, cluster, limb]
-        totals.weights[copy, cluster, limb] = 0

@@ -6,48 +6,57 @@ from typing import Self
 
 import numpy as np
 
-from ...kernels.cpu import distances
+from ...kernels.cpu import cells, distances
 from ...kernels.cpu.survey import survey_rows
 from ...kernels.cpu.totals import LABEL_LANES
 from ...kernels.exact import ANY_PRODUCT
 from .. import reference
-from ..engine import Change, Problems, Summary, Survey, center_dtype
+from ..engine import Change, Problems, Summary, Survey
 from ..frame import Frame, choose_frame
 from ..host import HostEngine
 from ..layouts import totals_layout
+from .cell_screen import CellScreen
+from .flat_screen import FlatScreen, Int16Screen
 from .grid_screen import GridScreen
 from .means import Means
-from .screens import DirectScreen, NoScreen, Screen
+from .screens import DirectScreen, Screen, assign_in_float64
 from .table import Table
 from .workers import PerWorker, Workers
 
-# Both screens' error bounds are derived for at most this many columns.
-MOST_SCREENED_COLUMNS = 1 << 20
+# The screens' error bounds are derived for at most this many columns, and float32's for centres.
+MOST_SCREENED = 1 << 20
 # If the grid leaves more of the distances to float64 than this, the direct screen is faster.
 RUINED_GRID = 1 / 8
 
 
-def choose_screen(n: int, d: int, k: int, problems: int) -> type[Screen]:
-    """By timings on AVX2."""
-    if k == 1 or n <= 8 * problems or n * k * (d + 16) <= 20_000 or d > MOST_SCREENED_COLUMNS:
-        return NoScreen
-    return DirectScreen if k * (d + 3) <= 2000 and d < 48 else GridScreen
+def choose_screen(n: int, d: int, k: int, passes: int) -> type[Screen] | None:
+    """For problems of n rows, by timings on AVX2. None means float64 throughout."""
+    if n <= 8 or n * k * (d + 16) * passes <= 400_000 or d > MOST_SCREENED:
+        return None
+    if k >= MOST_SCREENED:
+        return GridScreen
+    if d <= cells.MOST_COLUMNS and n >= 2000 and k * passes >= 300:
+        return CellScreen
+    if d <= cells.MOST_COLUMNS:
+        return DirectScreen
+    return FlatScreen if k <= 100 else GridScreen
 
 
 class CpuEngine(HostEngine):
     name = "cpu"
 
-    def __init__(self, problems: Problems, n_threads: int | None) -> None:
+    def __init__(self, problems: Problems, n_threads: int | None, passes: int = 25) -> None:
         self.problems = problems
         self._table = table = Table(problems, Workers(n_threads))
-        self._kind = choose_screen(table.n, table.d, problems.k, problems.count)
+        self._kind = choose_screen(table.n // problems.count, table.d, problems.k, passes)
         self._padded_labels = np.zeros(table.n + LABEL_LANES, np.int32)
         self._labels = self._padded_labels[: table.n]
         self._survey: Survey | None = None
+        self._screen: Screen | None = None
         self._screens: dict[type[Screen], Screen] = {}
 
     def _over(self, problems: Problems) -> Self:
-        return type(self)(problems, self._table.workers.limit)
+        return type(self)(problems, self._table.workers.limit, passes=1)
 
     def survey(self) -> Survey:
         if self._survey is None:
@@ -70,14 +79,7 @@ class CpuEngine(HostEngine):
 
     def _open(self, kind: type[Screen]) -> Screen:
         if kind not in self._screens:
-            table, problems = self._table, self.problems
-            if kind is DirectScreen:
-                lossless = problems.center_dtype == center_dtype(problems.rows) == np.float32
-                self._screens[kind] = DirectScreen(table, self._frame, lossless)
-            elif kind is GridScreen:
-                self._screens[kind] = GridScreen(table, self._frame)
-            else:
-                self._screens[kind] = NoScreen(table)
+            self._screens[kind] = kind(self._table, self._frame)
         return self._screens[kind]
 
     def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:
@@ -86,32 +88,40 @@ class CpuEngine(HostEngine):
         self._centers = self._padded_centers[:, :, :d]
         self._centers[:] = centers
         self._iterate = iterate
-        kind = self._kind
-        if k == 1:
-            kind = NoScreen
-        elif not iterate and DirectScreen in self._screens:
-            kind = DirectScreen
+        self._start_screen()
+        if iterate:
+            self._means = Means(self._table, totals_layout(self), self.survey().largest, k)
+
+    def _start_screen(self) -> None:
+        kind, self._screen = self._kind, None
+        if kind is None or self._centers.shape[1] == 1:
+            return
+        if not self._iterate and DirectScreen in self._screens:
+            kind = DirectScreen  # k-means++ has made it for `gains`
         else:
             # Each screen has a copy of the rows, and there is room for one.
             self._screens = {kind: self._screens[kind]} if kind in self._screens else {}
         self._screen = self._open(kind)
-        self._screen.start(self._padded_centers, iterate)
-        if iterate:
-            self._means = Means(self._table, totals_layout(self), self.survey().largest, k)
+        self._screen.start(self._padded_centers, self._iterate)
 
     def assign(self, active: np.ndarray) -> None:
+        table, labels = self._table, self._padded_labels
         if self._centers.shape[1] == 1:
-            self._labels[:] = 0
-            return
-        self._screen.assign(active, self._padded_labels)
-        if self._iterate and self._grid_is_ruined():
-            self._kind, self._screens, self._screen = DirectScreen, {}, NoScreen(self._table)
-            self._screen = self._open(DirectScreen)
-            self._screen.start(self._padded_centers, self._iterate)
+            labels.fill(0)
+        elif self._screen is None:
+            assign_in_float64(table, table.blocks, self._padded_centers, active, labels)
+        else:
+            self._screen.assign(active, labels)
+            if self._iterate and self._grid_is_ruined():
+                self._kind = DirectScreen
+                self._start_screen()
 
     def _grid_is_ruined(self) -> bool:
-        screen = self._screen
-        return isinstance(screen, GridScreen) and screen.share_left_to_float64 > RUINED_GRID
+        return (
+            isinstance(self._screen, Int16Screen)
+            and self._screen.share_left_to_float64 > RUINED_GRID
+            and self.problems.k < MOST_SCREENED
+        )
 
     def update(self, active: np.ndarray) -> Change:
         return self._means.update(active, self._padded_labels, self._padded_centers)

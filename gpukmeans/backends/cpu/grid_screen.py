@@ -8,6 +8,7 @@ from ...kernels.cpu import grid, quantize
 from ...kernels.cpu.panels import LINE
 from ...kernels.cpu.rows import padded
 from ..frame import Frame
+from .flat_screen import Int16Screen
 from .screens import assign_in_float64
 from .table import Table, aligned_zeros
 from .workers import PerWorker
@@ -15,6 +16,7 @@ from .workers import PerWorker
 # From this many columns, a narrow panel has enough work to pay for its bookkeeping.
 NARROW_PANELS_FROM = 96
 MOST_GROUPS = 1024
+PROBES = 16
 
 
 class Grouping(NamedTuple):
@@ -30,68 +32,47 @@ def choose_grouping(k: int, d: int, width: int) -> Grouping:
     return Grouping(width, size, -(-k // size))
 
 
-def order_by_nearness(centers: np.ndarray, size: int) -> np.ndarray:
-    """An order in which each run of `size` centres lies close together: halve, and halve again."""
-    # The order affects only speed, so a tame float32 copy will do.
-    points = centers - np.median(centers[:: max(1, len(centers) // 16)], axis=0)
-    norms = np.abs(points).max(axis=1, keepdims=True)
-    points = (points / np.maximum(norms, 8 * np.median(norms) + 1e-300)).astype(np.float32)
+def order_by_likeness(centers: np.ndarray, probes: np.ndarray, size: int) -> np.ndarray:
+    """An order in which each run of `size` centres is about equally far from any one row.
 
-    def split(members: np.ndarray) -> list[np.ndarray]:
-        if len(members) <= size:
-            return [members]
-        spread = points[members]
-        spread -= spread.mean(axis=0)
-        heights = np.einsum(
-            "cd,d->c", spread, spread[np.einsum("cd,cd->c", spread, spread).argmax()]
-        )
-        for _ in range(2):
-            heights = np.einsum("cd,d->c", spread, np.einsum("c,cd->d", np.sign(heights), spread))
-        members = members[heights.argsort()]
-        half = -(-len(members) // size) // 2 * size
-        return split(members[:half]) + split(members[half:])
-
-    return np.concatenate(split(np.arange(len(centers))))
+    The centres are halved, and halved again, by their distance from whichever probe row tells them
+    apart best. In high dimensions this beats nearness to each other, which says little there.
+    """
+    offsets = (centers - probe for probe in probes)
+    distances = np.sqrt([np.einsum("cd,cd->c", offset, offset) for offset in offsets]).T
+    distances = np.minimum(distances / (np.median(distances) + 1e-150), 8)
+    order, starts = np.arange(len(centers)), np.array([0])
+    while (lengths := np.diff(starts, append=len(order))).max() > size:
+        part, sorted_so_far = np.repeat(np.arange(len(starts)), lengths), distances[order]
+        sums, squares = (np.add.reduceat(sorted_so_far**power, starts) for power in (1, 2))
+        telling = (squares - sums**2 / lengths[:, None]).argmax(axis=1)
+        order = order[np.lexsort((distances[order, telling[part]], part))]
+        starts = np.union1d(starts, starts + -(-lengths // size) // 2 * size)
+    return order
 
 
-class GridScreen:
+class GridScreen(Int16Screen):
     def __init__(self, table: Table, frame: Frame) -> None:
-        self._table = table
         self._width = 4 if table.d >= NARROW_PANELS_FROM else 16
-        self._origins = np.zeros((len(frame.origins), table.pitch))
-        self._origins[:, : table.d] = frame.origins
-        self._scales = quantize.RADIUS / frame.radii
-        self._columns = padded(table.d, 2 * LINE // self._width)
-        self._rows = rows = quantize.GridRows(
-            # The last row is read 16 values at a time, like the others, and needs room after it.
-            aligned_zeros((table.n + 3, self._columns), np.int16),
-            np.empty(table.n, np.int32),
-            np.empty(table.n, np.float32),
-        )
-        table.for_blocks(
-            lambda worker, blocks: quantize.quantize_rows(
-                table.source, blocks, self._origins, self._scales, rows, table.batches[worker]
-            ),
-            2 * table.reading_time(),
-        )
-        outside = np.flatnonzero(rows.residuals == np.inf)
+        super().__init__(table, frame, padded(table.d, 2 * LINE // self._width))
+        outside = np.flatnonzero(self._rows.residuals == np.inf)
         self._outside = np.ones((len(outside), 4), np.int64)
         self._outside[:, 0] = table.problems.edges.searchsorted(outside, "right") - 1
         self._outside[:, 1] = outside
-        self.share_left_to_float64 = 0.0
 
     def start(self, centers: np.ndarray, iterate: bool) -> None:
         table = self._table
         count, k, _ = centers.shape
         grouping = choose_grouping(k, table.d, self._width)
         self._centers, self._fresh = centers, np.ones(count, bool)
-        self._grid = self._lay_out(centers, grouping, by_nearness=iterate)
+        self._grid = self._lay_out(centers, grouping, alike=iterate)
 
         rows, groups = table.block_rows, grouping.count
 
-        def new_bounds(blocks: int) -> tuple[np.ndarray, np.ndarray]:
+        def new_bounds(blocks: int) -> tuple[np.ndarray, ...]:
             lower = aligned_zeros((blocks, groups, rows), np.uint16)
-            return lower, aligned_zeros((blocks, rows), np.uint16)
+            upper = aligned_zeros((blocks, rows), np.uint16)
+            return lower, upper, np.zeros((blocks, rows), np.int32)
 
         self._bounds = PerWorker(lambda: new_bounds(1))
         if iterate:
@@ -100,7 +81,7 @@ class GridScreen:
         self._scratch = PerWorker(
             lambda: grid.Scratch(
                 listed=np.zeros(rows + 8, np.uint16),
-                own=np.empty(rows, np.int32),
+                least=np.empty(rows + 8, np.int32),
                 closest=aligned_zeros((3, rows), np.uint16),
                 scores=np.empty(groups * grouping.size, np.int32),
                 visited=np.empty(groups + 1, np.int32),
@@ -108,12 +89,16 @@ class GridScreen:
         )
 
     def _lay_out(
-        self, centers: np.ndarray, grouping: Grouping, by_nearness: bool
+        self, centers: np.ndarray, grouping: Grouping, alike: bool
     ) -> quantize.GridCenters:
         (count, k, pitch), width = centers.shape, grouping.width
         in_slots = np.full((count, grouping.count * grouping.size), -1, np.int32)
         for problem, points in enumerate(centers):
-            order = order_by_nearness(points, grouping.size) if by_nearness else np.arange(k)
+            order = np.arange(k)
+            if alike:
+                rows = self._table.problems.rows[self._table.problems.span(problem)]
+                probes = rows[:: -(-len(rows) // PROBES)].astype(np.float64)
+                order = order_by_likeness(points[:, : self._table.d], probes, grouping.size)
             in_slots[problem, :k] = problem * k + order
         in_slots = in_slots.ravel()
         slots, filled = np.empty(count * k, np.int32), np.flatnonzero(in_slots >= 0)
@@ -129,7 +114,7 @@ class GridScreen:
             residuals=np.zeros(len(in_slots), np.float32),
             blur=np.zeros(count, np.float32),
             seen=np.zeros((count * k, pitch)),
-            drifts=np.zeros(count * k, np.uint16),
+            drifts=np.zeros(len(in_slots), np.uint16),
             group_drifts=np.zeros((count, grouping.count), np.uint16),
         )
 

@@ -3,16 +3,17 @@
 import numpy as np
 
 from ...kernels.cpu import totals
+from ...kernels.cpu.means import take_means
 from ..engine import Change
 from ..layouts import TotalsLayout
-from .table import Table
+from .table import Table, aligned_zeros
 from .workers import PerWorker
 
 # Threads get a copy of the totals each while all the copies fit in this. Past it, they share one
 # copy and divide the clusters among them, so that memory does not grow with threads.
 COPIES_BYTES_A_ROW = 8
 COPIES_BYTES = 1 << 18
-MEAN_NANOSECONDS = 15
+MEAN_NANOSECONDS = 4
 
 
 class Means:
@@ -24,7 +25,7 @@ class Means:
         if copies * clusters * limbs * pitch * 8 > COPIES_BYTES + COPIES_BYTES_A_ROW * table.n:
             copies = 1
         self._totals = totals.Totals(
-            sums=np.zeros((copies, clusters, limbs, pitch), np.int64),
+            sums=aligned_zeros((copies, clusters, limbs, pitch), np.int64),
             weights=np.zeros((copies, clusters, layout.weights.limbs), np.int64),
             touched=np.zeros((copies, clusters), bool),
             base=base,
@@ -36,13 +37,13 @@ class Means:
         self.empty = np.ones((count, k), bool)
         self.before = np.zeros((clusters, pitch))
 
-        size = table.batch_rows + totals.LABEL_LANES
+        size = table.batch_rows
         split = len(table.weights) > 0 and totals.products_split_in_float64(base, limbs)
         self._moves = PerWorker(
             lambda: totals.Moves(
                 np.empty(size, np.int32),
                 np.empty((size, 2), np.int32),
-                np.zeros((size, pitch)),
+                aligned_zeros((size, pitch), np.float64),
                 np.zeros((size if split else 0, pitch)),
             )
         )
@@ -57,12 +58,11 @@ class Means:
         self._share_moving = int(moved.sum()) / table.n
         flat_centers, empty = centers.reshape(-1, table.pitch), self.empty.ravel()
         table.workers.run(
-            lambda _, first, stop: totals.take_means(
+            lambda _, first, stop: take_means(
                 self._totals,
                 *self._flat,
                 first,
                 stop,
-                table.d,
                 self._precision,
                 flat_centers,
                 self.before,

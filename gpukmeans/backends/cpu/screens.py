@@ -8,6 +8,7 @@ from ...kernels.cpu import direct
 from ...kernels.cpu.distances import assign_unscreened
 from ...kernels.cpu.gains import estimate_gains
 from ...kernels.cpu.rows import padded
+from ..engine import Problems, center_dtype
 from ..frame import Frame
 from .table import Table, aligned_zeros
 from .workers import PerWorker
@@ -15,6 +16,8 @@ from .workers import PerWorker
 
 class Screen(Protocol):
     """Centres are (problems, k, padded d) float64, and the same array from `start` on."""
+
+    def __init__(self, table: Table, frame: Frame) -> None: ...
 
     def start(self, centers: np.ndarray, iterate: bool) -> None: ...
 
@@ -34,86 +37,80 @@ def assign_in_float64(
     )
 
 
-class NoScreen:
-    """For so little work that preparing a screen would cost more than it saves."""
+class Float32Frame:
+    """How the direct and cell screens bring rows and centres to float32."""
 
-    def __init__(self, table: Table) -> None:
-        self._table = table
+    def __init__(self, problems: Problems, frame: Frame) -> None:
+        lossless = problems.center_dtype == center_dtype(problems.rows) == np.float32
+        self.origins = np.zeros_like(frame.origins) if lossless else frame.origins
+        # An offset that is left in, and dwarfs the spread, must not push the rows out of range.
+        offsets = np.abs(frame.origins - self.origins).max(axis=1)
+        self.scales = np.ldexp(1.0, -np.frexp(np.maximum(frame.radii, offsets * 2.0**-30))[1])
+        self.bound = direct.error_bound(frame.origins.shape[1], problems.k, lossless)
 
-    def start(self, centers: np.ndarray, iterate: bool) -> None:
-        self._centers = centers
+    def room_for(self, points: np.ndarray, count: int) -> np.ndarray:
+        """For `count` points a problem. Those past the real ones stay infinitely far away."""
+        return np.full((len(points), count, self.origins.shape[1]), np.inf, np.float32)
 
-    def assign(self, active: np.ndarray, labels: np.ndarray) -> None:
-        assign_in_float64(self._table, self._table.blocks, self._centers, active, labels)
+    def place(self, points: np.ndarray, room: np.ndarray) -> None:
+        direct.frame_points(points, self.origins, self.scales, room)
 
 
 class DirectScreen:
-    def __init__(self, table: Table, frame: Frame, lossless: bool) -> None:
-        """`lossless` says that float32 holds every row and centre as it is."""
+    def __init__(self, table: Table, frame: Frame) -> None:
         self._table = table
-        self._origins = np.zeros_like(frame.origins) if lossless else frame.origins
-        self._scales = np.ldexp(1.0, -np.frexp(frame.radii)[1])
-        if lossless:
-            # An offset that dwarfs the spread must not push the rows out of the screen's range.
-            offsets = np.frexp(np.abs(frame.origins).max(axis=1))[1]
-            self._scales = np.minimum(self._scales, np.ldexp(1.0, 30 - offsets))
-        self._bound = direct.error_bound(table.d, lossless)
+        self._frame = own = Float32Frame(table.problems, frame)
         tiles_in_block = table.block_rows // direct.TILE_ROWS
         shape = (len(table.blocks), tiles_in_block, table.d + 1, direct.TILE_ROWS)
-        self._tiles = aligned_zeros(shape, np.float32)
+        self._tiles = tiles = aligned_zeros(shape, np.float32)
         batches = PerWorker(lambda: np.zeros((direct.TILE_ROWS, table.d)))
         table.for_blocks(
             lambda worker, blocks: direct.make_tiles(
-                table.source,
-                blocks,
-                self._origins,
-                self._scales,
-                self._bound,
-                self._tiles,
-                batches[worker],
+                table.source, blocks, own.origins, own.scales, own.bound, tiles, batches[worker]
             ),
             2 * table.reading_time(),
         )
 
-    def _room_for(self, points: np.ndarray) -> np.ndarray:
-        count = padded(points.shape[1], direct.CENTERS_AT_ONCE)
-        return np.full((len(points), count, self._table.d), np.inf, np.float32)
-
-    def _row_time(self, framed: np.ndarray) -> float:
-        return 1 + framed.shape[1] * (self._table.d + 3) / 50
+    def _row_time(self, points: int) -> float:
+        return 1 + points * (self._table.d + 4) / 40
 
     def start(self, centers: np.ndarray, iterate: bool) -> None:
-        self._centers, self._framed = centers, self._room_for(centers)
+        k = centers.shape[1]
+        self._centers, self._framed = centers, self._frame.room_for(centers, k + 1)
+        self._numbers = np.arange(k + direct.CENTERS_AT_ONCE, dtype=np.uint32)
+        self._numbers[k:] = k
 
     def assign(self, active: np.ndarray, labels: np.ndarray) -> None:
-        table, framed = self._table, self._framed
+        table = self._table
         flat = self._centers.reshape(-1, table.pitch)
-        direct.frame_points(self._centers, self._origins, self._scales, framed)
+        self._frame.place(self._centers, self._framed)
         table.for_blocks(
             lambda worker, blocks: direct.assign_direct(
                 table.source,
                 blocks,
                 self._tiles,
-                framed,
-                self._bound.factor,
+                self._framed,
+                self._numbers,
+                self._frame.bound,
                 flat,
                 active,
                 labels,
                 table.referees[worker],
             ),
-            self._row_time(framed),
+            self._row_time(self._centers.shape[1]),
         )
 
     def gains(self, points: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
-        table, framed = self._table, self._room_for(points)
-        direct.frame_points(points, self._origins, self._scales, framed)
+        table, scales = self._table, self._frame.scales
+        framed = self._frame.room_for(points, padded(points.shape[1], direct.CENTERS_AT_ONCE))
+        self._frame.place(points, framed)
         by_block = np.empty((len(table.blocks), framed.shape[1]))
         lines = PerWorker(lambda: np.ones((framed.shape[1] + 2, direct.TILE_ROWS), np.float32))
         table.for_blocks(
             lambda worker, blocks: estimate_gains(
-                blocks, self._tiles, self._scales, framed, gaps, masses, by_block, lines[worker]
+                blocks, self._tiles, scales, framed, gaps, masses, by_block, lines[worker]
             ),
-            self._row_time(framed),
+            self._row_time(points.shape[1]),
         )
         firsts = table.blocks[:, 0].searchsorted(np.arange(len(points)))
         return np.add.reduceat(by_block, firsts)[:, : points.shape[1]]

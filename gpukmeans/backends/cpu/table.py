@@ -11,7 +11,7 @@ from ..engine import Problems
 from .workers import PerWorker, Workers
 
 # A block's int16 rows should fill half of a small L2 cache, and a float64 batch half of L1.
-BLOCK_BYTES = 1 << 18
+BLOCK_BYTES = 1 << 17
 MOST_BLOCK_ROWS = 1024
 BATCH_BYTES = 1 << 14
 

@@ -1,0 +1,1 @@
+"""Benchmarks beside the peers. Speed targets live here, never in the tests."""

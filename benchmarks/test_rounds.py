@@ -1,0 +1,51 @@
+"""25 rounds from the same centres, each library's own preparation included."""
+
+import numpy as np
+import pytest
+
+import gpukmeans
+from benchmarks.datasets import starting_centers
+from benchmarks.peers import LIBRARIES
+
+ROUNDS = 25
+SHAPES = {
+    "Rounds, on the data used for tuning": [
+        *(("pixels", 16), ("pixels", 256), ("flights", 8), ("flights", 100)),
+        *(("sift", 32), ("sift", 1024), ("tokens", 1024), ("gpt2", 256)),
+    ],
+    "Rounds, on other data": [
+        *(("weights", 2), ("weights", 16), ("delays", 50), ("subvectors", 256), ("weather", 12)),
+        *(("raw-flights", 200), ("tiny-patches", 16_384), ("patches", 10), ("patches", 500)),
+        *(("bert", 1000), ("roberta", 100), ("large-patches", 64)),
+        *(("noise-24", 40), ("noise-512", 400)),
+    ],
+}
+
+
+def pytest_generate_tests(metafunc):
+    shapes = [(table, *shape) for table, some in SHAPES.items() for shape in some]
+    if path := metafunc.config.getoption("npy"):
+        shapes = [("Rounds, on your data", path.stem, metafunc.config.getoption("clusters"))]
+    metafunc.parametrize("table, name, k", shapes, ids=[f"{name}-{k}" for _, name, k in shapes])
+    metafunc.parametrize("library", LIBRARIES)
+
+
+def error_of(X, centers):
+    """E, measured the same way for every library."""
+    centers = np.unique(centers, axis=0).astype(np.float64)
+    labels = gpukmeans.fit(centers, len(centers), centers, max_iter=1).predict(X)
+    blocks = (slice(start, start + 8192) for start in range(0, len(X), 8192))
+    return sum(np.square(X[block] - centers[labels[block]]).sum() for block in blocks)
+
+
+def test_rounds(measure, benchmark, load, threads, table, name, k, library):
+    module, prepare, fewest_columns = LIBRARIES[library]
+    pytest.importorskip(module)
+    X = load(name)
+    if X.shape[1] < fewest_columns:
+        pytest.skip(f"{library} is made for more columns")
+    start = starting_centers(X, k)
+    case = f"{name} {len(X):,}×{X.shape[1]} {X.dtype}, k = {k}"
+    job, rehearsal = prepare(X, start, ROUNDS, threads), prepare(X, start, 1, threads)
+    centers, rounds = measure(table, case, library, job, rehearsal, shortened=ROUNDS / 3)
+    benchmark.extra_info.update(rounds=rounds, error=error_of(X, centers))

@@ -1,0 +1,83 @@
+"""The cell screen's memory, and the sort that makes its cells."""
+
+import numpy as np
+
+from ...kernels.cpu import cells
+from ...kernels.cpu.direct import CENTERS_AT_ONCE, TILE_ROWS
+from ...kernels.cpu.rows import padded
+from ..frame import Frame
+from .screens import Float32Frame
+from .table import Table, aligned_zeros, cut_into_blocks
+from .workers import PerWorker
+
+# Larger regions make smaller cells, but each goes to one thread.
+MOST_REGION_ROWS = 1 << cells.ROW_BITS
+SORTING_NANOSECONDS = 25
+
+
+class CellScreen:
+    def __init__(self, table: Table, frame: Frame) -> None:
+        self._table, self._bulk = table, frame
+        self._frame = Float32Frame(table.problems, frame)
+        threads = table.workers.count_for(table.n * self._row_time())
+        count = padded(-(-table.n // MOST_REGION_ROWS), threads)
+        regions = cut_into_blocks(
+            table.problems.edges, padded(-(-table.n // count), cells.CELL_ROWS)
+        )
+        cell_counts = -(-regions[:, 2] // cells.CELL_ROWS)
+        regions[:, 3] = cell_counts.cumsum() - cell_counts
+        self._regions, total = regions, int(cell_counts.sum())
+        self._cells = cells.Cells(
+            rows=np.empty((total, cells.CELL_ROWS), np.int32),
+            tiles=aligned_zeros((total, cells.CELL_TILES, table.d + 1, TILE_ROWS), np.float32),
+            boxes=aligned_zeros((total, 2, cells.MOST_COLUMNS), np.float64),
+            labels=aligned_zeros((total, cells.CELL_ROWS), np.int32),
+        )
+        table.workers.run(self._sort_regions, len(regions), table.n * SORTING_NANOSECONDS)
+
+    def _row_time(self) -> float:
+        return 1 + self._table.d
+
+    def _sort_regions(self, worker: int, start: int, stop: int) -> None:
+        table, own = self._table, self._frame
+        source, spread = table.source, cells.spread_table(table.d)
+        batch = np.zeros((cells.CELL_ROWS, cells.MOST_COLUMNS))
+        for problem, first, count, first_cell in self._regions[start:stop].tolist():
+            keys = np.empty(count, np.int64)
+            middle, radius = self._bulk.origins[problem], self._bulk.radii[problem]
+            cells.curve_keys(source, first, middle, radius, spread, keys, batch)
+            keys.sort()
+            origin, scale = own.origins[problem], own.scales[problem]
+            cells.fill_cells(
+                source, first, first_cell, keys, origin, scale, own.bound, self._cells, batch
+            )
+
+    def start(self, centers: np.ndarray, iterate: bool) -> None:
+        k = centers.shape[1]
+        self._centers, self._framed = centers, self._frame.room_for(centers, k + 1)
+        self._cells.labels.fill(-1)
+        numbers = np.arange(k + CENTERS_AT_ONCE, dtype=np.uint32)
+        self._lists = PerWorker(
+            lambda: (np.tile(numbers, (cells.LEVELS + 1, 1)), np.full(cells.LEVELS + 1, k))
+        )
+
+    def assign(self, active: np.ndarray, labels: np.ndarray) -> None:
+        table = self._table
+        flat = self._centers.reshape(-1, table.pitch)
+        self._frame.place(self._centers, self._framed)
+        table.workers.run(
+            lambda worker, start, stop: cells.assign_in_cells(
+                table.source,
+                self._regions[start:stop],
+                self._cells,
+                self._framed,
+                self._frame.bound,
+                flat,
+                active,
+                labels,
+                *self._lists[worker],
+                table.referees[worker],
+            ),
+            len(self._regions),
+            table.n * self._row_time(),
+        )

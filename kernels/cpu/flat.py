@@ -1,0 +1,279 @@
+"""The flat screen, for up to a hundred or so centres: int16 scores against all of them.
+
+Sixteen rows are turned into a tile, one vector for each pair of columns, and keep their best and
+second best score as the direct screen does. The lead of the best is a margin, which the centres
+must use up by moving before the row is looked at again (Hamerly, 2010). A clock adds up their
+moves, so a row only has to keep the time at which its margin expires.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .distances import Referee, nearest_candidate
+from .jit import inline, kernel
+from .lists import list_lanes
+from .pairs import add_pair_products, transpose_rows
+from .quantize import LARGEST_SCORE, RADIUS, GridRows, distance_to, move_since, round_to_grid
+from .rows import CACHE_LINE, Source
+from .simd import (
+    F32x16,
+    I16x32,
+    I32x16,
+    convert,
+    lane,
+    load,
+    lowest_lane,
+    mask_bits,
+    maximum,
+    minimum,
+    prefetch,
+    splat,
+    sqrt,
+    store,
+    view,
+    where,
+)
+
+TILE_ROWS = 16
+CENTERS_AT_ONCE = 4
+# A score's lowest bits are replaced by the centre's number, and a flag for one outside the ball.
+MOST_CENTERS = 256
+OUTSIDE = MOST_CENTERS
+KEY_BITS = 2 * MOST_CENTERS - 1
+# Centres that huddle near the origin, as in high dimensions, go on a finer grid than the rows.
+FINEST = 1024.0
+# Moves that add up to this use up any margin.
+LONGEST_TICK = 4 * RADIUS
+
+
+class FlatCenters(NamedTuple):
+    values: np.ndarray  # (problems, k padded to 4, padded d) int16
+    pairs: np.ndarray  # the same memory as int32
+    half_norms: np.ndarray  # (problems, k padded to 4) int32
+    numbers: np.ndarray  # the same: each centre's number, plus OUTSIDE if it is
+    state: np.ndarray  # (problems, 4) float32: fineness, blur, diameter, clock
+    seen: np.ndarray  # the float64 centres that all this was made from
+
+
+class FlatScratch(NamedTuple):
+    """One thread's. The middle four are for listed rows, where those are not a whole block."""
+
+    listed: np.ndarray  # (rows in a block + 32,) uint16
+    half_norms: np.ndarray
+    residuals: np.ndarray
+    labels: np.ndarray
+    expiries: np.ndarray
+    tile: np.ndarray  # (padded d / 2, 16) int32
+    keys: np.ndarray  # (k padded to 4, 16) int32
+
+
+@kernel
+def quantize_flat_centers(
+    centers: np.ndarray,
+    origins: np.ndarray,
+    scales: np.ndarray,
+    active: np.ndarray,
+    flat: FlatCenters,
+) -> None:
+    """Bring `flat` up to date with the active problems' centres, and advance their clocks."""
+    k = len(centers) // len(active)
+    for problem in range(len(active)):
+        if not active[problem]:
+            continue
+        origin, scale = origins[problem], scales[problem]
+        farthest = largest_move = next_move = blur = 0.0
+        for center in range(problem * k, (problem + 1) * k):
+            farthest = max(farthest, distance_to(centers, center, origin) * scale)
+            move = move_since(centers, center, flat.seen) * scale
+            largest_move, next_move = (
+                max(largest_move, move),
+                max(next_move, min(largest_move, move)),
+            )
+        fineness = float(np.float32(min(max(RADIUS / farthest, 1.0), FINEST)))
+        for c in range(k):
+            pulled_in = min(scale, RADIUS / distance_to(centers, problem * k + c, origin))
+            norm, residual = round_to_grid(
+                centers, problem * k + c, origin, pulled_in * fineness, flat.values[problem], c
+            )
+            flat.half_norms[problem, c] = int(norm / (2 * fineness))
+            flat.numbers[problem, c] = c if pulled_in == scale else c + OUTSIDE
+            blur = max(blur, residual / fineness)
+        state = flat.state[problem]
+        state[0], state[1], state[2] = fineness, blur, 2 * (min(farthest, RADIUS) + blur)
+        # The extra covers the float32 roundings of the clock, the margins and their sum.
+        clock = state[3] + min(largest_move + next_move, LONGEST_TICK)
+        state[3] = clock + (clock + LONGEST_TICK) * 2.0**-22
+
+
+@inline
+def _add_products(sums: Any, rows: Any, pair: int) -> Any:
+    return add_pair_products(sums, rows, view(I16x32, splat(I32x16, pair)))
+
+
+@inline
+def _push(
+    best: Any, second: Any, dots: Any, flat: FlatCenters, at: tuple[Any, Any], keys: np.ndarray
+) -> tuple[Any, Any]:
+    key = splat(I32x16, flat.half_norms[at]) - dots & ~KEY_BITS | flat.numbers[at]
+    store(keys, (at[1], 0), key)
+    return minimum(best, key), minimum(second, maximum(best, key))
+
+
+@inline
+def _score_tile(
+    flat: FlatCenters, problem: int, scratch: FlatScratch, pairs: int, ahead: int, step: int
+) -> tuple[Any, Any]:
+    """The best and second best keys. Meanwhile, fetch memory from `ahead` on, `step` at a time."""
+    best = second = splat(I32x16, LARGEST_SCORE)
+    p, keys = np.uint64(problem), scratch.keys
+    for c in range(0, len(keys), CENTERS_AT_ONCE):
+        c0, c1, c2, c3 = np.uint64(c), np.uint64(c + 1), np.uint64(c + 2), np.uint64(c + 3)
+        s0 = s1 = s2 = s3 = splat(I32x16, 0)
+        for j in range(np.uint64(pairs)):
+            rows = view(I16x32, load(I32x16, scratch.tile, (j, 0)))
+            s0 = _add_products(s0, rows, flat.pairs[p, c0, j])
+            s1 = _add_products(s1, rows, flat.pairs[p, c1, j])
+            s2 = _add_products(s2, rows, flat.pairs[p, c2, j])
+            s3 = _add_products(s3, rows, flat.pairs[p, c3, j])
+            prefetch(ahead)
+            ahead += step
+        best, second = _push(best, second, s0, flat, (p, c0), keys)
+        best, second = _push(best, second, s1, flat, (p, c1), keys)
+        best, second = _push(best, second, s2, flat, (p, c2), keys)
+        best, second = _push(best, second, s3, flat, (p, c3), keys)
+    return best, second
+
+
+@inline
+def _needed_lead(
+    best: Any, second: Any, half_norms: Any, residuals: Any, state: np.ndarray
+) -> tuple[Any, Any]:
+    """The lead in keys that rules a centre out, and the margin that each key beyond it is worth.
+
+    Let grid row q lie r and r' from two grid centres; half of r'² - r² is the lead in scores over
+    the fineness. Moving q by its residual e, to the true row, changes that half by at most e times
+    the distance between the centres, which is within the diameter, and within r + r'. Dividing by
+    half the sum of the distances gives their difference, from which the true centres take at most
+    twice the blur. `span` is at least that sum, for the second best and for any centre that the
+    triangle inequality leaves in doubt; one farther still only gains margin.
+    """
+    fineness, blur, diameter = state[0], state[1], state[2]
+    # The two squared distances, rounded up past what keys and float32 have lost.
+    squares = (best + second) * (2 / fineness) + convert(F32x16, half_norms) * 4 + 8192
+    span = sqrt(squares * 2) + (residuals + blur) * 4
+    lead = (residuals * minimum(span, diameter) + span * blur) * (fineness * (1 + 2.0**-16))
+    # Each key is within KEY_BITS of its score, and float32 loses less than that again.
+    return lead + 3 * (KEY_BITS + 1), splat(F32x16, 2 / fineness) / span
+
+
+@inline
+def _screen_rows(
+    source: Source,
+    place: tuple[int, int, int],
+    whole: bool,
+    values: np.ndarray,
+    per_row: tuple[np.ndarray, ...],
+    flat: FlatCenters,
+    centers: np.ndarray,
+    scratch: FlatScratch,
+    referee: Referee,
+) -> int:
+    """Write the labels and expiries of the listed rows. Returns the distances left to float64."""
+    problem, first, count = place
+    half_norms, residuals, labels, expiries = per_row
+    listed, state, pitch = scratch.listed, flat.state[problem], values.strides[0]
+    pairs, k, undecided = (source.columns + 1) >> 1, len(centers) // len(flat.state), 0
+    start = np.int64(values.ctypes.data)
+    step = 1 + TILE_ROWS * pitch * CENTERS_AT_ONCE // (pairs * len(scratch.keys)) if whole else 0
+    for at in range(0, count, TILE_ROWS):
+        transpose_rows(values, listed, at, scratch.tile)
+        if not whole:
+            for r in range(at + TILE_ROWS, min(at + 2 * TILE_ROWS, count)):
+                for offset in range(0, min(pitch, 4 * CACHE_LINE), CACHE_LINE):
+                    prefetch(start + listed[np.uint64(r)] * pitch + offset)
+        ahead = start + (at + TILE_ROWS) * pitch
+        best_key, second_key = _score_tile(flat, problem, scratch, pairs, ahead, step)
+
+        best, second = convert(F32x16, best_key), convert(F32x16, second_key)
+        norms, own_residuals = load(I32x16, half_norms, at), load(F32x16, residuals, at)
+        lead, worth = _needed_lead(best, second, norms, own_residuals, state)
+        # A row or a best centre outside the ball has no bound. The row's keys may even be wild.
+        unbounded = (best_key & OUTSIDE == OUTSIDE) | (own_residuals == np.inf)
+        lead = where(unbounded, np.inf, lead)
+        spare = second - best - lead
+        store(labels, at, best_key & KEY_BITS)
+        store(expiries, at, where(spare <= 0, 0, spare * worth + state[3]))
+
+        close = mask_bits(spare <= 0) & (1 << min(count - at, TILE_ROWS)) - 1
+        while close:
+            r, candidates = lowest_lane(close), 0
+            highest = np.float64(lane(best_key, r)) + lane(lead, r)
+            for c in range(np.uint64(k)):
+                referee.candidates[np.uint64(candidates)] = problem * k + np.int64(c)
+                candidates += scratch.keys[c, np.uint64(r)] <= highest
+            row = first + listed[at + r]
+            labels[at + r] = (
+                nearest_candidate(source, row, centers, candidates, referee) - problem * k
+            )
+            undecided += candidates
+            close &= close - 1
+    return undecided
+
+
+@kernel
+def assign_flat(
+    source: Source,
+    blocks: np.ndarray,
+    rows: GridRows,
+    flat: FlatCenters,
+    centers: np.ndarray,
+    active: np.ndarray,
+    expiries: np.ndarray,
+    labels: np.ndarray,
+    scratch: FlatScratch,
+    referee: Referee,
+) -> int:
+    """Returns how many distances were left to float64.
+
+    `expiries` is (blocks, rows in a block) float32, and zero before the first round.
+    """
+    listed, undecided = scratch.listed, 0
+    for b in range(len(blocks)):
+        problem, first, length = blocks[b, 0], blocks[b, 1], blocks[b, 2]
+        if not active[problem]:
+            continue
+        own_expiries, clock, count = expiries[blocks[b, 3]], flat.state[problem, 3], 0
+        for r in range(0, length, TILE_ROWS):
+            expired = mask_bits(load(F32x16, own_expiries, r) <= clock)
+            count = list_lanes(
+                expired & (1 << min(length - r, TILE_ROWS)) - 1, 16, r, listed, count
+            )
+
+        # Where most rows have expired, gathering them costs more than taking them all.
+        whole = 4 * count > 3 * length and length % TILE_ROWS == 0
+        in_place = (rows.half_norms[first:], rows.residuals[first:], labels[first:], own_expiries)
+        gathered = (scratch.half_norms, scratch.residuals, scratch.labels, scratch.expiries)
+        if whole:
+            count = 0
+            for r in range(0, length, TILE_ROWS):
+                count = list_lanes(0xFFFF, 16, r, listed, count)
+        else:
+            for at in range(np.uint64(count)):
+                gathered[0][at], gathered[1][at] = in_place[0][listed[at]], in_place[1][listed[at]]
+            for at in range(count, count + TILE_ROWS):
+                listed[at] = 0
+        undecided += _screen_rows(
+            source,
+            (problem, first, count),
+            whole,
+            rows.values[first:],
+            in_place if whole else gathered,
+            flat,
+            centers,
+            scratch,
+            referee,
+        )
+        for at in range(np.uint64(0 if whole else count)):
+            in_place[2][listed[at]], in_place[3][listed[at]] = gathered[2][at], gathered[3][at]
+    return undecided

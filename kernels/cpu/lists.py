@@ -1,0 +1,19 @@
+"""Lists of the rows that pass a vector comparison, made with no branch."""
+
+import numpy as np
+
+from .jit import inline
+from .simd import U16x8, count_lanes, load, store
+
+# For each byte, the places of its set bits: eight rows are listed with one load and one store.
+SET_BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.uint16)
+
+
+@inline
+def list_lanes(bits: int, lanes: int, first: int, listed: np.ndarray, count: int) -> int:
+    """Append first + i for each set bit i, and return the new count. Up to 8 more are written."""
+    for part in range(0, lanes, 8):
+        byte = bits >> part & 0xFF
+        store(listed, count, load(U16x8, SET_BITS, (byte, 0)) + (first + part))
+        count += count_lanes(byte)
+    return count
