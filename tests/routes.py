@@ -4,15 +4,18 @@ import contextlib
 
 import pytest
 
+from tests.cuda.routes import CUDA_ROUTES, take_cuda_route
+
 CPU_ROUTES = ["cpu", "cpu-direct", "cpu-cells", "cpu-flat", "cpu-grid", "cpu-narrow-grid"]
-FAST_ROUTES = [*CPU_ROUTES]
+FAST_ROUTES = [*CPU_ROUTES, *CUDA_ROUTES]
 
 
 @contextlib.contextmanager
 def take_route(route):
     """Yields the `backend` argument. A bare backend name leaves every choice to the library."""
     backend, _, screen = route.partition("-")
-    with pytest.MonkeyPatch.context() as patch:
+    on_gpu = take_cuda_route(screen) if backend == "cuda" else contextlib.nullcontext()
+    with on_gpu, pytest.MonkeyPatch.context() as patch:
         if backend == "cpu" and screen:
             force_cpu_screen(patch, screen)
         yield backend
@@ -20,14 +23,16 @@ def take_route(route):
 
 def force_cpu_screen(patch, screen):
     """Blocks are tiny and threads eager, so that a few rows cross every edge."""
-    from gpukmeans.backends.cpu import engine, grid_screen, means, table, workers
+    from gpukmeans.backends.cpu import choice, engine, grid_screen, means, table, workers
 
-    def choose(n, d, k, passes):
+    def choose(n, d, k, problems, passes):
         if screen == "cells" and d <= 4:
-            return engine.CellScreen
-        if screen == "flat" and k <= 256:
-            return engine.FlatScreen
-        return engine.GridScreen if "grid" in screen else engine.DirectScreen
+            return choice.CellScreen
+        if screen in ("cells", "direct"):
+            return choice.DirectScreen
+        if passes == 1:
+            return choice.StreamedScreen
+        return choice.FlatScreen if screen == "flat" else choice.GridScreen
 
     patch.setattr(engine, "choose_screen", choose)
     patch.setattr(engine, "RUINED_GRID", float("inf"))

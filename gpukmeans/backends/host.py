@@ -21,12 +21,17 @@ def survey_values(values: np.ndarray) -> Survey:
     return Survey(largest, math.frexp(lowest)[1] - 1)
 
 
-def mass_weights(problems: Problems, survey: Survey) -> np.ndarray:
-    """The weights, scaled so that a sum of weight times squared distance cannot overflow."""
+def mass_unit(problems: Problems, survey: Survey) -> float:
+    """The heaviest weight for which a sum of weight times squared distance cannot overflow."""
     n, d = problems.rows.shape
-    unit = 2.0 ** min(0, 1000 - math.frexp(survey.largest)[1] * 2 - (n * d).bit_length())
+    return 2.0 ** min(0, 1000 - math.frexp(survey.largest)[1] * 2 - (n * d).bit_length())
+
+
+def mass_weights(problems: Problems, survey: Survey) -> np.ndarray:
+    """The weights, scaled so that each problem's heaviest is `mass_unit`."""
+    unit = mass_unit(problems, survey)
     if problems.weights is None:
-        return np.full(n, unit)
+        return np.full(len(problems.rows), unit)
     heaviest = np.maximum.reduceat(problems.weights, problems.edges[:-1])
     return problems.weights / np.repeat(heaviest, np.diff(problems.edges)) * unit
 

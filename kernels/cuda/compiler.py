@@ -32,17 +32,36 @@ with _row_stack_restored():
     # Numba has a `numba.cuda` of its own; this name makes the absence of NVIDIA's an ImportError.
     import numba_cuda  # type: ignore[import-untyped]
     from numba import cuda, types
-    from numba.cuda import compiler, dispatcher
+    from numba.cuda import cgutils, compiler, dispatcher
+    from numba.cuda.core import imputils
     from numba.cuda.core.compiler_lock import global_compiler_lock
     from numba.cuda.cudadrv.nvvm import NVVM
-    from numba.cuda.extending import intrinsic
+    from numba.cuda.extending import intrinsic, lower_builtin, models, register_model
     from numba.cuda.np import arrayobj  # noqa: F401  (the module that needs row_stack)
 
-__all__ = ["compile_to_ptx", "cuda", "device_function", "intrinsic", "types", "version"]
+__all__ = [
+    "cgutils",
+    "compile_to_ptx",
+    "cuda",
+    "device_function",
+    "imputils",
+    "intrinsic",
+    "lower_builtin",
+    "models",
+    "register_model",
+    "types",
+    "version",
+]
+
+# Casts. Numba widens all integer arithmetic to 64 bits, and takes float literals as float64.
+i32, i64, f32, f64 = types.int32, types.int64, types.float32, types.float64
 
 
 def device_function(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Mark a function that kernels may call. It is compiled for each set of argument types."""
+    """Mark a function that kernels may call. It is compiled for each set of argument types.
+
+    One that declares static shared memory can be called from only one other function.
+    """
     return cuda.jit(device=True)(function)
 
 
@@ -54,15 +73,14 @@ def version() -> str:
 
 
 def compile_to_ptx(
-    function: Callable[..., None],
-    argument_types: Sequence[Any],
-    architecture: str,
-    launch_bounds: tuple[int, ...],
+    function: Callable[..., None], argument_types: Sequence[Any], launch_bounds: tuple[int, ...]
 ) -> str:
-    """Compile a kernel for an architecture such as "sm_80" or "sm_90a". Needs no driver."""
-    number = architecture.removeprefix("sm_").removesuffix("a")
-    capability = divmod(int(number), 10)
-    target = (*capability, "a") if architecture.endswith("a") else capability
+    """Compile a kernel, with no driver.
+
+    NVVM always aims at the oldest card, and passes newer inline instructions through unread. So
+    every card runs the same PTX, which is the one that the tests emulate.
+    """
+    capability = (7, 5)
     compile_cuda = compiler.compile_cuda
 
     def compile_kernel(*args: Any, nvvm_options: dict[str, Any], **options: Any) -> Any:
@@ -80,7 +98,7 @@ def compile_to_ptx(
         _replaced(dispatcher, "get_current_device", lambda: device),
     ):
         ptx, _ = cuda.compile_ptx(
-            function, types.void(*argument_types), cc=target, launch_bounds=launch_bounds
+            function, types.void(*argument_types), cc=capability, launch_bounds=launch_bounds
         )
     return ptx
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from .compiler import intrinsic, types
+from .compiler import cgutils, imputils, intrinsic, lower_builtin, models, register_model, types
 
 # LLVM's constraint letters for NVPTX. "n" is a compile-time integer.
 _OPERAND_TYPES = {
@@ -134,20 +134,77 @@ def pointer_to(typing_context: Any, array: Any, index: Any) -> Any:
     return types.CPointer(array.dtype)(array, types.int64), generate
 
 
+class _Counter(types.SimpleIteratorType):
+    """A loop that only compares and adds.
+
+    Numba's `range` divides to count its trips, and hides the count from LLVM's unroller.
+    """
+
+    def __init__(self, integer: Any) -> None:
+        super().__init__(f"counter({integer})", integer)
+
+
+@register_model(_Counter)
+class _CounterModel(models.StructModel):
+    def __init__(self, manager: Any, counter: _Counter) -> None:
+        integer = counter.yield_type
+        members = [("next", types.EphemeralPointer(integer)), ("stop", integer), ("step", integer)]
+        super().__init__(manager, counter, members)
+
+
+@lower_builtin("getiter", _Counter)
+def _iterate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return arguments[0]
+
+
+@lower_builtin("iternext", _Counter)
+@imputils.iternext_impl(imputils.RefType.UNTRACKED)
+def _advance(context: Any, builder: Any, signature: Any, arguments: Any, result: Any) -> None:
+    counter = context.make_helper(builder, signature.args[0], arguments[0])
+    value = builder.load(counter.next)
+    builder.store(builder.add(value, counter.step), counter.next)
+    result.set_valid(builder.icmp_signed("<", value, counter.stop))
+    result.yield_(value)
+
+
+def _count(context: Any, builder: Any, kind: _Counter, start: Any, stop: Any, step: Any) -> Any:
+    counter = context.make_helper(builder, kind)
+    counter.next, counter.stop, counter.step = cgutils.alloca_once_value(builder, start), stop, step
+    return counter._getvalue()
+
+
+def _strided(integer: Any, name: str) -> Callable[..., Any]:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _count(context, builder, signature.return_type, *arguments)
+
+    def resolve(typing_context: Any, start: Any, stop: Any, step: Any) -> Any:
+        return _Counter(integer)(integer, integer, integer), generate
+
+    resolve.__name__ = name
+    return intrinsic(resolve)
+
+
+strided = _strided(types.int32, "strided")
+"""`strided(start, stop, step)` is `range` for a positive step, with stop + step in int32."""
+
+strided_i64 = _strided(types.int64, "strided_i64")
+"""The same in int64, which a loop over rows needs."""
+
+
 @intrinsic
 def unrolled(typing_context: Any, count: Any) -> Any:
     """`for i in unrolled(n)` is `range(n)` under `#pragma unroll`; n must be a constant.
 
     A local array stays in registers only if every loop that indexes it is unrolled.
     """
-    signature = types.range_state64_type(types.int64)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        loop_range = context.get_function(range, signature)(builder, arguments)
+        zero, one = (context.get_constant(types.int64, value) for value in (0, 1))
+        counter = _count(context, builder, signature.return_type, zero, arguments[0], one)
         _unroll_next_loop(builder)
-        return loop_range
+        return counter
 
-    return signature, generate
+    return _Counter(types.int64)(types.int64), generate
 
 
 def _unroll_next_loop(builder: Any) -> None:

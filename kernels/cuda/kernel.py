@@ -3,11 +3,10 @@
 import contextlib
 import hashlib
 import inspect
-import os
+import io
 import re
 import sys
 import threading
-import uuid
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,7 +15,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import DTypeLike
 
-from ..cache import cache_directory
+from ..cache import cache_directory, write_atomically
 from . import assembler, compiler
 from .compiler import types
 from .signature import Group, Parameter, read_signature
@@ -67,26 +66,27 @@ class Kernel:
             return self._binaries[architecture]
 
     def _build(self, architecture: str, path: Path) -> Binary:
-        argument_types = [_numba_type(parameter) for parameter in self.signature]
-        ptx = compiler.compile_to_ptx(
-            self._function, argument_types, architecture, self._launch_bounds
-        )
+        if self._binaries:
+            ptx = next(iter(self._binaries.values())).ptx
+        else:
+            argument_types = [_numba_type(parameter) for parameter in self.signature]
+            ptx = compiler.compile_to_ptx(self._function, argument_types, self._launch_bounds)
+        ptx = re.sub(r"(?m)^\.target .*", f".target {architecture}", ptx)
         binary = Binary(ptx, *assembler.assemble(ptx, architecture))
         with contextlib.suppress(OSError):  # A read-only cache costs time, and nothing else.
-            _write(path, binary)
+            write_atomically(path, _archive(binary))
         return binary
 
     def _cache_path(self, architecture: str) -> Path:
-        tools = (sys.version_info[:2], compiler.version(), assembler.version())
-        content = (_fingerprint(self._function), self.signature, self._launch_bounds, tools)
-        digest = hashlib.sha256(repr(content).encode()).hexdigest()[:24]
-        return cache_directory() / "cuda" / f"{self.name}-{architecture}-{digest}.zip"
+        content = (_fingerprint(self._function), self.signature, self._launch_bounds)
+        digest = hashlib.sha256(repr((content, tool_versions())).encode()).hexdigest()[:24]
+        return cache_directory("cuda") / f"{self.name}-{architecture}-{digest}.zip"
 
 
 def kernel(
     *, threads: int, blocks_per_sm: int | None = None, **dtypes: DTypeLike
 ) -> Callable[[Callable[..., None]], Kernel]:
-    """Declare a kernel whose blocks have `threads` threads, all along x.
+    """Declare a kernel whose blocks have `threads` threads, all along x, or fewer if launched so.
 
     `blocks_per_sm` limits its registers so that this many blocks fit on a multiprocessor. Other
     keywords bind the type variables in its annotations. For variants, declare it inside a cached
@@ -102,6 +102,11 @@ def kernel(
             return scale_rows
     """
     return lambda function: Kernel(function, threads, blocks_per_sm, dtypes)
+
+
+def tool_versions() -> tuple[object, ...]:
+    """Of everything between Python source and a cubin."""
+    return sys.version_info[:2], compiler.version(), assembler.version()
 
 
 def _numba_type(parameter: Parameter | Group) -> Any:
@@ -136,14 +141,9 @@ def _read(path: Path) -> Binary | None:
     return Binary(ptx.decode(), cubin, log.decode())
 
 
-def _write(path: Path, binary: Binary) -> None:
-    """Write under another name first, so that no other process sees half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(f".{uuid.uuid4().hex}")
-    try:
-        with zipfile.ZipFile(partial, "w") as archive:
-            for name, content in binary._asdict().items():
-                archive.writestr(name, content)
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+def _archive(binary: Binary) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in binary._asdict().items():
+            archive.writestr(name, content)
+    return buffer.getvalue()

@@ -194,7 +194,7 @@ def test_the_assembler_and_the_emulator_know_every_primitive():
         lines.append(re.sub(r"\$(\d+)", lambda number: operands[int(number[1])], text))
 
     with mock.patch.object(intrinsics, "instruction", write_out):
-        runpy.run_path(ptx.__file__, run_name=f"{ptx.__package__}.table")
+        runpy.run_path(ptx.__file__, run_name=f"{ptx.__package__}.table")["wgmma"](128)
     kinds = {"h": "b16", "r": "b32", "l": "b64", "f": "f32", "d": "f64"}
     registers = [f".reg .{kind} %{letter}<256>;" for letter, kind in kinds.items()]
     head = ".version 8.0\n.target sm_90a\n.address_size 64\n.visible .entry every() .maxntid 128 {"

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from gpukmeans.backends.cuda.device import DeviceUnavailableError, device_index, open_device
+from gpukmeans.backends.cuda.device import DeviceUnavailableError, Routine, open_device
+from gpukmeans.backends.placement import device_of
 from gpukmeans.kernels.cuda.compiler import cuda
 from gpukmeans.kernels.cuda.kernel import kernel
 from gpukmeans.kernels.cuda.signature import Float32, Int32, Pointer
@@ -27,8 +28,7 @@ def add(vector: Vector, amount: Float32) -> None:
 
 def test_import_loads_neither_cupy_nor_the_compiler():
     script = (
-        "import sys, gpukmeans.backends.cuda.device as device;"
-        "assert device.device_index([]) is None;"
+        "import sys, gpukmeans.backends.cuda.device;"
         "assert not {'cupy', 'numba.cuda', 'cuda.bindings'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
@@ -64,8 +64,8 @@ def test_errors_give_cause_and_cure(machine, missing, message):
 def test_launch_with_all_the_shared_memory(capability, architecture, shared_kb):
     with emulated_gpus(capability, sm_count=7):
         device = open_device()
-        assert (device.architecture, device.sm_count) == (architecture, 7)
-        assert device.shared_bytes_per_block == shared_kb * 1024
+        assert (device.properties.architecture, device.properties.sm_count) == (architecture, 7)
+        assert device.properties.shared_bytes_per_block == shared_kb * 1024
         values = device.zeros(50, np.float32)
         device.launch(add, 2, Vector(values[3:], np.int64(40)), 2, shared_bytes=shared_kb * 1024)
         assert list(device.download(values)) == [0] * 3 + [2] * 40 + [0] * 7
@@ -77,7 +77,7 @@ def test_the_callers_device_stays_current():
         values = device.upload(np.ones(4, np.float32))
         device.launch(add, 1, Vector(values, 4), 0.5)
         assert list(device.download(values)) == [1.5] * 4
-        assert (device_index(values), open_device().index) == (1, 0)
+        assert (device_of(values), open_device().index) == (1, 0)
         with cupy.cuda.Device(1):
             assert open_device() is device
         with pytest.raises(TypeError, match="must be an array on GPU 0"):
@@ -87,12 +87,12 @@ def test_the_callers_device_stays_current():
 def test_copies_become_c_ordered(device):
     host = np.arange(12.0).reshape(3, 4)
     uploaded = device.upload(host.T)
-    copied = device.copy(uploaded[:, ::2])
-    device.fill(uploaded[1], -1)
+    copied = device.copy(uploaded[:, ::2], np.float32)
+    device.run([device.filling(uploaded[1], 0)])
     assert uploaded.flags.c_contiguous
     assert copied.flags.c_contiguous
     assert (device.download(copied) == host.T[:, ::2]).all()
-    assert list(device.download(uploaded)[:, 0]) == [0, -1, 2, 3]
+    assert list(device.download(uploaded)[:, 0]) == [0, 0, 2, 3]
 
 
 def test_memory_is_poisoned_counted_and_returned():
@@ -107,12 +107,31 @@ def test_memory_is_poisoned_counted_and_returned():
         assert device.free_bytes() == 1000
 
 
-def test_an_empty_grid_does_nothing(device):
+@pytest.mark.parametrize("grid", [0, (1, 65536)])
+def test_a_grid_out_of_range_is_refused(device, grid):
+    """CuPy would run one block of an empty grid."""
+    with pytest.raises(ValueError, match="is empty or exceeds"):
+        device.launch(add, grid, Vector(None, 0), 1)
+
+
+def test_a_routine_becomes_a_graph_and_keeps_its_arrays_alive(cupy):
+    device = open_device()
     values = device.zeros(4, np.float32)
-    device.launch(add, 0, Vector(values, 4), 1)
-    assert not device.download(values).any()
-    with pytest.raises(ValueError, match="does not fit"):
-        device.launch(add, (1, 65536), Vector(None, 0), 1)
+    on_a_dropped_array = device.bind(add, 1, Vector(device.zeros(4, np.float32), 4), 1)
+    routine = Routine(device, [device.bind(add, 1, Vector(values, 4), 1), on_a_dropped_array])
+    del on_a_dropped_array
+    for _ in range(5):
+        routine.run()
+    assert list(device.download(values)) == [5] * 4
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_large_uploads_go_in_chunks(cupy, threads, monkeypatch):
+    monkeypatch.setattr("gpukmeans.backends.cuda.device.CHUNK_BYTES", 100)
+    rows = np.arange(400).reshape(10, 40).astype(">i4").T[::-1, ::2]
+    device = open_device()
+    uploaded = device.download(device.upload_rows(rows, threads))
+    assert (uploaded.dtype, uploaded.tolist()) == (np.int32, rows.tolist())
 
 
 def test_bad_arguments(device):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpukmeans.backends.cuda.device import open_device
-from gpukmeans.kernels.cuda import ptx
+from gpukmeans.kernels.cuda import ptx, warp
 from gpukmeans.kernels.cuda.compiler import cuda
 from gpukmeans.kernels.cuda.intrinsics import global_address, instruction, shared_address
 from gpukmeans.kernels.cuda.kernel import kernel
@@ -31,8 +31,8 @@ def run(device, kernel, values, *arguments, grid=1, shared_bytes=0):
 
 @kernel(threads=THREADS)
 def sum_of_four(values: Ints, start: Int32) -> None:
-    a, b, c, d = ptx.load_i32x4(global_address(values, start))
-    values[0] = a + b + c + d
+    a, b, c, d = ptx.load_f32x4(global_address(values, start))
+    values[0] = ptx.f32_bits(a) + ptx.f32_bits(b) + ptx.f32_bits(c) + ptx.f32_bits(d)
 
 
 @pytest.mark.parametrize(
@@ -113,15 +113,19 @@ def test_dynamic_shared_memory_is_poisoned_bounded_and_limited(device):
     with pytest.raises(KernelFault, match="out of bounds"):
         run(device, read_unwritten, values, shared_bytes=4 * THREADS - 1)
     with pytest.raises(KernelFault, match="shared memory exceed"):
-        run(device, read_unwritten, values, shared_bytes=device.shared_bytes_per_block + 1)
+        run(
+            device,
+            read_unwritten,
+            values,
+            shared_bytes=device.properties.shared_bytes_per_block + 1,
+        )
 
 
 @kernel(threads=THREADS)
-def copy_through_shared(values: Ints, size: Int32, fault: Int32) -> None:
+def copy_through_shared(values: Ints, fault: Int32) -> None:
     tile = cuda.shared.array(TILE_SIZE, np.int32, alignment=16)
     first = 4 * cuda.threadIdx.x
-    source_bytes = 4 * max(0, min(4, size - first))
-    ptx.cp_async_zero_fill(shared_address(tile, first), global_address(values, first), source_bytes)
+    ptx.cp_async(shared_address(tile, first), global_address(values, first))
     if fault != NO_COMMIT:
         ptx.cp_async_commit()
     if fault == SHORT_WAIT:
@@ -133,18 +137,15 @@ def copy_through_shared(values: Ints, size: Int32, fault: Int32) -> None:
     values[cuda.threadIdx.x] = tile[cuda.threadIdx.x + THREADS]
 
 
-def test_cp_async_fills_with_zeros(device):
-    result = run(device, copy_through_shared, range(THREADS + 3), THREADS + 3, NONE)
-    assert list(result[:THREADS]) == [THREADS, THREADS + 1, THREADS + 2] + [0] * (THREADS - 3)
+def test_cp_async(device):
+    result = run(device, copy_through_shared, range(TILE_SIZE), NONE)
+    assert list(result[:THREADS]) == list(range(THREADS, 2 * THREADS))
 
 
 @pytest.mark.parametrize("fault", [NO_WAIT, NO_COMMIT, SHORT_WAIT, NO_BARRIER])
 def test_cp_async_needs_its_wait_and_a_barrier(device, fault):
     with pytest.raises(KernelFault, match="race" if fault == NO_BARRIER else "cp.async in flight"):
-        run(device, copy_through_shared, range(4 * THREADS), 4 * THREADS, fault)
-
-
-warp_minimum = instruction("redux.sync.min.s32 $0, $1, -1;", "r", "r")
+        run(device, copy_through_shared, range(TILE_SIZE), fault)
 
 
 @kernel(threads=THREADS)
@@ -158,22 +159,20 @@ def exchange(table: Ints, fault: Int32) -> None:
     table[thread] = a
     table[thread + THREADS] = ptx.shuffle_i32(a, 31 - (thread & 31))
     table[thread + 2 * THREADS] = ptx.shuffle_xor_i64(a << 40, 5) >> 40
-    table[thread + 3 * THREADS] = ptx.shuffle_up_i32(a, 2)
+    table[thread + 3 * THREADS] = warp.running_sum_i32(a)
     table[thread + 4 * THREADS] = ptx.ballot(a > 2)
-    table[thread + 5 * THREADS] = ptx.match_any(a)
-    table[thread + 6 * THREADS] = warp_minimum(-a)
+    table[thread + 5 * THREADS] = warp.min_i32(-a, 32)
 
 
 def test_exchange_after_a_divergent_loop(device):
-    table = np.random.default_rng(0).integers(1, 10**6, (7, 2, 32))
+    table = np.random.default_rng(0).integers(1, 10**6, (6, 2, 32))
     a, lanes = np.gcd(table[0], 360), np.arange(32)
     expected = np.broadcast_arrays(
         a,
         a[:, ::-1],
         a[:, lanes ^ 5],
-        a[:, np.where(lanes < 2, lanes, lanes - 2)],
+        a.cumsum(1),
         ((a > 2) << lanes).sum(1, keepdims=True),
-        ((a[:, :, None] == a[:, None, :]) << lanes).sum(2),
         -a.max(1, keepdims=True),
     )
     np.testing.assert_array_equal(
@@ -185,27 +184,27 @@ def test_exchange_after_a_divergent_loop(device):
 
 @kernel(threads=50)
 def tally(values: Pointer[np.int64], totals: Pointer[np.int64], ranks: Ints) -> None:
-    subtotal = cuda.shared.array(1, np.int64)
+    subtotal = cuda.shared.array(1, np.int32)
     i = cuda.blockIdx.y * cuda.gridDim.x * 50 + cuda.grid(1)
     if cuda.threadIdx.x == 0:
         subtotal[0] = 0
     cuda.syncthreads()
-    ptx.shared_atomic_add_i64(shared_address(subtotal, 0), values[i])
+    ptx.shared_atomic_add_i32(shared_address(subtotal, 0), values[i])
     cuda.syncthreads()
     if cuda.threadIdx.x == 0:
         ptx.atomic_add_i64(global_address(totals, 0), subtotal[0])
-    ptx.atomic_min_i64(global_address(totals, 1), values[i])
+    ptx.atomic_min_u64(global_address(totals, 1), values[i])
     ptx.atomic_max_i64(global_address(totals, 2), values[i])
     ranks[i] = ptx.atomic_add_i32(global_address(ranks, 300), 1)
 
 
 def test_atomics_on_a_2d_grid_in_every_order():
-    values = np.random.default_rng(0).integers(-(2**50), 2**50, 300)
+    values = np.random.default_rng(0).integers(1, 2**20, 300)
     arrivals = set()
     for order in ("forward", "reverse", "shuffled"):
         with emulated_gpus((9, 0), order=order):
             device = open_device()
-            totals, ranks = device.zeros(3, np.int64), device.zeros(301, np.int32)
+            totals, ranks = device.upload(np.array([0, -1, 0])), device.zeros(301, np.int32)
             device.launch(tally, (3, 2), device.upload(values), totals, ranks)
             assert list(device.download(totals)) == [values.sum(), values.min(), values.max()]
             arrivals.add(tuple(device.download(ranks)[:300]))
@@ -224,7 +223,7 @@ def test_local_memory_and_generic_addresses(device):
 
     threads = np.arange(THREADS)
     assert (run(device, pick, threads % 3) == np.where(threads % 3, threads, -threads)).all()
-    assert "cvta.local" in pick.compile(device.architecture).ptx
+    assert "cvta.local" in pick.compile(device.properties.architecture).ptx
 
 
 def test_wrong_argument_size():

@@ -68,6 +68,8 @@ def descriptor(address):
 
 
 def by_wgmma(planted):
+    fence, multiply_add, wait = ptx.wgmma(N)
+
     @kernel(threads=THREADS)
     def by_wgmma(rows: Pointer[np.uint16], product: Pointer[np.float32], fault: Int32) -> None:
         tile = load_tile(rows)
@@ -76,18 +78,20 @@ def by_wgmma(planted):
         if fault != NO_BARRIER:
             cuda.syncthreads()
         sums = cuda.local.array(SUMS, np.float32)
+        for i in unrolled(SUMS):
+            sums[i] = 0
         if planted != NO_FENCE:
-            ptx.wgmma_fence(sums)
+            fence(sums)
         for step in unrolled(K // 16):
             a = tile + 32 * step
-            ptx.wgmma(sums, descriptor(a), descriptor(a + M * ROW_BYTES), step > 0)
+            multiply_add(sums, descriptor(a), descriptor(a + M * ROW_BYTES))
         ptx.wgmma_commit()
         if fault == EARLY_WRITE:
-            ptx.store_shared_i32(tile + M * ROW_BYTES + 4 * cuda.threadIdx.x, 0)
+            ptx.shared_atomic_add_i32(tile + M * ROW_BYTES + 4 * cuda.threadIdx.x, 1)
         if planted == EARLY_READ:
             store_product(product, sums)
         if planted != NO_WAIT:
-            ptx.wgmma_wait(sums, 0)
+            wait(sums, 0)
         if planted != EARLY_READ:
             store_product(product, sums)
 
@@ -110,7 +114,7 @@ def test_product(device, kernel):
     rows = np.random.default_rng(0).normal(size=(M + N, K)).astype(np.float16).astype(float)
     error = multiply(device, kernel, rows) - rows[:M] @ rows[M:].T
     assert (abs(error) <= K * 2.0**-23 * (abs(rows[:M]) @ abs(rows[M:]).T)).all()
-    resources = kernel.compile(device.architecture).resources
+    resources = kernel.compile(device.properties.architecture).resources
     assert (resources.stack_bytes, resources.notices) == (0, ())
 
 
@@ -143,4 +147,4 @@ def test_missing_synchronisation(device, kernel, fault, complaint):
 def test_accumulators_read_before_the_wait_are_nan_and_the_assembler_objects(device):
     kernel = by_wgmma(EARLY_READ)
     assert np.isnan(multiply(device, kernel, np.ones((M + N, K)))).all()
-    assert kernel.compile(device.architecture).resources.notices
+    assert kernel.compile(device.properties.architecture).resources.notices

@@ -4,8 +4,8 @@ It can do much less: host code slices, reshapes and views device arrays, and lea
 kernels.
 """
 
+import ctypes
 import weakref
-from types import SimpleNamespace
 
 import numpy as np
 
@@ -46,13 +46,30 @@ class Memory:
         return DeviceArray(np.ndarray(shape, dtype, buffer, offset), self.device)
 
 
+class _MemoryPointer:
+    def __init__(self, contents, device):
+        self.ptr, self.device_id = contents.ctypes.data, device.id
+        self._device = device
+
+    def memset_async(self, byte, size):
+        self._device.require_current()
+        pointer, memory = self.ptr, self._device.memory
+
+        def memset():
+            if size and not any(a <= pointer and pointer + size <= b for a, b in memory.regions()):
+                raise ValueError("memset outside any allocation")
+            ctypes.memset(pointer, byte, size)
+
+        self._device.stream.submit("memset", memset)
+
+
 class DeviceArray:
     __array_ufunc__ = None  # Makes NumPy's operators refuse it.
 
     def __init__(self, contents, device):
         self._contents = contents
         self.device = device
-        self.data = SimpleNamespace(ptr=contents.ctypes.data)
+        self.data = _MemoryPointer(contents, device)
         for name in ("shape", "strides", "dtype", "ndim", "size", "itemsize", "nbytes", "flags"):
             setattr(self, name, getattr(contents, name))
 
@@ -83,15 +100,13 @@ class DeviceArray:
     def view(self, dtype):
         return self._view_of(self._contents.view(dtype))
 
-    def fill(self, value):
-        self._require_current()
-        self._contents.fill(value)
-
     def get(self):
+        self.device.stream.transfer("download", self.nbytes)
         return self._contents.copy()
 
-    def set(self, array):
-        self._require_current()
+    def set(self, array, stream=None):
+        self.device.require_current()
+        (stream or self.device.stream).transfer("upload", self.nbytes)
         if not isinstance(array, np.ndarray) or array.dtype != self.dtype:
             raise TypeError(f"only a NumPy array of {self.dtype} can be set to this array")
         if array.shape != self.shape:
@@ -105,12 +120,11 @@ class DeviceArray:
             raise NotImplementedError("the stand-in makes views only: copy with Device.copy")
         return DeviceArray(contents, self.device)
 
-    def _require_current(self):
-        if not self.device.is_current():
-            raise ValueError(f"the array is on device {self.device.id}, which is not current")
-
 
 def copyto(destination, source):
     if not (isinstance(destination, DeviceArray) and isinstance(source, DeviceArray)):
         raise TypeError("copyto takes two device arrays")
-    np.copyto(destination._contents, source._contents)
+    destination.device.require_current()
+    destination.device.stream.submit(
+        "copy", lambda: np.copyto(destination._contents, source._contents)
+    )

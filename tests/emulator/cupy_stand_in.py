@@ -1,5 +1,6 @@
-"""The calls that gpukmeans/backends/cuda/device.py makes to CuPy, answered by the emulator."""
+"""The calls that gpukmeans makes to CuPy, answered by the emulator."""
 
+import collections
 import contextlib
 import functools
 import sys
@@ -13,6 +14,7 @@ from gpukmeans.kernels.cuda.kernel import Kernel
 
 from . import arrays
 from .program import KernelFault, Program
+from .streams import Stream
 
 # The most that a block may opt in to, by compute capability.
 SHARED_KB = {(7, 0): 96, (7, 5): 64, (8, 0): 163, (8, 6): 99, (8, 9): 99, (9, 0): 227}
@@ -52,11 +54,13 @@ def emulated_gpus(
 
 
 class CUDARuntimeError(RuntimeError):
-    pass
+    def __init__(self, status, message):
+        super().__init__(message)
+        self.status = status
 
 
 class StandIn(ModuleType):
-    """The module. Beyond CuPy's names, `launches` and `gpus[i].memory` are there for tests."""
+    """The module. Beyond CuPy's names, `log`, `launches` and `gpus[i].memory` serve tests."""
 
     ndarray = arrays.DeviceArray
     copyto = staticmethod(arrays.copyto)
@@ -68,11 +72,17 @@ class StandIn(ModuleType):
         self.shared_limit = SHARED_KB[compute_capability] * 1024
         self.order = np.random.default_rng(0) if order == "shuffled" else order
         self.selection = _Selection()
-        self.gpus = [_Gpu(self.selection, index, memory_bytes) for index in range(count)]
+        self.log = []
+        self.gpus = [_Gpu(self.selection, self.log, index, memory_bytes) for index in range(count)]
+        self.pooled_bytes = 0
+        self._pooling = True
         self.sources = {}
-        self.launches = []
         self.cuda = SimpleNamespace(
             Device=self.gpus.__getitem__,
+            Stream=lambda non_blocking: Stream(self.current),
+            get_current_stream=lambda: self.current.stream,
+            alloc_pinned_memory=bytearray,
+            using_allocator=self._using_allocator,
             Module=functools.partial(_Module, self),
             driver=SimpleNamespace(
                 funcGetAttribute=lambda attribute, function: function.attributes[attribute],
@@ -80,6 +90,7 @@ class StandIn(ModuleType):
             ),
             runtime=SimpleNamespace(
                 CUDARuntimeError=CUDARuntimeError,
+                driverGetVersion=lambda: 0,
                 getDevice=lambda: self.current.id,
                 getDeviceCount=self._count,
                 getDeviceProperties=self._properties,
@@ -91,8 +102,27 @@ class StandIn(ModuleType):
     def current(self):
         return self.gpus[self.selection.stack[-1]]
 
+    @property
+    def launches(self):
+        """The names of the kernels that have run."""
+        return [event.detail for event in self.log if event.kind == "kernel"]
+
     def empty(self, shape, dtype):
-        return self.current.memory.allocate(shape, dtype)
+        self.current.stream.transfer("allocation", shape)
+        try:
+            array = self.current.memory.allocate(shape, dtype)
+        except MemoryError:
+            if self._pooling:
+                raise
+            raise CUDARuntimeError(2, "cudaErrorMemoryAllocation: out of memory") from None
+        self.pooled_bytes += array.nbytes * self._pooling
+        return array
+
+    @contextlib.contextmanager
+    def _using_allocator(self, allocator):
+        assert allocator is None
+        with mock.patch.object(self, "_pooling", False):
+            yield
 
     def asarray(self, host_array):
         array = self.empty(host_array.shape, host_array.dtype)
@@ -105,7 +135,7 @@ class StandIn(ModuleType):
 
     def _count(self):
         if not self.gpus:
-            raise CUDARuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
+            raise CUDARuntimeError(100, "cudaErrorNoDevice: no CUDA-capable device is detected")
         return len(self.gpus)
 
     def _properties(self, index):
@@ -117,31 +147,38 @@ class StandIn(ModuleType):
             "multiProcessorCount": self.sm_count,
             "sharedMemPerBlockOptin": self.shared_limit,
             "sharedMemPerMultiprocessor": self.shared_limit + 1024 * (major >= 8),
+            "l2CacheSize": self.sm_count << 19,
         }
 
 
 class _Selection(threading.local):
-    """Each thread has a current device of its own."""
+    """Each thread has a current device of its own, and a current stream for each device."""
 
     def __init__(self):
         self.stack = [0]
+        self.streams = collections.defaultdict(list)
 
 
 class _Gpu:
-    def __init__(self, selection, index, memory_bytes):
-        self._selection = selection
-        self.id = index
+    def __init__(self, selection, log, index, memory_bytes):
+        self.selection, self.log, self.id = selection, log, index
         self.memory = arrays.Memory(self, memory_bytes)
+        self._default_stream = Stream(self)
 
-    def is_current(self):
-        return self._selection.stack[-1] == self.id
+    @property
+    def stream(self):
+        return [self._default_stream, *self.selection.streams[self.id]][-1]
+
+    def require_current(self):
+        if self.selection.stack[-1] != self.id:
+            raise KernelFault(f"work for device {self.id}, which is not current")
 
     def __enter__(self):
-        self._selection.stack.append(self.id)
+        self.selection.stack.append(self.id)
         return self
 
     def __exit__(self, *exception):
-        self._selection.stack.pop()
+        self.selection.stack.pop()
 
 
 class _Module:
@@ -180,13 +217,15 @@ class _Function:
         self.attributes[attribute] = value
 
     def __call__(self, grid, block, arguments, shared_mem=0):
-        if not self._gpu.is_current():
-            raise KernelFault(f"the kernel's device, {self._gpu.id}, is not current")
+        self._gpu.require_current()
         limit = self.attributes[MAX_DYNAMIC_SHARED]
         if not 0 <= shared_mem <= limit:
             raise KernelFault(f"{shared_mem} bytes of shared memory exceed {limit}")
-        self._cupy.launches.append(self._name)
         grid = tuple(max(1, size) for size in grid)
         scalars = [np.asarray(argument) for argument in arguments]
-        regions = self._gpu.memory.regions()
-        self._program.run(grid, *block, scalars, shared_mem, regions, self._cupy.order)
+
+        def run():
+            regions = self._gpu.memory.regions()
+            self._program.run(grid, *block, scalars, shared_mem, regions, self._cupy.order)
+
+        self._gpu.stream.submit("kernel", run, self._name)

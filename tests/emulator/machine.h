@@ -18,7 +18,7 @@ typedef double f64;
 typedef unsigned __int128 u128;
 typedef __int128 s128;
 
-enum { LANES = 32, MAX_WARPS = 32, MAX_COPIES = 128, MAX_PRODUCTS = 64 };
+enum { LANES = 32, MAX_WARPS = 32, COPY_BYTES = 16, MAX_COPIES = 128, MAX_PRODUCTS = 64 };
 #define ALL_LANES 0xFFFFFFFFu
 #define POISON 0xFF /* NaN as any float, and -1 as any integer. */
 
@@ -56,8 +56,8 @@ typedef struct {
 } Launch;
 
 typedef struct {
-    u32 destination, size, group;
-    u8 bytes[16];
+    u32 destination, group;
+    u8 bytes[COPY_BYTES];
 } PendingCopy;
 
 typedef struct {
@@ -90,7 +90,7 @@ void order_block(void);
 void order_warp(Warp *warp);
 void fence_proxy(Warp *warp);
 void *locate(Warp *warp, int lane, Space space, u64 address, u32 size, Access access);
-void start_copy(Warp *warp, int lane, u32 destination, u64 source, u32 size, u32 source_size);
+void start_copy(Warp *warp, int lane, u32 destination, u64 source);
 void finish_copies(Warp *warp, int lane, u32 groups_left);
 const void *hold_for_wgmma(Warp *warp, u32 address);
 void release_from_wgmma(Warp *warp, u32 address);

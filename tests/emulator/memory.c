@@ -118,21 +118,16 @@ void *locate(Warp *warp, int lane, Space space, u64 address, u32 size, Access ac
 }
 
 static void mark_copy(const PendingCopy *copy, int in_flight) {
-    for (u32 i = 0; i < copy->size / 4; i++)
+    for (u32 i = 0; i < COPY_BYTES / 4; i++)
         words[copy->destination / 4 + i].copy_in_flight = in_flight;
 }
 
-void start_copy(Warp *warp, int lane, u32 destination, u64 source, u32 size, u32 source_size) {
-    if (source_size > size) fault(warp, lane, "cp.async reads %u bytes of %u", source_size, size);
+void start_copy(Warp *warp, int lane, u32 destination, u64 source) {
     if (warp->copy_count[lane] == MAX_COPIES) fault(warp, lane, "too many copies in flight");
     PendingCopy *copy = &warp->copies[lane][warp->copy_count[lane]++];
-    *copy = (PendingCopy){destination, size, warp->copy_group[lane]};
-    locate(warp, lane, SHARED, destination, size, WRITE);
-    check_alignment(warp, lane, source, size);
-    if (source_size) {
-        check_address(warp, lane, GLOBAL, source, source_size);
-        memcpy(copy->bytes, (void *)source, source_size);
-    }
+    *copy = (PendingCopy){destination, warp->copy_group[lane]};
+    locate(warp, lane, SHARED, destination, COPY_BYTES, WRITE);
+    memcpy(copy->bytes, locate(warp, lane, GLOBAL, source, COPY_BYTES, READ), COPY_BYTES);
     mark_copy(copy, 1);
 }
 
@@ -145,7 +140,8 @@ void finish_copies(Warp *warp, int lane, u32 groups_left) {
             continue;
         }
         mark_copy(&copy, 0);
-        memcpy(visit_shared(warp, lane, copy.destination, copy.size, WRITE), copy.bytes, copy.size);
+        void *destination = visit_shared(warp, lane, copy.destination, COPY_BYTES, WRITE);
+        memcpy(destination, copy.bytes, COPY_BYTES);
     }
     warp->copy_count[lane] = kept;
 }

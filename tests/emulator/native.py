@@ -48,7 +48,7 @@ def _directory():
     for path in sorted(SOURCES.glob("*.[ch]")):
         digest.update(path.read_bytes())
     # Beside the kernels' folder rather than in it, to outlive edits of the kernels.
-    directory = cache_directory().parent / f"emulator-{digest.hexdigest()[:16]}"
+    directory = cache_directory("cuda").parent / f"emulator-{digest.hexdigest()[:16]}"
     directory.mkdir(parents=True, exist_ok=True)
     return directory
 

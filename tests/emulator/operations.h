@@ -1,4 +1,4 @@
-/* The scalar operations too long for a line of arithmetic.py, and the lane choice of shuffles. */
+/* The scalar operations too long for a line of arithmetic.py. */
 #include <fenv.h>
 
 #include "machine.h"
@@ -50,17 +50,4 @@ static inline f32 flush_subnormal(f32 x) {
 static inline u16 round_to_bf16(f32 x) {
     u32 bits = bits_f32(x);
     return x != x ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-}
-
-typedef enum { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_BFLY, SHUFFLE_IDX } Shuffle;
-
-/* The lane to read, or -1 if it lies outside the reader's segment. */
-static inline int shuffle_source(Shuffle mode, int lane, u32 choice, u32 control) {
-    int offset = choice & 31, segment = control >> 8 & 31;
-    int limit = (lane & segment) | (control & 31 & ~segment);
-    if (mode == SHUFFLE_UP) return lane - offset >= limit ? lane - offset : -1;
-    int source = mode == SHUFFLE_DOWN   ? lane + offset
-                 : mode == SHUFFLE_BFLY ? lane ^ offset
-                                        : (lane & segment) | (offset & ~segment);
-    return source <= limit ? source : -1;
 }

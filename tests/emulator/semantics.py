@@ -138,10 +138,11 @@ def _atomic(shape, name, space, combination, kind):
         }}""")
 
 
-@_translates(r"cp\.async\.c[ag]\.shared(?:::cta)?\.global(?:\.L2::\d+B)?")
+@_translates(r"cp\.async\.cg\.shared\.global")
 def _copy_async(shape):
-    sizes = f"OPERAND(4)[lane], OPERAND({sum(shape) - 1})[lane]"
-    return _each_lane(f"start_copy(warp, lane, ADDRESS(0, lane), ADDRESS(2, lane), {sizes});")
+    if len(shape) != 3:
+        raise NotImplementedError("the emulator's cp.async does not fill with zeros")
+    return _each_lane("start_copy(warp, lane, ADDRESS(0, lane), ADDRESS(2, lane));")
 
 
 _always(r"cp\.async\.commit_group", _each_lane("warp->copy_group[lane]++;"))
@@ -166,48 +167,24 @@ def _exchange(shape, statements):
     )
 
 
-@_translates(r"shfl\.sync\.(up|down|bfly|idx)\.b32")
+@_translates(r"shfl\.sync\.(bfly|idx)\.b32")
 def _shuffle(shape, mode):
-    choice = f"OPERAND({shape[0] + 1})[lane], OPERAND({shape[0] + 2})[lane]"
+    source = "lane ^ OPERAND(2)[lane]" if mode == "bfly" else "OPERAND(2)[lane]"
     return _exchange(
         shape,
         f"""
-        int source = shuffle_source(SHUFFLE_{mode.upper()}, lane, {choice});
-        {"OPERAND(1)[lane] = source >= 0;" if shape[0] == 2 else ""}
-        if (source < 0) source = lane;
+        int source = ({source}) & 31;
+        if (OPERAND(3)[lane] != 31) fault(warp, lane, "shuffles in segments are not emulated");
         if (!(members >> source & 1))
             fault(warp, lane, "divergent warp: lane %d takes no part in the shuffle", source);
         result = values[source];""",
     )
 
 
-@_translates(r"vote\.sync\.(ballot|any|all|uni)\.(?:b32|pred)")
-def _vote(shape, mode):
-    outcomes = {"ballot": "yes", "any": "yes != 0", "all": "yes == members"}
-    outcomes["uni"] = "yes == 0 || yes == members"
-    count = "u32 yes = 0; FOR_LANES(other, members) yes |= (values[other] & 1) << other;"
-    return _exchange(shape, f"{count} result = {outcomes[mode]};")
+@_translates(r"vote\.sync\.ballot\.b32")
+def _ballot(shape):
+    return _exchange(shape, "FOR_LANES(other, members) result |= (values[other] & 1) << other;")
 
-
-@_translates(r"match\.any\.sync\.(b32|b64)")
-def _match(shape, kind):
-    same = f"({kind})values[other] == ({kind})values[lane]"
-    return _exchange(shape, f"FOR_LANES(other, members) result |= (u64)({same}) << other;")
-
-
-@_translates(rf"redux\.sync{_COMBINATION}\.([sub]32)")
-def _reduce(shape, combination, kind):
-    return _exchange(
-        shape,
-        f"""
-        {kind} a = values[lane], b;
-        FOR_LANES(other, members & ~(1u << lane))
-            b = values[other], a = {_COMBINATIONS[combination]};
-        result = a;""",
-    )
-
-
-_always(r"activemask\.b32", _each_lane("OPERAND(0)[lane] = mask;"))
 
 # Tensor cores
 

@@ -4,28 +4,44 @@ Importing this module imports neither CuPy nor the compiler. Every call queues i
 caller's current stream for that GPU, and leaves the caller's current device as it was.
 """
 
+import contextlib
+import copy
+import dataclasses
 import functools
 import importlib
+import math
 import operator
-import sys
 import threading
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpukmeans.kernels.cuda.signature import Group, Parameter, Signature
+from ...kernels.cuda.signature import Group, Parameter, Signature
 
 if TYPE_CHECKING:
-    from gpukmeans.kernels.cuda.kernel import Kernel
+    from ...kernels.cuda.kernel import Kernel
 
 DeviceArray: TypeAlias = Any
 """A `cupy.ndarray`."""
 
+NULL: DeviceArray = None
+"""For a pointer that the kernel will not follow."""
+
 Shape: TypeAlias = int | tuple[int, ...]
 
+Step: TypeAlias = Callable[[], object]
+"""Queues some work on the current stream of the current device. `Device.run` calls it."""
+
 OLDEST_CAPABILITY = (7, 5)
+CHUNK_BYTES = 1 << 23
+LARGEST_POOLED_BYTES = 1 << 20
+# Recording costs about as much as a few rounds of launches, and a lone round would not repay it.
+RUNS_BEFORE_RECORDING = 2
+_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+_UNITS = [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (1, "bytes")]
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _SHARED_SIZE_BYTES, _MAX_DYNAMIC_SHARED_SIZE_BYTES = 1, 8  # In the driver's CUfunction_attribute.
 _INSTALL = (
@@ -35,12 +51,6 @@ _INSTALL = (
 
 class DeviceUnavailableError(RuntimeError):
     """A GPU cannot be used. The message gives the cause and the cure."""
-
-
-def device_index(array: object) -> int | None:
-    """The GPU that holds a CuPy array, or None for anything else."""
-    cupy = sys.modules.get("cupy")  # Whoever holds a CuPy array has imported it.
-    return array.device.id if cupy is not None and isinstance(array, cupy.ndarray) else None
 
 
 def open_device(index: int | None = None) -> "Device":
@@ -69,11 +79,11 @@ def open_device(index: int | None = None) -> "Device":
 @functools.cache
 def _open(cupy: Any, index: int) -> "Device":
     device = Device(cupy, index)
-    if device.compute_capability < OLDEST_CAPABILITY:
-        has, needs = (f"{a}.{b}" for a, b in (device.compute_capability, OLDEST_CAPABILITY))
+    if device.properties.capability < OLDEST_CAPABILITY:
+        has, needs = (f"{a}.{b}" for a, b in (device.properties.capability, OLDEST_CAPABILITY))
         raise DeviceUnavailableError(
-            f"GPU {index} ({device.name}) has compute capability {has}, and the kernels need "
-            f"{needs}. Use a newer card, or backend='cpu'."
+            f"GPU {index} ({device.properties.name}) has compute capability {has}, and the "
+            f"kernels need {needs}. Use a newer card, or backend='cpu'."
         )
     try:
         importlib.import_module("gpukmeans.kernels.cuda.kernel")
@@ -84,26 +94,55 @@ def _open(cupy: Any, index: int) -> "Device":
     return device
 
 
-class Device:
-    """A GPU, from `open_device`. Allocations raise MemoryError when it is full."""
-
-    def __init__(self, cupy: Any, index: int) -> None:
-        properties = cupy.cuda.runtime.getDeviceProperties(index)
-        self.index = index
-        self.name: str = properties["name"].decode()
-        self.compute_capability: tuple[int, int] = (properties["major"], properties["minor"])
-        self.sm_count: int = properties["multiProcessorCount"]
-        self.shared_bytes_per_block: int = properties["sharedMemPerBlockOptin"]
-        self.shared_bytes_per_sm: int = properties["sharedMemPerMultiprocessor"]
-        self._cupy = cupy
-        self._functions: dict[Kernel, Any] = {}
-        self._lock = threading.Lock()
+class Properties(NamedTuple):
+    name: str
+    capability: tuple[int, int]
+    sm_count: int
+    shared_bytes_per_block: int
+    shared_bytes_per_sm: int
+    l2_bytes: int
 
     @property
     def architecture(self) -> str:
         """What to compile for. Hopper's `wgmma` exists only under the suffix "a"."""
-        major, minor = self.compute_capability
+        major, minor = self.capability
         return "sm_90a" if (major, minor) == (9, 0) else f"sm_{major}{minor}"
+
+
+class Device:
+    """A GPU, from `open_device`. Allocations raise MemoryError when it is full."""
+
+    def __init__(self, cupy: Any, index: int) -> None:
+        found = cupy.cuda.runtime.getDeviceProperties(index)
+        self.index = index
+        self.properties = Properties(
+            name=found["name"].decode(),
+            capability=(found["major"], found["minor"]),
+            sm_count=found["multiProcessorCount"],
+            shared_bytes_per_block=found["sharedMemPerBlockOptin"],
+            shared_bytes_per_sm=found["sharedMemPerMultiprocessor"],
+            l2_bytes=found["l2CacheSize"],
+        )
+        self.driver_version: int = cupy.cuda.runtime.driverGetVersion()
+        self._cupy = cupy
+        self._functions: dict[Kernel, Any] = {}
+        self._lock = threading.Lock()
+        self._needed_bytes = 0
+        self._from_host = False
+
+    def for_job(self, needed_bytes: int, *, from_host: bool) -> Self:
+        """The same GPU, for work that takes about `needed_bytes`.
+
+        A caller whose data is on the host has no use for CuPy's pool. Large arrays then bypass
+        it, so that their memory goes back to the driver as soon as they are dropped.
+        """
+        job = copy.copy(self)
+        job._needed_bytes, job._from_host = needed_bytes, from_host
+        if from_host:
+            with self._selected():
+                if needed_bytes > self._cupy.cuda.runtime.memGetInfo()[0]:
+                    self._cupy.get_default_memory_pool().free_all_blocks()
+        return job
 
     def free_bytes(self) -> int:
         """What the driver has left, plus what CuPy's pool holds idle."""
@@ -111,21 +150,30 @@ class Device:
             free, _ = self._cupy.cuda.runtime.memGetInfo()
             return free + self._cupy.get_default_memory_pool().free_bytes()
 
-    def release_idle_memory(self) -> None:
-        """Hand what CuPy's pool holds idle back to the driver."""
-        with self._selected():
-            self._cupy.get_default_memory_pool().free_all_blocks()
-
     def empty(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
-        with self._selected():
-            return self._cupy.empty(shape, dtype)
+        size = np.dtype(dtype).itemsize * math.prod(_as_tuple(shape))
+        bypass = self._from_host and size > LARGEST_POOLED_BYTES
+        allocator = self._cupy.cuda.using_allocator(None) if bypass else contextlib.nullcontext()
+        try:
+            with self._selected(), allocator:
+                return self._cupy.empty(shape, dtype)
+        except (MemoryError, self._cupy.cuda.runtime.CUDARuntimeError) as error:
+            if getattr(error, "status", _OUT_OF_MEMORY) != _OUT_OF_MEMORY:
+                raise
+            raise MemoryError(
+                f"GPU {self.index} is out of memory: this call needs about "
+                f"{spell_bytes(max(size, self._needed_bytes))} there, and its next "
+                f"{spell_bytes(size)} did not fit in the {spell_bytes(self.free_bytes())} left. "
+                "Free some of the card, or use backend='cpu'."
+            ) from error
 
     def zeros(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
-        return self.fill(self.empty(shape, dtype), 0)
+        return self.filled(shape, dtype, 0)
 
-    def fill(self, array: DeviceArray, value: float) -> DeviceArray:
-        with self._selected():
-            array.fill(value)
+    def filled(self, shape: Shape, dtype: DTypeLike, byte: int) -> DeviceArray:
+        """An array in which every byte is `byte`."""
+        array = self.empty(shape, dtype)
+        self.run([self.filling(array, byte)])
         return array
 
     def upload(self, array: np.ndarray, out: DeviceArray | None = None) -> DeviceArray:
@@ -136,31 +184,87 @@ class Device:
             out.set(array)
         return out
 
+    def upload_rows(self, rows: np.ndarray, threads: int) -> DeviceArray:
+        """Copy a matrix of any size, layout and byte order, with no whole copy on the host.
+
+        Each thread packs a chunk into its pinned buffer while the others' are on the bus.
+        """
+        dtype, (n, d) = rows.dtype.newbyteorder("="), rows.shape
+        if rows.nbytes <= CHUNK_BYTES:
+            return self.upload(rows.astype(dtype, copy=False))
+        out, step = self.empty((n, d), dtype), max(1, CHUNK_BYTES // (d * dtype.itemsize))
+        with self._selected():
+            stream = self._cupy.cuda.get_current_stream()
+            # The per-thread default stream is another stream in each of the threads.
+            stream.synchronize()
+
+        def send(thread: int) -> None:
+            with self._selected():
+                pinned = self._cupy.cuda.alloc_pinned_memory(step * d * dtype.itemsize)
+                buffer = np.frombuffer(pinned, dtype, step * d).reshape(step, d)
+                for start in range(thread * step, n, threads * step):
+                    chunk = buffer[: min(step, n - start)]
+                    np.copyto(chunk, rows[start : start + step])
+                    out[start : start + step].set(chunk, stream=stream)
+                    stream.synchronize()
+
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(send, range(threads)))
+        return out
+
     def download(self, array: DeviceArray) -> np.ndarray:
         """Wait for the work queued so far, and copy `array` to the host."""
         with self._selected():
             return array.get()
 
-    def copy(self, array: DeviceArray, out: DeviceArray | None = None) -> DeviceArray:
-        """Copy a device array of any layout to `out`, or to a new C-ordered array."""
-        if out is None:
-            out = self.empty(array.shape, array.dtype)
+    def copy(self, array: DeviceArray, dtype: DTypeLike) -> DeviceArray:
+        out = self.empty(array.shape, dtype)
         with self._selected():
             self._cupy.copyto(out, array)
         return out
 
-    def launch(self, kernel: "Kernel", grid: Shape, *arguments: Any, shared_bytes: int = 0) -> None:
-        """Queue `kernel` on `grid` blocks, each with `shared_bytes` of dynamic shared memory.
+    def filling(self, array: DeviceArray, byte: int) -> Step:
+        """A step that sets every byte of a contiguous array."""
+        return lambda: array.data.memset_async(byte, array.nbytes)
 
-        An empty grid does nothing. None stands for a null pointer.
+    def bind(
+        self,
+        kernel: "Kernel",
+        grid: Shape,
+        *arguments: Any,
+        threads: int | None = None,
+        shared_bytes: int = 0,
+    ) -> Step:
+        """A step that queues `kernel` on `grid` blocks, with that much dynamic shared memory.
+
+        The arguments are checked now, and kept alive.
         """
-        blocks = tuple(map(operator.index, grid if isinstance(grid, tuple) else (grid,)))
-        if not all(0 <= size <= limit for size, limit in zip(blocks, _MAX_GRID, strict=False)):
-            raise ValueError(f"{kernel.name}: the grid {blocks} does not fit in {_MAX_GRID}")
-        values = tuple(self._flatten(kernel.name, kernel.signature, arguments))
-        if 0 not in blocks:  # CuPy would run one block.
-            with self._selected():
-                self._load(kernel)(blocks, (kernel.threads,), values, shared_mem=shared_bytes)
+        blocks = tuple(map(operator.index, _as_tuple(grid)))
+        if not all(0 < size <= limit for size, limit in zip(blocks, _MAX_GRID, strict=False)):
+            raise ValueError(f"{kernel.name}: the grid {blocks} is empty or exceeds {_MAX_GRID}")
+        values: list[np.generic] = []
+        self._flatten(kernel.name, kernel.signature, arguments, values)
+        function, block = self._load(kernel), (threads or kernel.threads,)
+        return _Launch(function, blocks, block, tuple(values), shared_bytes, arguments)
+
+    def launch(self, kernel: "Kernel", grid: Shape, *arguments: Any, **options: int) -> None:
+        self.run([self.bind(kernel, grid, *arguments, **options)])
+
+    def run(self, steps: Sequence[Step]) -> None:
+        with self._selected():
+            for step in steps:
+                step()
+
+    def record(self, steps: Sequence[Step]) -> Step:
+        """One step that replays `steps` as a CUDA graph. The caller keeps them alive."""
+        # The caller's stream may be the default one, which cannot capture.
+        with self._selected(), self._cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                self.run(steps)
+            finally:
+                graph = stream.end_capture()
+        return graph.launch
 
     def _selected(self) -> Any:
         return self._cupy.cuda.Device(self.index)
@@ -168,49 +272,92 @@ class Device:
     def _load(self, kernel: "Kernel") -> Any:
         with self._lock:
             if kernel not in self._functions:
-                binary = kernel.compile(self.architecture)
-                module = self._cupy.cuda.Module()
-                module.load(binary.cubin)
-                function = module.get_function(binary.entry)
-                # Over 48 KB needs this opt-in. It is a ceiling, and reserves nothing.
-                driver = self._cupy.cuda.driver
-                static_bytes = driver.funcGetAttribute(_SHARED_SIZE_BYTES, function.ptr)
-                limit = self.shared_bytes_per_block - static_bytes
-                driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED_SIZE_BYTES, limit)
+                binary = kernel.compile(self.properties.architecture)
+                with self._selected():
+                    module = self._cupy.cuda.Module()
+                    module.load(binary.cubin)
+                    function = module.get_function(binary.entry)
+                    # Over 48 KB needs this opt-in. It is a ceiling, and reserves nothing.
+                    driver = self._cupy.cuda.driver
+                    static_bytes = driver.funcGetAttribute(_SHARED_SIZE_BYTES, function.ptr)
+                    limit = self.properties.shared_bytes_per_block - static_bytes
+                    driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED_SIZE_BYTES, limit)
                 self._functions[kernel] = function
             return self._functions[kernel]
 
-    def _flatten(self, owner: str, signature: Signature, values: Sequence[Any]) -> Iterator[Any]:
+    def _flatten(
+        self, owner: str, signature: Signature, values: Sequence[Any], flat: list[np.generic]
+    ) -> None:
         """CuPy checks no argument, and would pass any Python number in 64 bits."""
         if len(values) != len(signature):
             raise TypeError(f"{owner} takes {len(signature)} arguments, not {len(values)}")
         for parameter, value in zip(signature, values, strict=True):
-            name = f"{owner}.{parameter.name}"
             if isinstance(parameter, Group):
+                name = f"{owner}.{parameter.name}"
                 if not isinstance(value, parameter.tuple_class):
                     raise TypeError(f"{name} must be a {parameter.tuple_class.__name__}")
-                yield from self._flatten(name, parameter.fields, value)
+                self._flatten(name, parameter.fields, value, flat)
             elif parameter.is_pointer:
-                yield self._pointer(name, parameter, value)
+                flat.append(self._pointer(owner, parameter, value))
             else:
-                yield _scalar(name, parameter, value)
+                flat.append(_scalar(owner, parameter, value))
 
-    def _pointer(self, name: str, parameter: Parameter, array: DeviceArray | None) -> np.uint64:
-        if array is None:
+    def _pointer(self, owner: str, parameter: Parameter, array: DeviceArray) -> np.uint64:
+        if array is NULL:
             return np.uint64(0)
-        if device_index(array) != self.index:
-            raise TypeError(f"{name} must be an array on GPU {self.index}")
+        if not isinstance(array, self._cupy.ndarray) or array.data.device_id != self.index:
+            raise TypeError(f"{owner}.{parameter.name} must be an array on GPU {self.index}")
         if array.dtype != parameter.dtype:
-            raise TypeError(f"{name} must hold {parameter.dtype}, not {array.dtype}")
+            raise TypeError(
+                f"{owner}.{parameter.name} must hold {parameter.dtype}, not {array.dtype}"
+            )
         if not array.flags.c_contiguous:
-            raise TypeError(f"{name} must be C-contiguous")
+            raise TypeError(f"{owner}.{parameter.name} must be C-contiguous")
         return np.uint64(array.data.ptr)
 
 
-def _scalar(name: str, parameter: Parameter, value: Any) -> np.generic:
+@dataclasses.dataclass
+class _Launch:
+    function: Any
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    values: tuple[np.generic, ...]
+    shared_bytes: int
+    kept_alive: object
+
+    def __call__(self) -> None:
+        self.function(self.grid, self.block, self.values, shared_mem=self.shared_bytes)
+
+
+class Routine:
+    """Steps that run every round. Once they prove to recur, they are replayed as one graph."""
+
+    def __init__(self, device: Device, steps: Sequence[Step]) -> None:
+        self._device, self._steps = device, steps
+        self._queued, self._runs = steps, 0
+
+    def run(self) -> None:
+        if self._runs == RUNS_BEFORE_RECORDING:
+            self._queued = [self._device.record(self._steps)]
+        self._runs += 1
+        self._device.run(self._queued)
+
+
+def spell_bytes(size: int) -> str:
+    unit, name = next((u, name) for u, name in _UNITS if size >= u or name == "bytes")
+    return f"{size / unit:.4g} {name}"
+
+
+def _as_tuple(shape: Shape) -> tuple[int, ...]:
+    return shape if isinstance(shape, tuple) else (shape,)
+
+
+def _scalar(owner: str, parameter: Parameter, value: Any) -> np.generic:
     dtype = parameter.dtype
-    if isinstance(value, int | np.integer):
+    if isinstance(value, (int, np.integer)):
         return dtype.type(int(value))  # NumPy checks the range of a Python int only.
-    if isinstance(value, float | np.floating) and dtype.kind == "f":
+    if isinstance(value, (float, np.floating)) and dtype.kind == "f":
         return dtype.type(value)
-    raise TypeError(f"{name} must be a scalar that fits {dtype}, not {type(value).__name__}")
+    raise TypeError(
+        f"{owner}.{parameter.name} must be a scalar that fits {dtype}, not {type(value).__name__}"
+    )

@@ -1,0 +1,152 @@
+"""The launches of an assignment. Each passes on a list of the rows that it could not settle.
+
+tensor cores:  rank, decide -> collect, verify -> direct screen -> referee
+direct:                                           direct screen -> referee
+"""
+
+import numpy as np
+
+from ...kernels.cuda import differences, direct, halves, tensor, verify, warp
+from ...kernels.cuda.centers import Centers
+from ...kernels.cuda.halves import HalfCenters
+from ...kernels.cuda.products import Tile
+from ...kernels.cuda.selection import Selection
+from . import copies, plans
+from .copies import Frames, HalfCopy
+from .device import NULL, DeviceArray, Routine, Step
+from .table import Table
+
+# The lines of `Assignment.counters`. The extremes of the float16 centres take two.
+UNDECIDED, CROWDED, CLOSE_CALLS, EXTREMES = range(4)
+# The referee seldom has much to do, so it gets a block for this many rows at most.
+ROWS_A_REFEREE = 32
+
+
+class Assignment:
+    """Labels the `running` rows with the nearest of `centers.exact`, each time that it is run."""
+
+    def __init__(
+        self,
+        table: Table,
+        method: plans.Method,
+        running: Selection,
+        centers: Centers,
+        frames: Frames,
+        half_copy: HalfCopy | None,
+        labels: DeviceArray,
+    ) -> None:
+        self._table, self._device, self._size = table, table.device, table.size(centers.k)
+        self._centers, self._frames, self._labels = centers, frames, labels
+        self.counters = self._device.empty((EXTREMES + 2, table.count), np.int32)
+        steps = [self._device.filling(self.counters, 0)]
+        if isinstance(method, Tile):
+            assert half_copy is not None
+            undecided, crowded = self._list(UNDECIDED), self._list(CROWDED)
+            steps += self._by_tensor_cores(method, half_copy, running, undecided, crowded)
+            # The first list has been worked through by now, so its room serves again.
+            close_calls = undecided._replace(counts=self.counters[CLOSE_CALLS])
+            steps += [self._directly(crowded, close_calls), self._by_referee(close_calls)]
+        else:
+            steps.append(copies.preparing(table, centers, frames))
+            if method == plans.DIRECT:
+                close_calls = self._list(CLOSE_CALLS)
+                steps += [self._directly(running, close_calls), self._by_referee(close_calls)]
+            else:
+                steps.append(self._by_referee(running))
+        self.run = Routine(self._device, steps).run
+
+    def _list(self, counter: int) -> Selection:
+        rows = self._device.empty(self._table.n, np.int32)
+        return Selection(self._table.every.edges, self.counters[counter], rows, True)
+
+    def _by_tensor_cores(
+        self,
+        tile: Tile,
+        half_copy: HalfCopy,
+        running: Selection,
+        undecided: Selection,
+        crowded: Selection,
+    ) -> list[Step]:
+        table, device, size, rows = self._table, self._device, self._size, half_copy.rows
+        extremes = self.counters[EXTREMES:].reshape(-1)
+        centers = copies.half_centers(table, size.k, tile.centers, extremes)
+        slices, room = plans.choose_slices(tile, size, table.card), plans.candidate_room(size.d)
+        ranking = tensor.Ranking(device.empty((slices, 3, size.n), np.int32), size.n, slices)
+        candidates = verify.Candidates(
+            limits=device.empty(size.n, np.float32),
+            counts=device.empty(size.n, np.int32),
+            centers=device.empty((size.n, room), np.int32),
+            room=room,
+        )
+        deciding = device.bind(
+            tensor.decide,
+            table.grid(
+                tensor.WARP_ROWS * tensor.decide.threads // warp.LANES, 32 * table.card.sm_count
+            ),
+            *(rows, running, centers, ranking, halves.product_bound(size.d)),
+            *(self._labels, candidates, undecided),
+        )
+        verifying = device.bind(
+            verify.verify(table.kind),
+            table.grid(verify.WARPS, 8 * table.card.sm_count),
+            *(table.rows, undecided, self._frames.for_rows, self._centers),
+            *(candidates, self._labels, crowded),
+        )
+        return [
+            copies.preparing(table, self._centers, self._frames, (centers, half_copy.frames)),
+            self._multiplying(tile, half_copy, running, centers, ranking),
+            deciding,
+            self._multiplying(
+                plans.collecting_tile(tile), half_copy, undecided, centers, candidates
+            ),
+            verifying,
+        ]
+
+    def _multiplying(
+        self,
+        tile: Tile,
+        half_copy: HalfCopy,
+        selection: Selection,
+        centers: HalfCenters,
+        output: tensor.Ranking | verify.Candidates,
+    ) -> Step:
+        table = self._table
+        ring = plans.choose_ring(tile, self._size, table.card)
+        resident = table.card.sm_count * tile.blocks_per_sm
+        if isinstance(output, tensor.Ranking):
+            kernel = tensor.rank(tile)
+            grid = table.grid(tile.rows, plans.WAVES * resident, output.slices)
+        else:
+            kernel = tensor.collect(tile)
+            grid = table.grid(tile.rows, resident, centers.padded // tile.centers)
+        arguments = half_copy.rows, selection, centers, ring, output
+        return self._device.bind(kernel, grid, *arguments, shared_bytes=ring.shared_bytes(tile))
+
+    def _directly(self, selection: Selection, close_calls: Selection) -> Step:
+        table, device = self._table, self._device
+        # A list is usually short, so it is planned for as if it were one tile.
+        size = self._size._replace(n=table.count) if selection.listed else self._size
+        plan = plans.plan_direct(size, table.card)
+        meeting = direct.Meeting(NULL, NULL, NULL, 1)
+        if plan.most_slices > 1:
+            words = device.filled((2, table.n), np.int32, 0xFF)
+            best = device.filled(table.n, np.int64, 0xFF)
+            meeting = direct.Meeting(best, words[0], words[1], plan.most_slices)
+        enough = plan.blocks // plans.WAVES if selection.listed else plan.blocks
+        return device.bind(
+            direct.screen_directly(table.kind),
+            table.grid(differences.TILE_ROWS, enough, plan.most_slices),
+            *(table.rows, selection, self._frames.for_rows, self._centers, plan.team_bits),
+            *(meeting, self._labels, close_calls),
+            threads=plan.threads,
+            shared_bytes=plan.shared_bytes,
+        )
+
+    def _by_referee(self, selection: Selection) -> Step:
+        table, threads = self._table, plans.referee_threads(self._size)
+        return self._device.bind(
+            verify.referee(table.kind),
+            table.grid(ROWS_A_REFEREE, table.card.sm_count * 1024 // threads),
+            *(table.rows, selection, self._frames.for_rows, self._centers, self._labels),
+            threads=threads,
+        )

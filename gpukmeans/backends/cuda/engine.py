@@ -1,0 +1,205 @@
+"""The CUDA engine: the rows stay on the card, and each step is a few launches."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+
+from ...kernels.cuda import survey
+from ...kernels.cuda.products import Tile
+from ...kernels.cuda.summary import summarise
+from ...kernels.exact import ANY_PRODUCT
+from ..engine import Change, Engine, Problems, Seeding, Summary, Survey
+from ..frame import Frame, choose_frame
+from ..layouts import totals_layout
+from ..placement import device_of
+from . import copies, first_use, plans
+from .assignment import Assignment
+from .device import NULL, Device, DeviceArray
+from .seeding import CudaSeeding
+from .table import Table
+from .update import Update
+
+# One thread cannot fill pinned buffers as fast as the bus empties them.
+UPLOAD_THREADS = 4
+
+# Given a table, k and whether a float16 copy of the rows exists, says how to assign them.
+Chooser = Callable[[Table, int, bool], plans.Method]
+
+
+def open_cuda_engine(
+    problems: Problems, device: Device, passes: int, n_threads: int | None
+) -> "CudaEngine":
+    """Over rows that are on this device already, or on the host."""
+
+    def choose(table: Table, k: int, copied: bool) -> plans.Method:
+        repaid_over = np.inf if copied else passes
+        methods = plans.choose_methods(
+            table.size(k), table.rows.item_bytes, repaid_over, table.card
+        )
+        return first_use.first_sound(methods, device, table.kind, _label_with)
+
+    rows, from_host = problems.rows, device_of(problems.rows) is None
+    job = device.for_job(plans.needed_bytes(problems), from_host=from_host)
+    if from_host:
+        bits = rows.view(np.uint16) if rows.dtype.name == "bfloat16" else rows
+        rows = job.upload_rows(bits, min(UPLOAD_THREADS, n_threads or UPLOAD_THREADS))
+    table = Table(job, rows, problems.rows.dtype, problems.edges)
+    # A card on which no kernel works is refused here, while "auto" can still take the CPU.
+    choose(table, problems.k, False)
+    return CudaEngine(problems, table, choose)
+
+
+def _label_with(
+    method: plans.Method, device: Device, problems: Problems, centers: np.ndarray
+) -> np.ndarray:
+    table = Table(device, device.upload(problems.rows), problems.rows.dtype, problems.edges)
+    engine = CudaEngine(problems, table, lambda *_: method)
+    engine.label(centers[None])
+    return device.download(engine.labels())
+
+
+class CudaEngine(Engine):
+    def __init__(self, problems: Problems, table: Table, choose: Chooser) -> None:
+        self.problems, self.table, self._choose = problems, table, choose
+        self._device = device = table.device
+        self.name = f"cuda:{device.index}"
+        self._labels = device.empty(table.n, np.int32)
+        self._running = table.every._replace(counts=device.upload(table.lengths))
+        self._active = np.ones(table.count, bool).tobytes()
+        self._survey: Survey | None = None
+        self._half_copy: copies.HalfCopy | None = None
+        self._update: Update | None = None
+        self.assignment: Assignment | None = None
+
+    def survey(self) -> Survey:
+        if self._survey is None:
+            table, found = self.table, self._device.zeros(2, np.int64)
+            kernel, bits = survey.survey(table.kind), table.column_bits(5)
+            threads = plans.ceil_div(table.n, survey.ROWS_IN_FLIGHT) << bits
+            grid = table.flat_grid(kernel.threads, threads)
+            self._device.launch(kernel, grid, table.rows, table.n, bits, found)
+            words = self._device.download(found)
+            largest, depth = float(words.view(table.kind.real)[0]), int(words[1])
+            self._survey = Survey(largest, survey.DEPTH_OF_ONE - depth if depth else 0)
+        return self._survey
+
+    def rows_at(self, indices: np.ndarray) -> np.ndarray:
+        rows = self._device.download(self.table.gather(indices, self.table.kind.real))
+        return rows.astype(np.float64, copy=False).reshape(*indices.shape, self.table.d)
+
+    def subset(self, indices: np.ndarray, weights: np.ndarray) -> Self:
+        rows = self.table.gather(indices, self.table.kind.real)
+        edges = np.arange(len(indices) + 1) * indices.shape[1]
+        problems = dataclasses.replace(
+            self.problems, rows=rows, weights=weights.ravel(), edges=edges
+        )
+        return type(self)(problems, Table(self._device, rows, rows.dtype, edges), self._choose)
+
+    def seeding(self) -> Seeding:
+        return CudaSeeding(self)
+
+    @functools.cached_property
+    def _weights(self) -> DeviceArray:
+        return NULL if self.problems.weights is None else self._device.upload(self.problems.weights)
+
+    @functools.cached_property
+    def _frame(self) -> Frame:
+        return choose_frame(self)
+
+    @functools.cached_property
+    def single_frames(self) -> copies.Frames:
+        low, high = copies.ORDINARY_MAGNITUDES
+        ordinary = self.table.kind.real is np.float32 and low < self.survey().largest < high
+        return copies.single_frames(self.table, None if ordinary else self._frame)
+
+    def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:
+        table, k = self.table, centers.shape[1]
+        # The last run's scratch goes first, so that there are never two.
+        self.assignment = self._update = None
+        self._centers = self._device.upload(centers.astype(np.float64, copy=False))
+        if k == 1:
+            self._device.run([self._device.filling(self._labels, 0)])
+        else:
+            method = self._choose(table, k, self._half_copy is not None)
+            if isinstance(method, Tile) and self._half_copy is None:
+                self._half_copy = copies.HalfCopy.of(table, copies.half_frames(table, self._frame))
+            lossless = table.kind.real is np.float32 and self.problems.center_dtype == np.float32
+            singles = copies.single_centers(table, self._centers, lossless)
+            self.assignment = Assignment(
+                *(table, method, self._running, singles),
+                *(self.single_frames, self._half_copy, self._labels),
+            )
+        if iterate:
+            self._update = Update(
+                table,
+                totals_layout(self),
+                self._running,
+                self._weights,
+                self._labels,
+                self._centers,
+            )
+
+    def _activate(self, active: np.ndarray) -> None:
+        if active.tobytes() != self._active:
+            self._active = active.tobytes()
+            self._device.upload(self.table.lengths * active, self._running.counts)
+
+    def assign(self, active: np.ndarray) -> None:
+        if self.assignment is not None:
+            self._activate(active)
+            self.assignment.run()
+
+    def update(self, active: np.ndarray) -> Change:
+        assert self._update is not None
+        self._activate(active)
+        return self._update.run()
+
+    def empty_clusters(self, problem: int) -> np.ndarray:
+        assert self._update is not None
+        return np.flatnonzero(self._device.download(self._update.empty[problem]))
+
+    def move_centers(self, problem: int, clusters: np.ndarray, points: np.ndarray) -> None:
+        centers = self._device.download(self._centers[problem])
+        centers[clusters] = points
+        self._device.upload(centers, self._centers[problem])
+
+    def shifts(self) -> np.ndarray:
+        assert self._update is not None
+        device, (count, k, d) = self._device, self._centers.shape
+        before = self._update.before.reshape(-1, d)
+        own = device.upload(np.tile(np.arange(k, dtype=np.int32), count))
+        shifts = device.empty((count, k), np.float64)
+        points = Table(device, before, before.dtype, np.arange(count + 1) * k)
+        points.measure(self._centers, own, shifts)
+        return device.download(shifts)
+
+    def centers(self) -> DeviceArray:
+        return self._device.copy(self._centers, self.problems.center_dtype)
+
+    def labels(self) -> DeviceArray:
+        return self._device.copy(self._labels, np.int32)
+
+    def measure_into(self, squared: DeviceArray) -> None:
+        self.table.measure(self._centers, self._labels, squared)
+
+    def squared_distances(self) -> DeviceArray:
+        squared = self._device.empty(self.table.n, np.float64)
+        self.measure_into(squared)
+        return squared
+
+    def summary(self) -> Summary:
+        table, device, (count, k, _) = self.table, self._device, self._centers.shape
+        distances, weights = self.squared_distances(), self._weights
+        sizes = device.zeros((count, k), np.int64)
+        limbs = device.zeros((count, ANY_PRODUCT.limbs), np.int64)
+        device.launch(
+            summarise,
+            table.grid(summarise.threads, 4 * table.card.sm_count),
+            *(table.every, self._labels, weights, weights is not NULL, k, distances, sizes, limbs),
+        )
+        labels = self.labels()
+        inertia = [ANY_PRODUCT.value(row) for row in device.download(limbs).tolist()]
+        return Summary(labels, distances, sizes, inertia)

@@ -1,0 +1,182 @@
+"""Which kernels run and in what shapes: pure functions of the problem and the card."""
+
+import math
+from typing import NamedTuple, TypeAlias
+
+from ...kernels.cuda import differences, direct, halves, verify
+from ...kernels.cuda.minima import CHUNK
+from ...kernels.cuda.products import ROW_BYTES, SLAB_COLUMNS, Ring, Tile
+from ..engine import Problems
+from ..placement import device_of
+from .device import Properties
+
+# Few centres leave the product bound by memory, so several small blocks keep loads in flight.
+NARROW = Tile("mma", rows=128, centers=32, blocks_per_sm=3)
+# Two strips a warp halve the shared-memory reads of each product.
+TALL = Tile("mma", rows=256, centers=128, blocks_per_sm=1)
+# At low d the minima cost as much as the product, so one block multiplies while the other ranks.
+PAIRED = Tile("wgmma", rows=128, centers=128, blocks_per_sm=2)
+# At high d the rows cannot stay resident, and a wider tile reads a quarter less from L2.
+WIDE = Tile("wgmma", rows=128, centers=256, blocks_per_sm=1)
+DIRECT, REFEREE_ALONE = "direct", "referee"
+
+Method: TypeAlias = Tile | str
+
+# Each block loses this much shared memory: 1 KB to the system, and up to 1 KB to alignment.
+RESERVED_BYTES = 1024
+# Costs are in instructions of one lane. An H100 issues about this many while it moves a byte,
+# and this many in the time that a launch takes.
+INSTRUCTIONS_A_BYTE = 10
+INSTRUCTIONS_A_LAUNCH = 1e8
+# With fewer columns, the float16 copy's scratch would outgrow the memory that a fit may take.
+FEWEST_TENSOR_COLUMNS = 8
+# How many times over a grid fills the card, to even out blocks that finish at different times.
+WAVES = 4
+
+
+class Size(NamedTuple):
+    """What the choices depend on."""
+
+    n: int
+    d: int
+    k: int
+    problems: int = 1
+
+    def tiles(self, tile_rows: int) -> int:
+        return self.problems * ceil_div(self.n, self.problems * tile_rows)
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
+def bits_to_count(value: int) -> int:
+    """The least b with 2**b >= value."""
+    return (value - 1).bit_length()
+
+
+def half_pitch(d: int) -> int:
+    """Each float16 row starts on a 32-byte sector."""
+    return round_up(d, 16)
+
+
+def candidate_room(d: int) -> int:
+    """Wide rows leave more spare memory, and have more close calls."""
+    return max(4, min(d // 4, 32))
+
+
+def choose_methods(size: Size, item_bytes: int, passes: float, card: Properties) -> list[Method]:
+    """The fastest way to assign the rows, then each simpler one to fall back on."""
+    tiles = tensor_tiles(size, card)
+    if tiles and _tensor_cost(size, tiles[0], item_bytes, passes) < _direct_cost(size, item_bytes):
+        return [*tiles, DIRECT, REFEREE_ALONE]
+    return [DIRECT, REFEREE_ALONE]
+
+
+def tensor_tiles(size: Size, card: Properties) -> list[Tile]:
+    if card.capability < (8, 0) or not FEWEST_TENSOR_COLUMNS <= size.d <= halves.MOST_COLUMNS:
+        return []
+    if size.k <= 2 * NARROW.centers:
+        return [NARROW]
+    if card.capability != (9, 0):
+        return [TALL]
+    little_padding = round_up(size.k, WIDE.centers) <= 1.15 * round_up(size.k, PAIRED.centers)
+    streams = choose_ring(PAIRED, size, card).row_slabs * SLAB_COLUMNS < size.d
+    return [WIDE, PAIRED, TALL] if streams and little_padding else [PAIRED, TALL]
+
+
+def _direct_cost(size: Size, item_bytes: int) -> float:
+    arithmetic = round_up(size.k, CHUNK) * (2.2 * size.d + 3) + 8 * size.d + 150
+    return max(arithmetic, INSTRUCTIONS_A_BYTE * item_bytes * size.d)
+
+
+def _tensor_cost(size: Size, tile: Tile, item_bytes: int, passes: float) -> float:
+    """A slab costs each score about six instructions' time; `decide` moves 40 bytes a row."""
+    product = 6 * round_up(size.k, tile.centers) * ceil_div(size.d, SLAB_COLUMNS)
+    copying = (item_bytes + 2) * size.d / passes
+    return (
+        max(product, INSTRUCTIONS_A_BYTE * 2 * half_pitch(size.d))
+        + INSTRUCTIONS_A_BYTE * (40 + copying)
+        + 4 * INSTRUCTIONS_A_LAUNCH / size.n
+    )
+
+
+def collecting_tile(tile: Tile) -> Tile:
+    """`collect` has few rows, so it gains nothing from the widest tile."""
+    return PAIRED if tile == WIDE else tile
+
+
+def choose_ring(tile: Tile, size: Size, card: Properties) -> Ring:
+    """As many blocks as the tile asks for; then two slabs on their way; then resident rows."""
+    slabs = ceil_div(size.d, SLAB_COLUMNS)
+    for blocks in range(tile.blocks_per_sm, 0, -1):
+        share = min(
+            card.shared_bytes_per_block, card.shared_bytes_per_sm // blocks - RESERVED_BYTES
+        )
+        for depth in (tile.lag + 3, tile.lag + 2):
+            for row_slabs in (slabs, depth) if size.k > tile.centers else (min(slabs, depth),):
+                if Ring(row_slabs, depth).shared_bytes(tile) <= share - RESERVED_BYTES:
+                    return Ring(row_slabs, depth)
+    raise ValueError(f"{tile} does not fit in the shared memory of {card.name}")
+
+
+def choose_slices(tile: Tile, size: Size, card: Properties) -> int:
+    """Blocks share a tile of rows if tiles are too few for the card, or too large for its L2."""
+    resident = card.sm_count * tile.blocks_per_sm
+    slices = ceil_div(2 * resident, size.tiles(tile.rows))
+    slabs = ceil_div(size.d, SLAB_COLUMNS)
+    if choose_ring(tile, size, card).row_slabs < slabs:
+        reread_bytes = resident * tile.rows * slabs * ROW_BYTES
+        slices = max(slices, min(1 << bits_to_count(ceil_div(4 * reread_bytes, card.l2_bytes)), 4))
+    # Each slice takes 12 bytes a row, out of what the float16 copy leaves of a float32 one.
+    return max(1, min(slices, ceil_div(size.k, tile.centers), size.d // 16))
+
+
+class DirectPlan(NamedTuple):
+    threads: int
+    team_bits: int  # 2**team_bits threads read neighbouring columns
+    shared_bytes: int
+    most_slices: int
+    blocks: int  # that fill the card
+
+
+def plan_direct(size: Size, card: Properties) -> DirectPlan:
+    """One warp a block has the least to merge. More share a large tile, or fill the card."""
+    warps_per_sm = 16  # at 128 registers a thread
+    chunks, tiles = ceil_div(size.k, CHUNK), size.tiles(differences.TILE_ROWS)
+    tile_bytes = min(size.d, differences.TILE_COLUMNS) * differences.COLUMN_BYTES
+    wanted = max(
+        ceil_div(warps_per_sm * (tile_bytes + RESERVED_BYTES), card.shared_bytes_per_sm),
+        ceil_div(warps_per_sm * card.sm_count, tiles),
+        ceil_div(size.d, 16),
+    )
+    warps = min(1 << bits_to_count(min(wanted, chunks)), differences.MOST_THREADS // 32)
+    blocks = card.sm_count * warps_per_sm // warps
+    # A slice must do enough arithmetic to repay loading the tile and meeting the others.
+    slices = min(chunks // warps, size.k * size.d // 2048) if tiles < blocks else 1
+    return DirectPlan(
+        threads=32 * warps,
+        team_bits=0 if size.d <= 4 else min(size.d.bit_length() - 1, 3),
+        shared_bytes=max(tile_bytes, 4 * direct.WARP_WORDS * warps),
+        most_slices=max(1, slices),
+        blocks=WAVES * blocks,
+    )
+
+
+def referee_threads(size: Size) -> int:
+    """A warp a row, unless one warp would hold up the round."""
+    warps = min(ceil_div(size.k * size.d, 4096), ceil_div(size.k, 32))
+    return min(32 << bits_to_count(warps), verify.THREADS)
+
+
+def needed_bytes(problems: Problems) -> int:
+    """About the most that a fit allocates on the card, with X itself if that is on the host."""
+    n, d = problems.rows.shape
+    rows = problems.rows.nbytes if device_of(problems.rows) is None else 0
+    scratch = 2 * half_pitch(d) + 4 * candidate_room(d) + 12 * min(ceil_div(d, 16), 4)
+    centers = problems.count * round_up(problems.k, CHUNK) * (d + 1)
+    return math.ceil(rows + n * (scratch + 92) + 96 * centers)

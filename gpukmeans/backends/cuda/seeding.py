@@ -1,0 +1,71 @@
+"""k-means++ on the card. Only the drawn rows, their gains and about √n sums reach the host."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...kernels.cuda import differences, seeding, warp
+from ...kernels.cuda.minima import CHUNK
+from ..engine import Seeding
+from ..host import mass_unit, mass_weights
+from . import copies, plans
+from .device import NULL
+
+if TYPE_CHECKING:
+    from .engine import CudaEngine
+
+
+class CudaSeeding(Seeding):
+    def __init__(self, engine: "CudaEngine") -> None:
+        self._engine, self._table, self._device = engine, engine.table, engine.table.device
+        table, device, problems = self._table, self._device, engine.problems
+        stretch_rows = plans.round_up(math.isqrt(table.longest) + 1, seeding.THREADS)
+        stretches = plans.ceil_div(table.longest, stretch_rows)
+        self._masses = seeding.Masses(
+            gaps=device.filled(table.n, np.float64, 0xFF),
+            of_rows=device.empty(table.n, np.float64),
+            of_stretches=device.empty((table.count, stretches), np.float64),
+            stretches=stretches,
+            stretch_rows=stretch_rows,
+        )
+        weighted, survey = problems.weights is not None, engine.survey()
+        weights = device.upload(mass_weights(problems, survey)) if weighted else NULL
+        self._approaching = device.bind(
+            seeding.approach,
+            (table.count, stretches),
+            *(table.every, self._masses, weights, weighted, mass_unit(problems, survey)),
+        )
+
+    def approach(self, seeds: np.ndarray) -> np.ndarray:
+        self._engine.label(seeds)
+        self._engine.measure_into(self._masses.of_rows)
+        self._device.run([self._approaching])
+        self._totals = self._device.download(self._masses.of_stretches).sum(axis=1)
+        return self._totals.copy()
+
+    def draw(self, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        table, device, count = self._table, self._device, fractions.shape[1]
+        targets = device.upload(fractions * self._totals[:, None])
+        drawn = device.empty((table.count, count, 2), np.float64)
+        grid = table.team_grid(seeding.THREADS, warp.LANE_BITS, count)
+        device.launch(seeding.draw, grid, table.every, self._masses, targets, count, drawn)
+        rows, gaps = np.moveaxis(device.download(drawn), 2, 0)
+        return rows.astype(np.int64), gaps
+
+    def gains(self, candidates: np.ndarray) -> np.ndarray:
+        table, device, count = self._table, self._device, candidates.shape[1]
+        points = table.gather(candidates, np.float64).reshape(table.count, count, table.d)
+        centers = copies.single_centers(table, points, lossless=False)
+        frames, plan = self._engine.single_frames, plans.plan_direct(table.size(count), table.card)
+        gains = device.zeros((table.count, centers.chunks * CHUNK), np.int64)
+        estimating = device.bind(
+            seeding.estimate_gains(table.kind),
+            table.grid(differences.TILE_ROWS, plan.blocks, plan.most_slices),
+            *(table.rows, table.every, frames.for_rows, centers, plan.team_bits, plan.most_slices),
+            *(self._masses, device.upload(self._totals), gains),
+            threads=plan.threads,
+            shared_bytes=plan.shared_bytes,
+        )
+        device.run([copies.preparing(table, centers, frames), estimating])
+        return device.download(gains)[:, :count] / seeding.WHOLE_MASS * self._totals[:, None]

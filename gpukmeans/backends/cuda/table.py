@@ -1,0 +1,67 @@
+"""The rows on the card, and the grids that cover them."""
+
+import numpy as np
+
+from ...kernels.cuda import distances
+from ...kernels.cuda.rows import Kind, Rows, gather
+from ...kernels.cuda.selection import Selection
+from .device import NULL, Device, DeviceArray
+from .plans import WAVES, Size, bits_to_count, ceil_div
+
+MOST_BLOCKS_A_PROBLEM = 65535
+THREADS_PER_SM = 1024
+
+
+class Table:
+    """A matrix on the card whose rows belong to problems. `array` holds the bits of `dtype`."""
+
+    def __init__(
+        self, device: Device, array: DeviceArray, dtype: np.dtype, edges: np.ndarray
+    ) -> None:
+        self.device, self.card = device, device.properties
+        self.rows, self.kind, self._array = Rows.of(array, dtype), Kind.of(dtype), array
+        self.n, self.d = array.shape
+        self.lengths = np.diff(edges).astype(np.int32)
+        self.count, self.longest = len(self.lengths), int(self.lengths.max())
+        extents = device.upload(np.array([edges[:-1], self.lengths], np.int32))
+        self.every = Selection(extents[0], extents[1], NULL, False)
+
+    def size(self, k: int) -> Size:
+        return Size(self.n, self.d, k, self.count)
+
+    def grid(self, block_rows: int, enough: int, slices: int = 1) -> tuple[int, int]:
+        """A block for each slice of each `block_rows` rows, but no more than about `enough`."""
+        share = ceil_div(enough * self.longest, self.n)
+        blocks = min(ceil_div(self.longest, block_rows) * slices, share, MOST_BLOCKS_A_PROBLEM)
+        return self.count, blocks
+
+    def team_grid(self, threads: int, team_bits: int, items: int | None = None) -> tuple[int, int]:
+        """A team for each row, or for each of a problem's `items`, until the card is full."""
+        enough = WAVES * self.card.sm_count * THREADS_PER_SM // threads
+        if items is None:
+            return self.grid(threads >> team_bits, enough)
+        return self.count, min(ceil_div(items << team_bits, threads), ceil_div(enough, self.count))
+
+    def column_bits(self, most: int) -> int:
+        """For teams with a thread for each column, up to 2**most."""
+        return min(bits_to_count(self.d), most)
+
+    def flat_grid(self, threads: int, items: int) -> tuple[int, int]:
+        """For kernels that take no notice of problems."""
+        return 1, min(ceil_div(items, threads), self.card.sm_count * THREADS_PER_SM // threads)
+
+    def gather(self, indices: np.ndarray, real: type[np.floating]) -> DeviceArray:
+        """The chosen rows as a new matrix of np.float32 or np.float64."""
+        device, kernel, bits = self.device, gather(self.kind), self.column_bits(7)
+        out = device.empty((indices.size, self.d), real)
+        on_card = device.upload(indices.astype(np.int64).ravel())
+        targets = (True, out, NULL) if real is np.float64 else (False, NULL, out)
+        grid = self.flat_grid(kernel.threads, indices.size << bits)
+        device.launch(kernel, grid, self.rows, on_card, indices.size, bits, *targets)
+        return out
+
+    def measure(self, centers: DeviceArray, labels: DeviceArray, squared: DeviceArray) -> None:
+        """Squared distances from each row to the one of (problems, k, d) centres that it names."""
+        kernel, k = distances.measure(self.kind), centers.shape[1]
+        grid = self.team_grid(kernel.threads, 0)
+        self.device.launch(kernel, grid, self.rows, self.every, centers, k, labels, squared)

@@ -1,0 +1,59 @@
+"""The launches of an update: totals from the rows that moved, and centres from the totals."""
+
+import numpy as np
+
+from ...kernels.cuda import totals
+from ...kernels.cuda.means import take_means
+from ...kernels.cuda.selection import Selection
+from ..engine import Change
+from ..layouts import TotalsLayout
+from .device import NULL, DeviceArray, Routine
+from .plans import ceil_div
+from .table import Table
+
+SHORTEST_RUN = 64
+
+
+class Update:
+    def __init__(
+        self,
+        table: Table,
+        layout: TotalsLayout,
+        running: Selection,
+        weights: DeviceArray,
+        labels: DeviceArray,
+        centers: DeviceArray,
+    ) -> None:
+        self._device = device = table.device
+        (count, k, d), (base, limbs) = centers.shape, layout.sums
+        self.before = device.empty(centers.shape, np.float64)
+        self.empty = device.empty((count, k), np.uint8)
+        self._counts = counts = device.empty((2, count), np.int32)
+        sums = totals.Totals(device.zeros((count, k, limbs, d + 1), np.int64), k, limbs, base)
+        summed = device.filled(table.n, np.int32, 0xFF)
+        moves = totals.Moves(labels, summed, weights, weights is not NULL)
+        # The lowest bit of any value: as the weight column's value, it fits the sums' layout.
+        unit_bit = base - layout.weights.base
+        unit = device.upload(np.array([2.0**unit_bit], table.kind.real))
+
+        # Long runs need fewer atomics, but there must be enough of them to fill the card.
+        resident = 4 * table.card.sm_count
+        run_rows = min(max(SHORTEST_RUN, ceil_div(table.n, resident)), totals.MOST_RUN_ROWS)
+        moving = device.bind(
+            totals.move_rows(table.kind, table.kind.real is np.float32 and weights is NULL),
+            table.grid(run_rows, 4 * resident),
+            *(table.rows, running, moves, run_rows, unit, sums, counts[0]),
+        )
+        bits = table.column_bits(7)
+        averaging = device.bind(
+            take_means,
+            table.team_grid(take_means.threads, bits, k),
+            *(running, sums, d, bits, unit_bit, layout.precision),
+            *(centers, self.before, self.empty, counts[1]),
+        )
+        self._routine = Routine(device, [device.filling(counts, 0), moving, averaging])
+
+    def run(self) -> Change:
+        """This is the round's one read-back."""
+        self._routine.run()
+        return Change(*self._device.download(self._counts).astype(np.int64))

@@ -1,0 +1,105 @@
+"""Float32 squared distances from a tile of 128 rows to the centres, taken as differences.
+
+The block holds the tile in shared memory, column by column. Lane l of every warp works on rows
+l, l + 32, l + 64 and l + 96, and the warps take different chunks of 8 centres. So three 16-byte
+loads feed 64 arithmetic instructions.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import ptx, warp
+from .centers import Centers, into_frame, panel_of
+from .compiler import cuda, device_function, i32
+from .intrinsics import global_address, pointer_to, shared_address, strided, unrolled
+from .minima import CHUNK
+from .rows import READERS, Kind, Rows
+from .selection import Span, row_at
+
+MOST_THREADS = 256
+LANE_ROWS = 4
+TILE_ROWS = LANE_ROWS * warp.LANES
+TILE_COLUMNS = 64
+# The padding puts the columns that neighbouring lanes store on different banks.
+COLUMN_BYTES = 4 * TILE_ROWS + 16
+SUMS = LANE_ROWS * CHUNK
+
+
+@device_function
+def shared_words() -> Any:
+    """The block's dynamic shared memory, which starts with the tile."""
+    return pointer_to(cuda.shared.array(0, np.int32, alignment=16), 0)
+
+
+@device_function
+def _add_columns(sums: Any, tile: int, panel: int, columns: int) -> None:
+    first = tile + 16 * warp.lane()
+    for values in strided(first, first + columns * COLUMN_BYTES, COLUMN_BYTES):
+        x = ptx.load_shared_f32x4(values)
+        c = ptx.load_f32x4(panel) + ptx.load_f32x4(panel + 16)
+        for i in unrolled(SUMS):
+            difference = x[i // CHUNK] - c[i % CHUNK]
+            sums[i] = ptx.fma_f32(difference, difference, sums[i])
+        panel += 4 * CHUNK
+
+
+def difference_sweep(kind: Kind, take: Callable[[Any, int, Any], None]) -> Callable[..., None]:
+    """A device function that calls take(sums, chunk, state) for each chunk of this warp.
+
+    sums[i * CHUNK + j] is from the lane's row i to the chunk's centre j.
+    """
+    read = READERS[kind]
+
+    @device_function
+    def load_tile(
+        rows: Rows, frame: Any, span: Span, start: int, columns: tuple[int, int], team_bits: int
+    ) -> None:
+        """A team of neighbouring threads reads neighbouring columns of one lane's rows."""
+        tile, (first, stop) = shared_address(shared_words(), 0), columns
+        rank = cuda.threadIdx.x & ((1 << team_bits) - 1)
+        for lane in strided(cuda.threadIdx.x >> team_bits, 32, cuda.blockDim.x >> team_bits):
+            a, b = row_at(span, start + lane), row_at(span, start + lane + 32)
+            c, d = row_at(span, start + lane + 64), row_at(span, start + lane + 96)
+            for column in strided(first + rank, stop, 1 << team_bits):
+                ptx.store_shared_f32x4(
+                    tile + (column - first) * COLUMN_BYTES + 16 * lane,
+                    into_frame(frame, read(rows, a, column), column),
+                    into_frame(frame, read(rows, b, column), column),
+                    into_frame(frame, read(rows, c, column), column),
+                    into_frame(frame, read(rows, d, column), column),
+                )
+
+    @device_function
+    def sweep(
+        rows: Rows,
+        frame: Any,
+        centers: Centers,
+        span: Span,
+        start: int,
+        part: tuple[int, int],
+        team_bits: int,
+        state: Any,
+    ) -> None:
+        """The rows from position `start`, against slice part[0] of part[1] of the centres."""
+        sums, tile = cuda.local.array(SUMS, np.float32), shared_address(shared_words(), 0)
+        loaded = False
+        for first_chunk in strided(part[0] * warp.count(), centers.chunks, part[1] * warp.count()):
+            chunk = i32(first_chunk + warp.index())
+            panel = global_address(panel_of(centers, span.problem, chunk, rows.columns), 0)
+            for i in unrolled(SUMS):
+                sums[i] = 0
+            for first in strided(0, rows.columns, TILE_COLUMNS):
+                stop = ptx.min_i32(first + TILE_COLUMNS, rows.columns)
+                if not loaded:
+                    cuda.syncthreads()
+                    load_tile(rows, frame, span, start, (first, stop), team_bits)
+                    cuda.syncthreads()
+                    loaded = rows.columns <= TILE_COLUMNS
+                if chunk < centers.chunks:
+                    _add_columns(sums, tile, panel + 4 * CHUNK * first, stop - first)
+            if chunk < centers.chunks:
+                take(sums, chunk, state)
+
+    return sweep

@@ -1,0 +1,216 @@
+"""The float16 copies that tensor cores multiply, and how far their scores can be trusted.
+
+Rows and centres are brought into a frame in which most rows lie within RADIUS of the origin, and
+rounded to float16. What the rounding took from each is measured, and kept as its residual.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import ptx, warp
+from .centers import TEAM, TEAM_BITS, Centers, Real, frame_center, frame_of, into_frame
+from .compiler import cuda, device_function, f32
+from .intrinsics import global_address, pointer_to, strided, unrolled
+from .kernel import Kernel, kernel
+from .minima import CHUNK
+from .rows import READERS, Kind, Rows
+from .selection import Selection, own_span, own_team
+from .signature import Float32, Int32, Pointer
+
+THREADS = 256
+RADIUS = 2.0**5
+# Elements are clamped to this, so that twice one is still finite. A point this far out is "far".
+FAR = 2.0**14
+# Tensor cores promise nothing of subnormal operands, so those are made zero beforehand.
+SMALLEST_NORMAL = 2.0**-14
+# Stands in for the squared norm of a far centre, or of the padding after the k-th.
+ABSENT = 2.0**100
+# Added to a centre's norm where its residual is set against it: near 0, that is not in proportion.
+NORM_FLOOR = 2.0**-4
+MOST_COLUMNS = 1 << 16
+PAIRS_IN_FLIGHT = 4
+VALUES_IN_FLIGHT = 2 * PAIRS_IN_FLIGHT
+
+
+class ProductBound(NamedTuple):
+    """What `rival_limit` allows for."""
+
+    accumulation: Float32  # a score's error, as a share of |x|² + |c|² + |x - c|²
+    row_residual: Float32  # the true residual is at most this multiple of the measured one
+    center_residual: Float32
+    reach: Float32  # no far centre is this close to the origin
+
+
+def product_bound(columns: int) -> ProductBound:
+    """A score starts from |x|² + |c|², and tensor cores add the exact products of -2c and x.
+
+    No partial sum exceeds M = |x|² + |c|² + |x - c|². Tensor cores add a few products at a time,
+    cutting each term and then the sum to no fewer bits than float32's. At four a time, the
+    fewest of any card, that loses 1.5 d 2**-23 M; the float32 norms add d 2**-27 M. Taking 1.75
+    leaves room for the terms of second order up to MOST_COLUMNS, and 24 more units cover
+    the last sum of the norms and the rounding of the limit itself.
+    """
+    accumulation = (1.75 * columns + 24) * 2.0**-23
+    residual = 1 + 2 * accumulation + 2.0**-9
+    return ProductBound(accumulation, residual, residual, reach=FAR / 2)
+
+
+class HalfRows(NamedTuple):
+    pairs: Pointer[np.int32]  # (n, pitch) float16, zero past column d; then a slab of zeros
+    norms: Pointer[np.float32]  # (n,) squared
+    residuals: Pointer[np.float32]  # (n,)
+    pitch: Int32
+
+
+class HalfCenters(NamedTuple):
+    pairs: Pointer[np.int32]  # (problems, padded, pitch) float16: -2 times the centre
+    norms: Pointer[np.float32]  # (problems, padded) squared
+    # (problems, 2), over the centres that are not far: the largest norm, and the largest ratio of
+    # residual to norm. They are raised as int32, which orders positive floats.
+    extremes: Pointer[np.int32]
+    padded: Int32
+    pitch: Int32
+
+
+@device_function
+def rival_limit(
+    rows: HalfRows,
+    row: int,
+    centers: HalfCenters,
+    problem: int,
+    center: int,
+    named: bool,
+    score: float,
+    bound: ProductBound,
+) -> float:
+    """No centre that is as near as the one with this score scores above the result.
+
+    It is infinite if a far centre might be as near. `center` is read only if it is `named`.
+
+    Let x, a and its rival b be the float16 points, e the row's residual, F the sum of the two
+    centres' residuals, and p the distance from the true row to a. Then b is at most p + F from
+    the true row, so its square exceeds a's by at most F (2p + F). Moving from the true row to x
+    changes that difference by twice the product of the move with b - a, at most 2e |b - a|.
+    """
+    one, two, share = f32(1), f32(2), bound.accumulation
+    largest = ptx.f32_from_bits(centers.extremes[2 * problem])
+    ratio = ptx.f32_from_bits(centers.extremes[2 * problem + 1]) * bound.center_residual
+    x_squared, e = rows.norms[row], rows.residuals[row] * bound.row_residual
+    x, score = ptx.sqrt_f32(x_squared), ptx.max_f32(score, f32(0))
+
+    # |a|² <= 2|x|² + 2|x - a|², whichever centre a is.
+    a_squared = two * (x_squared + score) * (one + f32(8) * share)
+    if named:
+        a_squared = centers.norms[problem * centers.padded + center]
+    a = ptx.min_f32(ptx.sqrt_f32(a_squared), largest)
+    to_a_squared = (score + share * (x_squared + a * a)) * (one + two * share)
+    p = ptx.sqrt_f32(to_a_squared) + e
+    a_residual = ratio * (a + f32(NORM_FLOOR))
+
+    reach = (x + e + p + a_residual) * (one + share + f32(2.0**-10))
+    b = ptx.min_f32(reach, largest)
+    residuals = a_residual + ratio * (b + f32(NORM_FLOOR))
+    around = two * p + residuals
+    to_b_squared = to_a_squared + residuals * around + two * e * ptx.min_f32(a + b, around)
+    limit = to_b_squared + share * (x_squared + b * b + to_b_squared)
+    return limit if reach < bound.reach else f32(np.inf)
+
+
+@device_function
+def _round_to_half(value: float) -> float:
+    clamped = ptx.max_f32(ptx.min_f32(value, f32(FAR)), f32(-FAR))
+    return ptx.f16_to_f32(ptx.f32_to_f16(clamped)) if abs(value) >= f32(SMALLEST_NORMAL) else f32(0)
+
+
+def _point_rounder(read: Callable[..., float]) -> Callable[..., tuple[float, float]]:
+    @device_function
+    def round_point(
+        points: Rows, point: int, frame: Any, rank: int, pairs: Any, pitch: int, factor: float
+    ) -> tuple[float, float]:
+        """A team stores `factor` times a point. Returns its squared norm and its residual."""
+        values = cuda.local.array(VALUES_IN_FLIGHT, np.float32)
+        squares, lost = f32(0), f32(0)
+        for start in strided(2 * rank, pitch, TEAM * VALUES_IN_FLIGHT):
+            for i in unrolled(VALUES_IN_FLIGHT):
+                column = start + (i >> 1) * 2 * TEAM + (i & 1)
+                inside = min(column, points.columns - 1)
+                value = into_frame(frame, read(points, point, inside), inside)
+                values[i] = value if column == inside else f32(0)
+            for i in unrolled(VALUES_IN_FLIGHT):
+                half = _round_to_half(values[i])
+                squares = ptx.fma_f32(half, half, squares)
+                lost = ptx.fma_f32(values[i] - half, values[i] - half, lost)
+                values[i] = half * factor
+            for i in unrolled(PAIRS_IN_FLIGHT):
+                if start + i * 2 * TEAM < pitch:
+                    low, high = ptx.f32_to_f16(values[2 * i]), ptx.f32_to_f16(values[2 * i + 1])
+                    pairs[(start >> 1) + i * TEAM] = ptx.pack_pair(low, high)
+        squares, lost = warp.sum_f32(squares, TEAM), warp.sum_f32(lost, TEAM)
+        # The frame rounded the point to float32 first, and the squares of tiny losses vanish.
+        framing = ptx.fma_f32(ptx.sqrt_f32(squares), f32(2.0**-23), f32(2.0**-60))
+        return squares, ptx.sqrt_f32(lost) + framing
+
+    return round_point
+
+
+@functools.cache
+def round_rows(kind: Kind) -> Kernel:
+    round_point = _point_rounder(READERS[kind])
+
+    @kernel(threads=THREADS, Real=kind.real)
+    def round_rows(rows: Rows, every: Selection, frames: Pointer[Real], halves: HalfRows) -> None:
+        span = own_span(every)
+        frame = frame_of(frames, span.problem, rows.columns)
+        position, rank, teams = own_team(TEAM_BITS)
+        while ptx.ballot(position < span.size):
+            row, pitch = span.first + position, halves.pitch if position < span.size else 0
+            pairs = pointer_to(halves.pairs, row * (pitch >> 1))
+            squares, residual = round_point(rows, row, frame, rank, pairs, pitch, f32(1))
+            if pitch and rank == 0:
+                halves.norms[row], halves.residuals[row] = squares, residual
+            position += teams
+
+    return round_rows
+
+
+_round_center = _point_rounder(READERS[Kind.FLOAT64])
+
+
+@kernel(threads=THREADS)
+def prepare_centers(
+    exact: Rows,
+    centers: Centers,
+    frames: Pointer[np.float64],
+    halves: HalfCenters,
+    half_frames: Pointer[np.float64],
+) -> None:
+    """Derive every other form from the exact centres; the float16 one if `halves.padded`.
+
+    `halves.pairs` and `halves.extremes` start as zeros.
+    """
+    problem, columns = cuda.blockIdx.x, exact.columns
+    center, rank, teams = own_team(TEAM_BITS)
+    largest, ratio = f32(0), f32(0)
+    while ptx.ballot(center < max(centers.chunks * CHUNK, halves.padded)):
+        frame_center(centers, frame_of(frames, problem, columns), problem, center, rank, columns)
+        if halves.padded:
+            frame, place = frame_of(half_frames, problem, columns), problem * halves.padded + center
+            pairs = pointer_to(halves.pairs, place * (halves.pitch >> 1))
+            point, pitch = problem * centers.k + center, halves.pitch if center < centers.k else 0
+            squares, residual = _round_center(exact, point, frame, rank, pairs, pitch, f32(-2))
+            present = center < centers.k and squares < f32(FAR * FAR)
+            if rank == 0:
+                halves.norms[place] = squares if present else f32(ABSENT)
+            if present:
+                norm = ptx.sqrt_f32(squares)
+                largest = ptx.max_f32(largest, norm)
+                ratio = ptx.max_f32(ratio, ptx.divide_f32(residual, norm + f32(NORM_FLOOR)))
+        center += teams
+
+    for i, extreme in enumerate((largest, ratio)):
+        bits = warp.max_i32(ptx.f32_bits(extreme), warp.LANES)
+        if bits and warp.lane() == 0:
+            ptx.atomic_max_i32(global_address(halves.extremes, 2 * problem + i), bits)

@@ -1,0 +1,46 @@
+"""Centres from the totals: each true mean, rounded once."""
+
+import numpy as np
+
+from ..exact import approximate, rounded_mean
+from . import ptx
+from .intrinsics import global_address, strided, strided_i64
+from .kernel import kernel
+from .selection import Selection, own_span, own_team
+from .signature import Int32, Pointer
+from .totals import Totals
+
+THREADS = 128
+
+
+@kernel(threads=THREADS)
+def take_means(
+    running: Selection,
+    totals: Totals,
+    columns: Int32,
+    team_bits: Int32,
+    unit_bit: Int32,
+    precision: Int32,
+    centers: Pointer[np.float64],
+    before: Pointer[np.float64],
+    empty: Pointer[np.uint8],
+    empty_counts: Pointer[np.int32],
+) -> None:
+    """A team takes a cluster. The weight column holds 2**unit_bit for each unit of weight."""
+    span, sums, step, limbs = own_span(running), totals.sums, columns + 1, totals.limbs
+    team, rank, teams = own_team(team_bits)
+    for own in strided_i64(team, totals.k, teams):
+        cluster = span.problem * totals.k + own
+        weight_place = cluster * limbs * step + columns, step, limbs
+        weight = approximate(sums, weight_place)
+        if span.size and rank == 0:
+            empty[cluster] = weight[0] == 0
+            if weight[0] == 0:
+                ptx.atomic_add_i32(global_address(empty_counts, span.problem), 1)
+        for column in strided(rank, columns, 1 << team_bits):
+            at, place = cluster * columns + column, (cluster * limbs * step + column, step, limbs)
+            before[at] = centers[at]
+            if span.size and weight[0] != 0:
+                centers[at] = rounded_mean(
+                    sums, place, sums, weight_place, weight, unit_bit, precision
+                )

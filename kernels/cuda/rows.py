@@ -1,0 +1,128 @@
+"""Reading the caller's rows where they lie, whatever their type and strides.
+
+Kernels that read rows are compiled once for each `Kind`. A value is read as float32 if that holds
+every value of its type, and as float64 otherwise.
+"""
+
+import enum
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import ptx
+from .compiler import device_function, f32, f64, i32, types
+from .intrinsics import strided, strided_i64
+from .kernel import Kernel, kernel
+from .selection import own_team
+from .signature import Int32, Int64, Pointer
+
+UNSIGNED, SIGNED, FLOAT, BFLOAT = range(4)
+
+
+class Kind(enum.Enum):
+    FLOAT32 = enum.auto()
+    FLOAT64 = enum.auto()
+    SMALL = enum.auto()  # any type of 1 or 2 bytes
+    LARGE_INTEGER = enum.auto()
+
+    @classmethod
+    def of(cls, dtype: np.dtype) -> "Kind":
+        if dtype.itemsize <= 2:
+            return cls.SMALL
+        if dtype.kind != "f":
+            return cls.LARGE_INTEGER
+        return cls.FLOAT32 if dtype.itemsize == 4 else cls.FLOAT64
+
+    @property
+    def real(self) -> type[np.floating]:
+        return np.float32 if self in (Kind.FLOAT32, Kind.SMALL) else np.float64
+
+
+class Rows(NamedTuple):
+    address: Int64
+    row_bytes: Int64
+    column_bytes: Int64
+    columns: Int32
+    item_bytes: Int32
+    encoding: Int32
+
+    @classmethod
+    def of(cls, array: Any, dtype: np.dtype) -> "Rows":
+        """A device array that holds the bits of `dtype`. The caller keeps it alive."""
+        encoding = {"b": UNSIGNED, "u": UNSIGNED, "i": SIGNED, "f": FLOAT}.get(dtype.kind, BFLOAT)
+        row_bytes, column_bytes = array.strides
+        return cls(
+            array.data.ptr, row_bytes, column_bytes, array.shape[1], dtype.itemsize, encoding
+        )
+
+
+@device_function
+def _address(rows: Rows, row: int, column: int) -> int:
+    return rows.address + row * rows.row_bytes + column * rows.column_bytes
+
+
+@device_function
+def _read_float32(rows: Rows, row: int, column: int) -> float:
+    return ptx.load_f32(_address(rows, row, column))
+
+
+@device_function
+def _read_float64(rows: Rows, row: int, column: int) -> float:
+    return ptx.load_f64(_address(rows, row, column))
+
+
+@device_function
+def _read_small(rows: Rows, row: int, column: int) -> float:
+    bits = ptx.load_small(_address(rows, row, column), rows.item_bytes)
+    sign_bit = (rows.encoding == SIGNED) << (8 * rows.item_bytes - 1)
+    integer = f32(i32((bits ^ sign_bit) - sign_bit))
+    half, brain_half = ptx.f16_to_f32(bits), ptx.f32_from_bits(bits << 16)
+    real = half if rows.encoding == FLOAT else brain_half
+    return real if rows.encoding >= FLOAT else integer
+
+
+@device_function
+def _read_large_integer(rows: Rows, row: int, column: int) -> float:
+    address, signed = _address(rows, row, column), rows.encoding == SIGNED
+    if rows.item_bytes == 4:
+        word = ptx.load_i32(address)
+        return f64(word if signed else word & 0xFFFFFFFF)
+    bits = ptx.load_i64(address)
+    return f64(bits) if signed else f64(types.uint64(bits))
+
+
+READERS: dict[Kind, Callable[[Rows, int, int], float]] = {
+    Kind.FLOAT32: _read_float32,
+    Kind.FLOAT64: _read_float64,
+    Kind.SMALL: _read_small,
+    Kind.LARGE_INTEGER: _read_large_integer,
+}
+
+
+@functools.cache
+def gather(kind: Kind) -> Kernel:
+    """Copy the rows at `indices` to `wide` if `to_float64`, and otherwise to `narrow`."""
+    read = READERS[kind]
+
+    @kernel(threads=256)
+    def gather(
+        rows: Rows,
+        indices: Pointer[np.int64],
+        count: Int64,
+        team_bits: Int32,
+        to_float64: Int32,
+        wide: Pointer[np.float64],
+        narrow: Pointer[np.float32],
+    ) -> None:
+        team, rank, teams = own_team(team_bits)
+        for position in strided_i64(team, count, teams):
+            for column in strided(rank, rows.columns, 1 << team_bits):
+                value = read(rows, indices[position], column)
+                if to_float64:
+                    wide[position * rows.columns + column] = value
+                else:
+                    narrow[position * rows.columns + column] = value
+
+    return gather

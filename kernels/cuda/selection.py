@@ -1,0 +1,93 @@
+"""Which rows a launch works on, and how its blocks share them.
+
+Every grid is (problems, blocks). A problem's blocks stride over its rows, so any number of them
+is right, and a list whose length only the device knows needs no read-back.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from . import ptx, warp
+from .compiler import cuda, device_function, i32, types
+from .intrinsics import global_address
+from .signature import Int32, Pointer
+
+
+class Selection(NamedTuple):
+    """Problem p has counts[p] rows here: those from edges[p] on, or those listed from there on."""
+
+    edges: Pointer[np.int32]
+    counts: Pointer[np.int32]
+    rows: Pointer[np.int32]
+    listed: Int32
+
+
+class Span(NamedTuple):
+    """The part of a selection that belongs to this block's problem."""
+
+    problem: int
+    first: int
+    size: int
+    rows: Pointer[np.int32]
+    listed: int
+
+
+@device_function
+def own_span(selection: Selection) -> Span:
+    problem = cuda.blockIdx.x
+    first, size = selection.edges[problem], selection.counts[problem]
+    return Span(problem, first, size, selection.rows, selection.listed)
+
+
+@device_function
+def row_at(span: Span, position: int) -> int:
+    """A position past the end gives the last row, so that loads need no guard."""
+    place = i32(span.first + min(types.uint32(position), types.uint32(span.size - 1)))
+    return span.rows[place] if span.listed else place
+
+
+@device_function
+def own_team(team_bits: int) -> tuple[int, int, int]:
+    """With a problem's threads in teams of 2**team_bits: (team, rank in it, number of teams)."""
+    thread = cuda.blockIdx.y * cuda.blockDim.x + cuda.threadIdx.x
+    teams = cuda.gridDim.y * cuda.blockDim.x >> team_bits
+    return thread >> team_bits, thread & ((1 << team_bits) - 1), teams
+
+
+@device_function
+def tiles_of(span: Span, tile_rows: int) -> int:
+    return i32(types.uint32(span.size + tile_rows - 1) // types.uint32(tile_rows))
+
+
+@device_function
+def slices_to_fill_grid(tiles: int, most: int) -> int:
+    """Into how many slices the centres are cut, so that few tiles of rows still use every block."""
+    return i32(max(1, min(ptx.divide_u32(cuda.gridDim.y, max(tiles, 1)), most)))
+
+
+@device_function
+def tile_and_slice(item: int, slices: int) -> tuple[int, int]:
+    """Neighbouring blocks take the slices of one tile, and so find its rows in the L2 cache."""
+    tile = ptx.divide_u32(item, slices)
+    return tile, i32(item - tile * slices)
+
+
+@device_function
+def append(target: Selection, span: Span, position: int, step: int, wanted: int) -> None:
+    """List the row at position + i * step for each bit i of `wanted`. The whole warp calls.
+
+    One atomic serves the warp, since those on one counter take their turns.
+    """
+    if ptx.ballot(wanted) == 0:
+        return
+    own = ptx.count_bits(wanted)
+    running = warp.running_sum_i32(own)
+    start = i32(0)
+    if warp.lane() == warp.LANES - 1:
+        start = ptx.atomic_add_i32(global_address(target.counts, span.problem), running)
+    place = span.first + ptx.shuffle_i32(start, warp.LANES - 1) + running - own
+    while wanted:
+        target.rows[place] = row_at(span, position + warp.lowest_bit(wanted) * step)
+        place += 1
+        wanted &= wanted - 1

@@ -1,0 +1,191 @@
+"""The tensor-core screen, in three launches.
+
+`rank` finds each row's two best scores. `decide` labels the rows whose second best is out of
+reach, and lists the others. `collect` multiplies again for those alone, now knowing each one's
+limit, and notes the centres that score within it.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import minima, ptx, warp
+from .compiler import cuda, device_function, f32, i32
+from .halves import ABSENT, HalfCenters, HalfRows, ProductBound, rival_limit
+from .intrinsics import global_address, pointer_to, strided, unrolled
+from .kernel import Kernel, kernel
+from .minima import CHUNK_BITS, MINIMA, Leaders
+from .products import THREADS, Ring, Tile, product_sweep, tile_row
+from .selection import (
+    Selection,
+    append,
+    own_span,
+    own_team,
+    row_at,
+    slices_to_fill_grid,
+    tile_and_slice,
+    tiles_of,
+)
+from .signature import Int32, Int64, Pointer
+from .verify import Candidates
+
+# The four lanes that share a row each have a chunk of its scores in every 2**SPAN_BITS centres.
+SPAN_BITS = CHUNK_BITS + 2
+# A warp decides this many rows, and lists the undecided ones together.
+WARP_ROWS = 128
+
+
+class Ranking(NamedTuple):
+    """Each row's leaders in each slice of the centres."""
+
+    words: Pointer[np.int32]  # (slices, 3, n)
+    n: Int64
+    slices: Int32
+
+
+@device_function
+def _center_of(place: int) -> int:
+    """The centre that has this place among the lane's scores for a row."""
+    return i32(8 * (place >> 1) + 2 * (warp.lane() & 3) + (place & 1))
+
+
+@device_function
+def _leaders_of_quad(row_minima: Any) -> Leaders:
+    best, second, place = minima.leaders_of(row_minima)
+    own = Leaders(best, second, _center_of(place))
+    for bit in unrolled(2):
+        other = Leaders(
+            ptx.shuffle_xor_i32(own.best, 1 << bit),
+            ptx.shuffle_xor_i32(own.second, 1 << bit),
+            ptx.shuffle_xor_i32(own.center, 1 << bit),
+        )
+        own = minima.merge(own, other)
+    return own
+
+
+@functools.cache
+def rank(tile: Tile) -> Kernel:
+    height, width, strips = tile.rows, tile.centers, tile.strips
+    lane_rows, minima_count = 2 * strips, 2 * strips * MINIMA
+
+    @device_function
+    def take(scores: Any, first: int, lane_minima: Any) -> None:
+        for row in unrolled(lane_rows):
+            row_minima = pointer_to(lane_minima, row * MINIMA)
+            row_scores = pointer_to(scores, (row >> 1) * (width // 2) + 2 * (row & 1))
+            minima.take_chunks(row_minima, row_scores, 4, first >> SPAN_BITS, width >> SPAN_BITS)
+
+    sweep = product_sweep(tile, take)
+
+    @kernel(threads=THREADS, blocks_per_sm=tile.blocks_per_sm)
+    def rank(
+        rows: HalfRows, running: Selection, centers: HalfCenters, ring: Ring, ranking: Ranking
+    ) -> None:
+        span, lane_minima = own_span(running), cuda.local.array(minima_count, np.int32)
+        items = tiles_of(span, height) * ranking.slices
+        for item in strided(cuda.blockIdx.y, items, cuda.gridDim.y):
+            number, part = tile_and_slice(item, ranking.slices)
+            start = i32(number * height)
+            for row in unrolled(lane_rows):
+                minima.clear(pointer_to(lane_minima, row * MINIMA))
+            sweep(rows, centers, ring, span, start, (part, ranking.slices), lane_minima)
+
+            for row in unrolled(lane_rows):
+                leaders = _leaders_of_quad(pointer_to(lane_minima, row * MINIMA))
+                position = start + tile_row(strips, row)
+                if warp.lane() & 3 == 0 and position < span.size:
+                    words = pointer_to(ranking.words, 3 * part * ranking.n + span.first + position)
+                    words[0], words[ranking.n], words[2 * ranking.n] = leaders
+
+    return rank
+
+
+@device_function
+def _leaders_of_slices(ranking: Ranking, row: int) -> Leaders:
+    words, n = pointer_to(ranking.words, row), ranking.n
+    leaders = Leaders(words[0], words[n], words[2 * n])
+    for _ in strided(1, ranking.slices, 1):
+        words = pointer_to(words, 3 * n)
+        leaders = minima.merge(leaders, Leaders(words[0], words[n], words[2 * n]))
+    return leaders
+
+
+@kernel(threads=THREADS)
+def decide(
+    rows: HalfRows,
+    running: Selection,
+    centers: HalfCenters,
+    ranking: Ranking,
+    bound: ProductBound,
+    labels: Pointer[np.int32],
+    candidates: Candidates,
+    undecided: Selection,
+) -> None:
+    span = own_span(running)
+    own_warp, lane, warps = own_team(warp.LANE_BITS)
+    for number in strided(own_warp, tiles_of(span, WARP_ROWS), warps):
+        start, close = number * WARP_ROWS + lane, i32(0)
+        for i in strided(0, WARP_ROWS // warp.LANES, 1):
+            if start + i * warp.LANES < span.size:
+                row = span.first + start + i * warp.LANES
+                best_key, second_key, center = _leaders_of_slices(ranking, row)
+                best, second = ptx.f32_from_bits(best_key), ptx.f32_from_bits(second_key)
+                named = second > best
+                limit = rival_limit(rows, row, centers, span.problem, center, named, best, bound)
+                labels[row] = center
+                if not second > limit:
+                    close = i32(close | 1 << i)
+                    # A row with no limit finds no candidates, and goes to the direct screen.
+                    candidates.limits[row] = limit if limit < f32(ABSENT / 2) else f32(-np.inf)
+                    candidates.counts[row] = 0
+        append(undecided, span, start, warp.LANES, close)
+
+
+@functools.cache
+def collect(tile: Tile) -> Kernel:
+    height, width, strips = tile.rows, tile.centers, tile.strips
+    lane_rows = 2 * strips
+    assert width // 4 <= 32, "a lane's scores for a row must fit in one mask"
+
+    @device_function
+    def take(scores: Any, first: int, state: tuple[Candidates, Any, Any]) -> None:
+        candidates, own_rows, limits = state
+        for row in unrolled(lane_rows):
+            start, within = (row >> 1) * (width // 2) + 2 * (row & 1), i32(0)
+            for place in unrolled(width // 4):
+                if scores[start + 4 * (place >> 1) + (place & 1)] <= limits[row]:
+                    within = i32(within | 1 << place)
+            if within:
+                count = global_address(candidates.counts, own_rows[row])
+                slot = ptx.atomic_add_i32(count, ptx.count_bits(within))
+                while within and slot < candidates.room:
+                    center = first + _center_of(warp.lowest_bit(within))
+                    candidates.centers[own_rows[row] * candidates.room + slot] = center
+                    within, slot = i32(within & (within - 1)), i32(slot + 1)
+
+    sweep = product_sweep(tile, take)
+
+    @kernel(threads=THREADS, blocks_per_sm=tile.blocks_per_sm)
+    def collect(
+        rows: HalfRows,
+        undecided: Selection,
+        centers: HalfCenters,
+        ring: Ring,
+        candidates: Candidates,
+    ) -> None:
+        span, own_rows = own_span(undecided), cuda.local.array(lane_rows, np.int32)
+        limits = cuda.local.array(lane_rows, np.float32)
+        tiles = tiles_of(span, height)
+        slices = slices_to_fill_grid(tiles, centers.padded // width)
+        for item in strided(cuda.blockIdx.y, tiles * slices, cuda.gridDim.y):
+            number, part = tile_and_slice(item, slices)
+            start = i32(number * height)
+            for row in unrolled(lane_rows):
+                position = start + tile_row(strips, row)
+                own_rows[row] = row_at(span, position)
+                limit = candidates.limits[own_rows[row]]
+                limits[row] = limit if position < span.size else f32(-np.inf)
+            sweep(rows, centers, ring, span, start, (part, slices), (candidates, own_rows, limits))
+
+    return collect

@@ -1,0 +1,87 @@
+"""Run a test on a real card if there is one, and otherwise on the emulator."""
+
+import contextlib
+import functools
+import importlib.util
+import os
+import shutil
+
+import pytest
+
+CUDA_ROUTES = ["cuda", "cuda-direct", "cuda-tensor"]
+HOPPER = (9, 0)
+
+
+def require(present, what):
+    """A missing tool skips the test, except in CI, where nothing may go untested."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is missing")
+
+
+def require_compiler():
+    require(importlib.util.find_spec("numba_cuda"), "numba-cuda")
+
+
+@functools.cache
+def has_card():
+    from gpukmeans.backends.cuda.device import DeviceUnavailableError, open_device
+
+    try:
+        open_device()
+    except DeviceUnavailableError:
+        return False
+    return True
+
+
+def emulated(capability=HOPPER, **machine):
+    require_compiler()
+    require(shutil.which("cc"), "a C compiler")
+    has_card()  # Asked before the stand-in hides the real CuPy.
+    from tests.emulator import emulated_gpus
+
+    return emulated_gpus(capability, **machine)
+
+
+@contextlib.contextmanager
+def any_gpu():
+    """Yields CuPy or its stand-in."""
+    if has_card():
+        yield importlib.import_module("cupy")
+    else:
+        with emulated() as cupy:
+            yield cupy
+
+
+@contextlib.contextmanager
+def forcing(method):
+    """Every assignment takes `method`, or what it returns for the size and the card."""
+    from gpukmeans.backends.cuda import plans
+
+    def choose(size, item_bytes, passes, card):
+        return [method(size, card) if callable(method) else method]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plans, "choose_methods", choose)
+        yield
+
+
+def tiles_of(card):
+    from gpukmeans.backends.cuda import plans
+
+    if card.capability < (8, 0):
+        pytest.skip("the card is too old for the tensor-core kernels")
+    return [plans.NARROW, plans.TALL, *[plans.PAIRED, plans.WIDE] * (card.capability == HOPPER)]
+
+
+def some_tile(size, card):
+    """The larger tiles take turns, which the library would keep for far larger problems."""
+    narrow, *larger = tiles_of(card)
+    return narrow if size.k < 17 else larger[(size.d + size.k) % len(larger)]
+
+
+@contextlib.contextmanager
+def take_cuda_route(screen):
+    with any_gpu():
+        method = {"direct": "direct", "tensor": some_tile}.get(screen)
+        with forcing(method) if method else contextlib.nullcontext():
+            yield

@@ -1,0 +1,63 @@
+"""Streams and graphs. Work runs at once, unless its stream is capturing, and is logged."""
+
+from typing import NamedTuple
+
+from .program import KernelFault
+
+
+class Event(NamedTuple):
+    kind: str  # kernel, memset, copy, graph, upload, download or allocation
+    detail: object
+    stream: "Stream"
+
+
+class Stream:
+    def __init__(self, gpu):
+        self._gpu = gpu
+        self._captured = None
+
+    def __enter__(self):
+        self._gpu.require_current()
+        self._gpu.selection.streams[self._gpu.id].append(self)
+        return self
+
+    def __exit__(self, *exception):
+        self._gpu.selection.streams[self._gpu.id].pop()
+
+    def submit(self, kind, work, detail=None):
+        if self._captured is None:
+            self._gpu.log.append(Event(kind, detail, self))
+            work()
+        else:
+            self._captured.append((kind, work, detail))
+
+    def transfer(self, kind, detail):
+        """Something that involves the host, which a graph cannot replay."""
+        self.synchronize()
+        self._gpu.log.append(Event(kind, detail, self))
+
+    def synchronize(self):
+        if self._captured is not None:
+            raise KernelFault("the host waits for a stream that is capturing")
+
+    def begin_capture(self):
+        if self not in self._gpu.selection.streams[self._gpu.id]:
+            raise KernelFault("cannot capture on the default stream")
+        self._captured = []
+
+    def end_capture(self):
+        graph, self._captured = Graph(self._gpu, self._captured), None
+        return graph
+
+
+class Graph:
+    """Like the real one, it holds addresses and keeps no array alive."""
+
+    def __init__(self, gpu, nodes):
+        self._gpu, self._nodes = gpu, nodes
+
+    def launch(self):
+        self._gpu.require_current()
+        self._gpu.stream.submit("graph", lambda: None, len(self._nodes))
+        for node in self._nodes:
+            self._gpu.stream.submit(*node)
