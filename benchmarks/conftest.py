@@ -1,7 +1,9 @@
 """Options and fixtures of the CPU benchmarks. Run them with `pytest benchmarks`."""
 
+import ctypes
 import functools
 import os
+import platform
 import time
 import timeit
 from pathlib import Path
@@ -26,6 +28,11 @@ def pytest_addoption(parser):
     group.addoption("--clusters", type=int, default=256, help="k for --npy")
     group.addoption("--threads", type=int, default=os.cpu_count(), help="for every library")
     group.addoption("--report", type=Path, help="write the tables and the chart to this folder")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("npy"):
+        items[:] = [item for item in items if item.originalname == "test_rounds"]
 
 
 @pytest.fixture(scope="session")
@@ -59,12 +66,13 @@ def measure(benchmark, threads):
             expected = min(timeit.repeat(rehearsal or job, number=1, repeat=2)) * shortened
         # OpenMP's and BLAS's workers spin for a while after the last library's call.
         time.sleep(0.3)
-        linux = Path("/proc/self/clear_refs").exists()
+        linux = platform.libc_ver()[0] == "glibc"
         if linux:
+            ctypes.CDLL(None).malloc_trim(0)  # or a job would reuse the last one's freed memory
             Path("/proc/self/clear_refs").write_text("5")  # resets the peak
             before = resident_megabytes("VmRSS")
         with threadpool_limits(threads):
-            repeats = min(MOST_REPEATS, 1 + int(SECONDS / expected))
+            repeats = min(MOST_REPEATS, 1 + int(SECONDS / max(expected, 1e-6)))
             result = benchmark.pedantic(job, rounds=repeats)
         benchmark.extra_info["seconds"] = benchmark.stats["min"]
         if linux:

@@ -41,14 +41,18 @@ DETAILS = {
 def _table(title: str, cases: dict[str, Case]) -> str:
     libraries = list(dict.fromkeys(library for case in cases.values() for library in case))
     ratios, some = _ratios(cases), next(iter(next(iter(cases.values())).values()))
-    details = {key: detail for key, detail in DETAILS.items() if key in some}
-    lines = [["Milliseconds", *libraries, "Speed-up", *(head for head, _ in details.values())]]
+    # Memory is too small to measure in the calls that have no other details.
+    details = {key: part for key, part in DETAILS.items() if key in some and "error" in some}
+    heads = ["Speed-up", *(head for head, _ in details.values())] if ratios else ["Peak MB"]
+    lines = [["Milliseconds", *libraries, *heads]]
     lines.append(["---"] + ["--:"] * (len(lines[0]) - 1))
     for name, case in cases.items():
         cells = [name, *(_time(case.get(library)) for library in libraries)]
         if peer := _fastest_peer(case):
             cells.append(f"**{ratios[name]:.1f}×**")
             cells += [show(case[OURS][key], peer[key]) for key, (_, show) in details.items()]
+        elif not ratios:
+            cells.append(", ".join(f"{record.get('peak_mb', 0):.0f}" for record in case.values()))
         lines.append(cells)
     text = f"### {title}\n\n" + "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
     if ratios:

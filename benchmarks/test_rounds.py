@@ -1,11 +1,10 @@
 """25 rounds from the same centres, each library's own preparation included."""
 
-import numpy as np
 import pytest
 
-import gpukmeans
 from benchmarks.datasets import starting_centers
 from benchmarks.peers import LIBRARIES
+from benchmarks.quality import error_of
 
 ROUNDS = 25
 SHAPES = {
@@ -28,14 +27,6 @@ def pytest_generate_tests(metafunc):
         shapes = [("Rounds, on your data", path.stem, metafunc.config.getoption("clusters"))]
     metafunc.parametrize("table, name, k", shapes, ids=[f"{name}-{k}" for _, name, k in shapes])
     metafunc.parametrize("library", LIBRARIES)
-
-
-def error_of(X, centers):
-    """E, measured the same way for every library."""
-    centers = np.unique(centers, axis=0).astype(np.float64)
-    labels = gpukmeans.fit(centers, len(centers), centers, max_iter=1).predict(X)
-    blocks = (slice(start, start + 8192) for start in range(0, len(X), 8192))
-    return sum(np.square(X[block] - centers[labels[block]]).sum() for block in blocks)
 
 
 def test_rounds(measure, benchmark, load, threads, table, name, k, library):

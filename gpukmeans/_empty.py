@@ -68,4 +68,5 @@ def _farthest_first(engine: Engine, problem: int, wanted: int) -> Iterator[np.nd
 def _as_keys(points: np.ndarray) -> list[bytes]:
     """Each point's float64 bytes. Adding zero turns -0 into the +0 that it equals."""
     points = np.ascontiguousarray(points, np.float64) + 0.0
-    return points.view(np.dtype((np.void, points.shape[1] * points.itemsize))).ravel().tolist()
+    keys: np.ndarray = points.view(np.dtype((np.void, points.shape[1] * points.itemsize)))
+    return keys.ravel().tolist()

@@ -33,28 +33,29 @@ def lloyd(
     """
     running = np.ones(len(centers), bool)
     n_iter = np.zeros(len(centers), np.int64)
-    stable, out_of_rows = np.zeros((2, len(centers)), bool)
+    cut_short, out_of_rows = np.zeros((2, len(centers)), bool)
     interrupted = False
 
     engine.start(centers)
     for number in range(1, max_iter + 1):
         engine.assign(running)
         moved, empty = engine.update(running)
-        n_iter += running
-        stable |= running & (moved == 0)
-        running &= ~stable
-        for problem in (running * empty).nonzero()[0].tolist():
-            out_of_rows[problem] = not refill_empty_clusters(engine, problem)
-            running[problem] = not out_of_rows[problem]
+        n_iter[running] = number
+        np.logical_and(running, moved, out=running)
+        for problem in empty.nonzero()[0].tolist():
+            if running[problem] and not refill_empty_clusters(engine, problem):
+                running[problem], cut_short[problem], out_of_rows[problem] = False, True, True
         if shift_limits is not None:
-            running &= np.array([math.fsum(shifts) for shifts in engine.shifts()]) > shift_limits
+            shifts = np.array([math.fsum(squares) for squares in engine.shifts().tolist()])
+            cut_short |= running & (shifts <= shift_limits)
+            running &= ~cut_short
         interrupted = on_round is not None and on_round(number, moved)
-        if interrupted or not running.any():
+        if interrupted or not np.count_nonzero(running):
             break
 
     # Unless its last round changed nothing, a problem's labels belong to the centres before.
-    if not stable.all():
-        engine.assign(~stable)
+    if np.count_nonzero(stale := running | cut_short):
+        engine.assign(stale)
     return Run(n_iter, ~running, out_of_rows, interrupted)
 
 

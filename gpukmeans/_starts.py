@@ -18,11 +18,11 @@ from .backends.engine import Engine, Problems, Seeding
 from .backends.host import draw_by_mass
 
 # A batch adds at most this share to the seeds, so that the gains it was chosen on stay fresh.
-BATCH_SHARE = 8
+BATCH_SHARE = 16
 LARGEST_BATCH = 64
 
-POOL_ROWS_PER_SEED = 16
-SMALLEST_POOL = 8192
+POOL_ROWS_PER_SEED = 32
+SMALLEST_POOL = 2048
 # With less of its mass left than this, a pool speaks for too few rows.
 SPENT_POOL = 1 / 8
 
@@ -114,36 +114,41 @@ def _add_seeds(engine: Engine, seeds: _Seeds, rng: np.random.Generator, spent: f
     seeding = engine.seeding()
     masses = seeding.approach(seeds.since(np.zeros(count, np.int64)))
     floors = masses * spent
-    while (wanting := (seeds.counts < seeds.k) & (masses > floors)).any():
-        fewest = int(seeds.counts[wanting].min())
-        batch = max(1, min(fewest // BATCH_SHARE, LARGEST_BATCH, seeds.k - fewest))
+    while len(wanting := ((seeds.counts < seeds.k) & (masses > floors)).nonzero()[0]):
+        counts = seeds.counts[wanting].tolist()
+        batch = max(1, min(min(counts) // BATCH_SHARE, LARGEST_BATCH, seeds.k - max(counts)))
         candidates, gaps = seeding.draw(rng.random((count, batch * trials)))
         gains = seeding.gains(candidates).reshape(-1, trials)
-        good = gains >= gains.max(axis=1, keepdims=True) * (1 - GAIN_TOLERANCE)
+        good = gains >= np.maximum.reduce(gains, axis=1, keepdims=True) * (1 - GAIN_TOLERANCE)
         best = (good.argmax(axis=1) + np.arange(0, gains.size, trials)).reshape(count, batch)
+        proposals = engine.rows_at(candidates.take(best))
 
-        before = seeds.counts.copy()
-        _accept(seeds, wanting, engine.rows_at(candidates.ravel()[best]), gaps.ravel()[best], rng)
-        if (seeds.counts == seeds.k).all():
+        if batch == 1:
+            seeds.points[wanting, counts] = proposals[wanting, 0]
+            seeds.counts[wanting] += 1
+        else:
+            before = seeds.counts.copy()
+            _accept(seeds, wanting, proposals[wanting], gaps.take(best[wanting]), rng)
+            proposals = seeds.since(before)
+        if not np.count_nonzero(seeds.counts < seeds.k):
             break
-        masses = seeding.approach(seeds.since(before))
+        masses = seeding.approach(proposals)
 
 
 def _accept(
     seeds: _Seeds,
-    wanting: np.ndarray,
+    problems: np.ndarray,
     proposals: np.ndarray,
     stale_gaps: np.ndarray,
     rng: np.random.Generator,
 ) -> None:
     """Take each proposal that no earlier one brings nearer than a random share of its gap."""
     limits = stale_gaps * rng.random(stale_gaps.shape)
-    accepted = np.repeat(wanting[:, None], proposals.shape[1], axis=1)
+    accepted = np.ones(stale_gaps.shape, bool)
     for slot in range(proposals.shape[1] - 1):
         offsets = proposals[:, slot + 1 :] - proposals[:, slot, None]
         too_near = np.einsum("pbd,pbd->pb", offsets, offsets) <= limits[:, slot + 1 :]
         accepted[:, slot + 1 :] &= ~(too_near & accepted[:, slot, None])
-    places = seeds.counts[:, None] + accepted.cumsum(axis=1) - 1
-    accepted &= places < seeds.k
-    seeds.points[accepted.nonzero()[0], places[accepted]] = proposals[accepted]
-    seeds.counts += accepted.sum(axis=1)
+    places = seeds.counts[problems, None] + accepted.cumsum(axis=1) - 1
+    seeds.points[problems[accepted.nonzero()[0]], places[accepted]] = proposals[accepted]
+    seeds.counts[problems] = places[:, -1] + 1

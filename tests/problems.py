@@ -144,3 +144,13 @@ def trace(X, k, init, backend, **options):
 def assert_equals_reference(X, k, init, backend, **options):
     got, expected = trace(X, k, init, backend, **options), trace(X, k, init, "numpy", **options)
     assert [part for part in expected if got.get(part) != expected[part]] == []
+
+
+def on_bisectors(rng, centers, n, nudge):
+    """Rows all but equally far from two centres, and no nearer to a third than chance has it."""
+    first = rng.integers(len(centers), size=n)
+    a, b = centers[first], centers[first ^ 1]
+    axis, aside = b - a, noise(rng, n, centers.shape[1]) * np.abs(b - a).mean()
+    unit = axis / np.abs(axis).max(axis=1, keepdims=True)
+    aside -= unit * ((aside * unit).sum(axis=1) / (unit * unit).sum(axis=1))[:, None]
+    return (a + b) / 2 + aside + axis * nudge * rng.normal(size=(n, 1))

@@ -166,3 +166,10 @@ class Engine(ABC):
         """Assign every row to the given centres, once."""
         self.start(centers, iterate=False)
         self.assign(np.ones(self.problems.count, bool))
+
+    def label_if_within(self, centers: np.ndarray, limit: float) -> bool:
+        """`label`, unless some value is not finite or its magnitude is above `limit`."""
+        within = self.survey().largest <= limit
+        if within:
+            self.label(centers)
+        return within

@@ -23,10 +23,10 @@ class Frame(NamedTuple):
     radii: np.ndarray  # (problems,) float64: nearly every row is this close to its origin
 
 
-def choose_frame(engine: Engine) -> Frame:
+def choose_frame(engine: Engine, sample_rows: int = SAMPLE_ROWS) -> Frame:
     edges = engine.problems.edges
-    lengths = np.diff(edges)
-    size = min(SAMPLE_ROWS, max(ROWS_FOR_MEDIAN, int(lengths.max()) // 16))
+    lengths = edges[1:] - edges[:-1]
+    size = min(sample_rows, max(ROWS_FOR_MEDIAN, int(lengths.max()) // 16))
     # Multiples of the golden ratio cover the rows evenly, and fall in step with no period.
     fractions = np.arange(size) * ((5**0.5 - 1) / 2) % 1
     sample = engine.rows_at(edges[:-1, None] + (fractions * lengths[:, None]).astype(np.int64))
@@ -36,7 +36,7 @@ def choose_frame(engine: Engine) -> Frame:
     norms = _norms(sample)
     # Rows on the median say nothing of the scale, and sparse data has mostly those.
     ranks = size - 1 - np.count_nonzero(norms, axis=1) // 5
-    usual = np.take_along_axis(np.sort(norms, axis=1), ranks[:, None], axis=1)
+    usual = np.sort(norms, axis=1)[np.arange(len(ranks)), ranks, None]
     in_bulk = norms <= OUTLIER_RATIO * usual
     # In high dimensions the centres huddle around the mean, closer than a sample's median is.
     shifts = np.einsum("pn,pnd->pd", in_bulk / in_bulk.sum(axis=1, keepdims=True), sample)

@@ -14,6 +14,12 @@ from .simd import F64x4, load, multiply_add, splat, total
 
 PRODUCT_BASE = ANY_PRODUCT.base
 
+# Any order of adding d squares, fused or not, is within (d + 1) 2**-53 of their true sum, and
+# within d 2**-1075 where they underflow. Four such errors lie between two estimates and the two
+# results that the reference compares; this allows eight.
+ORDER_ERROR = 2.0**-50
+UNDERFLOW_ERROR = 2.0**-1000
+
 
 class Referee(NamedTuple):
     """One thread's scratch for `nearest_candidate`."""
@@ -76,11 +82,8 @@ def nearest_candidate(
         estimates[at], estimates[at + 1], estimates[at + 2], estimates[at + 3] = four
         least_estimate = min(least_estimate, four[0], four[1], four[2], four[3])
 
-    # Any order of adding the d squares, fused or not, is within (d + 1) 2**-53 of their true sum,
-    # and within d 2**-1075 where they underflow. Four such errors lie between the two estimates
-    # and the two results that the reference compares; this allows eight.
     columns = source.columns
-    limit = least_estimate * (1 + (columns + 1) * 2.0**-50) + 2.0**-1000
+    limit = least_estimate * (1 + (columns + 1) * ORDER_ERROR) + UNDERFLOW_ERROR
     kept = 0
     for at in range(count):
         candidates[kept] = candidates[at]
@@ -109,7 +112,7 @@ def nearest_of_all(
 
 
 @kernel
-def assign_unscreened(
+def assign_row_by_row(
     source: Source,
     blocks: np.ndarray,
     centers: np.ndarray,
@@ -117,6 +120,7 @@ def assign_unscreened(
     labels: np.ndarray,
     referee: Referee,
 ) -> None:
+    """For rows that are too few, or too scattered, to share a vector."""
     k = len(centers) // len(active)
     for block in range(len(blocks)):
         problem, first, count = blocks[block, 0], blocks[block, 1], blocks[block, 2]

@@ -1,4 +1,4 @@
-"""The flat screen, for up to a hundred or so centres: int16 scores against all of them.
+"""The flat screen, for few centres or a single pass: int16 scores against all the centres.
 
 Sixteen rows are turned into a tile, one vector for each pair of columns, and keep their best and
 second best score as the direct screen does. The lead of the best is a margin, which the centres
@@ -14,7 +14,15 @@ from .distances import Referee, nearest_candidate
 from .jit import inline, kernel
 from .lists import list_lanes
 from .pairs import add_pair_products, transpose_rows
-from .quantize import LARGEST_SCORE, RADIUS, GridRows, distance_to, move_since, round_to_grid
+from .quantize import (
+    LARGEST_SCORE,
+    RADIUS,
+    GridRows,
+    distance_to,
+    move_since,
+    quantize_block,
+    round_to_grid,
+)
 from .rows import CACHE_LINE, Source
 from .simd import (
     F32x16,
@@ -37,10 +45,13 @@ from .simd import (
 
 TILE_ROWS = 16
 CENTERS_AT_ONCE = 4
-# A score's lowest bits are replaced by the centre's number, and a flag for one outside the ball.
-MOST_CENTERS = 256
-OUTSIDE = MOST_CENTERS
-KEY_BITS = 2 * MOST_CENTERS - 1
+# A score's lowest bits are replaced by its centre's place in a run of this many centres, and a
+# flag for one outside the ball.
+RUN = 128
+OUTSIDE = RUN
+KEY_BITS = 2 * RUN - 1
+# Each of two keys is within KEY_BITS of its score, and float32 loses less than that again.
+KEY_ERROR = 4.0 * (KEY_BITS + 1)
 # Centres that huddle near the origin, as in high dimensions, go on a finer grid than the rows.
 FINEST = 1024.0
 # Moves that add up to this use up any margin.
@@ -51,7 +62,7 @@ class FlatCenters(NamedTuple):
     values: np.ndarray  # (problems, k padded to 4, padded d) int16
     pairs: np.ndarray  # the same memory as int32
     half_norms: np.ndarray  # (problems, k padded to 4) int32
-    numbers: np.ndarray  # the same: each centre's number, plus OUTSIDE if it is
+    numbers: np.ndarray  # the same: each centre's place in its run, plus OUTSIDE if it is
     state: np.ndarray  # (problems, 4) float32: fineness, blur, diameter, clock
     seen: np.ndarray  # the float64 centres that all this was made from
 
@@ -66,6 +77,17 @@ class FlatScratch(NamedTuple):
     expiries: np.ndarray
     tile: np.ndarray  # (padded d / 2, 16) int32
     keys: np.ndarray  # (k padded to 4, 16) int32
+
+
+class Stream(NamedTuple):
+    """If `batch` has any rows, each block is put on the grid as it comes, and then forgotten.
+
+    The grid rows and the expiries then need room for one block only.
+    """
+
+    origins: np.ndarray
+    scales: np.ndarray
+    batch: np.ndarray
 
 
 @kernel
@@ -97,7 +119,7 @@ def quantize_flat_centers(
                 centers, problem * k + c, origin, pulled_in * fineness, flat.values[problem], c
             )
             flat.half_norms[problem, c] = int(norm / (2 * fineness))
-            flat.numbers[problem, c] = c if pulled_in == scale else c + OUTSIDE
+            flat.numbers[problem, c] = c % RUN + (0 if pulled_in == scale else OUTSIDE)
             blur = max(blur, residual / fineness)
         state = flat.state[problem]
         state[0], state[1], state[2] = fineness, blur, 2 * (min(farthest, RADIUS) + blur)
@@ -123,11 +145,17 @@ def _push(
 @inline
 def _score_tile(
     flat: FlatCenters, problem: int, scratch: FlatScratch, pairs: int, ahead: int, step: int
-) -> tuple[Any, Any]:
-    """The best and second best keys. Meanwhile, fetch memory from `ahead` on, `step` at a time."""
-    best = second = splat(I32x16, LARGEST_SCORE)
+) -> tuple[Any, Any, Any]:
+    """The best and second best keys, and where the best one's run starts.
+
+    Meanwhile, memory is fetched from the address `ahead` on, `step` bytes at a time.
+    """
+    best = second = before_run = splat(I32x16, LARGEST_SCORE)
+    best_run = splat(I32x16, 0)
     p, keys = np.uint64(problem), scratch.keys
     for c in range(0, len(keys), CENTERS_AT_ONCE):
+        if c % RUN == 0:
+            best_run, before_run = where(best < before_run, c - RUN, best_run), best
         c0, c1, c2, c3 = np.uint64(c), np.uint64(c + 1), np.uint64(c + 2), np.uint64(c + 3)
         s0 = s1 = s2 = s3 = splat(I32x16, 0)
         for j in range(np.uint64(pairs)):
@@ -142,7 +170,7 @@ def _score_tile(
         best, second = _push(best, second, s1, flat, (p, c1), keys)
         best, second = _push(best, second, s2, flat, (p, c2), keys)
         best, second = _push(best, second, s3, flat, (p, c3), keys)
-    return best, second
+    return best, second, where(best < before_run, (len(keys) - 1) & -RUN, best_run)
 
 
 @inline
@@ -163,8 +191,7 @@ def _needed_lead(
     squares = (best + second) * (2 / fineness) + convert(F32x16, half_norms) * 4 + 8192
     span = sqrt(squares * 2) + (residuals + blur) * 4
     lead = (residuals * minimum(span, diameter) + span * blur) * (fineness * (1 + 2.0**-16))
-    # Each key is within KEY_BITS of its score, and float32 loses less than that again.
-    return lead + 3 * (KEY_BITS + 1), splat(F32x16, 2 / fineness) / span
+    return lead + KEY_ERROR, splat(F32x16, 2 / fineness) / span
 
 
 @inline
@@ -193,7 +220,7 @@ def _screen_rows(
                 for offset in range(0, min(pitch, 4 * CACHE_LINE), CACHE_LINE):
                     prefetch(start + listed[np.uint64(r)] * pitch + offset)
         ahead = start + (at + TILE_ROWS) * pitch
-        best_key, second_key = _score_tile(flat, problem, scratch, pairs, ahead, step)
+        best_key, second_key, run = _score_tile(flat, problem, scratch, pairs, ahead, step)
 
         best, second = convert(F32x16, best_key), convert(F32x16, second_key)
         norms, own_residuals = load(I32x16, half_norms, at), load(F32x16, residuals, at)
@@ -202,7 +229,7 @@ def _screen_rows(
         unbounded = (best_key & OUTSIDE == OUTSIDE) | (own_residuals == np.inf)
         lead = where(unbounded, np.inf, lead)
         spare = second - best - lead
-        store(labels, at, best_key & KEY_BITS)
+        store(labels, at, run | best_key & (RUN - 1))
         store(expiries, at, where(spare <= 0, 0, spare * worth + state[3]))
 
         close = mask_bits(spare <= 0) & (1 << min(count - at, TILE_ROWS)) - 1
@@ -233,17 +260,25 @@ def assign_flat(
     labels: np.ndarray,
     scratch: FlatScratch,
     referee: Referee,
-) -> int:
-    """Returns how many distances were left to float64.
+    stream: Stream,
+) -> tuple[int, float]:
+    """Returns how many distances were left to float64, and the most that `quantize_block` did.
 
     `expiries` is (blocks, rows in a block) float32, and zero before the first round.
     """
-    listed, undecided = scratch.listed, 0
+    listed, undecided, largest = scratch.listed, 0, 0.0
     for b in range(len(blocks)):
         problem, first, length = blocks[b, 0], blocks[b, 1], blocks[b, 2]
         if not active[problem]:
             continue
-        own_expiries, clock, count = expiries[blocks[b, 3]], flat.state[problem, 3], 0
+        kept, own_expiries = first, expiries[0 if len(stream.batch) else blocks[b, 3]]
+        if len(stream.batch):
+            kept, origin, scale = 0, stream.origins[problem], stream.scales[problem]
+            outside = quantize_block(source, (first, length), origin, scale, rows, 0, stream.batch)
+            largest = max(largest, outside)
+            for r in range(0, length, TILE_ROWS):
+                store(own_expiries, r, splat(F32x16, 0))
+        clock, count = flat.state[problem, 3], 0
         for r in range(0, length, TILE_ROWS):
             expired = mask_bits(load(F32x16, own_expiries, r) <= clock)
             count = list_lanes(
@@ -252,7 +287,7 @@ def assign_flat(
 
         # Where most rows have expired, gathering them costs more than taking them all.
         whole = 4 * count > 3 * length and length % TILE_ROWS == 0
-        in_place = (rows.half_norms[first:], rows.residuals[first:], labels[first:], own_expiries)
+        in_place = (rows.half_norms[kept:], rows.residuals[kept:], labels[first:], own_expiries)
         gathered = (scratch.half_norms, scratch.residuals, scratch.labels, scratch.expiries)
         if whole:
             count = 0
@@ -267,7 +302,7 @@ def assign_flat(
             source,
             (problem, first, count),
             whole,
-            rows.values[first:],
+            rows.values[kept:],
             in_place if whole else gathered,
             flat,
             centers,
@@ -276,4 +311,4 @@ def assign_flat(
         )
         for at in range(np.uint64(0 if whole else count)):
             in_place[2][listed[at]], in_place[3][listed[at]] = gathered[2][at], gathered[3][at]
-    return undecided
+    return undecided, largest

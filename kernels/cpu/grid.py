@@ -318,7 +318,7 @@ def _settle(
                 referee.candidates[candidates] = grid.centers[slot]
                 candidates += 1
                 within &= within - 1
-    nearest = np.int64(referee.candidates[0])
+    nearest = int(referee.candidates[0])
     if candidates > 1:
         nearest = nearest_candidate(source, row, centers, candidates, referee)
 
@@ -351,13 +351,12 @@ def assign_on_grid(
 ) -> int:
     """Label the rows inside the ball. Returns how many distances were left to float64.
 
-    A `fresh` problem has no bounds yet. If `lower`, `upper` and `own` have room for one block
-    only, every block uses that.
+    A `fresh` problem has no bounds yet.
     """
     k, slots = len(centers) // len(active), len(grid.centers) // len(active)
     undecided = 0
     for b in range(len(blocks)):
-        problem, kept = blocks[b, 0], min(blocks[b, 3], len(lower) - 1)
+        problem, kept = blocks[b, 0], blocks[b, 3]
         if not active[problem]:
             continue
         block = Block(

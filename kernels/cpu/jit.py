@@ -5,6 +5,7 @@ import functools
 import hashlib
 import pickle
 import sys
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -50,15 +51,16 @@ class _DiskCache(caching.NullCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            parts = pickle.loads(self._path(sig, target_context.codegen()).read_bytes())
-        except (OSError, EOFError, pickle.UnpicklingError):
+            content = zlib.decompress(self._path(sig, target_context.codegen()).read_bytes())
+        except (OSError, zlib.error):  # zlib's checksum catches a damaged file
             return None
         target_context.refresh()
-        return compiler.CompileResult._rebuild(target_context, *parts)
+        return compiler.CompileResult._rebuild(target_context, *pickle.loads(content))
 
     def save_overload(self, sig: Any, cres: Any) -> None:
+        content = zlib.compress(serialize.dumps(cres._reduce()), level=1)
         with contextlib.suppress(OSError):
-            write_atomically(self._path(sig, cres.codegen), serialize.dumps(cres._reduce()))
+            write_atomically(self._path(sig, cres.codegen), content)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -120,7 +122,7 @@ def routine(function: Callable[..., Any]) -> Any:
 
 def c_function(function: Callable[..., Any], signature: Any) -> Any:
     """A function that kernels call through its `address`, and so need not be compiled with."""
-    compiled = CFunc(function, (signature.args, signature.return_type), {}, _OPTIONS)
+    compiled: Any = CFunc(function, (signature.args, signature.return_type), {}, _OPTIONS)
     compiled._cache = _DiskCache(function)
     compiled.compile()
     return compiled

@@ -32,6 +32,8 @@ LARGEST_QUICK_BASE = 400
 # Adding 16 terms in two float64s loses under 16**2 * 2**-106 of their magnitudes' sum; so does the
 # weight, and the division less.
 QUICK_ERROR = 2.0**-92
+# Rounding to float64 on the way must not carry either end of the range across a float32 tie.
+DOUBLE_ROUNDING = 2.0**-50
 
 
 @inline
@@ -66,8 +68,7 @@ def _quick_means(
     if precision == 53:
         below, above = quotient + (rest - error), quotient + (rest + error)
     else:
-        # Rounding to float64 on the way must not carry either end across a float32 tie.
-        error += absolute(quotient) * 2.0**-50
+        error += absolute(quotient) * DOUBLE_ROUNDING
         below = convert(F64x4, convert(F32x4, quotient + (rest - error)))
         above = convert(F64x4, convert(F32x4, quotient + (rest + error)))
     return below + 0.0, mask_bits(below == above)

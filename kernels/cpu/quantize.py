@@ -116,6 +116,36 @@ def round_to_grid(
     return total(norm), np.sqrt(total(residual))
 
 
+@inline
+def quantize_block(
+    source: Source,
+    span: tuple[int, int],
+    origin: np.ndarray,
+    scale: float,
+    grid: GridRows,
+    to: int,
+    batch: np.ndarray,
+) -> float:
+    """Put the (first, count) rows on the grid, from place `to` on.
+
+    Returns the largest magnitude in the rows outside the ball, or infinity if one is not finite.
+    """
+    first, length = span
+    largest = 0.0
+    for start in range(0, length, len(batch)):
+        count = min(len(batch), length - start)
+        read_range(source, first + start, count, batch)
+        for r in range(count):
+            place = np.uint64(to + start + r)
+            norm, residual = round_to_grid(batch, r, origin, scale, grid.values, to + start + r)
+            inside = np.sqrt(norm) + residual <= RADIUS
+            grid.half_norms[place] = int(norm) >> 1 if inside else 0
+            grid.residuals[place] = residual + ROUNDING if inside else np.inf
+            for j in range(0 if inside else source.columns):
+                largest = max(largest, abs(batch[r, j])) if np.isfinite(batch[r, j]) else np.inf
+    return largest
+
+
 @kernel
 def quantize_rows(
     source: Source,
@@ -126,16 +156,10 @@ def quantize_rows(
     batch: np.ndarray,
 ) -> None:
     for b in range(len(blocks)):
-        problem, first = blocks[b, 0], blocks[b, 1]
-        stop, origin, scale = first + blocks[b, 2], origins[problem], scales[problem]
-        for start in range(first, stop, len(batch)):
-            count = min(len(batch), stop - start)
-            read_range(source, start, count, batch)
-            for row in range(start, start + count):
-                norm, residual = round_to_grid(batch, row - start, origin, scale, grid.values, row)
-                inside = np.sqrt(norm) + residual <= RADIUS
-                grid.half_norms[row] = int(norm) >> 1 if inside else 0
-                grid.residuals[row] = residual + ROUNDING if inside else np.inf
+        problem, first, count = blocks[b, 0], blocks[b, 1], blocks[b, 2]
+        quantize_block(
+            source, (first, count), origins[problem], scales[problem], grid, first, batch
+        )
 
 
 @inline

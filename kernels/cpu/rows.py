@@ -36,9 +36,10 @@ class Source(NamedTuple):
 
 
 def source_of(rows: np.ndarray) -> Source:
-    kind = "bfloat" if rows.dtype.name == "bfloat16" else rows.dtype.kind
-    reader = _reader(kind, rows.dtype.itemsize, not rows.dtype.isnative)
-    return Source(reader.address, rows.ctypes.data, *rows.strides, rows.shape[1])
+    row_stride, column_stride = rows.strides
+    return Source(
+        _reader(rows.dtype).address, rows.ctypes.data, row_stride, column_stride, rows.shape[1]
+    )
 
 
 def padded(count: int, multiple: int = ROW_LANES) -> int:
@@ -88,7 +89,10 @@ def _value_at(_: Any, address: Any, kind: Any, size: Any, swapped: Any) -> Any:
 
 
 @functools.cache
-def _reader(kind: str, size: int, swapped: bool) -> Any:
+def _reader(dtype: np.dtype) -> Any:
+    kind = "bfloat" if dtype.name == "bfloat16" else dtype.kind
+    size, swapped = dtype.itemsize, not dtype.isnative
+
     def read(
         address: int,
         row_stride: int,

@@ -23,7 +23,7 @@ LANES = 8
 
 @kernel
 def survey_rows(source: Source, first: int, stop: int, block: np.ndarray) -> tuple[float, float]:
-    """The largest magnitude (NaN if any value is not finite), and the least lowest set bit.
+    """The largest magnitude (infinite if any value is not finite), and the least lowest set bit.
 
     `block` is zeroed scratch of shape (a multiple of 8, d), with no padding between its rows.
     """
@@ -41,4 +41,6 @@ def survey_rows(source: Source, first: int, stop: int, block: np.ndarray) -> tup
             bits = view(I64x8, value)
             low_bit = absolute(value - view(F64x8, bits & (bits - 1)))
             lowest = minimum(view(F64x8, view(I64x8, low_bit) - 1), lowest)
-    return greatest(largest) + total(poison), least(view(F64x8, view(I64x8, lowest) + 1))
+    return greatest(largest) if total(poison) == 0 else np.inf, least(
+        view(F64x8, view(I64x8, lowest) + 1)
+    )

@@ -52,7 +52,7 @@ class CellScreen:
                 source, first, first_cell, keys, origin, scale, own.bound, self._cells, batch
             )
 
-    def start(self, centers: np.ndarray, iterate: bool) -> None:
+    def start(self, centers: np.ndarray) -> None:
         k = centers.shape[1]
         self._centers, self._framed = centers, self._frame.room_for(centers, k + 1)
         self._cells.labels.fill(-1)

@@ -1,59 +1,50 @@
 """The CPU engine: choose a screen, and hand each step to its kernels."""
 
-import functools
 import math
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
 
-from ...kernels.cpu import cells, distances
+from ...kernels.cpu import distances
 from ...kernels.cpu.survey import survey_rows
 from ...kernels.cpu.totals import LABEL_LANES
 from ...kernels.exact import ANY_PRODUCT
 from .. import reference
 from ..engine import Change, Problems, Summary, Survey
-from ..frame import Frame, choose_frame
+from ..frame import SAMPLE_ROWS, Frame, choose_frame
 from ..host import HostEngine
 from ..layouts import totals_layout
 from .cell_screen import CellScreen
-from .flat_screen import FlatScreen, Int16Screen
-from .grid_screen import GridScreen
+from .choice import MOST_SCREENED, choose_screen
+from .flat_screen import Int16Screen, StreamedScreen
 from .means import Means
 from .screens import DirectScreen, Screen, assign_in_float64
 from .table import Table
 from .workers import PerWorker, Workers
 
-# The screens' error bounds are derived for at most this many columns, and float32's for centres.
-MOST_SCREENED = 1 << 20
-# If the grid leaves more of the distances to float64 than this, the direct screen is faster.
+# If the int16 grid leaves more of the distances to float64 than this, the direct screen is faster.
 RUINED_GRID = 1 / 8
-
-
-def choose_screen(n: int, d: int, k: int, passes: int) -> type[Screen] | None:
-    """For problems of n rows, by timings on AVX2. None means float64 throughout."""
-    if n <= 8 or n * k * (d + 16) * passes <= 400_000 or d > MOST_SCREENED:
-        return None
-    if k >= MOST_SCREENED:
-        return GridScreen
-    if d <= cells.MOST_COLUMNS and n >= 2000 and k * passes >= 300:
-        return CellScreen
-    if d <= cells.MOST_COLUMNS:
-        return DirectScreen
-    return FlatScreen if k <= 100 else GridScreen
+# For a single pass, measuring more rows would cost more than a few of them left outside the frame.
+SINGLE_PASS_SAMPLE = 128
 
 
 class CpuEngine(HostEngine):
     name = "cpu"
 
-    def __init__(self, problems: Problems, n_threads: int | None, passes: int = 25) -> None:
-        self.problems = problems
+    def __init__(self, problems: Problems, n_threads: int | None, passes: int) -> None:
+        self.problems, self._passes = problems, passes
         self._table = table = Table(problems, Workers(n_threads))
-        self._kind = choose_screen(table.n // problems.count, table.d, problems.k, passes)
+        self._kind = self._choose(problems.k, passes)
         self._padded_labels = np.zeros(table.n + LABEL_LANES, np.int32)
         self._labels = self._padded_labels[: table.n]
         self._survey: Survey | None = None
         self._screen: Screen | None = None
         self._screens: dict[type[Screen], Screen] = {}
+
+    def _choose(self, k: int, passes: int) -> type[Screen] | None:
+        count = self.problems.count
+        return choose_screen(self._table.n // count, self._table.d, k, count, passes)
 
     def _over(self, problems: Problems) -> Self:
         return type(self)(problems, self._table.workers.limit, passes=1)
@@ -70,12 +61,12 @@ class CpuEngine(HostEngine):
                 table.n * table.reading_time(),
             )
             largest, low_bits = zip(*parts, strict=True)
-            self._survey = Survey(float(np.max(largest)), math.frexp(min(low_bits))[1] - 1)
+            self._survey = Survey(max(largest), math.frexp(min(low_bits))[1] - 1)
         return self._survey
 
-    @functools.cached_property
+    @cached_property
     def _frame(self) -> Frame:
-        return choose_frame(self)
+        return choose_frame(self, SINGLE_PASS_SAMPLE if self._passes == 1 else SAMPLE_ROWS)
 
     def _open(self, kind: type[Screen]) -> Screen:
         if kind not in self._screens:
@@ -88,33 +79,36 @@ class CpuEngine(HostEngine):
         self._centers = self._padded_centers[:, :, :d]
         self._centers[:] = centers
         self._iterate = iterate
-        self._start_screen()
+        if k == 1:
+            self._start_screen(None)
+        elif iterate:
+            self._start_screen(self._kind)
+        elif DirectScreen in self._screens:
+            self._start_screen(DirectScreen)  # k-means++ has made it for `gains`
+        else:
+            once = self._choose(k, passes=1)
+            self._start_screen(self._kind if once in (DirectScreen, CellScreen) else once)
         if iterate:
             self._means = Means(self._table, totals_layout(self), self.survey().largest, k)
 
-    def _start_screen(self) -> None:
-        kind, self._screen = self._kind, None
-        if kind is None or self._centers.shape[1] == 1:
-            return
-        if not self._iterate and DirectScreen in self._screens:
-            kind = DirectScreen  # k-means++ has made it for `gains`
-        else:
-            # Each screen has a copy of the rows, and there is room for one.
-            self._screens = {kind: self._screens[kind]} if kind in self._screens else {}
-        self._screen = self._open(kind)
-        self._screen.start(self._padded_centers, self._iterate)
+    def _start_screen(self, kind: type[Screen] | None) -> None:
+        self._screen = None
+        if kind is not None:
+            if kind is not StreamedScreen and kind not in self._screens:
+                self._screens.clear()  # each has a copy of the rows, and there is room for one
+            self._screen = self._open(kind)
+            self._screen.start(self._padded_centers)
 
     def assign(self, active: np.ndarray) -> None:
-        table, labels = self._table, self._padded_labels
         if self._centers.shape[1] == 1:
-            labels.fill(0)
+            self._labels.fill(0)
         elif self._screen is None:
-            assign_in_float64(table, table.blocks, self._padded_centers, active, labels)
+            assign_in_float64(self._table, self._padded_centers, active, self._padded_labels)
         else:
-            self._screen.assign(active, labels)
+            self._screen.assign(active, self._padded_labels)
             if self._iterate and self._grid_is_ruined():
                 self._kind = DirectScreen
-                self._start_screen()
+                self._start_screen(DirectScreen)
 
     def _grid_is_ruined(self) -> bool:
         return (
@@ -122,6 +116,17 @@ class CpuEngine(HostEngine):
             and self._screen.share_left_to_float64 > RUINED_GRID
             and self.problems.k < MOST_SCREENED
         )
+
+    def label_if_within(self, centers: np.ndarray, limit: float) -> bool:
+        """The streamed screen sees every value anyway, which spares the survey's pass."""
+        if self._kind is StreamedScreen:
+            with np.errstate(all="ignore"):
+                sample_is_finite = np.isfinite(self._frame.radii + self._frame.origins.T).all()
+            if sample_is_finite:
+                self.label(centers)
+                if isinstance(self._screen, StreamedScreen) and self._screen.value_bound() <= limit:
+                    return True
+        return super().label_if_within(centers, limit)
 
     def update(self, active: np.ndarray) -> Change:
         return self._means.update(active, self._padded_labels, self._padded_centers)
@@ -135,10 +140,10 @@ class CpuEngine(HostEngine):
 
     def squared_distances(self) -> np.ndarray:
         table, k = self._table, self._centers.shape[1]
-        flat, squared = self._padded_centers.reshape(-1, table.pitch), np.empty(table.n)
+        centers, squared = self._padded_centers.reshape(-1, table.pitch), np.empty(table.n)
         table.for_blocks(
             lambda worker, blocks: distances.measure(
-                table.source, blocks, flat, k, self._labels, squared, table.batches[worker]
+                table.source, blocks, centers, k, self._labels, squared, table.batches[worker]
             ),
             2 * table.reading_time(),
         )
@@ -155,8 +160,8 @@ class CpuEngine(HostEngine):
             ),
             8,
         )
-        inertia = [ANY_PRODUCT.value(row) for row in np.sum([*limbs.values()], axis=0).tolist()]
-        return Summary(self.labels(), lengths, np.sum([*sizes.values()], axis=0), inertia)
+        inertia = [ANY_PRODUCT.value(row) for row in reduce(np.add, limbs.values()).tolist()]
+        return Summary(self.labels(), lengths, reduce(np.add, sizes.values()), inertia)
 
     def gains(self, candidates: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
         screen = self._open(DirectScreen)

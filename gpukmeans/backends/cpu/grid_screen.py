@@ -9,7 +9,7 @@ from ...kernels.cpu.panels import LINE
 from ...kernels.cpu.rows import padded
 from ..frame import Frame
 from .flat_screen import Int16Screen
-from .screens import assign_in_float64
+from .screens import assign_scattered
 from .table import Table, aligned_zeros
 from .workers import PerWorker
 
@@ -22,7 +22,7 @@ PROBES = 16
 class Grouping(NamedTuple):
     width: int  # centres in a panel
     size: int  # centres in a group, which shares one lower bound
-    count: int  # groups
+    groups: int
 
 
 def choose_grouping(k: int, d: int, width: int) -> Grouping:
@@ -55,29 +55,27 @@ class GridScreen(Int16Screen):
     def __init__(self, table: Table, frame: Frame) -> None:
         self._width = 4 if table.d >= NARROW_PANELS_FROM else 16
         super().__init__(table, frame, padded(table.d, 2 * LINE // self._width))
+        self._rows = self._quantize_all_rows()
         outside = np.flatnonzero(self._rows.residuals == np.inf)
         self._outside = np.ones((len(outside), 4), np.int64)
         self._outside[:, 0] = table.problems.edges.searchsorted(outside, "right") - 1
         self._outside[:, 1] = outside
 
-    def start(self, centers: np.ndarray, iterate: bool) -> None:
+    def start(self, centers: np.ndarray) -> None:
         table = self._table
         count, k, _ = centers.shape
         grouping = choose_grouping(k, table.d, self._width)
         self._centers, self._fresh = centers, np.ones(count, bool)
-        self._grid = self._lay_out(centers, grouping, alike=iterate)
+        self._grid = self._lay_out(centers, grouping)
 
-        rows, groups = table.block_rows, grouping.count
+        rows, groups = table.block_rows, grouping.groups
 
-        def new_bounds(blocks: int) -> tuple[np.ndarray, ...]:
-            lower = aligned_zeros((blocks, groups, rows), np.uint16)
-            upper = aligned_zeros((blocks, rows), np.uint16)
-            return lower, upper, np.zeros((blocks, rows), np.int32)
-
-        self._bounds = PerWorker(lambda: new_bounds(1))
-        if iterate:
-            kept = new_bounds(len(table.blocks))
-            self._bounds = PerWorker(lambda: kept)
+        blocks = len(table.blocks)
+        self._bounds = (
+            aligned_zeros((blocks, groups, rows), np.uint16),
+            aligned_zeros((blocks, rows), np.uint16),
+            np.zeros((blocks, rows), np.int32),
+        )
         self._scratch = PerWorker(
             lambda: grid.Scratch(
                 listed=np.zeros(rows + 8, np.uint16),
@@ -88,19 +86,15 @@ class GridScreen(Int16Screen):
             )
         )
 
-    def _lay_out(
-        self, centers: np.ndarray, grouping: Grouping, alike: bool
-    ) -> quantize.GridCenters:
+    def _lay_out(self, centers: np.ndarray, grouping: Grouping) -> quantize.GridCenters:
         (count, k, pitch), width = centers.shape, grouping.width
-        in_slots = np.full((count, grouping.count * grouping.size), -1, np.int32)
+        by_problem = np.full((count, grouping.groups * grouping.size), -1, np.int32)
         for problem, points in enumerate(centers):
-            order = np.arange(k)
-            if alike:
-                rows = self._table.problems.rows[self._table.problems.span(problem)]
-                probes = rows[:: -(-len(rows) // PROBES)].astype(np.float64)
-                order = order_by_likeness(points[:, : self._table.d], probes, grouping.size)
-            in_slots[problem, :k] = problem * k + order
-        in_slots = in_slots.ravel()
+            rows = self._table.problems.rows[self._table.problems.span(problem)]
+            probes = rows[:: -(-len(rows) // PROBES)].astype(np.float64)
+            order = order_by_likeness(points[:, : self._table.d], probes, grouping.size)
+            by_problem[problem, :k] = problem * k + order
+        in_slots = by_problem.ravel()
         slots, filled = np.empty(count * k, np.int32), np.flatnonzero(in_slots >= 0)
         slots[in_slots[filled]] = filled
         panels = (len(in_slots) // width, self._columns * width // LINE, LINE)
@@ -115,7 +109,7 @@ class GridScreen(Int16Screen):
             blur=np.zeros(count, np.float32),
             seen=np.zeros((count * k, pitch)),
             drifts=np.zeros(len(in_slots), np.uint16),
-            group_drifts=np.zeros((count, grouping.count), np.uint16),
+            group_drifts=np.zeros((count, grouping.groups), np.uint16),
         )
 
     def assign(self, active: np.ndarray, labels: np.ndarray) -> None:
@@ -133,7 +127,7 @@ class GridScreen(Int16Screen):
                     flat,
                     active,
                     self._fresh,
-                    *self._bounds[worker],
+                    *self._bounds,
                     labels,
                     self._scratch[worker],
                     table.referees[worker],
@@ -143,5 +137,5 @@ class GridScreen(Int16Screen):
         )
         self._fresh &= ~active
         if len(self._outside):
-            assign_in_float64(table, self._outside, self._centers, active, labels)
+            assign_scattered(table, self._outside, self._centers, active, labels)
         self.share_left_to_float64 = sum(in_float64) / (table.n * k)

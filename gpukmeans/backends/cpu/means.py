@@ -54,8 +54,8 @@ class Means:
 
     def update(self, active: np.ndarray, labels: np.ndarray, centers: np.ndarray) -> Change:
         table = self._table
-        moved = self._move_rows(active, labels)
-        self._share_moving = int(moved.sum()) / table.n
+        moved, empties = self._move_rows(active, labels), np.zeros(len(active), np.int64)
+        self._share_moving = sum(moved.tolist()) / table.n
         flat_centers, empty = centers.reshape(-1, table.pitch), self.empty.ravel()
         table.workers.run(
             lambda _, first, stop: take_means(
@@ -71,7 +71,9 @@ class Means:
             self._clusters,
             self._clusters * table.d * MEAN_NANOSECONDS,
         )
-        return Change(moved, self.empty.sum(axis=1))
+        if np.count_nonzero(empty):
+            empties = self.empty.sum(axis=1)
+        return Change(moved, empties)
 
     def _move_rows(self, active: np.ndarray, labels: np.ndarray) -> np.ndarray:
         table, clusters = self._table, self._clusters
@@ -110,4 +112,4 @@ class Means:
             for problem in active.nonzero()[0].tolist():
                 span = table.problems.span(problem)
                 self._summed[span] = labels[span]
-        return moved.sum(axis=0)
+        return moved.sum(axis=0) if len(moved) > 1 else moved[0]

@@ -4,8 +4,8 @@ from typing import Protocol
 
 import numpy as np
 
-from ...kernels.cpu import direct
-from ...kernels.cpu.distances import assign_unscreened
+from ...kernels.cpu import direct, unscreened
+from ...kernels.cpu.distances import assign_row_by_row
 from ...kernels.cpu.gains import estimate_gains
 from ...kernels.cpu.rows import padded
 from ..engine import Problems, center_dtype
@@ -19,21 +19,37 @@ class Screen(Protocol):
 
     def __init__(self, table: Table, frame: Frame) -> None: ...
 
-    def start(self, centers: np.ndarray, iterate: bool) -> None: ...
+    def start(self, centers: np.ndarray) -> None: ...
 
     def assign(self, active: np.ndarray, labels: np.ndarray) -> None: ...
 
 
-def assign_in_float64(
+def assign_scattered(
     table: Table, blocks: np.ndarray, centers: np.ndarray, active: np.ndarray, labels: np.ndarray
 ) -> None:
+    """In float64, for blocks of a row or so each."""
     flat = centers.reshape(-1, table.pitch)
     table.workers.run(
-        lambda worker, start, stop: assign_unscreened(
+        lambda worker, start, stop: assign_row_by_row(
             table.source, blocks[start:stop], flat, active, labels, table.referees[worker]
         ),
         len(blocks),
-        int(blocks[:, 2].sum()) * centers.shape[1] * (2 + table.d / 8),
+        len(blocks) * centers.shape[1] * (2 + table.d / 8),
+    )
+
+
+def assign_in_float64(
+    table: Table, centers: np.ndarray, active: np.ndarray, labels: np.ndarray
+) -> None:
+    if table.n <= len(active) * unscreened.TILE_ROWS // 2:
+        assign_scattered(table, table.blocks, centers, active, labels)
+        return
+    flat = centers.reshape(-1, table.pitch)
+    table.for_blocks(
+        lambda worker, blocks: unscreened.assign_unscreened(
+            table.source, blocks, flat, active, labels, table.batches[worker], table.tiles[worker]
+        ),
+        table.reading_time() + centers.shape[1] * (table.d + 2) / 12,
     )
 
 
@@ -74,7 +90,7 @@ class DirectScreen:
     def _row_time(self, points: int) -> float:
         return 1 + points * (self._table.d + 4) / 40
 
-    def start(self, centers: np.ndarray, iterate: bool) -> None:
+    def start(self, centers: np.ndarray) -> None:
         k = centers.shape[1]
         self._centers, self._framed = centers, self._frame.room_for(centers, k + 1)
         self._numbers = np.arange(k + direct.CENTERS_AT_ONCE, dtype=np.uint32)

@@ -1,5 +1,7 @@
 """The rows as the CPU kernels see them: in blocks, shared out among threads."""
 
+import ctypes
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -7,6 +9,7 @@ import numpy as np
 from ...kernels.cpu.distances import Referee
 from ...kernels.cpu.grid import BOUND_LANES
 from ...kernels.cpu.rows import CACHE_LINE, padded, source_of
+from ...kernels.cpu.unscreened import TILE_ROWS
 from ..engine import Problems
 from .workers import PerWorker, Workers
 
@@ -18,24 +21,21 @@ BATCH_BYTES = 1 << 14
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
     """A vector load that straddles two cache lines costs double."""
-    size = np.dtype(dtype).itemsize
-    for length in shape:
-        size *= length
-    raw = np.zeros(size + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
+    raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))
+    return np.ndarray(shape, dtype, raw, -address % CACHE_LINE)
 
 
 def cut_into_blocks(edges: np.ndarray, block_rows: int) -> np.ndarray:
     """(problem, first row, row count, own index) for blocks that never span two problems."""
-    counts = -(-np.diff(edges) // block_rows)
-    blocks = np.empty((counts.sum(), 4), np.int64)
-    blocks[:, 0] = problem = np.repeat(np.arange(len(counts)), counts)
-    blocks[:, 3] = index = np.arange(len(blocks))
-    blocks[:, 1] = first = (
-        edges[problem] + (index - (counts.cumsum() - counts)[problem]) * block_rows
-    )
-    blocks[:, 2] = np.minimum(edges[problem + 1] - first, block_rows)
-    return blocks
+    if len(edges) == 2 and edges[1] <= block_rows:
+        return np.array([[0, 0, edges[1], 0]], np.int64)
+    counts = (edges[1:] - edges[:-1] + (block_rows - 1)) // block_rows
+    problem = np.arange(len(counts)).repeat(counts)
+    index = np.arange(len(problem))
+    first = (edges[:-1] - (counts.cumsum() - counts) * block_rows)[problem] + index * block_rows
+    lengths = np.minimum(edges[1:][problem] - first, block_rows)
+    return np.array([problem, first, lengths, index], np.int64).T.copy()
 
 
 class Table:
@@ -51,6 +51,8 @@ class Table:
         self.blocks = cut_into_blocks(problems.edges, self.block_rows)
         self.batch_rows = batch_rows = padded(min(max(1, BATCH_BYTES // (8 * pitch)), 128), 8)
         self.batches = PerWorker(lambda: np.zeros((batch_rows, pitch)))
+        d = self.d
+        self.tiles = PerWorker(lambda: np.empty((d, TILE_ROWS)))
         room = problems.k + 16
         self.referees = PerWorker(
             lambda: Referee(np.zeros((1, pitch)), np.empty(room, np.int32), np.empty(room))
@@ -58,12 +60,15 @@ class Table:
 
     def for_blocks(self, task: Callable[[int, np.ndarray], object], row_nanoseconds: float) -> None:
         """Cover the blocks with calls of task(worker, some blocks)."""
-        blocks = self.blocks
-        self.workers.run(
-            lambda worker, start, stop: task(worker, blocks[start:stop]),
-            len(blocks),
-            self.n * row_nanoseconds,
-        )
+        blocks, nanoseconds = self.blocks, self.n * row_nanoseconds
+        if self.workers.count_for(nanoseconds) == 1 < self.workers.limit:
+            task(0, blocks)
+        else:
+            self.workers.run(
+                lambda worker, start, stop: task(worker, blocks[start:stop]),
+                len(blocks),
+                nanoseconds,
+            )
 
     def reading_time(self) -> float:
         """Roughly how many nanoseconds a pass that reads X takes for one row."""

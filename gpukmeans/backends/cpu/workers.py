@@ -3,6 +3,7 @@
 Numba's own `parallel=True` aborts the process under concurrent callers or after a fork.
 """
 
+import functools
 import os
 from collections import deque
 from collections.abc import Callable
@@ -12,24 +13,22 @@ from typing import Generic, TypeVar
 import numba
 
 # In nanoseconds of work. Waking a thread takes about 50,000.
-WORTH_A_THREAD = 150_000
+WORTH_A_THREAD = 100_000
 WORTH_A_PIECE = 500_000
 LONGEST_PIECE = 50_000_000  # Ctrl-C is seen only between pieces
 PIECES_A_THREAD = 16
 
 T = TypeVar("T")
-_executor: ThreadPoolExecutor
 
 
-def _new_executor() -> None:
-    """It starts a thread only when it has no idle one, so the limit costs nothing."""
-    global _executor
-    _executor = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="gpukmeans")
+@functools.cache
+def _pool(helpers: int) -> ThreadPoolExecutor:
+    """Shared by all callers with the same limit. Each also works itself, so none has to wait."""
+    return ThreadPoolExecutor(helpers, thread_name_prefix="gpukmeans")
 
 
-_new_executor()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_new_executor)
+    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 class PerWorker(dict[int, T], Generic[T]):
@@ -47,7 +46,9 @@ class Workers:
         self.limit: int = n_threads or numba.config.NUMBA_NUM_THREADS
 
     def count_for(self, nanoseconds: float) -> int:
-        return max(1, min(self.limit, int(nanoseconds / WORTH_A_THREAD)))
+        if nanoseconds < 2 * WORTH_A_THREAD:
+            return 1
+        return min(self.limit, int(nanoseconds / WORTH_A_THREAD))
 
     def run(self, task: Callable[[int, int, int], object], items: int, nanoseconds: float) -> None:
         """Cover range(items) with calls of task(worker, start, stop). The caller is worker 0."""
@@ -57,17 +58,20 @@ class Workers:
             return
         each = min(PIECES_A_THREAD, int(nanoseconds / (workers * WORTH_A_PIECE)))
         count = min(items, max(workers * max(1, each), int(nanoseconds / LONGEST_PIECE)))
-        pieces = deque((items * at // count, items * (at + 1) // count) for at in range(count))
+        pieces = deque(
+            (task, items * at // count, items * (at + 1) // count) for at in range(count)
+        )
 
+        # The pool may hold this function for a while afterwards, so it must not hold the task.
         def work(worker: int) -> None:
             while True:
                 try:
-                    piece = pieces.popleft()
+                    piece, start, stop = pieces.popleft()
                 except IndexError:
                     return
-                task(worker, *piece)
+                piece(worker, start, stop)
 
-        helpers = [_executor.submit(work, worker) for worker in range(1, workers)]
+        helpers = [_pool(self.limit - 1).submit(work, worker) for worker in range(1, workers)]
         try:
             work(0)
         finally:

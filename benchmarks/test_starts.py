@@ -1,0 +1,42 @@
+"""Greedy k-means++ beside scikit-learn's. E is that of the seeds, a mean over several draws."""
+
+import numpy as np
+import pytest
+
+from benchmarks.quality import error_of
+from gpukmeans._starts import kmeans_plus_plus
+from gpukmeans.backends.dispatch import Request, open_engine
+from gpukmeans.backends.engine import Problems, center_dtype
+
+CASES = [("pixels", 200_000, 256), ("subvectors", 100_000, 512), ("patches", 50_000, 256)]
+DRAWS = 3
+
+
+def ours(X, k, seed, threads):
+    problems = Problems(X, None, np.array([0, len(X)]), k, center_dtype(X))
+    engine = open_engine(problems, Request("cpu", threads), passes=25)
+    return kmeans_plus_plus(engine, np.random.default_rng(seed))[0]
+
+
+def scikit_learn(X, k, seed, threads):
+    cluster = pytest.importorskip("sklearn.cluster")
+    return cluster.kmeans_plusplus(X, k, random_state=seed)[0]
+
+
+@pytest.mark.parametrize("library", ["gpukmeans", "scikit-learn"])
+@pytest.mark.parametrize(("name", "n", "k"), CASES)
+def test_kmeans_plus_plus(measure, benchmark, load, threads, name, n, k, library):
+    X = load(name)
+    X = X[np.random.default_rng(0).choice(len(X), n, replace=False)].astype(np.float32)
+    draw = ours if library == "gpukmeans" else scikit_learn
+    errors = [error_of(X, draw(X, k, seed, threads)) for seed in range(DRAWS)]
+    case = f"{name} {n:,}×{X.shape[1]}, k = {k}"
+    measure(
+        "k-means++",
+        case,
+        library,
+        lambda: draw(X, k, 0, threads),
+        lambda: draw(X, 8, 0, threads),
+        k / 8,
+    )
+    benchmark.extra_info["error"] = np.mean(errors)

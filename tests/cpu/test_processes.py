@@ -1,0 +1,152 @@
+"""The CPU backend among threads, forks, other processors and awkward folders."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import gpukmeans
+from gpukmeans.backends.cpu import workers
+from tests import problems
+from tests.routes import CPU_ROUTES, take_route
+
+X = problems.blobs(np.random.default_rng(0), 30_000, 12).astype(np.float32)
+
+
+def inertia(threads=3):
+    return gpukmeans.fit(X, 20, random_state=0, backend="cpu", n_threads=threads).inertia
+
+
+@pytest.mark.parametrize(("d", "k"), [(2, 6), (3, 40), (12, 20), (12, 150)])
+def test_threads_do_not_change_a_bit(d, k):
+    options = {"random_state": 0, "max_iter": 8}
+    one, many = (problems.trace(X[:, :d], k, "auto", "cpu", n_threads=t, **options) for t in (1, 7))
+    assert one == many
+
+
+def test_fits_from_eight_threads_at_once():
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(inertia, [3] * 8)) == {inertia()}
+
+
+def test_threads_do_not_pile_up():
+    before = threading.active_count()
+    for _ in range(300):
+        workers.Workers(4).run(lambda *_: None, 100, 10 * workers.WORTH_A_THREAD)
+    assert threading.active_count() <= before + 3
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*use of fork")
+def test_a_fit_after_a_fork():
+    before = inertia()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(inertia).get(timeout=120) == before
+
+
+def test_an_interrupt_leaves_the_other_pieces_undone():
+    done, interrupted = [], threading.Event()
+
+    def task(worker, start, stop):
+        if worker == 0:
+            try:
+                signal.raise_signal(signal.SIGINT)
+            finally:
+                interrupted.set()
+        interrupted.wait()
+        threading.Event().wait(0.01)
+        done.append(start)
+
+    with pytest.raises(KeyboardInterrupt):
+        workers.Workers(2).run(task, 1000, 1000 * workers.LONGEST_PIECE)
+    assert len(done) < 500
+
+
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+@pytest.mark.parametrize(
+    ("n", "d", "k", "dtype"),
+    [
+        (200_000, 1, 5000, "i8"),
+        (200_000, 3, 8, "f8"),
+        (100_000, 9, 20, "u1"),
+        (100_000, 9, 600, "f4"),
+        (30_000, 128, 150, "f2"),
+    ],
+)
+def test_memory_stays_in_its_bound_and_is_given_back(n, d, k, dtype, init):
+    rows = np.asfortranarray(np.random.default_rng(0).uniform(0, 200, (n, d)).astype(dtype))
+    rows = np.arange(n) if d == 1 else rows
+    options = {"max_iter": 3, "n_init": 2, "backend": "cpu", "n_threads": 4, "tol": 1e-9}
+    gpukmeans.fit(rows, k, init, **options)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        gpukmeans.fit(rows, k, init, **options)
+        left, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert peak < n * (4 * d + 128) + 400 * k * d
+    assert left < peak / 20
+
+
+def run_python(*arguments, **variables):
+    command = [sys.executable, *arguments]
+    run = subprocess.run(command, env={**os.environ, **variables}, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    return run.stdout
+
+
+def test_a_processor_with_no_vector_extensions_and_every_index_checked():
+    variables = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_BOUNDSCHECK": "1"}
+    assert int(run_python("-m", __name__, **variables)) > 100
+
+
+SURVEY = """
+import numpy as np
+from gpukmeans.backends.cpu.engine import CpuEngine
+from gpukmeans.backends.engine import Problems
+from gpukmeans.kernels.cpu.survey import survey_rows
+X = np.array([[1.0], [-7.0]])
+survey = CpuEngine(Problems(X, None, np.array([0, 2]), 1, X.dtype), 1, 1).survey()
+print(survey.largest, len(survey_rows.stats.cache_hits))
+"""
+
+
+def test_the_cache_is_used_and_survives_damage(tmp_path):
+    def run():
+        return run_python("-c", SURVEY, GPUKMEANS_CACHE_DIR=str(tmp_path)).split()
+
+    assert [run(), run()] == [["7.0", "0"], ["7.0", "1"]]
+    for path in tmp_path.glob("*/*"):
+        content = bytearray(path.read_bytes())
+        content[len(content) // 3] ^= 0xFF
+        path.write_bytes(content)
+    assert [run(), run()] == [["7.0", "0"], ["7.0", "1"]]
+
+
+def test_a_cache_folder_that_cannot_be_made(tmp_path):
+    (tmp_path / "file").touch()
+    folder = str(tmp_path / "file" / "cache")
+    assert run_python("-c", SURVEY, GPUKMEANS_CACHE_DIR=folder).split() == ["7.0", "0"]
+
+
+if __name__ == "__main__":
+    compared = 0
+    for route in CPU_ROUTES:
+        for seed, kind in enumerate(problems.KINDS * 2):
+            rng = np.random.default_rng(seed)
+            rows, k, init, options = problems.random_problem(rng, kind, problems.DTYPES[seed % 3])
+            with take_route(route) as backend:
+                problems.assert_equals_reference(rows, k, init, backend, **options)
+                assert len(problems.trace(rows, k, "auto", backend, **options)) > 0
+            compared += 1
+    print(compared)

@@ -1,0 +1,73 @@
+"""The package as users get it: built, installed elsewhere, and run away from the checkout."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+MAIN_JOB = """
+import sys
+import gpukmeans
+assert not {"numba", "llvmlite", "cupy", "cuda"} & set(sys.modules)
+X = gpukmeans.datasets.watermelon()
+result = gpukmeans.fit(X, 3, X[[5, 11, 23]])
+print(f"{result.inertia:.6f}", result.backend, gpukmeans.kernels.__file__)
+"""
+
+
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def pip(*arguments):
+    return run(sys.executable, "-m", "pip", *arguments, "--no-deps", "--no-build-isolation")
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_install_runs_the_main_job(origin, tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    for folder in ("gpukmeans", "kernels"):
+        skip = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(ROOT / folder, source / folder, symlinks=True, ignore=skip)
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+
+    if origin == "wheel":
+        pip("wheel", source, "--wheel-dir", tmp_path)
+        (target,) = tmp_path.glob("*.whl")
+    else:
+        git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+        for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message", "test"]):
+            run(*git, *step)
+        target = f"git+{source.as_uri()}"
+    pip("install", target, "--target", site)
+
+    def modules(folder):
+        return {path.relative_to(folder) for path in folder.rglob("*.py")}
+
+    assert modules(site / "gpukmeans" / "kernels") == modules(ROOT / "kernels")
+    assert modules(site / "gpukmeans") >= modules(ROOT / "gpukmeans")
+    away = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site)}}
+    inertia, backend, kernels = run(sys.executable, "-c", MAIN_JOB, **away).split(maxsplit=2)
+    assert (inertia, backend) == ("0.412567", "cpu")
+    assert Path(kernels.strip()).is_relative_to(site)
+    (script,) = site.glob("bin/gpukmeans*")
+    assert run(script, "demo", **away).endswith("E = 0.412567\n")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/watermelon.md"])
+def test_the_examples_print_what_they_say(page, capsys):
+    """A `print` in an example is followed by a comment with its output."""
+    code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S))
+    promised = re.findall(r"print\(.*\)  # (.*)", code)
+    exec(code, {})
+    assert promised
+    assert capsys.readouterr().out.splitlines() == promised
