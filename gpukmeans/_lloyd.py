@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
 from ._empty import refill_empty_clusters
 from .backends.engine import Engine
-from .backends.reference import exact_dot
 
 
 class Run(NamedTuple):
@@ -66,7 +66,11 @@ def mean_column_variances(engine: Engine) -> np.ndarray:
     variances = np.empty(problems.count)
     for problem, inertia in enumerate(engine.summary().inertia):
         span = problems.span(problem)
-        n = span.stop - span.start
-        weight = n if problems.weights is None else exact_dot(problems.weights[span], np.ones(n))
+        weight = Fraction(span.stop - span.start)
+        if problems.weights is not None:
+            # fsum does not depend on the order. The scaling keeps it from overflowing.
+            top = math.frexp(problems.weights[span].max())[1]
+            scaled = np.ldexp(problems.weights[span], -top)
+            weight = Fraction(math.fsum(scaled.data)) * Fraction(2) ** top
         variances[problem] = inertia / (weight * problems.rows.shape[1])
     return variances

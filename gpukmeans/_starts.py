@@ -23,6 +23,8 @@ LARGEST_BATCH = 64
 
 POOL_ROWS_PER_SEED = 32
 SMALLEST_POOL = 2048
+# Setting up the pools costs as much as a pass over this many values for each seed.
+POOL_COST = 40_000
 # With less of its mass left than this, a pool speaks for too few rows.
 SPENT_POOL = 1 / 8
 
@@ -85,7 +87,7 @@ def kmeans_plus_plus(engine: Engine, rng: np.random.Generator) -> np.ndarray:
     pool_size = max(SMALLEST_POOL, POOL_ROWS_PER_SEED * problems.k)
     if problems.k == 1:
         return seeds.points
-    if problems.weighted_rows().mean() <= 2 * pool_size:
+    if problems.weighted_rows().mean() <= 2 * pool_size + POOL_COST // problems.rows.shape[1]:
         _add_seeds(engine, seeds, rng, spent=0)
         return seeds.points
 

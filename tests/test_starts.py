@@ -21,6 +21,7 @@ def engine_over(X, k, backend, weights=None):
 @pytest.fixture
 def small_pools(monkeypatch):
     monkeypatch.setattr(_starts, "SMALLEST_POOL", 128)
+    monkeypatch.setattr(_starts, "POOL_COST", 0)
 
 
 def textbook_seeds(X, k, rng):
@@ -72,8 +73,8 @@ def test_seeding_steps_agree_with_their_definition(backend, weighted):
 
 @pytest.mark.parametrize("init", ["k-means++", "random"])
 def test_one_seed_gives_one_start_on_ordinary_data(fast_backend, init, small_pools):
-    X = problems.blobs(np.random.default_rng(0), 700, 6).astype(np.float32)
-    problems.assert_equals_reference(X, 19, init, fast_backend, random_state=1, max_iter=1)
+    X = problems.blobs(np.random.default_rng(0), 2200, 6).astype(np.float32)
+    problems.assert_equals_reference(X, 34, init, fast_backend, random_state=1, max_iter=1)
 
 
 @pytest.mark.parametrize("far", [1e4, -3.4e38, 1e150])

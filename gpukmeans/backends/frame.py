@@ -12,7 +12,9 @@ from .engine import Engine
 SAMPLE_ROWS = 1024
 ROWS_FOR_MEDIAN = 63
 # Rows this many times farther out than most would cost all the others their precision.
-OUTLIER_RATIO = 8
+# Rounding errors add up over the columns, so with few columns there is precision to spare.
+LEAST_OUTLIER_RATIO = 8
+OUTLIER_RATIO_OF_ONE_COLUMN = 128
 HEADROOM = 1.2
 # A screen scaled up further would tell apart distances whose float64 squares vanish.
 SMALLEST_RADIUS = 2.0**-440
@@ -37,7 +39,8 @@ def choose_frame(engine: Engine, sample_rows: int = SAMPLE_ROWS) -> Frame:
     # Rows on the median say nothing of the scale, and sparse data has mostly those.
     ranks = size - 1 - np.count_nonzero(norms, axis=1) // 5
     usual = np.sort(norms, axis=1)[np.arange(len(ranks)), ranks, None]
-    in_bulk = norms <= OUTLIER_RATIO * usual
+    ratio = max(LEAST_OUTLIER_RATIO, OUTLIER_RATIO_OF_ONE_COLUMN / sample.shape[2] ** 0.5)
+    in_bulk = norms <= ratio * usual
     # In high dimensions the centres huddle around the mean, closer than a sample's median is.
     shifts = np.einsum("pn,pnd->pd", in_bulk / in_bulk.sum(axis=1, keepdims=True), sample)
     sample -= shifts[:, None]

@@ -12,13 +12,20 @@ from .engine import Engine, Problems, Seeding, Survey
 
 def survey_values(values: np.ndarray) -> Survey:
     """The range of a float64 array."""
-    largest = float(np.abs(values).max())
+    magnitudes = np.abs(values)
+    largest = float(magnitudes.max())
     if largest == 0 or not math.isfinite(largest):
         return Survey(largest, 0)
-    fractions, exponents = np.frexp(values[values != 0])
-    mantissas = np.ldexp(fractions, 53).astype(np.int64)
-    lowest = np.ldexp((mantissas & -mantissas).astype(np.float64), exponents - 53).min()
-    return Survey(largest, math.frexp(lowest)[1] - 1)
+    # Clearing the lowest set bit takes off its value; from a power of two, at least half of it.
+    bits = magnitudes.view(np.int64)
+    low_bits = magnitudes - (bits & (bits - 1)).view(np.float64)
+    return Survey(largest, math.frexp(low_bits.min(where=bits > 0, initial=np.inf))[1] - 1)
+
+
+def mass_unit(problems: Problems, survey: Survey) -> float:
+    """The heaviest weight for which a sum of weight times squared distance cannot overflow."""
+    n, d = problems.rows.shape
+    return 2.0 ** min(0, 1000 - math.frexp(survey.largest)[1] * 2 - (n * d).bit_length())
 
 
 def mass_unit(problems: Problems, survey: Survey) -> float:

@@ -6,6 +6,7 @@ favourable corner decides (the filtering algorithm of Kanungo et al., 2002). Run
 cells and so on are filtered first, so that a cell starts from a short list.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +52,7 @@ class Cells(NamedTuple):
     labels: np.ndarray  # (cells, 64) int32: as last written, so that only changes are scattered
 
 
+@functools.cache
 def spread_table(columns: int) -> np.ndarray:
     """For each 11-bit number, its bits moved `columns` places apart."""
     bits = np.arange(SPREAD_BITS)

@@ -26,6 +26,7 @@ from .quantize import (
 from .rows import CACHE_LINE, Source
 from .simd import (
     F32x16,
+    I16x2,
     I16x32,
     I32x16,
     convert,
@@ -60,7 +61,6 @@ LONGEST_TICK = 4 * RADIUS
 
 class FlatCenters(NamedTuple):
     values: np.ndarray  # (problems, k padded to 4, padded d) int16
-    pairs: np.ndarray  # the same memory as int32
     half_norms: np.ndarray  # (problems, k padded to 4) int32
     numbers: np.ndarray  # the same: each centre's place in its run, plus OUTSIDE if it is
     state: np.ndarray  # (problems, 4) float32: fineness, blur, diameter, clock
@@ -129,11 +129,6 @@ def quantize_flat_centers(
 
 
 @inline
-def _add_products(sums: Any, rows: Any, pair: int) -> Any:
-    return add_pair_products(sums, rows, view(I16x32, splat(I32x16, pair)))
-
-
-@inline
 def _push(
     best: Any, second: Any, dots: Any, flat: FlatCenters, at: tuple[Any, Any], keys: np.ndarray
 ) -> tuple[Any, Any]:
@@ -152,18 +147,18 @@ def _score_tile(
     """
     best = second = before_run = splat(I32x16, LARGEST_SCORE)
     best_run = splat(I32x16, 0)
-    p, keys = np.uint64(problem), scratch.keys
+    p, keys, values = np.uint64(problem), scratch.keys, flat.values[problem]
     for c in range(0, len(keys), CENTERS_AT_ONCE):
         if c % RUN == 0:
             best_run, before_run = where(best < before_run, c - RUN, best_run), best
         c0, c1, c2, c3 = np.uint64(c), np.uint64(c + 1), np.uint64(c + 2), np.uint64(c + 3)
         s0 = s1 = s2 = s3 = splat(I32x16, 0)
-        for j in range(np.uint64(pairs)):
+        for j in range(pairs):
             rows = view(I16x32, load(I32x16, scratch.tile, (j, 0)))
-            s0 = _add_products(s0, rows, flat.pairs[p, c0, j])
-            s1 = _add_products(s1, rows, flat.pairs[p, c1, j])
-            s2 = _add_products(s2, rows, flat.pairs[p, c2, j])
-            s3 = _add_products(s3, rows, flat.pairs[p, c3, j])
+            s0 = add_pair_products(s0, rows, load(I16x2, values, (c0, 2 * j)))
+            s1 = add_pair_products(s1, rows, load(I16x2, values, (c1, 2 * j)))
+            s2 = add_pair_products(s2, rows, load(I16x2, values, (c2, 2 * j)))
+            s3 = add_pair_products(s3, rows, load(I16x2, values, (c3, 2 * j)))
             prefetch(ahead)
             ahead += step
         best, second = _push(best, second, s0, flat, (p, c0), keys)

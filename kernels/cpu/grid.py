@@ -68,6 +68,7 @@ class Block(NamedTuple):
     length: int
     first_slot: int
     group_slots: int
+    blur: float  # the largest of the groups'
     lower: np.ndarray  # (groups, rows in a block) uint16
     upper: np.ndarray  # (rows in a block,) uint16; 0 for a row that is not to be screened
     own: np.ndarray  # (rows in a block,) int32: the slot of each row's centre; -1 before it has one
@@ -194,7 +195,7 @@ def _renew_lower_bounds(
         rows.half_norms[span],
         rows.residuals[span],
     )
-    blur, group_panels = grid.blur[block.problem], block.group_slots // width
+    blur, group_panels = block.blur, block.group_slots // width
     ahead = np.int64(values.ctypes.data) + block.length * values.strides[0]
     end = ahead + block.length * values.strides[0] * busy
     burst = CACHE_LINE * min(1 + values.strides[0] // 32, 12)
@@ -284,7 +285,7 @@ def _settle(
     row, size, width = block.first + r, block.group_slots, len(grid.lanes)
     scores, visited = scratch.scores, scratch.visited
     half_norm, residual = rows.half_norms[row], rows.residuals[row]
-    blurred = residual + grid.blur[block.problem]
+    blurred = residual + block.blur
 
     # Score the closest group, the row's own, and then any that the best score so far leaves open.
     closest = np.int64(scratch.closest[1, r])
@@ -341,6 +342,7 @@ def assign_on_grid(
     grid: GridCenters,
     centers: np.ndarray,
     active: np.ndarray,
+    blurs: np.ndarray,
     fresh: np.ndarray,
     lower: np.ndarray,
     upper: np.ndarray,
@@ -365,6 +367,7 @@ def assign_on_grid(
             blocks[b, 2],
             problem * slots,
             slots // lower.shape[1],
+            blurs[problem],
             lower[kept],
             upper[kept],
             own[kept],

@@ -14,8 +14,8 @@ I16 = ir.IntType(16)
 
 
 def emit_pair_products(builder: Any, sums: Any, a: Any, b: Any) -> Any:
-    """sums[i] + a[2i] b[2i] + a[2i + 1] b[2i + 1], in int32."""
-    count = a.type.count
+    """sums[i] + a[2i] b[2i] + a[2i + 1] b[2i + 1], in int32. A shorter b repeats."""
+    count, period = a.type.count, b.type.count
     x86 = [
         ("avx512bw", 32, "llvm.x86.avx512.pmaddw.d.512"),
         ("avx2", 16, "llvm.x86.avx2.pmadd.wd"),
@@ -23,6 +23,9 @@ def emit_pair_products(builder: Any, sums: Any, a: Any, b: Any) -> Any:
     ]
     for feature, size, name in x86:
         if processor_has(feature) and size <= count:
+            pairs = builder.bitcast(b, ir.VectorType(I32, period // 2))
+            pairs = shuffle(builder, pairs, pairs, [at % (period // 2) for at in range(count // 2)])
+            b = builder.bitcast(pairs, a.type)
             kind = ir.FunctionType(ir.VectorType(I32, size // 2), [ir.VectorType(I16, size)] * 2)
             function = cgutils.get_or_insert_function(builder.module, kind, name)
             parts = [
@@ -32,8 +35,9 @@ def emit_pair_products(builder: Any, sums: Any, a: Any, b: Any) -> Any:
             return builder.add(sums, join(builder, parts))
     # On NEON this form becomes a deinterleaving load and widening multiply-adds.
     for parity in (0, 1):
-        wide = [builder.sext(lanes_of(builder, v, parity, count, 2), sums.type) for v in (a, b)]
-        sums = builder.add(sums, builder.mul(*wide))
+        places = range(parity, count, 2)
+        sides = shuffle(builder, a, a, places), shuffle(builder, b, b, [p % period for p in places])
+        sums = builder.add(sums, builder.mul(*(builder.sext(side, sums.type) for side in sides)))
     return sums
 
 

@@ -59,11 +59,9 @@ class _Panel:
                 centers = self._load(2, [self.args[4], line, index(0)], ir.VectorType(I16, LINE))
                 column = builder.mul(line, index(2 * pairs))
                 for row, row_sums in zip(row_indices, sums, strict=True):
-                    part = self._load(0, [row, column], ir.VectorType(I32, pairs))
-                    repeated = shuffle(builder, part, part, list(range(pairs)) * self.width)
-                    repeated = builder.bitcast(repeated, centers.type)
+                    part = self._load(0, [row, column], ir.VectorType(I16, 2 * pairs))
                     slot = row_sums[half % chains]
-                    added = emit_pair_products(builder, builder.load(slot), centers, repeated)
+                    added = emit_pair_products(builder, builder.load(slot), centers, part)
                     builder.store(added, slot)
         return [
             (

@@ -61,7 +61,7 @@ class GridCenters(NamedTuple):
     panels: np.ndarray  # (slots / width, lines, 32) int16
     half_norms: np.ndarray  # (slots,) int32; LARGEST_SCORE for no centre
     residuals: np.ndarray  # (slots,) float32, infinite for a centre outside the ball
-    blur: np.ndarray  # (problems,) float32: the largest residual from rounding alone
+    blurs: np.ndarray  # (problems, groups) float32: the largest residual from rounding alone
     seen: np.ndarray  # the float64 centres that all this was made from
     drifts: np.ndarray  # (slots,) uint16: how far each has moved since the call before
     group_drifts: np.ndarray  # (problems, groups) uint16: the largest in each group
@@ -187,36 +187,34 @@ def quantize_centers(
     scales: np.ndarray,
     active: np.ndarray,
     grid: GridCenters,
+    first: int,
+    stop: int,
 ) -> None:
-    """Bring `grid` up to date with the active problems' centres."""
-    width = len(grid.lanes)
-    step, groups = LINE // width, grid.group_drifts.shape[1]
-    slots = len(grid.centers) // len(active)
-    for problem in range(len(active)):
+    """Bring a range of groups, counted through all the problems, up to date with the centres."""
+    width, groups = len(grid.lanes), grid.group_drifts.shape[1]
+    step, size = LINE // width, len(grid.centers) // grid.group_drifts.size
+    for at in range(first, stop):
+        problem, group = at // groups, at % groups
         if not active[problem]:
             continue
-        origin, scale, blur = origins[problem], scales[problem], 0.0
-        for group in range(groups):
-            grid.group_drifts[problem, group] = 0
-        for slot in range(problem * slots, (problem + 1) * slots):
+        origin, scale, blur, group_drift = origins[problem], scales[problem], 0.0, 0
+        for slot in range(at * size, (at + 1) * size):
             center = grid.centers[slot]
             if center < 0:
                 continue
             # Rounded up, with a hundredth to spare. A move whose square underflows is too small
             # to use up the margin in `upper_bounds`.
             moved = move_since(centers, center, grid.seen) * scale
-            drift = int(min(moved + 1.01, UNKNOWN)) if moved > 0 else 0
-            group = (slot - problem * slots) // (slots // groups)
-            grid.drifts[slot] = drift
-            grid.group_drifts[problem, group] = max(grid.group_drifts[problem, group], drift)
+            grid.drifts[slot] = drift = int(min(moved + 1.01, UNKNOWN)) if moved > 0 else 0
 
             pulled_in = min(scale, RADIUS / distance_to(centers, center, origin))
             norm, residual = round_to_grid(centers, center, origin, pulled_in, grid.values, slot)
             grid.half_norms[slot] = int(norm) >> 1
             grid.residuals[slot] = residual if pulled_in == scale else np.inf
-            blur = max(blur, residual)
-            for line in range(grid.panels.shape[1]):
-                for j in range(step):
-                    value = grid.values[slot, line * step + j]
-                    grid.panels[slot // width, line, slot % width * step + j] = value
-        grid.blur[problem] = blur
+            blur, group_drift = max(blur, residual), max(group_drift, drift)
+            values, panel = grid.values[slot], grid.panels[slot // width]
+            place = np.uint64(slot % width * step)
+            for line in range(np.uint64(len(panel))):
+                for j in range(np.uint64(step)):
+                    panel[line, place + j] = values[line * np.uint64(step) + j]
+        grid.blurs[problem, group], grid.group_drifts[problem, group] = blur, group_drift

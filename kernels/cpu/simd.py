@@ -33,7 +33,7 @@ class _VectorModel(models.PrimitiveModel):
 
 F32x4, F32x16 = Vector(types.float32, 4), Vector(types.float32, 16)
 F64x4, F64x8 = Vector(types.float64, 4), Vector(types.float64, 8)
-I16x4, I16x16, I16x32 = (Vector(types.int16, lanes) for lanes in (4, 16, 32))
+I16x2, I16x4, I16x16, I16x32 = (Vector(types.int16, lanes) for lanes in (2, 4, 16, 32))
 I32x4, I32x8, I32x16, I32x32 = (Vector(types.int32, lanes) for lanes in (4, 8, 16, 32))
 I64x4, I64x8 = Vector(types.int64, 4), Vector(types.int64, 8)
 U16x8, U16x32 = Vector(types.uint16, 8), Vector(types.uint16, 32)

@@ -91,7 +91,7 @@ def no_row_residuals(rows):
 
 
 def no_centre_residuals(grid):
-    grid.residuals[:] = grid.blur[:] = 0
+    grid.residuals[:] = grid.blurs[:] = 0
 
 
 def far_centres_taken_as_near(grid):

@@ -110,7 +110,8 @@ def test_a_processor_with_no_vector_extensions_and_every_index_checked():
     assert int(run_python("-m", __name__, **variables)) > 100
 
 
-SURVEY = """
+SURVEY = """from unittest import mock
+
 import numpy as np
 from gpukmeans.backends.cpu.engine import CpuEngine
 from gpukmeans.backends.engine import Problems

@@ -19,8 +19,8 @@ def choose_screen(n: int, d: int, k: int, problems: int, passes: int) -> type[Sc
     if n <= 8 or passes * k <= 4 or passes * saved < SET_UP or d > MOST_SCREENED:
         return None
     if d <= MOST_COLUMNS and k < MOST_SCREENED:
-        # Sorting a row costs as much as 160 distances, and its cell then as much as 8 a round.
-        return CellScreen if n >= 2000 and passes * (k - 8) >= 160 else DirectScreen
+        # Sorting a row costs as much as 170 distances.
+        return CellScreen if n >= 5000 and passes * (k + 2) >= 170 else DirectScreen
     if passes == 1:
         return StreamedScreen
     # Group bounds pay once they spare more arithmetic than their upkeep costs.

@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from ...kernels.cpu import distances
+from ...kernels.cpu.rows import source_of
 from ...kernels.cpu.survey import survey_rows
 from ...kernels.cpu.totals import LABEL_LANES
 from ...kernels.exact import ANY_PRODUCT
-from .. import reference
 from ..engine import Change, Problems, Summary, Survey
 from ..frame import SAMPLE_ROWS, Frame, choose_frame
 from ..host import HostEngine
@@ -111,11 +111,11 @@ class CpuEngine(HostEngine):
                 self._start_screen(DirectScreen)
 
     def _grid_is_ruined(self) -> bool:
-        return (
-            isinstance(self._screen, Int16Screen)
-            and self._screen.share_left_to_float64 > RUINED_GRID
-            and self.problems.k < MOST_SCREENED
-        )
+        k = self.problems.k
+        if not isinstance(self._screen, Int16Screen) or k >= MOST_SCREENED:
+            return False
+        # Reading its wider rows costs the direct screen as much as four more centres would.
+        return self._screen.left_to_float64 > RUINED_GRID * self._table.n * (k + 4)
 
     def label_if_within(self, centers: np.ndarray, limit: float) -> bool:
         """The streamed screen sees every value anyway, which spares the survey's pass."""
@@ -135,8 +135,13 @@ class CpuEngine(HostEngine):
         return np.flatnonzero(self._means.empty[problem])
 
     def shifts(self) -> np.ndarray:
-        before = self._means.before.reshape(self._padded_centers.shape)
-        return reference.squared_distances(before, self._padded_centers)
+        """The centres before, as rows that are each labelled with their own centre now."""
+        before, (count, k, _) = self._means.before, self._centers.shape
+        own, squared = np.arange(count * k, dtype=np.int32), np.empty(count * k)
+        everything, centers = np.array([[0, 0, count * k, 0]]), self._padded_centers
+        source, batch = source_of(before), self._table.batches[0]
+        distances.measure(source, everything, centers.reshape(before.shape), k, own, squared, batch)
+        return squared.reshape(count, k)
 
     def squared_distances(self) -> np.ndarray:
         table, k = self._table, self._centers.shape[1]

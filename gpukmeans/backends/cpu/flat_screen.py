@@ -12,8 +12,7 @@ from .workers import PerWorker
 class Int16Screen:
     """What the flat and grid screens share."""
 
-    # In the last `assign`, of all the pairs of a row and a centre.
-    share_left_to_float64 = 0.0
+    left_to_float64 = 0  # distances, in the last `assign`
 
     def __init__(self, table: Table, frame: Frame, columns: int) -> None:
         self._table, self._columns = table, columns
@@ -54,11 +53,9 @@ class FlatScreen(Int16Screen):
     def start(self, centers: np.ndarray) -> None:
         table, columns, (count, k, pitch) = self._table, self._columns, centers.shape
         slots, room = padded(k, flat.CENTERS_AT_ONCE), table.block_rows + 2 * flat.TILE_ROWS
-        values = np.zeros((count, slots, columns), np.int16)
         self._centers = centers.reshape(-1, pitch)
         self._flat = flat.FlatCenters(
-            values=values,
-            pairs=values.view(np.int32),
+            values=np.zeros((count, slots, columns), np.int16),
             half_norms=np.full((count, slots), quantize.LARGEST_SCORE, np.int32),
             numbers=np.zeros((count, slots), np.int32),
             state=np.zeros((count, 4), np.float32),
@@ -104,7 +101,7 @@ class FlatScreen(Int16Screen):
             2 + (k + 4) * (table.d + 6) / 80 + self.streamed * table.reading_time(),
         )
         in_float64, self._outside = zip(*results, strict=True)
-        self.share_left_to_float64 = sum(in_float64) / (table.n * k)
+        self.left_to_float64 = sum(in_float64)
 
 
 class StreamedScreen(FlatScreen):

@@ -106,7 +106,7 @@ class GridScreen(Int16Screen):
             panels=aligned_zeros(panels, np.int16),
             half_norms=np.full(len(in_slots), quantize.LARGEST_SCORE, np.int32),
             residuals=np.zeros(len(in_slots), np.float32),
-            blur=np.zeros(count, np.float32),
+            blurs=np.zeros((count, grouping.groups), np.float32),
             seen=np.zeros((count * k, pitch)),
             drifts=np.zeros(len(in_slots), np.uint16),
             group_drifts=np.zeros((count, grouping.groups), np.uint16),
@@ -115,7 +115,14 @@ class GridScreen(Int16Screen):
     def assign(self, active: np.ndarray, labels: np.ndarray) -> None:
         table, k = self._table, self._centers.shape[1]
         flat = self._centers.reshape(-1, table.pitch)
-        quantize.quantize_centers(flat, self._origins, self._scales, active, self._grid)
+        table.workers.run(
+            lambda _, first, stop: quantize.quantize_centers(
+                flat, self._origins, self._scales, active, self._grid, first, stop
+            ),
+            self._grid.blurs.size,
+            2 * flat.size,
+        )
+        blurs = self._grid.blurs.max(axis=1)
         in_float64 = [len(self._outside) * k]
         table.for_blocks(
             lambda worker, blocks: in_float64.append(
@@ -126,6 +133,7 @@ class GridScreen(Int16Screen):
                     self._grid,
                     flat,
                     active,
+                    blurs,
                     self._fresh,
                     *self._bounds,
                     labels,
@@ -138,4 +146,4 @@ class GridScreen(Int16Screen):
         self._fresh &= ~active
         if len(self._outside):
             assign_scattered(table, self._outside, self._centers, active, labels)
-        self.share_left_to_float64 = sum(in_float64) / (table.n * k)
+        self.left_to_float64 = sum(in_float64)

@@ -72,4 +72,4 @@ class Table:
 
     def reading_time(self) -> float:
         """Roughly how many nanoseconds a pass that reads X takes for one row."""
-        return 2 + self.d / 2
+        return 2 + self.d / 4

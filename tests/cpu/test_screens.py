@@ -1,0 +1,43 @@
+"""The screens that the CPU engine chooses for itself, at sizes where it chooses them."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import gpukmeans
+from gpukmeans.backends.reference import nearest
+from gpukmeans.kernels.cpu import direct
+from tests import problems
+
+X = problems.blobs(np.random.default_rng(0), 20_000, 12).astype(np.float32)
+
+
+@pytest.mark.parametrize("kind", problems.KINDS, ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize(
+    ("n", "d", "k", "dtype"), [(9000, 2, 30, "f8"), (2500, 9, 20, "f4"), (1200, 6, 140, "f8")]
+)
+def test_hard_values(kind, n, d, k, dtype):
+    rows = problems.as_dtype(kind(np.random.default_rng(k), n, d), np.dtype(dtype))
+    problems.assert_equals_reference(rows, k, rows[:k], "cpu", max_iter=6, n_threads=2)
+
+
+@pytest.mark.parametrize("k", [20, 150])
+def test_far_groups_make_the_engine_leave_the_grid(k):
+    rows = X[:3000] + np.float32(1e6) * (np.arange(3000) % 2)[:, None].astype(np.float32)
+    with mock.patch.object(direct, "make_tiles", wraps=direct.make_tiles) as make_tiles:
+        problems.assert_equals_reference(X[:3000], k, X[:k], "cpu", max_iter=25)
+        assert not make_tiles.called
+        problems.assert_equals_reference(rows, k, rows[:k], "cpu", max_iter=25)
+        assert make_tiles.called
+
+
+@pytest.mark.parametrize("row", [0, 19_999], ids=["in the sample", "past it"])
+@pytest.mark.parametrize("value", [np.nan, -np.inf, 2e150])
+def test_a_streamed_predict_still_finds_a_bad_value(row, value):
+    result, rows = gpukmeans.fit(X, 30, X[:30], max_iter=1, backend="cpu"), X.astype(np.float64)
+    rows[row, 7] = 1e150
+    np.testing.assert_array_equal(result.predict(rows), nearest(rows, result.centers))
+    rows[row, 7] = value
+    with pytest.raises(ValueError, match=f"at row {row}, column 7"):
+        result.predict(rows)
