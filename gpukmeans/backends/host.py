@@ -28,12 +28,6 @@ def mass_unit(problems: Problems, survey: Survey) -> float:
     return 2.0 ** min(0, 1000 - math.frexp(survey.largest)[1] * 2 - (n * d).bit_length())
 
 
-def mass_unit(problems: Problems, survey: Survey) -> float:
-    """The heaviest weight for which a sum of weight times squared distance cannot overflow."""
-    n, d = problems.rows.shape
-    return 2.0 ** min(0, 1000 - math.frexp(survey.largest)[1] * 2 - (n * d).bit_length())
-
-
 def mass_weights(problems: Problems, survey: Survey) -> np.ndarray:
     """The weights, scaled so that each problem's heaviest is `mass_unit`."""
     unit = mass_unit(problems, survey)
