@@ -34,8 +34,14 @@ def shared_words() -> Any:
 
 
 @device_function
-def _add_columns(sums: Any, tile: int, panel: int, columns: int) -> None:
-    first = tile + 16 * warp.lane()
+def _clear(sums: Any) -> None:
+    for i in unrolled(SUMS):
+        sums[i] = 0
+
+
+@device_function
+def _add_columns(sums: Any, centers: Any, columns: int) -> None:
+    first, panel = shared_address(shared_words(), 4 * warp.lane()), global_address(centers, 0)
     for values in strided(first, first + columns * COLUMN_BYTES, COLUMN_BYTES):
         x = ptx.load_shared_f32x4(values)
         c = ptx.load_f32x4(panel) + ptx.load_f32x4(panel + 16)
@@ -59,6 +65,7 @@ def difference_sweep(kind: Kind, take: Callable[[Any, int, Any], None]) -> Calla
         """A team of neighbouring threads reads neighbouring columns of one lane's rows."""
         tile, (first, stop) = shared_address(shared_words(), 0), columns
         rank = cuda.threadIdx.x & ((1 << team_bits) - 1)
+        cuda.syncthreads()
         for lane in strided(cuda.threadIdx.x >> team_bits, 32, cuda.blockDim.x >> team_bits):
             a, b = row_at(span, start + lane), row_at(span, start + lane + 32)
             c, d = row_at(span, start + lane + 64), row_at(span, start + lane + 96)
@@ -70,6 +77,7 @@ def difference_sweep(kind: Kind, take: Callable[[Any, int, Any], None]) -> Calla
                     into_frame(frame, read(rows, c, column), column),
                     into_frame(frame, read(rows, d, column), column),
                 )
+        cuda.syncthreads()
 
     @device_function
     def sweep(
@@ -83,22 +91,25 @@ def difference_sweep(kind: Kind, take: Callable[[Any, int, Any], None]) -> Calla
         state: Any,
     ) -> None:
         """The rows from position `start`, against slice part[0] of part[1] of the centres."""
-        sums, tile = cuda.local.array(SUMS, np.float32), shared_address(shared_words(), 0)
-        loaded = False
-        for first_chunk in strided(part[0] * warp.count(), centers.chunks, part[1] * warp.count()):
-            chunk = i32(first_chunk + warp.index())
-            panel = global_address(panel_of(centers, span.problem, chunk, rows.columns), 0)
-            for i in unrolled(SUMS):
-                sums[i] = 0
-            for first in strided(0, rows.columns, TILE_COLUMNS):
-                stop = ptx.min_i32(first + TILE_COLUMNS, rows.columns)
-                if not loaded:
-                    cuda.syncthreads()
-                    load_tile(rows, frame, span, start, (first, stop), team_bits)
-                    cuda.syncthreads()
-                    loaded = rows.columns <= TILE_COLUMNS
+        sums, columns = cuda.local.array(SUMS, np.float32), rows.columns
+        first_chunk, step = i32(part[0] * warp.count()), i32(part[1] * warp.count())
+        if columns <= TILE_COLUMNS:
+            load_tile(rows, frame, span, start, (i32(0), columns), team_bits)
+            for chunk in strided(first_chunk + warp.index(), centers.chunks, step):
+                _clear(sums)
+                _add_columns(sums, panel_of(centers, span.problem, chunk, columns), columns)
+                take(sums, chunk, state)
+            return
+
+        # The tile is loaded in parts, so a warp with no chunk left must still take its share.
+        for chunk in strided(first_chunk + warp.index(), centers.chunks + warp.index(), step):
+            _clear(sums)
+            panel = panel_of(centers, span.problem, chunk, columns)
+            for first in strided(0, columns, TILE_COLUMNS):
+                stop = ptx.min_i32(first + TILE_COLUMNS, columns)
+                load_tile(rows, frame, span, start, (first, stop), team_bits)
                 if chunk < centers.chunks:
-                    _add_columns(sums, tile, panel + 4 * CHUNK * first, stop - first)
+                    _add_columns(sums, pointer_to(panel, CHUNK * first), stop - first)
             if chunk < centers.chunks:
                 take(sums, chunk, state)
 

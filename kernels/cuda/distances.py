@@ -8,7 +8,14 @@ import numpy as np
 
 from . import ptx, warp
 from .compiler import cuda, device_function, f64, i32
-from .intrinsics import global_address, pointer_to, strided, strided_i64, unrolled
+from .intrinsics import (
+    global_address,
+    pointer_to,
+    strided,
+    strided_i64,
+    strided_in_eights,
+    unrolled,
+)
 from .kernel import Kernel, kernel
 from .rows import READERS, Kind, Rows
 from .selection import Selection, own_span, own_team
@@ -37,7 +44,7 @@ def squared_distance(kind: Kind) -> Callable[[Rows, int, Any], float]:
     @device_function
     def squared_distance(rows: Rows, row: int, center: Any) -> float:
         total = 0.0
-        for column in strided(0, rows.columns, 1):
+        for column in strided_in_eights(0, rows.columns, 1):
             total += _square(read(rows, row, column), center, column)
         return total
 
@@ -69,7 +76,7 @@ def measure(kind: Kind) -> Kernel:
             cuda.syncwarp()
         return total
 
-    @kernel(threads=THREADS, blocks_per_sm=4)
+    @kernel(threads=THREADS, blocks_per_sm=3)
     def measure(
         rows: Rows,
         every: Selection,

@@ -31,8 +31,11 @@ ABSENT = 2.0**100
 # Added to a centre's norm where its residual is set against it: near 0, that is not in proportion.
 NORM_FLOOR = 2.0**-4
 MOST_COLUMNS = 1 << 16
-PAIRS_IN_FLIGHT = 4
-VALUES_IN_FLIGHT = 2 * PAIRS_IN_FLIGHT
+# Tensor cores take the columns in slabs. A team rounds a slab at a time.
+SLAB_BITS = 6
+SLAB_COLUMNS = 1 << SLAB_BITS
+SLAB_PAIRS = SLAB_COLUMNS // 2
+OWN_VALUES, OWN_PAIRS = SLAB_COLUMNS // TEAM, SLAB_PAIRS // TEAM
 
 
 class ProductBound(NamedTuple):
@@ -66,13 +69,16 @@ class HalfRows(NamedTuple):
 
 
 class HalfCenters(NamedTuple):
-    pairs: Pointer[np.int32]  # (problems, padded, pitch) float16: -2 times the centre
+    # (problems, tiles, slabs, centres of a tile, SLAB_COLUMNS) float16: -2 times the centre.
+    # Each slab is swizzled already, and so is copied to shared memory as it lies.
+    pairs: Pointer[np.int32]
     norms: Pointer[np.float32]  # (problems, padded) squared
     # (problems, 2), over the centres that are not far: the largest norm, and the largest ratio of
     # residual to norm. They are raised as int32, which orders positive floats.
     extremes: Pointer[np.int32]
-    padded: Int32
-    pitch: Int32
+    padded: Int32  # k, rounded up to whole tiles
+    pitch: Int32  # d, rounded up to whole slabs
+    tile_bits: Int32
 
 
 @device_function
@@ -125,29 +131,39 @@ def _round_to_half(value: float) -> float:
     return ptx.f16_to_f32(ptx.f32_to_f16(clamped)) if abs(value) >= f32(SMALLEST_NORMAL) else f32(0)
 
 
+class Target(NamedTuple):
+    """Where a point's float16 pairs go."""
+
+    pairs: Pointer[np.int32]
+    slab_step: int
+    swizzle: int
+    columns: int  # with the padding; 0 for a team that has no point
+
+
 def _point_rounder(read: Callable[..., float]) -> Callable[..., tuple[float, float]]:
     @device_function
     def round_point(
-        points: Rows, point: int, frame: Any, rank: int, pairs: Any, pitch: int, factor: float
+        points: Rows, point: int, frame: Any, rank: int, target: Target, factor: float
     ) -> tuple[float, float]:
         """A team stores `factor` times a point. Returns its squared norm and its residual."""
-        values = cuda.local.array(VALUES_IN_FLIGHT, np.float32)
-        squares, lost = f32(0), f32(0)
-        for start in strided(2 * rank, pitch, TEAM * VALUES_IN_FLIGHT):
-            for i in unrolled(VALUES_IN_FLIGHT):
+        values = cuda.local.array(OWN_VALUES, np.float32)
+        pairs, pitch, squares, lost = target.pairs, target.columns, f32(0), f32(0)
+        for start in strided(2 * rank, pitch, SLAB_COLUMNS):
+            for i in unrolled(OWN_VALUES):
                 column = start + (i >> 1) * 2 * TEAM + (i & 1)
                 inside = min(column, points.columns - 1)
                 value = into_frame(frame, read(points, point, inside), inside)
                 values[i] = value if column == inside else f32(0)
-            for i in unrolled(VALUES_IN_FLIGHT):
+            for i in unrolled(OWN_VALUES):
                 half = _round_to_half(values[i])
                 squares = ptx.fma_f32(half, half, squares)
                 lost = ptx.fma_f32(values[i] - half, values[i] - half, lost)
                 values[i] = half * factor
-            for i in unrolled(PAIRS_IN_FLIGHT):
+            for i in unrolled(OWN_PAIRS):
                 if start + i * 2 * TEAM < pitch:
                     low, high = ptx.f32_to_f16(values[2 * i]), ptx.f32_to_f16(values[2 * i + 1])
-                    pairs[(start >> 1) + i * TEAM] = ptx.pack_pair(low, high)
+                    pairs[(rank + i * TEAM) ^ target.swizzle] = ptx.pack_pair(low, high)
+            pairs = pointer_to(pairs, target.slab_step)
         squares, lost = warp.sum_f32(squares, TEAM), warp.sum_f32(lost, TEAM)
         # The frame rounded the point to float32 first, and the squares of tiny losses vanish.
         framing = ptx.fma_f32(ptx.sqrt_f32(squares), f32(2.0**-23), f32(2.0**-60))
@@ -167,8 +183,8 @@ def round_rows(kind: Kind) -> Kernel:
         position, rank, teams = own_team(TEAM_BITS)
         while ptx.ballot(position < span.size):
             row, pitch = span.first + position, halves.pitch if position < span.size else 0
-            pairs = pointer_to(halves.pairs, row * (pitch >> 1))
-            squares, residual = round_point(rows, row, frame, rank, pairs, pitch, f32(1))
+            target = Target(pointer_to(halves.pairs, row * (pitch >> 1)), SLAB_PAIRS, 0, pitch)
+            squares, residual = round_point(rows, row, frame, rank, target, f32(1))
             if pitch and rank == 0:
                 halves.norms[row], halves.residuals[row] = squares, residual
             position += teams
@@ -177,6 +193,14 @@ def round_rows(kind: Kind) -> Kernel:
 
 
 _round_center = _point_rounder(READERS[Kind.FLOAT64])
+
+
+@device_function
+def _center_target(halves: HalfCenters, place: int, columns: int) -> Target:
+    line = place & ((1 << halves.tile_bits) - 1)
+    first = (place - line) * (halves.pitch >> 1) + line * SLAB_PAIRS
+    slab_step, swizzle = SLAB_PAIRS << halves.tile_bits, 4 * (line & 7)
+    return Target(pointer_to(halves.pairs, first), slab_step, swizzle, columns)
 
 
 @kernel(threads=THREADS)
@@ -198,9 +222,9 @@ def prepare_centers(
         frame_center(centers, frame_of(frames, problem, columns), problem, center, rank, columns)
         if halves.padded:
             frame, place = frame_of(half_frames, problem, columns), problem * halves.padded + center
-            pairs = pointer_to(halves.pairs, place * (halves.pitch >> 1))
-            point, pitch = problem * centers.k + center, halves.pitch if center < centers.k else 0
-            squares, residual = _round_center(exact, point, frame, rank, pairs, pitch, f32(-2))
+            target = _center_target(halves, place, halves.pitch if center < centers.k else 0)
+            point = problem * centers.k + center
+            squares, residual = _round_center(exact, point, frame, rank, target, f32(-2))
             present = center < centers.k and squares < f32(FAR * FAR)
             if rank == 0:
                 halves.norms[place] = squares if present else f32(ABSENT)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from llvmlite import ir
 
@@ -19,9 +19,11 @@ _OPERAND_TYPES = {
 }
 _GLOBAL_SPACE, _SHARED_SPACE = 1, 3
 
+Effect = Literal["none", "load", "any"]
+
 
 def instruction(
-    text: str, outputs: str, inputs: str, *, pure: bool = False, accumulators: int = 0
+    text: str, outputs: str, inputs: str, *, effect: Effect = "any", accumulators: int = 0
 ) -> Callable[..., Any]:
     """A device function that runs the PTX `text`, in which $0, $1... are outputs, then inputs.
 
@@ -29,8 +31,10 @@ def instruction(
     tuple. Integers are cast to fit, but a float must have exactly the operand's type, so that a
     stray float64 is a compile error.
 
-    Only a `pure` instruction may be moved, merged or dropped. With `accumulators`, the first
-    argument is a float32 local array of that length, updated in place as operands $0 onwards.
+    Only an instruction with no `effect` may be moved, merged or dropped. So a "load" is issued
+    where it is written, and not where its value is first used, which would expose its latency.
+    With `accumulators`, the first argument is a float32 local array of that length, updated in
+    place as operands $0 onwards.
     """
     input_types = [_OPERAND_TYPES[letter] for letter in inputs]
     output_types = [_OPERAND_TYPES[letter] for letter in "f" * accumulators + outputs]
@@ -41,7 +45,7 @@ def instruction(
     else:
         return_type = types.BaseTuple.from_types(output_types)
     constraints = [f"={letter}" for letter in "f" * accumulators + outputs]
-    constraints += [*map(str, range(accumulators)), *inputs, *([] if pure else ["~{memory}"])]
+    constraints += [*map(str, range(accumulators)), *inputs, *["~{memory}"] * (effect == "any")]
     first_input = 1 if accumulators else 0
 
     def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
@@ -53,7 +57,7 @@ def instruction(
         for (value, actual), wanted in zip(given[first_input:], input_types, strict=True):
             operands.append(context.cast(builder, value, actual, wanted))
         result_types = [context.get_value_type(output) for output in output_types]
-        results = _call(builder, text, constraints, result_types, operands, pure)
+        results = _call(builder, text, constraints, result_types, operands, effect)
         for cell, result in zip(cells, results, strict=False):
             builder.store(result, cell)
         if len(outputs) > 1:
@@ -83,14 +87,15 @@ def _call(
     constraints: list[str],
     result_types: list[Any],
     operands: list[Any],
-    pure: bool,
+    effect: Effect,
 ) -> list[Any]:
     several = len(result_types) > 1
     returned = ir.LiteralStructType(result_types) if several else [*result_types, ir.VoidType()][0]
     function_type = ir.FunctionType(returned, [operand.type for operand in operands])
-    call = builder.asm(function_type, text, ",".join(constraints), operands, not pure)
+    call = builder.asm(function_type, text, ",".join(constraints), operands, effect != "none")
     # "convergent" keeps a warp-wide instruction from being copied into the arms of a branch.
-    call.attributes.add("readnone" if pure else "convergent")
+    if effect != "load":
+        call.attributes.add("readnone" if effect == "none" else "convergent")
     call.attributes.add("nounwind")
     return [builder.extract_value(call, i) if several else call for i in range(len(result_types))]
 
@@ -173,8 +178,9 @@ def _count(context: Any, builder: Any, kind: _Counter, start: Any, stop: Any, st
     return counter._getvalue()
 
 
-def _strided(integer: Any, name: str) -> Callable[..., Any]:
+def _strided(integer: Any, name: str, *hint: Any) -> Callable[..., Any]:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        _hint_next_loop(builder, *hint)
         return _count(context, builder, signature.return_type, *arguments)
 
     def resolve(typing_context: Any, start: Any, stop: Any, step: Any) -> Any:
@@ -184,11 +190,19 @@ def _strided(integer: Any, name: str) -> Callable[..., Any]:
     return intrinsic(resolve)
 
 
-strided = _strided(types.int32, "strided")
-"""`strided(start, stop, step)` is `range` for a positive step, with stop + step in int32."""
+strided = _strided(types.int32, "strided", "llvm.loop.unroll.disable")
+"""`strided(start, stop, step)` is `range` for a positive step, with stop + step in int32.
 
-strided_i64 = _strided(types.int64, "strided_i64")
+It is never unrolled: left to themselves, the compilers spend registers on loops of one trip.
+"""
+
+strided_i64 = _strided(types.int64, "strided_i64", "llvm.loop.unroll.disable")
 """The same in int64, which a loop over rows needs."""
+
+strided_in_eights = _strided(
+    types.int32, "strided_in_eights", "llvm.loop.unroll.count", ir.IntType(32)(8)
+)
+"""`strided`, unrolled so that the loads of eight trips are in flight together."""
 
 
 @intrinsic
@@ -201,20 +215,20 @@ def unrolled(typing_context: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         zero, one = (context.get_constant(types.int64, value) for value in (0, 1))
         counter = _count(context, builder, signature.return_type, zero, arguments[0], one)
-        _unroll_next_loop(builder)
+        _hint_next_loop(builder, "llvm.loop.unroll.full")
         return counter
 
     return _Counter(types.int64)(types.int64), generate
 
 
-def _unroll_next_loop(builder: Any) -> None:
+def _hint_next_loop(builder: Any, *words: Any) -> None:
     """LLVM reads the hint from a loop's backward branches, which are yet to be built.
 
     The next bytecode block to be entered (Numba names them B0, B1...) is the loop's header, so
     every later branch that goes there is a backward one.
     """
     module = builder.module
-    hint = module.add_metadata(["llvm.loop.unroll.full"])
+    hint = module.add_metadata(words)
     loop = ir.MDValue(module, [], name=str(len(module.metadata)))
     loop.operands = (loop, hint)
     set_terminator = builder._set_terminator

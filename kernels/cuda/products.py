@@ -15,20 +15,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import ptx, warp
-from .compiler import cuda, device_function, i32, i64
-from .halves import HalfCenters, HalfRows
-from .intrinsics import global_address, shared_address, unrolled
+from .compiler import cuda, device_function, i32
+from .halves import SLAB_BITS, SLAB_COLUMNS, HalfCenters, HalfRows
+from .intrinsics import global_address, shared_address, strided, unrolled
 from .selection import Span, row_at
 from .signature import Int32
 
 THREADS = 256
-SLAB_BITS = 6
-SLAB_COLUMNS = 1 << SLAB_BITS
 ROW_BYTES = 2 * SLAB_COLUMNS
 STEPS = SLAB_COLUMNS // 16
 STRIP_ROWS = 16
-# The block copies this many rows of a slab with one instruction a thread.
-COPY_ROWS = THREADS * 16 // ROW_BYTES
+# The block, and a warp, copy this much with one instruction a thread.
+COPY_BYTES, WARP_BYTES = THREADS * 16, warp.LANES * 16
+COPY_ROWS = COPY_BYTES // ROW_BYTES
 
 
 class Tile(NamedTuple):
@@ -38,6 +37,9 @@ class Tile(NamedTuple):
     rows: int
     centers: int
     blocks_per_sm: int
+
+    def __str__(self) -> str:
+        return f"{self.instruction} {self.rows}x{self.centers}"
 
     @property
     def strips(self) -> int:
@@ -61,11 +63,35 @@ class Ring(NamedTuple):
 
 
 class Cursor(NamedTuple):
-    """A step of the sweep, and the place in the ring that it uses."""
+    """The next slab to copy."""
 
-    center: int
+    source: int  # this thread's first piece of the centres' slab; the slabs lie end to end
+    left: int  # how many slabs are still to come
     column: int
-    place: int
+    place: int  # in the ring
+
+
+@device_function
+def _shared_start() -> int:
+    """The swizzle repeats every 1024 bytes, and `wgmma` takes it from the address."""
+    return shared_address(cuda.shared.array(0, np.uint8, alignment=1024), 0)
+
+
+@device_function
+def slice_extent(centers: HalfCenters, part: int, slices: int) -> tuple[int, int]:
+    """The centres of one slice. With no more slices than tiles, none is empty."""
+    tiles = centers.padded >> centers.tile_bits
+    each = ptx.divide_u32(tiles, slices)
+    spare = i32(tiles - each * slices)
+    first = i32(part * each + ptx.min_i32(part, spare))
+    return i32(first << centers.tile_bits), i32(
+        (first + each + (part < spare)) << centers.tile_bits
+    )
+
+
+@device_function
+def _next_place(place: int, ring: Ring) -> int:
+    return i32(0) if i32(place + 1) == ring.center_slabs else i32(place + 1)
 
 
 @device_function
@@ -86,11 +112,11 @@ def _mma_multiplier(tile: Tile) -> tuple[Callable[..., None], Callable[..., None
     @device_function
     def multiply(scores: Any, row_slab: int, center_slab: int) -> None:
         a, lane = cuda.local.array(fragment_count, np.int32), warp.lane()
-        a_row = warp.index() * strips * STRIP_ROWS + (lane & 15)
-        b_row = (lane & 7) + 8 * (lane >> 4)
+        a_first = _swizzled(row_slab, lane & 15, lane >> 4)
+        b_first = _swizzled(center_slab, (lane & 7) + 8 * (lane >> 4), lane >> 3 & 1)
         for step in unrolled(STEPS):
-            a_address = _swizzled(row_slab, a_row, 2 * step + (lane >> 4))
-            b_address = _swizzled(center_slab, b_row, 2 * step + (lane >> 3 & 1))
+            # A step is two pieces further on, which under the swizzle is an exclusive or.
+            a_address, b_address = a_first ^ 32 * step, b_first ^ 32 * step
             for strip in unrolled(strips):
                 fragment = ptx.ldmatrix_x4(a_address + strip * STRIP_ROWS * ROW_BYTES)
                 for i in unrolled(4):
@@ -112,9 +138,10 @@ def _mma_multiplier(tile: Tile) -> tuple[Callable[..., None], Callable[..., None
 
 
 @device_function
-def _descriptor(address: int) -> int:
+def _descriptor(address: int, step: int) -> int:
     """Rows of 128 swizzled bytes, in groups of 8 that lie 1024 bytes apart. Units are 16 bytes."""
-    return i64((address & 0x3FFFF) >> 4) | 1 << 16 | (8 * ROW_BYTES >> 4) << 32 | 1 << 62
+    low = ((address & 0x3FFFF) >> 4 | 1 << 16) + 2 * step
+    return ptx.pack_words(low, 8 * ROW_BYTES >> 4 | 1 << 30)
 
 
 def _wgmma_multiplier(tile: Tile) -> tuple[Callable[..., None], Callable[..., None]]:
@@ -122,16 +149,52 @@ def _wgmma_multiplier(tile: Tile) -> tuple[Callable[..., None], Callable[..., No
 
     @device_function
     def multiply(scores: Any, row_slab: int, center_slab: int) -> None:
-        # The shuffle tells the assembler that the warp agrees, as descriptors must.
-        warpgroup = ptx.shuffle_i32(warp.index() >> 2, 0)
-        a = _descriptor(row_slab + warpgroup * 4 * STRIP_ROWS * ROW_BYTES)
-        b = _descriptor(center_slab)
         fence(scores)
         for step in unrolled(STEPS):
-            product(scores, a + 2 * step, b + 2 * step)
+            product(scores, _descriptor(row_slab, step), _descriptor(center_slab, step))
         ptx.wgmma_commit()
 
     return multiply, wait
+
+
+def _copiers(tile: Tile) -> tuple[Callable[..., None], Callable[..., Cursor]]:
+    height, width = tile.rows, tile.centers
+
+    @device_function
+    def copy_rows(rows: HalfRows, own_rows: Any, columns: tuple[int, int], place: int) -> None:
+        """A row's last slab may run on into the next row. There the centres are zero."""
+        line, piece = cuda.threadIdx.x >> 3, cuda.threadIdx.x & 7
+        target = _swizzled(_shared_start() + place * height * ROW_BYTES, line, piece)
+        for column in strided(columns[0], columns[1], SLAB_COLUMNS):
+            source = global_address(rows.pairs, i32((column >> 1) + 4 * piece))
+            for i in unrolled(height // COPY_ROWS):
+                ptx.cp_async(target + i * COPY_BYTES, source + own_rows[i] * i32(2 * rows.pitch))
+            target = i32(target + height * ROW_BYTES)
+
+    @device_function
+    def copy_next(
+        rows: HalfRows,
+        own_rows: Any,
+        pitch: int,
+        streaming: bool,
+        ring: Ring,
+        own_target: int,
+        cursor: Cursor,
+    ) -> Cursor:
+        source, left, column, place = cursor
+        if left > 0:
+            target = own_target + place * width * ROW_BYTES
+            for i in unrolled(width // COPY_ROWS):
+                ptx.cp_async(target + i * WARP_BYTES, source + i * WARP_BYTES)
+            if streaming:
+                copy_rows(rows, own_rows, (column, i32(column + 1)), place)
+                column = (
+                    i32(0) if i32(column + SLAB_COLUMNS) == pitch else i32(column + SLAB_COLUMNS)
+                )
+        ptx.cp_async_commit()
+        return Cursor(source + width * ROW_BYTES, i32(left - 1), column, _next_place(place, ring))
+
+    return copy_rows, copy_next
 
 
 def product_sweep(tile: Tile, take: Callable[[Any, int, Any], None]) -> Callable[..., None]:
@@ -142,56 +205,16 @@ def product_sweep(tile: Tile, take: Callable[[Any, int, Any], None]) -> Callable
     """
     by_warpgroup = tile.instruction == "wgmma"
     multiply, wait = (_wgmma_multiplier if by_warpgroup else _mma_multiplier)(tile)
+    copy_rows, copy_next = _copiers(tile)
     height, width, strips, lag = tile.rows, tile.centers, tile.strips, tile.lag
     row_copies, lane_rows, score_count = height // COPY_ROWS, 2 * strips, strips * width // 2
+    # The warps that one instruction takes: it is given the first row of the first of them.
+    warps_at_once = 4 if by_warpgroup else 1
 
     @device_function
-    def slabs_at(cursor: Cursor, ring: Ring, resident: bool) -> tuple[int, int]:
-        start = shared_address(cuda.shared.array(0, np.uint8, alignment=1024), 0)
-        row_place = cursor.column >> SLAB_BITS if resident else cursor.place
-        center_offset = ring.row_slabs * height + cursor.place * width
-        return i32(start + row_place * height * ROW_BYTES), i32(start + center_offset * ROW_BYTES)
-
-    @device_function
-    def advance(cursor: Cursor, ring: Ring, pitch: int, center_step: int) -> Cursor:
-        column, place = i32(cursor.column + SLAB_COLUMNS), i32(cursor.place + 1)
-        return Cursor(
-            i32(cursor.center + center_step) if column == pitch else cursor.center,
-            i32(0) if column == pitch else column,
-            i32(0) if place == ring.center_slabs else place,
-        )
-
-    @device_function
-    def copy_slabs(
-        rows: HalfRows,
-        own_rows: Any,
-        with_rows: bool,
-        centers: HalfCenters,
-        cursor: Cursor,
-        slabs: tuple[int, int],
-    ) -> None:
-        """A row's last slab may run on into the next row. There the centres are zero."""
-        if cursor.center < centers.padded:
-            line, piece = cuda.threadIdx.x >> 3, cuda.threadIdx.x & 7
-            offset, byte = _swizzled(0, line, piece), i32(2 * cursor.column + 16 * piece)
-            if with_rows:
-                source = global_address(rows.pairs, 0) + byte
-                for i in unrolled(row_copies):
-                    target = slabs[0] + offset + i * COPY_ROWS * ROW_BYTES
-                    ptx.cp_async(target, source + own_rows[i] * i32(2 * rows.pitch))
-            center = i32(cuda.blockIdx.x * centers.padded + cursor.center + line)
-            source = global_address(centers.pairs, 0) + byte
-            for i in unrolled(width // COPY_ROWS):
-                target = slabs[1] + offset + i * COPY_ROWS * ROW_BYTES
-                ptx.cp_async(target, source + i32(center + i * COPY_ROWS) * i32(2 * centers.pitch))
-        ptx.cp_async_commit()
-
-    @device_function
-    def start_scores(scores: Any, row_norms: Any, centers: HalfCenters, first: int) -> None:
-        own = cuda.blockIdx.x * centers.padded + first + 2 * (warp.lane() & 3)
-        address = global_address(centers.norms, own)
+    def start_scores(scores: Any, row_norms: Any, center_norms: int) -> None:
         for i in unrolled(width // 8):
-            even, odd = ptx.load_f32x2(address + 32 * i)
+            even, odd = ptx.load_f32x2(center_norms + 32 * i)
             for row in unrolled(lane_rows):
                 s = (row >> 1) * (width // 2) + 4 * i + 2 * (row & 1)
                 scores[s], scores[s + 1] = row_norms[row] + even, row_norms[row] + odd
@@ -203,34 +226,43 @@ def product_sweep(tile: Tile, take: Callable[[Any, int, Any], None]) -> Callable
         ring: Ring,
         span: Span,
         start: int,
-        part: tuple[int, int],
+        extent: tuple[int, int],
         state: Any,
     ) -> None:
-        """The rows from position `start`, against slice part[0] of part[1] of the centres."""
+        """The rows from position `start`, against centres extent[0] to extent[1]."""
         scores = cuda.local.array(score_count, np.float32)
         own_rows = cuda.local.array(row_copies, np.int32)
         row_norms = cuda.local.array(lane_rows, np.float32)
         for i in unrolled(row_copies):
             own_rows[i] = row_at(span, start + i * COPY_ROWS + (cuda.threadIdx.x >> 3))
-        first, step, pitch = i32(part[0] * width), i32(part[1] * width), centers.pitch
-        resident = pitch <= i32(ring.row_slabs * SLAB_COLUMNS)
-        two_ahead = ring.center_slabs - lag > 2
+        (first, stop), pitch, own = extent, centers.pitch, span.problem * centers.padded
+        streaming = pitch > i32(ring.row_slabs * SLAB_COLUMNS)
+        two_ahead = ring.center_slabs > lag + 2
+        # Shuffles tell the assembler that the warp agrees on these, and stop it from working them
+        # out anew for each slab.
+        first_row = (warp.index() & -warps_at_once) * strips * STRIP_ROWS
+        row_start = ptx.shuffle_i32(_shared_start() + first_row * ROW_BYTES, 0)
+        center_start = _shared_start() + ring.row_slabs * height * ROW_BYTES
+        center_start = ptx.shuffle_i32(center_start, 0)
+        own_byte = i32(warp.index() * (width // COPY_ROWS) * WARP_BYTES + 16 * warp.lane())
+        source = global_address(centers.pairs, (own + first) * (pitch >> 1)) + own_byte
+        target = i32(center_start + own_byte)
+        slabs = i32(((stop - first) >> centers.tile_bits) * (pitch >> SLAB_BITS))
 
-        cuda.syncthreads()  # The ring may still be in use for the tile before.
-        using = loading = Cursor(first, i32(0), i32(0))
-        for ahead in unrolled(2):
-            if ahead == 0 or two_ahead:
-                with_rows = not resident or loading.center == first
-                slabs = slabs_at(loading, ring, resident)
-                copy_slabs(rows, own_rows, with_rows, centers, loading, slabs)
-                loading = advance(loading, ring, pitch, step)
+        cuda.syncthreads()  # The ring may still be in use for the rows before.
+        copy_rows(rows, own_rows, (i32(0), i32(0) if streaming else pitch), 0)
+        cursor = Cursor(source, slabs, i32(0), i32(0))
+        for _ in strided(0, 1 + two_ahead, 1):
+            cursor = copy_next(rows, own_rows, pitch, streaming, ring, target, cursor)
         for i in unrolled(lane_rows):
             row_norms[i] = rows.norms[row_at(span, start + tile_row(strips, i))]
 
-        while using.center < centers.padded:
-            center = using.center
-            start_scores(scores, row_norms, centers, center)
-            while True:
+        norms, place = global_address(centers.norms, own + 2 * (warp.lane() & 3)), i32(0)
+        for center in strided(first, stop, width):
+            start_scores(scores, row_norms, norms + 4 * center)
+            for slab in strided(0, pitch >> SLAB_BITS, 1):
+                a = row_start + (place if streaming else slab) * height * ROW_BYTES
+                b = center_start + place * width * ROW_BYTES
                 if not two_ahead:
                     ptx.cp_async_wait(0)
                 ptx.cp_async_wait(1)
@@ -239,17 +271,12 @@ def product_sweep(tile: Tile, take: Callable[[Any, int, Any], None]) -> Callable
                 cuda.syncthreads()
                 # Copies go out behind a product that runs by itself, and ahead of one that blocks.
                 if by_warpgroup:
-                    multiply(scores, *slabs_at(using, ring, resident))
-                with_rows = not resident or loading.center == first
-                slabs = slabs_at(loading, ring, resident)
-                copy_slabs(rows, own_rows, with_rows, centers, loading, slabs)
-                loading = advance(loading, ring, pitch, step)
+                    multiply(scores, i32(a), i32(b))
+                cursor = copy_next(rows, own_rows, pitch, streaming, ring, target, cursor)
                 if not by_warpgroup:
-                    multiply(scores, *slabs_at(using, ring, resident))
+                    multiply(scores, i32(a), i32(b))
                 wait(scores, lag)
-                using = advance(using, ring, pitch, step)
-                if using.column == 0:
-                    break
+                place = _next_place(place, ring)
             if lag:
                 wait(scores, 0)
             take(scores, center, state)

@@ -11,13 +11,15 @@ from typing import Any
 
 from .intrinsics import instruction
 
-_pure = partial(instruction, pure=True)
+_pure = partial(instruction, effect="none")
+_load = partial(instruction, effect="load")
 
 # Bit casts and conversions. A 16-bit float travels as its bits. A pair's first is its low half.
 f32_bits = _pure("mov.b32 $0, $1;", "r", "f")
 f32_from_bits = _pure("mov.b32 $0, $1;", "f", "r")
 f64_bits = _pure("mov.b64 $0, $1;", "l", "d")
 pack_pair = _pure("mov.b32 $0, {$1, $2};", "r", "hh")
+pack_words = _pure("mov.b64 $0, {$1, $2};", "l", "rr")
 f16_to_f32 = _pure("cvt.f32.f16 $0, $1;", "f", "h")
 f32_to_f16 = _pure("cvt.rn.f16.f32 $0, $1;", "h", "f")
 
@@ -30,20 +32,21 @@ min_f32 = _pure("min.f32 $0, $1, $2;", "f", "ff")
 max_f32 = _pure("max.f32 $0, $1, $2;", "f", "ff")
 min_i32 = _pure("min.s32 $0, $1, $2;", "r", "rr")
 max_i32 = _pure("max.s32 $0, $1, $2;", "r", "rr")
+multiply_add_wide = _pure("mad.wide.s32 $0, $1, $2, $3;", "l", "rrl")
 divide_u32 = _pure("div.u32 $0, $1, $2;", "r", "rr")
 count_bits = _pure("popc.b32 $0, $1;", "r", "r")
 highest_bit = _pure("bfind.u32 $0, $1;", "r", "r")
 highest_bit_i64 = _pure("bfind.u64 $0, $1;", "r", "l")
 
 # Loads through the read-only path: the kernel must not write there.
-load_i32 = _pure("ld.global.nc.b32 $0, [$1];", "r", "l")
-load_i64 = _pure("ld.global.nc.b64 $0, [$1];", "l", "l")
-load_f32 = _pure("ld.global.nc.f32 $0, [$1];", "f", "l")
-load_f64 = _pure("ld.global.nc.f64 $0, [$1];", "d", "l")
-load_f32x2 = _pure("ld.global.nc.v2.f32 {$0, $1}, [$2];", "ff", "l")
-load_f32x4 = _pure("ld.global.nc.v4.f32 {$0, $1, $2, $3}, [$4];", "ffff", "l")
+load_i32 = _load("ld.global.nc.b32 $0, [$1];", "r", "l")
+load_i64 = _load("ld.global.nc.b64 $0, [$1];", "l", "l")
+load_f32 = _load("ld.global.nc.f32 $0, [$1];", "f", "l")
+load_f64 = _load("ld.global.nc.f64 $0, [$1];", "d", "l")
+load_f32x2 = _load("ld.global.nc.v2.f32 {$0, $1}, [$2];", "ff", "l")
+load_f32x4 = _load("ld.global.nc.v4.f32 {$0, $1, $2, $3}, [$4];", "ffff", "l")
 # An address, and whether 1 or 2 bytes lie there. With no branch, several can be in flight.
-load_small = _pure(
+load_small = _load(
     "{.reg .pred p; setp.eq.s32 p, $2, 1;"
     " @p ld.global.nc.u8 $0, [$1]; @!p ld.global.nc.u16 $0, [$1];}",
     "r",
@@ -64,6 +67,9 @@ atomic_max_i64 = instruction("atom.global.max.s64 $0, [$1], $2;", "l", "ll")
 atomic_min_u64 = instruction("atom.global.min.u64 $0, [$1], $2;", "l", "ll")
 atomic_swap_i64 = instruction("atom.global.exch.b64 $0, [$1], $2;", "l", "ll")
 shared_atomic_add_i32 = instruction("atom.shared.add.s32 $0, [$1], $2;", "r", "rr")
+add_unless_zero = instruction(
+    "{.reg .pred p; setp.ne.b64 p, $1, 0; @p red.global.add.u64 [$0], $1;}", "", "ll"
+)
 fence_device = instruction("fence.acq_rel.gpu;", "", "")
 
 # Exchange within a warp. Shuffles take a value, then a lane or a lane mask.

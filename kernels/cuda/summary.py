@@ -73,11 +73,9 @@ def summarise(
 
     cuda.syncthreads()
     for cluster in strided(thread, counted, THREADS):
-        if counts[cluster]:
-            ptx.atomic_add_i64(global_address(sizes, span.problem * k + cluster), counts[cluster])
+        ptx.add_unless_zero(global_address(sizes, span.problem * k + cluster), counts[cluster])
     if thread < LIMBS:
         total = 0
         for other in unrolled(WARPS):
             total += limbs[other * LIMBS + thread]
-        if total:
-            ptx.atomic_add_i64(global_address(inertia, span.problem * LIMBS + thread), total)
+        ptx.add_unless_zero(global_address(inertia, span.problem * LIMBS + thread), total)

@@ -16,7 +16,7 @@ from .halves import ABSENT, HalfCenters, HalfRows, ProductBound, rival_limit
 from .intrinsics import global_address, pointer_to, strided, unrolled
 from .kernel import Kernel, kernel
 from .minima import CHUNK_BITS, MINIMA, Leaders
-from .products import THREADS, Ring, Tile, product_sweep, tile_row
+from .products import THREADS, Ring, Tile, product_sweep, slice_extent, tile_row
 from .selection import (
     Selection,
     append,
@@ -89,7 +89,8 @@ def rank(tile: Tile) -> Kernel:
             start = i32(number * height)
             for row in unrolled(lane_rows):
                 minima.clear(pointer_to(lane_minima, row * MINIMA))
-            sweep(rows, centers, ring, span, start, (part, ranking.slices), lane_minima)
+            extent = slice_extent(centers, part, ranking.slices)
+            sweep(rows, centers, ring, span, start, extent, lane_minima)
 
             for row in unrolled(lane_rows):
                 leaders = _leaders_of_quad(pointer_to(lane_minima, row * MINIMA))
@@ -142,27 +143,33 @@ def decide(
         append(undecided, span, start, warp.LANES, close)
 
 
+@device_function
+def _note(candidates: Candidates, row: int, first: int, places: int) -> None:
+    """Add the centres at the set bits of `places`, counted from centre `first`."""
+    start = ptx.atomic_add_i32(global_address(candidates.counts, row), ptx.count_bits(places))
+    for slot in strided(start, min(start + ptx.count_bits(places), candidates.room), 1):
+        center = first + _center_of(warp.lowest_bit(places))
+        candidates.centers[row * candidates.room + slot] = center
+        places = i32(places & (places - 1))
+
+
 @functools.cache
 def collect(tile: Tile) -> Kernel:
     height, width, strips = tile.rows, tile.centers, tile.strips
-    lane_rows = 2 * strips
-    assert width // 4 <= 32, "a lane's scores for a row must fit in one mask"
+    lane_rows, mask_bits = 2 * strips, min(width // 4, 32)
 
     @device_function
     def take(scores: Any, first: int, state: tuple[Candidates, Any, Any]) -> None:
         candidates, own_rows, limits = state
         for row in unrolled(lane_rows):
-            start, within = (row >> 1) * (width // 2) + 2 * (row & 1), i32(0)
-            for place in unrolled(width // 4):
-                if scores[start + 4 * (place >> 1) + (place & 1)] <= limits[row]:
-                    within = i32(within | 1 << place)
-            if within:
-                count = global_address(candidates.counts, own_rows[row])
-                slot = ptx.atomic_add_i32(count, ptx.count_bits(within))
-                while within and slot < candidates.room:
-                    center = first + _center_of(warp.lowest_bit(within))
-                    candidates.centers[own_rows[row] * candidates.room + slot] = center
-                    within, slot = i32(within & (within - 1)), i32(slot + 1)
+            for mask in unrolled(width // 4 // mask_bits):
+                start = (row >> 1) * (width // 2) + 2 * (row & 1) + 2 * mask * mask_bits
+                within = i32(0)
+                for place in unrolled(mask_bits):
+                    if scores[start + 4 * (place >> 1) + (place & 1)] <= limits[row]:
+                        within = i32(within | 1 << place)
+                if within:
+                    _note(candidates, own_rows[row], first + 4 * mask * mask_bits, within)
 
     sweep = product_sweep(tile, take)
 
@@ -177,7 +184,7 @@ def collect(tile: Tile) -> Kernel:
         span, own_rows = own_span(undecided), cuda.local.array(lane_rows, np.int32)
         limits = cuda.local.array(lane_rows, np.float32)
         tiles = tiles_of(span, height)
-        slices = slices_to_fill_grid(tiles, centers.padded // width)
+        slices = slices_to_fill_grid(tiles, centers.padded >> centers.tile_bits)
         for item in strided(cuda.blockIdx.y, tiles * slices, cuda.gridDim.y):
             number, part = tile_and_slice(item, slices)
             start = i32(number * height)
@@ -186,6 +193,7 @@ def collect(tile: Tile) -> Kernel:
                 own_rows[row] = row_at(span, position)
                 limit = candidates.limits[own_rows[row]]
                 limits[row] = limit if position < span.size else f32(-np.inf)
-            sweep(rows, centers, ring, span, start, (part, slices), (candidates, own_rows, limits))
+            extent = slice_extent(centers, part, slices)
+            sweep(rows, centers, ring, span, start, extent, (candidates, own_rows, limits))
 
     return collect

@@ -2,26 +2,26 @@
 
 A block takes a run of rows, and writes an entry for each cluster that one of them joins or
 leaves. It groups the entries by cluster in shared memory. Each thread then walks a stretch of
-them down one column, and adds to global memory only where the cluster changes. So the first
-round is a segmented reduction, and few clusters mean few atomics.
+them, summing a few columns in registers, and adds to global memory only where the cluster changes.
+So the first round is a segmented reduction, and few clusters mean few atomics.
 
 The weights are totalled as one more column, in which every row has the same power of two.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..exact import LIMB_BITS, LIMB_MASK, limb_of, product_digits
 from . import ptx, warp
-from .centers import Real
-from .compiler import cuda, device_function, f64, i32, i64
+from .compiler import cuda, device_function, f32, f64, i32, i64
 from .intrinsics import global_address, pointer_to, shared_address, strided, strided_i64, unrolled
 from .kernel import Kernel, kernel
 from .rows import READERS, Kind, Rows
 from .selection import Selection, own_span
-from .signature import Int32, Pointer
+from .signature import Float64, Int32, Pointer
 
 THREAD_BITS = 8
 THREADS = 1 << THREAD_BITS
@@ -32,11 +32,7 @@ MOST_ENTRIES = 2 * MOST_RUN_ROWS
 # Clusters that share a bin are walked in any order, which costs atomics and changes no sum.
 BINS_A_THREAD = 4
 BINS = BINS_A_THREAD * THREADS
-# A thread keeps this many limbs in shared memory. Digits outside them go straight to global.
-WINDOW = 8
-WINDOW_CELLS = WINDOW * THREADS
-ENTRIES_IN_FLIGHT = 4
-SHORTEST_STRETCH = 8
+MOST_TEAM_BITS = 6
 
 
 class Totals(NamedTuple):
@@ -53,33 +49,6 @@ class Moves(NamedTuple):
     weighted: Int32
 
 
-class Column(NamedTuple):
-    """One thread's sum in progress, for one column of one cluster."""
-
-    target: Pointer[np.int64]  # limb 0 in global memory
-    step: int  # from limb to limb there
-    window: Pointer[np.int64]  # in shared memory, THREADS apart from limb to limb
-    first: int  # the lowest limb of the window
-
-
-@device_function
-def _add_digit(column: Column, limb: int, digit: int) -> None:
-    if 0 <= limb - column.first < WINDOW:
-        column.window[i32(limb - column.first) * THREADS] += digit
-    elif digit:
-        ptx.atomic_add_i64(global_address(column.target, limb * column.step), digit)
-
-
-@device_function
-def _flush(column: Column, limbs: int) -> None:
-    window = column.window
-    for limb in strided(column.first, min(column.first + WINDOW, limbs), 1):
-        if window[0]:
-            ptx.atomic_add_i64(global_address(column.target, limb * column.step), window[0])
-            window[0] = 0
-        window = pointer_to(window, THREADS)
-
-
 @device_function
 def _float32_digits(value: float, weight: float, base: int) -> tuple[int, tuple[int, int]]:
     """`product_digits` for a float32 of weight 1, whose 24 bits reach into two limbs at most."""
@@ -88,13 +57,24 @@ def _float32_digits(value: float, weight: float, base: int) -> tuple[int, tuple[
     mantissa = i32(bits & 0x7FFFFF | (1 << 23 if exponent else 0))
     bit = i32(max(exponent, 1) - 150 - base)
     first = i32(limb_of(bit))
-    shifted, sign = i64(mantissa) << i32(bit - first * LIMB_BITS), bits >> 31 | 1
-    return first, (i32(sign * (shifted & LIMB_MASK)), i32(sign * (shifted >> LIMB_BITS)))
+    shifted, sign = i64(mantissa) << i32(bit - first * LIMB_BITS), i32(bits >> 31 | 1)
+    return first, (i32(sign * i32(shifted & LIMB_MASK)), i32(sign * i32(shifted >> LIMB_BITS)))
 
 
 @device_function
 def _any_digits(value: float, weight: float, base: int) -> tuple[int, tuple[int, ...]]:
     return product_digits(f64(value), weight, base)
+
+
+@device_function
+def _count_digits(own: bool, unit: float, weight: float, base: int) -> tuple[int, tuple[int, int]]:
+    """With no weights, the unit is the lowest bit of the sums."""
+    return i32(0), (i32(own), i32(0))
+
+
+@device_function
+def _weight_digits(own: bool, unit: float, weight: float, base: int) -> tuple[int, tuple[int, ...]]:
+    return product_digits(unit if own else 0.0, weight, base)
 
 
 @device_function
@@ -167,11 +147,32 @@ def _group_by_cluster(moves: Moves, first: int, moved: int, entries: Any) -> tup
     return i32(total), i32(total >> 32)
 
 
-@functools.cache
-def move_rows(kind: Kind, plain: bool) -> Kernel:
-    """`plain` is for float32 values with no weights. `unit[0]` is the weight column's value."""
-    read, real = READERS[kind], kind.real
+def columns_a_thread(plain: bool) -> int:
+    return 4 if plain else 2
+
+
+def _walker(kind: Kind, plain: bool) -> Callable[..., None]:
+    """Each of a thread's sums is a window of limbs, one more than a value has digits."""
+    read, real, own_columns = READERS[kind], kind.real, columns_a_thread(plain)
     digits_of, digit_count = (_float32_digits, 2) if plain else (_any_digits, 5)
+    weight_digits = _count_digits if plain else _weight_digits
+    window, sum_count = digit_count + 1, own_columns + 1
+    cell_count = sum_count * window
+
+    @device_function
+    def flush(cells: Any, cluster: int, limb: int, column: int, limb_bytes: int) -> None:
+        """`cluster` is the address of its sums. A cell outside the layout is always zero."""
+        address = ptx.multiply_add_wide(limb, limb_bytes, ptx.multiply_add_wide(column, 8, cluster))
+        for j in unrolled(window):
+            ptx.add_unless_zero(ptx.multiply_add_wide(j, limb_bytes, address), cells[j])
+            cells[j] = 0
+
+    @device_function
+    def add(cells: Any, digits: Any, raised: bool, sign: int) -> None:
+        for j in unrolled(window):
+            level = i32(digits[min(j, digit_count - 1)] if j < digit_count else 0)
+            below = i32(digits[max(j - 1, 0)] if j > 0 else 0)
+            cells[j] = ptx.multiply_add_wide(sign, below if raised else level, cells[j])
 
     @device_function
     def walk(
@@ -180,54 +181,76 @@ def move_rows(kind: Kind, plain: bool) -> Kernel:
         totals: Totals,
         first: int,
         stretch: tuple[Any, int],
-        column: int,
+        columns: tuple[int, int],
         unit: float,
-        window: Any,
     ) -> None:
-        entries, count = stretch
-        values = cuda.local.array(ENTRIES_IN_FLIGHT, real)
-        weights = cuda.local.array(ENTRIES_IN_FLIGHT, np.float64)
-        clusters = cuda.local.array(ENTRIES_IN_FLIGHT, np.int32)
-        signs = cuda.local.array(ENTRIES_IN_FLIGHT, np.int32)
-        step, current = rows.columns + 1, i32(-1)
-        sums = pointer_to(totals.sums, cuda.blockIdx.x * totals.k * totals.limbs * step + column)
-        # Starting past the last limb, the window has nothing to flush.
-        progress = Column(sums, step, window, totals.limbs)
-        for start in strided(0, count, ENTRIES_IN_FLIGHT):
-            for i in unrolled(ENTRIES_IN_FLIGHT):
-                entry = i32(entries[min(start + i, count - 1)])
-                row, leaves = i32(first + (entry >> 1)), entry & 1
-                clusters[i] = (moves.summed if leaves else moves.labels)[row]
-                value = read(rows, row, min(column, rows.columns - 1))
-                values[i] = value if column < rows.columns else unit
-                weights[i] = moves.weights[row] if not plain and moves.weighted else 1.0
-                signs[i] = 1 - 2 * leaves if start + i < count else 0
-            for i in unrolled(ENTRIES_IN_FLIGHT):
-                limb, digits = digits_of(values[i], weights[i], totals.base)
-                if clusters[i] != current:
-                    _flush(progress, totals.limbs)
-                    current = clusters[i]
-                    lowest = i32(max(0, min(limb - 1, totals.limbs - WINDOW)))
-                    target = pointer_to(sums, current * totals.limbs * step)
-                    progress = Column(target, step, window, lowest)
-                for j in unrolled(digit_count):
-                    _add_digit(progress, i32(limb + j), i32(signs[i] * digits[j]))
-        _flush(progress, totals.limbs)
+        """The thread's columns are columns[0] and on, columns[1] apart.
 
-    @kernel(threads=THREADS, blocks_per_sm=4 if plain else 2, Real=real)
+        Its last sum is the weight, which only the owner of column 0 counts.
+        """
+        cells, values = cuda.local.array(cell_count, np.int64), cuda.local.array(own_columns, real)
+        lowest = cuda.local.array(sum_count, np.int32)
+        places = cuda.local.array(sum_count, np.int32)
+        for i in unrolled(cell_count):
+            cells[i] = 0
+        for i in unrolled(sum_count):
+            lowest[i] = 0
+            places[i] = columns[0] + i * columns[1] if i < own_columns else rows.columns
+
+        (entries, count), limb_bytes = stretch, i32(8 * (rows.columns + 1))
+        current, target = i32(-1), 0
+        for at in strided(0, count + 1, 1):
+            entry = i32(entries[min(at, count - 1)])
+            row, leaves = i32(first + (entry >> 1)), entry & 1
+            for i in unrolled(own_columns):
+                values[i] = read(rows, row, ptx.min_i32(places[i], rows.columns - 1))
+            weight = moves.weights[row] if not plain and moves.weighted else 1.0
+            # One trip past the last entry flushes what is left.
+            cluster = (moves.summed if leaves else moves.labels)[row] if at < count else i32(-1)
+            if cluster != current:
+                for i in unrolled(sum_count):
+                    flush(pointer_to(cells, i * window), target, lowest[i], places[i], limb_bytes)
+                if at == count:
+                    break
+                limbs = (cuda.blockIdx.x * totals.k + cluster) * totals.limbs
+                current, target = cluster, global_address(totals.sums, 0) + limbs * limb_bytes
+
+            for i in unrolled(sum_count):
+                if i < own_columns:
+                    value = values[i] if places[i] < rows.columns else f32(0)
+                    (limb, digits), nonzero = digits_of(value, weight, totals.base), value != f32(0)
+                else:
+                    nonzero = columns[0] == 0
+                    limb, digits = weight_digits(nonzero, unit, weight, totals.base)
+                own_cells = pointer_to(cells, i * window)
+                if i32(limb - lowest[i]) >> 1 != 0 and nonzero:
+                    flush(own_cells, target, lowest[i], places[i], limb_bytes)
+                    lowest[i] = limb - (limb > lowest[i])
+                add(own_cells, digits, i32(limb) != lowest[i], 1 - 2 * leaves)
+
+    return walk
+
+
+@functools.cache
+def move_rows(kind: Kind, plain: bool) -> Kernel:
+    """`plain` is for float32 values with no weights. `unit` is the weight column's value."""
+    walk, own_columns = _walker(kind, plain), columns_a_thread(plain)
+
+    @kernel(threads=THREADS, blocks_per_sm=3 if plain else 2)
     def move_rows(
         rows: Rows,
         running: Selection,
         moves: Moves,
         run_rows: Int32,
-        unit: Pointer[Real],
+        team_bits: Int32,
+        unit: Float64,
         totals: Totals,
         moved_counts: Pointer[np.int32],
     ) -> None:
         span, entries = own_span(running), cuda.shared.array(MOST_ENTRIES, np.int16)
-        window = pointer_to(cuda.shared.array(WINDOW_CELLS, np.int64), cuda.threadIdx.x)
-        for limb in unrolled(WINDOW):
-            window[limb * THREADS] = 0
+        team, rank = cuda.threadIdx.x >> team_bits, cuda.threadIdx.x & ((1 << team_bits) - 1)
+        # Long stretches spare atomics. Short runs mean few rows, and then latency matters more.
+        shortest = max(2, run_rows >> THREAD_BITS)
         for start in strided_i64(cuda.blockIdx.y * run_rows, span.size, cuda.gridDim.y * run_rows):
             first = i32(span.first + start)
             moved = _find_moved(moves, first, i32(min(run_rows, span.size - start)))
@@ -235,16 +258,11 @@ def move_rows(kind: Kind, plain: bool) -> Kernel:
             if moved_count and cuda.threadIdx.x == 0:
                 ptx.atomic_add_i32(global_address(moved_counts, span.problem), moved_count)
 
-            # Each pass takes a power of two of the columns, so that every thread has a stretch.
-            done = i32(0)
-            while done <= rows.columns:
-                bits = ptx.min_i32(ptx.highest_bit(rows.columns + 1 - done), THREAD_BITS)
-                length = max(SHORTEST_STRETCH, ((entry_count << bits) + THREADS - 1) >> THREAD_BITS)
-                begin = (cuda.threadIdx.x >> bits) * length
-                column = i32(done + (cuda.threadIdx.x & ((1 << bits) - 1)))
-                stretch = pointer_to(entries, begin), i32(min(length, entry_count - begin))
-                walk(rows, moves, totals, first, stretch, column, unit[0], window)
-                done = i32(done + (1 << bits))
+            length = i32(max(shortest, ((entry_count << team_bits) + THREADS - 1) >> THREAD_BITS))
+            count = ptx.min_i32(length, entry_count - team * length)
+            stretch = pointer_to(entries, i32(team * length)), count
+            for column in strided(rank, rows.columns if count > 0 else 0, own_columns << team_bits):
+                walk(rows, moves, totals, first, stretch, (column, i32(1 << team_bits)), unit)
 
             cuda.syncthreads()
             while moved:

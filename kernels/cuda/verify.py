@@ -14,7 +14,14 @@ from . import minima, ptx, warp
 from .centers import Centers, Real, frame_of, into_frame, panel_of, score_limit
 from .compiler import cuda, device_function, f32, i32
 from .distances import squared_distance
-from .intrinsics import global_address, pointer_to, strided, strided_i64, unrolled
+from .intrinsics import (
+    global_address,
+    pointer_to,
+    strided,
+    strided_i64,
+    strided_in_eights,
+    unrolled,
+)
 from .kernel import Kernel, kernel
 from .minima import CHUNK, CHUNK_BITS, INFINITE_KEY, Leaders
 from .rows import READERS, Kind, Rows
@@ -85,7 +92,7 @@ def verify(kind: Kind) -> Kernel:
             bits = ptx.f64_bits(exact(rows, row, center))
         return _nearest_of_warp(bits, own)[1]
 
-    @kernel(threads=THREADS, Real=kind.real)
+    @kernel(threads=THREADS, blocks_per_sm=3, Real=kind.real)
     def verify(
         rows: Rows,
         undecided: Selection,
@@ -145,14 +152,14 @@ def referee(kind: Kind) -> Kernel:
         for center in strided(cuda.threadIdx.x, centers.k, cuda.blockDim.x):
             panel = panel_of(centers, cuda.blockIdx.x, center >> CHUNK_BITS, rows.columns)
             values, score = pointer_to(panel, center & (CHUNK - 1)), f32(0)
-            for column in strided(0, rows.columns, 1):
+            for column in strided_in_eights(0, rows.columns, 1):
                 c = ptx.load_f32(global_address(values, column * CHUNK))
                 difference = into_frame(frame, read(rows, row, column), column) - c
                 score = ptx.fma_f32(difference, difference, score)
             leaders = minima.push(leaders, ptx.f32_bits(score), center)
         return leaders
 
-    @kernel(threads=THREADS, Real=kind.real)
+    @kernel(threads=THREADS, blocks_per_sm=2, Real=kind.real)
     def referee(
         rows: Rows,
         close_calls: Selection,

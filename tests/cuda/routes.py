@@ -73,6 +73,13 @@ def tiles_of(card):
     return [plans.NARROW, plans.TALL, *[plans.PAIRED, plans.WIDE] * (card.capability == HOPPER)]
 
 
+def require_tensor_cores(method):
+    from gpukmeans.backends.cuda.device import open_device
+
+    if not isinstance(method, str) and method not in tiles_of(open_device().properties):
+        pytest.skip(f"the card has no {method.instruction}")
+
+
 def some_tile(size, card):
     """The larger tiles take turns, which the library would keep for far larger problems."""
     narrow, *larger = tiles_of(card)

@@ -188,7 +188,7 @@ def test_device_functions_keep_their_shared_arrays_apart(device):
 def test_the_assembler_and_the_emulator_know_every_primitive():
     lines = []
 
-    def write_out(text, outputs, inputs, pure=False, accumulators=0):
+    def write_out(text, outputs, inputs, effect="any", accumulators=0):
         letters = "f" * accumulators + outputs + "f" * accumulators + inputs
         operands = ["0" if letter == "n" else f"%{letter}{i}" for i, letter in enumerate(letters)]
         lines.append(re.sub(r"\$(\d+)", lambda number: operands[int(number[1])], text))

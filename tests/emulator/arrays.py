@@ -32,14 +32,16 @@ class Memory:
     def regions(self):
         return [region for region, _ in list(self._live.items())]
 
-    def allocate(self, shape, dtype):
+    def allocate(self, shape, dtype, poison=True):
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         needed = self.used_bytes + size
         if needed > self.capacity:
             raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
         self.peak_bytes = max(self.peak_bytes, needed)
         # The slack keeps an overrun out of the next allocation. 0xFF is NaN, or -1.
-        buffer = np.full(size + 2 * ALIGNMENT, 0xFF, np.uint8)
+        buffer = np.empty(size + 2 * ALIGNMENT, np.uint8)
+        if poison:
+            buffer.fill(0xFF)
         offset = -buffer.ctypes.data % ALIGNMENT
         start = buffer.ctypes.data + offset
         self._live[start, start + size] = buffer

@@ -13,7 +13,7 @@ import numpy as np
 from gpukmeans.kernels.cuda.kernel import Kernel
 
 from . import arrays
-from .program import KernelFault, Program
+from .program import KernelFault, Program, Traffic
 from .streams import Stream
 
 # The most that a block may opt in to, by compute capability.
@@ -73,6 +73,7 @@ class StandIn(ModuleType):
         self.order = np.random.default_rng(0) if order == "shuffled" else order
         self.selection = _Selection()
         self.log = []
+        self.traffic = None  # Set it to a list to have each launch add its name and Traffic.
         self.gpus = [_Gpu(self.selection, self.log, index, memory_bytes) for index in range(count)]
         self.pooled_bytes = 0
         self._pooling = True
@@ -90,6 +91,7 @@ class StandIn(ModuleType):
             ),
             runtime=SimpleNamespace(
                 CUDARuntimeError=CUDARuntimeError,
+                deviceSynchronize=lambda: None,
                 driverGetVersion=lambda: 0,
                 getDevice=lambda: self.current.id,
                 getDeviceCount=self._count,
@@ -147,7 +149,7 @@ class StandIn(ModuleType):
             "multiProcessorCount": self.sm_count,
             "sharedMemPerBlockOptin": self.shared_limit,
             "sharedMemPerMultiprocessor": self.shared_limit + 1024 * (major >= 8),
-            "l2CacheSize": self.sm_count << 19,
+            "l2CacheSize": self.sm_count * 384 * 1024,
         }
 
 
@@ -226,6 +228,10 @@ class _Function:
 
         def run():
             regions = self._gpu.memory.regions()
-            self._program.run(grid, *block, scalars, shared_mem, regions, self._cupy.order)
+            order, noted = self._cupy.order, self._cupy.traffic
+            traffic = None if noted is None else np.zeros(len(Traffic._fields), np.uint64)
+            self._program.run(grid, *block, scalars, shared_mem, regions, order, traffic)
+            if noted is not None:
+                noted.append((self._name, Traffic(*traffic.tolist())))
 
         self._gpu.stream.submit("kernel", run, self._name)

@@ -46,6 +46,12 @@ typedef struct {
 } Region;
 
 typedef struct {
+    u64 instructions;
+    u64 shared_passes, ideal_shared_passes;
+    u64 sectors, distinct_sectors, atomic_sectors;
+} Traffic;
+
+typedef struct {
     const Instruction *code;
     const u64 *initial_registers;
     const Region *global_regions, *shared_regions; /* Sorted. */
@@ -53,6 +59,7 @@ typedef struct {
     u64 register_count, global_count, shared_count, local_bytes;
     u64 grid_x, grid_y, grid_z, threads;
     u64 lane_flip; /* Atomics serve lane i ^ lane_flip in turn i. */
+    Traffic *traffic; /* Null unless it is being counted. */
 } Launch;
 
 typedef struct {
@@ -94,6 +101,11 @@ void start_copy(Warp *warp, int lane, u32 destination, u64 source);
 void finish_copies(Warp *warp, int lane, u32 groups_left);
 const void *hold_for_wgmma(Warp *warp, u32 address);
 void release_from_wgmma(Warp *warp, u32 address);
+
+/* traffic.c */
+void reset_traffic(void);
+void note_access(int lane, Space space, u64 address, u32 size, Access access);
+void tally_instruction(void);
 
 /* tensor_cores.c */
 void ldmatrix(Warp *warp, const s32 *operands, int matrices);

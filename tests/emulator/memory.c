@@ -113,6 +113,7 @@ void *locate(Warp *warp, int lane, Space space, u64 address, u32 size, Access ac
     }
     check_address(warp, lane, space, address, size);
     check_alignment(warp, lane, address, size);
+    if (launch->traffic) note_access(lane, space, address, size, access);
     if (space == SHARED) return visit_shared(warp, lane, address, size, access);
     return space == LOCAL ? warp->local + lane * launch->local_bytes + address : (u8 *)address;
 }

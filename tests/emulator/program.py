@@ -4,6 +4,7 @@ import ctypes
 import math
 import re
 import threading
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,17 @@ class KernelFault(RuntimeError):
     """A kernel did what a GPU would refuse, or would get wrong at least some of the time."""
 
 
+class Traffic(NamedTuple):
+    """What a launch asked of the machine. A sector is 32 bytes of global memory."""
+
+    instructions: int  # of PTX, once for each warp
+    shared_passes: int  # over the banks of shared memory
+    ideal_shared_passes: int  # if no access had a bank conflict
+    sectors: int  # once for each instruction that touches them
+    distinct_sectors: int  # read, plus written: what must cross the bus behind perfect caches
+    atomic_sectors: int
+
+
 class Program:
     def __init__(self, ptx):
         self.entry = parser.parse(ptx)
@@ -41,10 +53,11 @@ class Program:
         self._code = np.array(list(map(self._decode, self.entry.statements)), _INSTRUCTION)
         self._initial_registers = np.array(self._initial_values, np.uint64)
 
-    def run(self, grid, threads, arguments, shared_bytes, allocations, order):
+    def run(self, grid, threads, arguments, shared_bytes, allocations, order, traffic=None):
         """Run on NumPy scalars, with access to `allocations`: (start, end) host addresses.
 
         `order` is "forward", "reverse", or a Generator that shuffles the blocks and the warps.
+        `traffic` is uint64 zeros, to receive the fields of `Traffic`.
         """
         sizes = [argument.itemsize for argument in arguments]
         if sizes != list(self.entry.parameter_sizes.values()):
@@ -69,6 +82,7 @@ class Program:
         lane_flip = _ordered(32, order)[0]
         # machine.h's Launch, in which every field is 64 bits wide.
         launch = [*(table.ctypes.data for table in tables), *counts, *grid, threads, lane_flip]
+        launch.append(0 if traffic is None else traffic.ctypes.data)
         runtime = native.runtime()
         with _runtime_lock:
             if message := runtime.run_grid(np.array(launch, np.uint64).ctypes):

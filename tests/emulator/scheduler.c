@@ -69,6 +69,7 @@ static int members_arrived(Warp *warp, const Instruction *instruction, u32 prese
 /* Run `group` from `pc` until it splits, has to wait, or catches up with lanes at `stop`. */
 static void run_group(Warp *warp, u32 group, int pc, int stop) {
     while (pc < stop) {
+        if (launch->traffic) tally_instruction();
         const Instruction *instruction = launch->code + pc;
         u32 mask = group & guard_mask(warp, instruction);
         warp->current = pc++;
@@ -171,6 +172,7 @@ const char *run_grid(const Launch *requested) {
     launch = requested;
     warp_count = (launch->threads + LANES - 1) / LANES;
     for (int index = 0; index < warp_count; index++) prepare_warp(warps + index, index);
+    if (launch->traffic) reset_traffic();
     if (setjmp(abandon)) return message;
     for (u64 turn = 0; turn < launch->grid_x * launch->grid_y * launch->grid_z; turn++) {
         block = launch->block_order[turn];

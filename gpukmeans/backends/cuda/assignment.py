@@ -96,9 +96,7 @@ class Assignment:
             copies.preparing(table, self._centers, self._frames, (centers, half_copy.frames)),
             self._multiplying(tile, half_copy, running, centers, ranking),
             deciding,
-            self._multiplying(
-                plans.collecting_tile(tile), half_copy, undecided, centers, candidates
-            ),
+            self._multiplying(tile, half_copy, undecided, centers, candidates),
             verifying,
         ]
 

@@ -6,13 +6,12 @@ import numpy as np
 
 from ...kernels.cuda import centers, halves
 from ...kernels.cuda.centers import TEAM_BITS, Centers
-from ...kernels.cuda.halves import HalfCenters, HalfRows
+from ...kernels.cuda.halves import SLAB_COLUMNS, HalfCenters, HalfRows
 from ...kernels.cuda.minima import CHUNK
-from ...kernels.cuda.products import SLAB_COLUMNS
 from ...kernels.cuda.rows import Rows
 from ..frame import Frame
 from .device import NULL, DeviceArray, Step
-from .plans import ceil_div, half_pitch, round_up
+from .plans import bits_to_count, ceil_div, half_pitch, round_up
 from .table import Table
 
 # Float32 rows of such magnitudes need no frame: their squares neither overflow nor vanish.
@@ -27,11 +26,9 @@ class Frames(NamedTuple):
 
     @classmethod
     def of(cls, table: Table, origins: np.ndarray | float, scales: np.ndarray | float) -> "Frames":
-        frames = np.empty((table.count, table.d + 1))
+        frames = np.empty((table.count, table.d + 1), table.kind.real)
         frames[:, :-1], frames[:, -1] = origins, scales
-        wide = table.device.upload(frames)
-        narrow = table.kind.real is np.float32
-        return cls(table.device.upload(frames.astype(np.float32)) if narrow else wide, wide)
+        return cls(table.device.upload(frames), table.device.upload(frames.astype(np.float64)))
 
 
 def _scales(table: Table, frame: Frame) -> np.ndarray:
@@ -91,14 +88,14 @@ def half_centers(table: Table, k: int, width: int, extremes: DeviceArray) -> Hal
     padded, pitch = round_up(k, width), round_up(table.d, SLAB_COLUMNS)
     pairs = table.device.zeros((table.count, padded, pitch // 2), np.int32)
     norms = table.device.empty((table.count, padded), np.float32)
-    return HalfCenters(pairs, norms, extremes, padded, pitch)
+    return HalfCenters(pairs, norms, extremes, padded, pitch, bits_to_count(width))
 
 
 def preparing(
     table: Table, singles: Centers, frames: Frames, half: tuple[HalfCenters, Frames] | None = None
 ) -> Step:
     """The step that derives the other forms from `singles.exact`."""
-    halved, its_frames = half or (HalfCenters(NULL, NULL, NULL, 0, 0), frames)
+    halved, its_frames = half or (HalfCenters(NULL, NULL, NULL, 0, 0, 0), frames)
     exact: DeviceArray = singles.exact
     points = Rows.of(exact.reshape(-1, table.d), exact.dtype)
     kernel, slots = halves.prepare_centers, max(singles.chunks * CHUNK, halved.padded)

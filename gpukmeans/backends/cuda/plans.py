@@ -1,11 +1,11 @@
 """Which kernels run and in what shapes: pure functions of the problem and the card."""
 
-import math
 from typing import NamedTuple, TypeAlias
 
 from ...kernels.cuda import differences, direct, halves, verify
+from ...kernels.cuda.halves import SLAB_COLUMNS
 from ...kernels.cuda.minima import CHUNK
-from ...kernels.cuda.products import ROW_BYTES, SLAB_COLUMNS, Ring, Tile
+from ...kernels.cuda.products import ROW_BYTES, Ring, Tile
 from ..engine import Problems
 from ..placement import device_of
 from .device import Properties
@@ -105,11 +105,6 @@ def _tensor_cost(size: Size, tile: Tile, item_bytes: int, passes: float) -> floa
     )
 
 
-def collecting_tile(tile: Tile) -> Tile:
-    """`collect` has few rows, so it gains nothing from the widest tile."""
-    return PAIRED if tile == WIDE else tile
-
-
 def choose_ring(tile: Tile, size: Size, card: Properties) -> Ring:
     """As many blocks as the tile asks for; then two slabs on their way; then resident rows."""
     slabs = ceil_div(size.d, SLAB_COLUMNS)
@@ -177,6 +172,10 @@ def needed_bytes(problems: Problems) -> int:
     """About the most that a fit allocates on the card, with X itself if that is on the host."""
     n, d = problems.rows.shape
     rows = problems.rows.nbytes if device_of(problems.rows) is None else 0
-    scratch = 2 * half_pitch(d) + 4 * candidate_room(d) + 12 * min(ceil_div(d, 16), 4)
-    centers = problems.count * round_up(problems.k, CHUNK) * (d + 1)
-    return math.ceil(rows + n * (scratch + 92) + 96 * centers)
+    # Labels, weights, distances and lists of rows, with the results of the best run so far.
+    per_row = 80
+    if d >= FEWEST_TENSOR_COLUMNS:
+        per_row += 2 * half_pitch(d) + 4 * candidate_room(d) + 12 * min(ceil_div(d, 16), 4) + 20
+    # Every form of the centres, and totals of about five limbs.
+    per_center = 96 * (d + 1)
+    return rows + n * per_row + problems.count * round_up(problems.k, CHUNK) * per_center

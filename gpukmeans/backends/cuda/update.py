@@ -8,7 +8,7 @@ from ...kernels.cuda.selection import Selection
 from ..engine import Change
 from ..layouts import TotalsLayout
 from .device import NULL, DeviceArray, Routine
-from .plans import ceil_div
+from .plans import bits_to_count, ceil_div
 from .table import Table
 
 SHORTEST_RUN = 64
@@ -34,15 +34,17 @@ class Update:
         moves = totals.Moves(labels, summed, weights, weights is not NULL)
         # The lowest bit of any value: as the weight column's value, it fits the sums' layout.
         unit_bit = base - layout.weights.base
-        unit = device.upload(np.array([2.0**unit_bit], table.kind.real))
 
         # Long runs need fewer atomics, but there must be enough of them to fill the card.
-        resident = 4 * table.card.sm_count
+        resident = 3 * table.card.sm_count
         run_rows = min(max(SHORTEST_RUN, ceil_div(table.n, resident)), totals.MOST_RUN_ROWS)
+        plain = table.kind.real is np.float32 and weights is NULL
+        team = ceil_div(d, totals.columns_a_thread(plain))
+        team_bits = min(bits_to_count(team), totals.MOST_TEAM_BITS)
         moving = device.bind(
-            totals.move_rows(table.kind, table.kind.real is np.float32 and weights is NULL),
+            totals.move_rows(table.kind, plain),
             table.grid(run_rows, 4 * resident),
-            *(table.rows, running, moves, run_rows, unit, sums, counts[0]),
+            *(table.rows, running, moves, run_rows, team_bits, 2.0**unit_bit, sums, counts[0]),
         )
         bits = table.column_bits(7)
         averaging = device.bind(

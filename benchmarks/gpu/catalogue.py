@@ -1,0 +1,63 @@
+"""Every variant of every CUDA kernel."""
+
+from typing import NamedTuple
+
+from gpukmeans.backends.cuda.plans import NARROW, PAIRED, TALL, WIDE
+from gpukmeans.kernels.cuda import (
+    direct,
+    distances,
+    halves,
+    means,
+    rows,
+    seeding,
+    summary,
+    survey,
+    tensor,
+    totals,
+    verify,
+)
+from gpukmeans.kernels.cuda.kernel import Kernel
+from gpukmeans.kernels.cuda.products import Tile
+from gpukmeans.kernels.cuda.rows import Kind
+
+BY_KIND = [
+    *(survey.survey, rows.gather, halves.round_rows, direct.screen_directly, verify.verify),
+    *(verify.referee, distances.measure, seeding.estimate_gains),
+]
+SINGLE = [
+    *(halves.prepare_centers, tensor.decide, means.take_means, summary.summarise),
+    *(seeding.approach, seeding.draw),
+]
+
+
+class Entry(NamedTuple):
+    name: str
+    kernel: Kernel
+    kind: Kind | None = None
+    tile: Tile | None = None
+
+    @property
+    def title(self) -> str:
+        variant = self.kind.name.lower() if self.kind else self.tile
+        return f"{self.name} ({variant})" if variant else self.name
+
+    def runs_on(self, architecture: str) -> bool:
+        if self.tile is None:
+            return True
+        return architecture == "sm_90a" or (
+            self.tile.instruction == "mma" and architecture != "sm_75"
+        )
+
+
+def every_kernel() -> list[Entry]:
+    entries = [Entry(kernel.name, kernel) for kernel in SINGLE]
+    for tile in (NARROW, TALL, PAIRED, WIDE):
+        entries += [
+            Entry(make(tile).name, make(tile), tile=tile) for make in (tensor.rank, tensor.collect)
+        ]
+    for kind in Kind:
+        entries += [Entry(make(kind).name, make(kind), kind) for make in BY_KIND]
+        entries.append(Entry("move_rows, weighted", totals.move_rows(kind, False), kind))
+        if kind in (Kind.FLOAT32, Kind.SMALL):
+            entries.append(Entry("move_rows", totals.move_rows(kind, True), kind))
+    return entries

@@ -1,0 +1,23 @@
+"""Open CUDA engines directly, for tests that look inside a fit."""
+
+import numpy as np
+
+from gpukmeans.backends.dispatch import Request, open_engine
+from gpukmeans.backends.engine import Problems, center_dtype
+from gpukmeans.backends.placement import to_host
+
+
+def open_batch(Xs, k):
+    edges = np.cumsum([0, *map(len, Xs)])
+    problems = Problems(np.vstack(Xs), None, edges, k, center_dtype(Xs[0]))
+    return open_engine(problems, Request("cuda", None), passes=25)
+
+
+def label(engine, *centers):
+    engine.label(np.array(centers))
+    return to_host(engine.labels())
+
+
+def rows_passed_on(engine):
+    """How many rows the last assignment left undecided, crowded, and to the referee."""
+    return to_host(engine.assignment.counters)[:3].sum(axis=1).tolist()

@@ -1,0 +1,183 @@
+"""What a fit asks of the card: launches, read-backs, memory, streams, and arrays in and out."""
+
+import gc
+from collections import Counter
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from gpukmeans import fit
+from gpukmeans._lloyd import lloyd
+from gpukmeans._starts import kmeans_plus_plus
+from gpukmeans.backends.cuda import plans
+from gpukmeans.backends.engine import Problems
+from gpukmeans.backends.placement import device_of, to_host
+from tests import problems
+from tests.cuda.engines import open_batch
+from tests.cuda.routes import emulated, forcing
+
+X = problems.noise(np.random.default_rng(0), 500, 12).astype(np.float32)
+PARTS = ("centers", "labels", "distances", "sizes")
+
+
+def assert_same(result, expected):
+    for part in PARTS:
+        np.testing.assert_array_equal(to_host(getattr(result, part)), getattr(expected, part))
+    assert (result.inertia, result.n_iter) == (expected.inertia, expected.n_iter)
+
+
+@pytest.mark.parametrize("count", [1, 5])
+@pytest.mark.parametrize(("method", "kernels"), [(plans.DIRECT, 5), (plans.NARROW, 9)])
+def test_a_round_is_two_graphs_and_one_read_back(method, kernels, count):
+    with emulated() as cupy, forcing(method):
+        marks = []
+        engine = open_batch([X] * count, 9)
+        lloyd(engine, np.array([X[:9]] * count), 5, on_round=lambda *_: marks.append(len(cupy.log)))
+    rounds = [Counter(event.kind for event in cupy.log[a:b]) for a, b in pairwise(marks)]
+    plain = {"kernel": kernels, "memset": 2, "download": 1}
+    assert rounds == [plain, *[plain | {"graph": 2}] * 3]
+
+
+def test_seeding_launches_do_not_grow_with_the_problems():
+    launches = []
+    for count in (1, 6):
+        with emulated() as cupy, forcing(plans.DIRECT):
+            engine = open_batch([X[:100]] * count, 7)
+            cupy.log.clear()
+            kmeans_plus_plus(engine, np.random.default_rng(0))
+            launches.append(cupy.launches)
+    assert launches[0] == launches[1]
+
+
+def test_seeding_does_not_depend_on_the_order_of_blocks_and_warps():
+    seeds = set()
+    for order in ("forward", "reverse"):
+        with emulated(order=order):
+            seeding = open_batch([X], 7).seeding()
+            mass = seeding.approach(X[None, :2].astype(float))
+            rows, _ = seeding.draw(np.linspace(0, 0.9, 20)[None])
+            seeds.add((mass.tobytes(), rows.tobytes(), seeding.gains(rows).tobytes()))
+    assert len(seeds) == 1
+
+
+@pytest.mark.parametrize(
+    ("method", "d", "dtype"),
+    [
+        (plans.DIRECT, 1, "f8"),
+        (plans.NARROW, 8, "f8"),
+        (plans.NARROW, 17, "f4"),
+        (plans.TALL, 70, "u1"),
+    ],
+)
+def test_peak_memory(method, d, dtype):
+    """With weights, seeding and two runs, which keep the most arrays alive."""
+    n, k, rng = 1500, 4, np.random.default_rng(0)
+    rows = problems.as_dtype(problems.blobs(rng, n, d), np.dtype(dtype))
+    options = {"sample_weight": rng.random(n), "n_init": 2, "max_iter": 1, "backend": "cuda"}
+    with emulated() as cupy, forcing(method):
+        fit(rows[:9], k, backend="cuda")
+        memory = cupy.gpus[0].memory
+        memory.peak_bytes = 0
+        fit(rows, k, random_state=0, **options)
+    padding = 2 * 128 * (d + 64)  # of the float16 centres, to a whole tile
+    assert memory.peak_bytes - rows.nbytes <= n * (4 * d + 128) + 200 * k * d + padding
+    estimate = plans.needed_bytes(Problems(rows, None, np.array([0, n]), k, rows.dtype))
+    assert 0.5 * estimate < memory.peak_bytes <= estimate + padding
+
+
+def test_memory_is_given_back_without_the_garbage_collector(monkeypatch):
+    monkeypatch.setattr("gpukmeans.backends.cuda.device.LARGEST_POOLED_BYTES", 0)
+    with emulated() as cupy, forcing(plans.NARROW):
+        fit(X[:9], 2, backend="cuda")
+        gc.disable()
+        try:
+            cupy.pooled_bytes = 0
+            result = fit(X, 9, random_state=0, tol=1e-9, max_iter=4, backend="cuda")
+            assert (cupy.gpus[0].memory.used_bytes, cupy.pooled_bytes) == (0, 0)
+        finally:
+            gc.enable()
+    assert isinstance(result.labels, np.ndarray)
+
+
+@pytest.mark.parametrize("pooled", [0, 1 << 20])
+def test_running_out_of_memory_says_how_much_was_needed(pooled, monkeypatch):
+    monkeypatch.setattr("gpukmeans.backends.cuda.device.LARGEST_POOLED_BYTES", pooled)
+    message = r"GPU 0 is out of memory: this call needs about 5\d\d(.\d)? KiB.*backend='cpu'"
+    with emulated(memory_bytes=150_000), pytest.raises(MemoryError, match=message):
+        fit(np.tile(X, (5, 1)), 3, X[:3], backend="cuda")
+
+
+def test_the_callers_device_and_stream_are_respected():
+    with emulated(count=2) as cupy:
+        with cupy.cuda.Device(1):
+            rows, stream = cupy.asarray(X), cupy.cuda.Stream(non_blocking=True)
+            stream.__enter__()
+        cupy.log.clear()
+        result = fit(rows, 9, random_state=0, max_iter=4)
+        assert (result.backend, cupy.cuda.runtime.getDevice()) == ("cuda:1", 0)
+        assert {event.stream for event in cupy.log} == {stream}
+        assert cupy.gpus[0].memory.peak_bytes == 0
+
+
+@pytest.mark.parametrize("backend", ["auto", "cuda", "cpu", "numpy"])
+def test_cupy_in_is_cupy_out_whichever_backend_runs(cupy, backend):
+    weights, steps = np.arange(len(X)) % 3, []
+    expected = fit(X, 4, X[:4], sample_weight=weights, max_iter=3, backend="numpy")
+    rows = cupy.asarray(X)
+    options = {"sample_weight": cupy.asarray(weights), "max_iter": 3, "callback": steps.append}
+    result = fit(rows, 4, rows[:4], backend=backend, **options)
+    assert result.backend == (backend if backend in ("cpu", "numpy") else "cuda:0")
+    assert_same(result, expected)
+    arrays = [*(getattr(result, part) for part in PARTS), steps[0].centers]
+    assert all(isinstance(array, cupy.ndarray) for array in [*arrays, result.predict(rows[:0])])
+    assert result.predict(rows).get().tolist() == result.predict(X).tolist()
+    assert np.array_equal(rows.get(), X)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "f2", "i1", "u8"])
+def test_strided_cupy_arrays_are_read_in_place(cupy, dtype):
+    host = problems.as_dtype(X[:150].astype(float), np.dtype(dtype))
+    views = [lambda a: a.T, lambda a: a[::-2, ::-1], lambda a: a[1:, 1::3], lambda a: a[:, 5]]
+    for view in views:
+        init = view(host)[:3]
+        expected = fit(view(host), 3, init, max_iter=2, backend="numpy")
+        assert_same(fit(view(cupy.asarray(host)), 3, init, max_iter=2), expected)
+
+
+def test_results_return_to_the_rows_device():
+    with emulated(count=2) as cupy:
+        result = fit(cupy.asarray(X), 3, X[:3], max_iter=2, backend="cuda:1")
+        assert result.backend == "cuda:1"
+        assert {device_of(getattr(result, part)) for part in PARTS} == {0}
+        assert_same(result, fit(X, 3, X[:3], max_iter=2, backend="numpy"))
+
+
+def test_totals_over_long_runs_and_more_clusters_than_bins(cupy):
+    """Clusters 1024 apart share a bin, and those from 4096 on are counted in global memory."""
+    rng = np.random.default_rng(0)
+    init = np.arange(4200.0)[:, None] * [1, 0]
+    rows = (np.repeat(init, 3, axis=0) + rng.normal(size=(12600, 2)) / 3).astype("f4")
+    with forcing(plans.DIRECT):
+        problems.assert_equals_reference(rng.permutation(rows), len(init), init, "cuda", max_iter=2)
+
+
+def test_few_clusters_need_few_atomics():
+    rows = np.tile(X, (40, 1))
+    with emulated(sm_count=1) as cupy, forcing(plans.DIRECT):
+        engine = open_batch([rows], 4)
+        engine.start(X[None, :4])
+        engine.assign(np.ones(1, bool))
+        cupy.traffic = []
+        engine.update(np.ones(1, bool))
+    assert dict(cupy.traffic)["move_rows"].atomic_sectors < len(rows) / 4
+
+
+@pytest.mark.parametrize("tile", [plans.NARROW, plans.TALL, plans.PAIRED, plans.WIDE])
+def test_products_have_no_bank_conflicts(tile):
+    with emulated() as cupy, forcing(tile):
+        engine = open_batch([X], 40)
+        cupy.traffic = []
+        engine.label(X[None, :40])
+    traffic = dict(cupy.traffic)["rank"]
+    assert traffic.shared_passes == traffic.ideal_shared_passes > 0

@@ -1,0 +1,72 @@
+/* Counts what a launch asks of memory, one warp instruction at a time.
+ *
+ * Shared memory serves 128 bytes a pass, so accesses of 8 or 16 bytes go a half or a quarter of a
+ * warp at a time. Different words on one bank take a pass each, and so do atomics on one word. */
+#include <string.h>
+
+#include "machine.h"
+
+enum { BANKS = 32, SECTOR_BITS = 5, SEEN_BITS = 24 };
+
+typedef struct {
+    u64 address;
+    u32 size, lane;
+    Access access;
+} Note;
+
+static Note notes[2][LANES]; /* By GLOBAL and SHARED. */
+static u32 note_counts[2];
+static u64 seen[1 << SEEN_BITS]; /* A hash set of the sectors read, and of those written. */
+
+void reset_traffic(void) {
+    memset(seen, 0, sizeof seen);
+    note_counts[GLOBAL] = note_counts[SHARED] = 0;
+}
+
+void note_access(int lane, Space space, u64 address, u32 size, Access access) {
+    if (space != LOCAL) notes[space][note_counts[space]++] = (Note){address, size, lane, access};
+}
+
+static void note_distinct(u64 sector, Access access) {
+    u64 key = sector << 1 | (access == WRITE), slot = key * 0x9E3779B97F4A7C15 >> (64 - SEEN_BITS);
+    while (seen[slot] && seen[slot] != key) slot = (slot + 1) % (1 << SEEN_BITS);
+    if (!seen[slot] && ++launch->traffic->distinct_sectors == 1 << (SEEN_BITS - 1))
+        fault(warps, 0, "too many sectors to count");
+    seen[slot] = key;
+}
+
+static void tally_global(const Note *note, u32 count) {
+    for (u32 i = 0; i < count; i++) {
+        u64 sector = note[i].address >> SECTOR_BITS;
+        u32 first = 0;
+        while (note[first].address >> SECTOR_BITS != sector) first++;
+        if (first < i) continue;
+        launch->traffic->sectors++;
+        launch->traffic->atomic_sectors += note[i].access == ATOMIC;
+        if (note[i].access != WRITE) note_distinct(sector, READ);
+        if (note[i].access != READ) note_distinct(sector, WRITE);
+    }
+}
+
+static void tally_shared(const Note *note, u32 count) {
+    u32 words = (note->size + 3) / 4, depths[4][BANKS] = {0}, passes[4] = {0};
+    for (u32 i = 0; i < count; i++) {
+        u32 phase = note[i].lane * words / LANES, word = note[i].address / 4, first = 0;
+        while (note[first].address / 4 != word || note[first].lane * words / LANES != phase) first++;
+        if (first < i && note[i].access != ATOMIC) continue;
+        u32 depth = ++depths[phase][word % BANKS];
+        if (depth > passes[phase]) passes[phase] = depth;
+    }
+    for (int phase = 0; phase < 4; phase++) {
+        launch->traffic->shared_passes += passes[phase];
+        launch->traffic->ideal_shared_passes += passes[phase] > 0;
+    }
+}
+
+/* Counts an instruction that is about to run, and the accesses of the one before. */
+void tally_instruction(void) {
+    launch->traffic->instructions++;
+    if (note_counts[GLOBAL]) tally_global(notes[GLOBAL], note_counts[GLOBAL]);
+    if (note_counts[SHARED]) tally_shared(notes[SHARED], note_counts[SHARED]);
+    note_counts[GLOBAL] = note_counts[SHARED] = 0;
+}
