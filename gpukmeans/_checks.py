@@ -16,6 +16,10 @@ MOST_ROWS = 2**31 - 1
 # A sum of this many squares of the largest difference is still finite.
 MOST_COLUMNS = 2**24
 
+REAL_TYPES = "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]
+# These turn into a float, but are not real numbers.
+NOT_REAL = (str, bytes, np.complexfloating, np.datetime64, np.timedelta64, np.ndarray)
+
 
 def as_rows(X: object, columns: int | None = None) -> Array:
     """X as an (n, d) array of real numbers, with no copy if it is one. A flat X is one column."""
@@ -41,7 +45,7 @@ def as_rows(X: object, columns: int | None = None) -> Array:
 
 
 def _as_real(value: object, name: str) -> Array:
-    if hasattr(value, "nnz"):
+    if hasattr(type(value), "nnz"):
         raise ValueError(f"{name} is sparse; pass a dense array, such as {name}.toarray()")
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         first = np.argwhere(np.ma.getmaskarray(value))[0]
@@ -52,12 +56,12 @@ def _as_real(value: object, name: str) -> Array:
         raise ValueError(f"{name} is not a rectangular array of numbers: {error}") from None
     if array.dtype.kind == "O":
         return _from_objects(array, name)
-    if array.dtype.kind not in "buif" and array.dtype.name != "bfloat16":
+    if array.dtype.char not in REAL_TYPES and array.dtype.name != "bfloat16":
         kinds = {"c": "complex numbers", "U": "text", "S": "text", "T": "text"}
         held = kinds.get(array.dtype.kind, f"values of type {array.dtype}")
         raise ValueError(f"{name} must hold real numbers, but holds {held}")
     if array.dtype.itemsize > 8:
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", under="ignore"):
             return array.astype(np.float64)
     return array
 
@@ -65,16 +69,15 @@ def _as_real(value: object, name: str) -> Array:
 def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
     """`astype` alone would read text such as "007" as a number, and None as NaN."""
     kinds = set(map(type, array.flat))
-    wrong = {
-        kind
-        for kind in kinds
-        if issubclass(kind, str | bytes | np.complexfloating) or not hasattr(kind, "__float__")
-    }
+    wrong = {kind for kind in kinds if issubclass(kind, NOT_REAL) or not hasattr(kind, "__float__")}
     for index, value in np.ndenumerate(array) if wrong else ():
         if type(value) in wrong:
             what = "text " if isinstance(value, str | bytes) else ""
             where = f" at {_position(index)}" if index else ""
-            raise ValueError(f"{name} must hold real numbers, but holds {what}{value!r:.60}{where}")
+            hint = f"; try np.stack({name})" if isinstance(value, np.ndarray | list) else ""
+            raise ValueError(
+                f"{name} must hold real numbers, but holds {what}{value!r:.60}{where}{hint}"
+            )
     try:
         return array.astype(np.float64)
     except (OverflowError, TypeError) as error:
@@ -132,7 +135,8 @@ def as_centers(init: object, name: str, shape: tuple[int, int], dtype: np.dtype)
         raise ValueError(f"{name} must have shape (k, d) = {shape}, but has shape {centers.shape}")
     centers = centers.reshape(shape)
     _refuse_bad_values(centers, name, 0, min(LARGEST_VALUE, float(np.finfo(dtype).max)))
-    return centers.astype(dtype)
+    with np.errstate(under="ignore"):
+        return centers.astype(dtype)
 
 
 def check_values(engine: Engine) -> None:

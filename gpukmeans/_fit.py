@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
@@ -12,7 +12,7 @@ from ._lloyd import lloyd, mean_column_variances
 from ._result import Clustering, Step
 from ._starts import kmeans_plus_plus, random_rows
 from .backends.dispatch import Request, open_engine
-from .backends.engine import Engine, Problems, center_dtype
+from .backends.engine import Array, Engine, Problems, center_dtype
 from .backends.placement import beside, to_host
 
 STARTS = {"auto": kmeans_plus_plus, "k-means++": kmeans_plus_plus, "random": random_rows}
@@ -75,25 +75,28 @@ def fit(
     tol = _checks.as_tolerance(tol)
     threads = None if n_threads is None else _checks.as_count(n_threads, "n_threads")
     request = Request(backend, threads)
+    if isinstance(init, str) or random_state is not None:
+        rng = _checks.as_generator(random_state)
+    runs = n_init if isinstance(init, str) else 1
 
     problems = Problems(rows, weights, np.array([0, n]), k, dtype)
-    engine = open_engine(problems, request, passes=n_init * min(max_iter, TYPICAL_ROUNDS))
-    _checks.check_values(engine)
-    _checks.check_spread(engine)
-    shift_limits = tol * mean_column_variances(engine) if tol else None
+    engine = open_engine(problems, request, passes=runs * min(max_iter, TYPICAL_ROUNDS))
+    on_round = None if callback is None else _reporter(callback, engine, rows)
 
-    def on_round(number: int, moved: np.ndarray) -> bool:
-        assert callback is not None
-        return bool(callback(Step(number, beside(rows, engine.centers()[0]), int(moved[0]))))
-
-    best = None
-    for start in _starts(engine, init, n_init, random_state):
-        run = lloyd(engine, start, max_iter, shift_limits, on_round if callback else None)
-        summary = engine.summary()
-        if best is None or summary.inertia < best[1].inertia:
-            best = run, summary, engine.centers()
-        if run.interrupted:
-            break
+    # Underflow is part of the arithmetic here, whatever the caller has asked NumPy to do about it.
+    with np.errstate(under="ignore"):
+        _checks.check_values(engine)
+        _checks.check_spread(engine)
+        shift_limits = tol * mean_column_variances(engine) if tol else None
+        best = None
+        for _ in range(runs):
+            start = STARTS[init](engine, rng) if isinstance(init, str) else init[None]
+            run = lloyd(engine, start, max_iter, shift_limits, on_round)
+            summary = engine.summary()
+            if best is None or summary.inertia < best[1].inertia:
+                best = run, summary, engine.centers()
+            if run.interrupted:
+                break
     assert best is not None
     run, summary, centers = best
 
@@ -112,15 +115,19 @@ def fit(
     )
 
 
-def _starts(
-    engine: Engine, init: str | np.ndarray, n_init: int, random_state: object
-) -> Iterator[np.ndarray]:
-    if isinstance(init, str):
-        rng = _checks.as_generator(random_state)
-        for _ in range(n_init):
-            yield STARTS[init](engine, rng)
-    else:
-        yield init[None]
+def _reporter(
+    callback: Callable[[Step], object], engine: Engine, rows: Array
+) -> Callable[[int, np.ndarray], bool]:
+    callers_errors = np.geterr()
+
+    def on_round(number: int, moved: np.ndarray) -> bool:
+        step = Step(number, beside(rows, engine.centers()[0]), int(moved[0]))
+        with np.errstate(**callers_errors):
+            answer = callback(step)
+        # Not any true value: `lambda step: log.write(...)` returns a count.
+        return answer is True or (getattr(answer, "dtype", None) == np.bool_ and bool(answer))
+
+    return on_round
 
 
 def _warn_of_too_few_rows(labels: np.ndarray, weights: np.ndarray | None, k: int) -> None:
@@ -129,7 +136,7 @@ def _warn_of_too_few_rows(labels: np.ndarray, weights: np.ndarray | None, k: int
     if distinct < k:
         warnings.warn(
             f"X has fewer than k distinct rows{'' if weights is None else ' of positive weight'} "
-            f"({distinct} for k = {k}), so some clusters are empty",
+            f"({distinct} that distances tell apart, for k = {k}), so some clusters are empty",
             stacklevel=3,
         )
 

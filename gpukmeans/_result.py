@@ -62,8 +62,9 @@ class Clustering:
         centers = _checks.as_centers(self.centers, "centers", (k, d), self.centers.dtype)
         problems = Problems(rows, None, np.array([0, len(rows)]), k, centers.dtype)
         engine = open_engine(problems, self._request, passes=1)
-        if not engine.label_if_within(centers[None], _checks.LARGEST_VALUE):
-            _checks.check_values(engine)
+        with np.errstate(under="ignore"):
+            if not engine.label_if_within(centers[None], _checks.LARGEST_VALUE):
+                _checks.check_values(engine)
         return beside(rows, engine.labels())
 
     def __repr__(self) -> str:

@@ -1,5 +1,6 @@
 """Inputs that have broken other k-means libraries, with their right answers."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -86,7 +87,7 @@ def test_an_empty_centre_passes_over_a_weightless_row(backend):
 
 
 def test_too_few_distinct_rows(backend):
-    with pytest.warns(UserWarning, match=r"fewer than k distinct rows \(2 for k = 3\)"):
+    with pytest.warns(UserWarning, match=r"fewer than k distinct rows \(2 .* for k = 3\)"):
         result = fit([0.1, 0.1, 0.1, 5, 5, 5], 3, [0.1, 5, 9], backend=backend)
     assert (result.inertia, result.n_iter, result.sizes.tolist()) == (0, 1, [3, 3, 0])
 
@@ -249,6 +250,9 @@ GOOD = with_value(0)
         ([["a", "b"], ["c", "d"]], {}, "text"),
         (with_value("007", dtype=object), {}, "text '007' at row 2, column 1"),
         (with_value(None, dtype=object), {}, "None at row 2, column 1"),
+        (with_value(np.datetime64("2000"), dtype=object), {}, "datetime64.* at row 2, column 1"),
+        (np.array([np.zeros(2), np.zeros(3)], object), {}, r"at row 0; try np.stack\(X\)"),
+        (GOOD.astype(ml_dtypes.float8_e5m2), {}, "float8_e5m2"),
         (GOOD + 1j, {}, "complex"),
         ([[1, 2], [3]], {}, "rectangular"),
         (np.zeros((4, 3, 2)), {}, r"shape \(rows, columns\)"),

@@ -51,6 +51,28 @@ def test_the_callback_sees_each_round_and_can_stop_all_the_runs(backend):
     assert result.labels.tolist() == three_rounds.labels.tolist()
 
 
+@pytest.mark.parametrize(("answer", "stops"), [(np.True_, True), (3, False), ("ok", False)])
+def test_only_true_stops_the_fit(answer, stops):
+    class Recorder(list):
+        def __call__(self, step):
+            self.append(step)
+            return answer
+
+    steps = Recorder()
+    result = fit(X, 8, X[:8], callback=steps)
+    assert (len(steps), result.converged) == (result.n_iter, not stops)
+
+
+def test_the_callers_numpy_errors_apply_to_the_callback_alone(backend):
+    weights, seen = np.exp(-740 * np.random.default_rng(0).random(300)), []
+    rows = X * np.array([1, 1e-170, 1e-320])
+    with np.errstate(all="raise"):
+        options = {"sample_weight": weights, "tol": 1e-9, "backend": backend}
+        result = fit(rows, 4, callback=lambda _: seen.append(np.geterr()["under"]), **options)
+        np.testing.assert_array_equal(result.predict(rows), result.labels)
+    assert set(seen) == {"raise"}
+
+
 def test_n_init_keeps_the_best_run_whole(backend):
     rng = np.random.default_rng(1)
     runs = [fit(X, 8, "random", max_iter=3, random_state=rng, backend=backend) for _ in range(5)]

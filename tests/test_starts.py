@@ -86,6 +86,21 @@ def test_a_few_far_rows_get_a_seed_through_the_pool(backend, far, small_pools):
     assert len(np.unique(seeds, axis=0)) == 6
 
 
+@pytest.mark.parametrize("case", ["far group", "fill value", "weightless fill"])
+def test_gains_see_the_gaps_within_a_far_group(backend, case):
+    near = problems.blobs(np.random.default_rng(0), 200, 3)
+    far = near + 1e12 if case == "far group" else np.full((400, 3), 9.97e36)
+    X = np.vstack([near, far]).astype("f8" if case == "far group" else "f4")
+    weights = np.r_[np.ones(200), np.full(len(far), case != "weightless fill")]
+    single = Problems(X, weights, np.array([0, len(X)]), 5, X.dtype)
+    seeding = open_engine(single, Request(backend, None), passes=25).seeding()
+    (mass,) = seeding.approach(X[None, [0, 200]].astype(float))
+
+    gaps, rows = squared_distances(X[:, None], X[[0, 200]]).min(axis=1), np.arange(20, 400, 40)
+    gains = np.maximum(gaps - squared_distances(X[rows, None], X), 0) @ weights
+    np.testing.assert_allclose(seeding.gains(rows[None])[0] / mass, gains / (gaps @ weights), 1e-3)
+
+
 @pytest.mark.parametrize("start", [_starts.random_rows, _starts.kmeans_plus_plus])
 def test_rows_are_drawn_by_weight(start):
     engine, rng = (

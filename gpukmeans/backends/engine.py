@@ -40,7 +40,7 @@ class Problems:
     def weighted_rows(self) -> np.ndarray:
         """How many rows of each problem have a positive weight."""
         if self.weights is None:
-            return np.diff(self.edges)
+            return self.edges[1:] - self.edges[:-1]
         return np.add.reduceat(self.weights > 0, self.edges[:-1], dtype=np.int64)
 
 
@@ -91,7 +91,8 @@ class Seeding(ABC):
     def gains(self, candidates: np.ndarray) -> np.ndarray:
         """How much mass each of (problems, m) rows would remove if it alone became a seed.
 
-        An estimate in float32 will do, if it is the same on every run and thread count.
+        An estimate will do, if it is the same on every run and thread count, and sees the gaps
+        within a group that lies far from the rest.
         """
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .engine import Engine
+from .engine import Engine, Problems
 
 SAMPLE_ROWS = 1024
 ROWS_FOR_MEDIAN = 63
@@ -26,14 +26,9 @@ class Frame(NamedTuple):
 
 
 def choose_frame(engine: Engine, sample_rows: int = SAMPLE_ROWS) -> Frame:
-    edges = engine.problems.edges
-    lengths = edges[1:] - edges[:-1]
-    size = min(sample_rows, max(ROWS_FOR_MEDIAN, int(lengths.max()) // 16))
-    # Multiples of the golden ratio cover the rows evenly, and fall in step with no period.
-    fractions = np.arange(size) * ((5**0.5 - 1) / 2) % 1
-    sample = engine.rows_at(edges[:-1, None] + (fractions * lengths[:, None]).astype(np.int64))
-
-    origins = np.sort(sample[:, :ROWS_FOR_MEDIAN], axis=1)[:, ROWS_FOR_MEDIAN // 2].copy()
+    sample = engine.rows_at(_sample_indices(engine.problems, sample_rows))
+    size, few = sample.shape[1], np.sort(sample[:, :ROWS_FOR_MEDIAN], axis=1)
+    origins = few[:, few.shape[1] // 2].copy()
     sample -= origins[:, None]
     norms = _norms(sample)
     # Rows on the median say nothing of the scale, and sparse data has mostly those.
@@ -47,6 +42,17 @@ def choose_frame(engine: Engine, sample_rows: int = SAMPLE_ROWS) -> Frame:
     origins += shifts
     radii = HEADROOM * _norms(sample).max(axis=1, where=in_bulk, initial=0)
     return Frame(origins, np.where(radii > 0, np.maximum(radii, SMALLEST_RADIUS), 1.0))
+
+
+def _sample_indices(problems: Problems, most: int) -> np.ndarray:
+    """(problems, size) rows that have weight."""
+    lengths = problems.weighted_rows()
+    longest = int(lengths.max())
+    size = min(most, max(ROWS_FOR_MEDIAN, longest // 16), longest)
+    # Multiples of the golden ratio cover the rows evenly, and fall in step with no period.
+    fractions = np.arange(size) * ((5**0.5 - 1) / 2) % 1
+    places = (lengths.cumsum() - lengths)[:, None] + (fractions * lengths[:, None]).astype(np.int64)
+    return places if problems.weights is None else np.flatnonzero(problems.weights)[places]
 
 
 def _norms(sample: np.ndarray) -> np.ndarray:

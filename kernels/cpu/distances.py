@@ -45,7 +45,7 @@ def _four_in_order(
 
 
 @inline
-def _four_in_any_order(
+def four_in_any_order(
     row: np.ndarray, centers: np.ndarray, c: tuple[int, ...]
 ) -> tuple[float, float, float, float]:
     s0 = s1 = s2 = s3 = splat(F64x4, 0)
@@ -78,7 +78,7 @@ def nearest_candidate(
     read_range(source, row, 1, values)
     least_estimate = np.inf
     for at in range(0, count, 4):
-        four = _four_in_any_order(values, centers, _four_from(candidates, at, count))
+        four = four_in_any_order(values, centers, _four_from(candidates, at, count))
         estimates[at], estimates[at + 1], estimates[at + 2], estimates[at + 3] = four
         least_estimate = min(least_estimate, four[0], four[1], four[2], four[3])
 

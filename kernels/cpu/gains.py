@@ -1,38 +1,75 @@
 """How much each k-means++ candidate would lower E, estimated on the direct screen's tiles."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from .direct import CENTERS_AT_ONCE, TILE_ROWS, four_distances
-from .jit import kernel
-from .simd import F32x16, load, maximum, multiply_add, splat, store, total, where
+from .direct import CENTERS_AT_ONCE, FARTHEST_ROW_SQUARED, TILE_ROWS, four_distances
+from .distances import four_in_any_order
+from .jit import inline, kernel
+from .rows import Source, read_range
+from .simd import (
+    F32x16,
+    load,
+    lowest_lane,
+    mask_bits,
+    maximum,
+    multiply_add,
+    splat,
+    store,
+    total,
+    where,
+)
+
+# A row's share is worked out in float64 unless its gap is this many times its squared slack.
+LEAST_GAP_TO_SLACK = 2.0**20
+
+
+class Candidates(NamedTuple):
+    """Each problem's, filled out to a multiple of four."""
+
+    exact: np.ndarray  # (problems, candidates, padded d) float64
+    framed: np.ndarray  # (problems, candidates, d) float32
+
+
+@inline
+def _add_in_float64(
+    values: np.ndarray, points: np.ndarray, gap: float, mass: float, gains: np.ndarray
+) -> None:
+    for c in range(0, len(points), CENTERS_AT_ONCE):
+        four = four_in_any_order(values, points, (c, c + 1, c + 2, c + 3))
+        for i in range(CENTERS_AT_ONCE):
+            gains[c + i] += mass * max(0.0, 1 - four[i] / gap)
 
 
 @kernel
 def estimate_gains(
+    source: Source,
     blocks: np.ndarray,
     tiles: np.ndarray,
     scales: np.ndarray,
-    framed: np.ndarray,
+    candidates: Candidates,
     gaps: np.ndarray,
     masses: np.ndarray,
     gains: np.ndarray,
     lines: np.ndarray,
+    values: np.ndarray,
 ) -> None:
-    """gains[block, c] = the sum of mass * max(0, 1 - distance² / gap) over the block's rows.
+    """gains[block, c] += the sum of mass * max(0, 1 - distance² / gap) over the block's rows.
 
     Blocks are summed apart, so that threads cannot change the order of any addition.
-    `lines` is float32 scratch of shape (candidates + 2, 16).
+    `lines` is float32 scratch of shape (candidates + 2, 16), and `values` is for one float64 row.
     """
-    candidates = framed.shape[1]
-    gap_line, mass_line = candidates, candidates + 1
+    width = candidates.framed.shape[1]
+    gap_line, mass_line = width, width + 1
     zero, one = splat(F32x16, 0), splat(F32x16, 1)
     for b in range(len(blocks)):
         problem, first, count, block = blocks[b, 0], blocks[b, 1], blocks[b, 2], blocks[b, 3]
-        scale = scales[problem]
+        scale, framed = scales[problem], candidates.framed[problem]
         heaviest = 0.0
         for row in range(first, first + count):
             heaviest = max(heaviest, masses[row])
-        for c in range(candidates):
+        for c in range(width):
             store(lines, (c, 0), zero)
 
         for at in range(0, count if heaviest > 0 else 0, TILE_ROWS):
@@ -41,16 +78,26 @@ def estimate_gains(
             for r in range(min(TILE_ROWS, count - at)):
                 lines[gap_line, r] = gaps[first + at + r] * scale * scale
                 lines[mass_line, r] = masses[first + at + r] / heaviest
-            per_gap = one / load(F32x16, lines, (gap_line, 0))
-            # The tile does not hold rows that are too far out, and marks them by their slack.
-            far = load(F32x16, tile, (len(tile) - 1, 0)) == np.inf
-            mass = where(far, 0, load(F32x16, lines, (mass_line, 0)))
-            for c in range(0, candidates, CENTERS_AT_ONCE):
-                four = four_distances(tile, framed[problem], (c, c + 1, c + 2, c + 3))
+            gap, mass = load(F32x16, lines, (gap_line, 0)), load(F32x16, lines, (mass_line, 0))
+
+            # Float32 cannot see the gaps within a far group, nor those outside its range.
+            slack = load(F32x16, tile, (len(tile) - 1, 0))
+            blurred = (gap <= slack * slack * LEAST_GAP_TO_SLACK) | (gap > FARTHEST_ROW_SQUARED)
+            left_out = mask_bits(blurred & (mass > 0))
+            while left_out:
+                row = first + at + lowest_lane(left_out)
+                read_range(source, row, 1, values)
+                points = candidates.exact[problem]
+                _add_in_float64(values, points, gaps[row], masses[row], gains[block])
+                left_out &= left_out - 1
+
+            per_gap, mass = one / gap, where(blurred, 0, mass)
+            for c in range(0, width, CENTERS_AT_ONCE):
+                four = four_distances(tile, framed, (c, c + 1, c + 2, c + 3))
                 for i in range(CENTERS_AT_ONCE):
                     share = maximum(one - four[i] * per_gap, zero)
                     gain = multiply_add(share, mass, load(F32x16, lines, (c + i, 0)))
                     store(lines, (c + i, 0), gain)
 
-        for c in range(candidates):
-            gains[block, c] = total(load(F32x16, lines, (c, 0))) * heaviest
+        for c in range(width):
+            gains[block, c] += total(load(F32x16, lines, (c, 0))) * heaviest

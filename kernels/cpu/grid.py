@@ -59,7 +59,7 @@ class Scratch(NamedTuple):
     least: np.ndarray  # the same, int32: each listed row's least score
     closest: np.ndarray  # (3, rows in a block) uint16: least bound, its group, and the next least
     scores: np.ndarray  # (slots of a problem,) int32
-    visited: np.ndarray  # (groups,) int32
+    visited: np.ndarray  # (groups + 1,) int32
 
 
 class Block(NamedTuple):

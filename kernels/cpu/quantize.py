@@ -46,7 +46,7 @@ TO_INTEGER = 1.5 * 2.0**52
 
 
 class GridRows(NamedTuple):
-    values: np.ndarray  # (n + 1, d padded to whole pairs of panel lines) int16
+    values: np.ndarray  # (n and a few to spare, padded d) int16
     half_norms: np.ndarray  # (n,) int32: |q|² // 2
     residuals: np.ndarray  # (n,) float32, infinite for a row outside the ball
 

@@ -79,12 +79,13 @@ def test_an_interrupt_leaves_the_other_pieces_undone():
         (100_000, 9, 20, "u1"),
         (100_000, 9, 600, "f4"),
         (30_000, 128, 150, "f2"),
+        (600, 20_000, 3, "f4"),
     ],
 )
 def test_memory_stays_in_its_bound_and_is_given_back(n, d, k, dtype, init):
     rows = np.asfortranarray(np.random.default_rng(0).uniform(0, 200, (n, d)).astype(dtype))
     rows = np.arange(n) if d == 1 else rows
-    options = {"max_iter": 3, "n_init": 2, "backend": "cpu", "n_threads": 4, "tol": 1e-9}
+    options = {"max_iter": 3, "n_init": 2, "backend": "cpu", "n_threads": 12, "tol": 1e-9}
     gpukmeans.fit(rows, k, init, **options)
     gc.disable()
     tracemalloc.start()
@@ -103,6 +104,25 @@ def run_python(*arguments, **variables):
     run = subprocess.run(command, env={**os.environ, **variables}, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     return run.stdout
+
+
+def test_a_fit_in_a_thread_that_outlives_the_main_one():
+    code = f"""
+import threading
+from {__name__} import inertia
+def later():
+    threading.main_thread().join()
+    print(inertia() == first)
+first = inertia()
+threading.Thread(target=later).start()
+"""
+    assert run_python("-c", code) == "True\n"
+
+
+def test_numba_switched_off_is_named(monkeypatch):
+    monkeypatch.setattr("numba.config.DISABLE_JIT", True)
+    with pytest.raises(RuntimeError, match="NUMBA_DISABLE_JIT"):
+        inertia()
 
 
 def test_a_processor_with_no_vector_extensions_and_every_index_checked():

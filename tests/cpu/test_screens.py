@@ -27,6 +27,7 @@ def test_far_groups_make_the_engine_leave_the_grid(k):
     rows = X[:3000] + np.float32(1e6) * (np.arange(3000) % 2)[:, None].astype(np.float32)
     with mock.patch.object(direct, "make_tiles", wraps=direct.make_tiles) as make_tiles:
         problems.assert_equals_reference(X[:3000], k, X[:k], "cpu", max_iter=25)
+        problems.assert_equals_reference(X[:3000], k, X[[0] * k], "cpu", max_iter=25)
         assert not make_tiles.called
         problems.assert_equals_reference(rows, k, rows[:k], "cpu", max_iter=25)
         assert make_tiles.called

@@ -54,7 +54,7 @@ class CellScreen:
 
     def start(self, centers: np.ndarray) -> None:
         k = centers.shape[1]
-        self._centers, self._framed = centers, self._frame.room_for(centers, k + 1)
+        self._centers, self._framed = centers, self._frame.room_for(centers)
         self._cells.labels.fill(-1)
         numbers = np.arange(k + CENTERS_AT_ONCE, dtype=np.uint32)
         self._lists = PerWorker(

@@ -4,6 +4,7 @@ import math
 from functools import cached_property, reduce
 from typing import Self
 
+import numba
 import numpy as np
 
 from ...kernels.cpu import distances
@@ -21,7 +22,7 @@ from .flat_screen import Int16Screen, StreamedScreen
 from .means import Means
 from .screens import DirectScreen, Screen, assign_in_float64
 from .table import Table
-from .workers import PerWorker, Workers
+from .workers import PerWorker
 
 # If the int16 grid leaves more of the distances to float64 than this, the direct screen is faster.
 RUINED_GRID = 1 / 8
@@ -33,14 +34,19 @@ class CpuEngine(HostEngine):
     name = "cpu"
 
     def __init__(self, problems: Problems, n_threads: int | None, passes: int) -> None:
+        if numba.config.DISABLE_JIT:
+            raise RuntimeError(
+                "The CPU kernels cannot run with NUMBA_DISABLE_JIT set. "
+                'Unset it, or pass backend="numpy".'
+            )
         self.problems, self._passes = problems, passes
-        self._table = table = Table(problems, Workers(n_threads))
+        self._table = table = Table(problems, n_threads)
         self._kind = self._choose(problems.k, passes)
         self._padded_labels = np.zeros(table.n + LABEL_LANES, np.int32)
         self._labels = self._padded_labels[: table.n]
         self._survey: Survey | None = None
         self._screen: Screen | None = None
-        self._screens: dict[type[Screen], Screen] = {}
+        self._kept: Screen | None = None
 
     def _choose(self, k: int, passes: int) -> type[Screen] | None:
         count = self.problems.count
@@ -69,21 +75,26 @@ class CpuEngine(HostEngine):
         return choose_frame(self, SINGLE_PASS_SAMPLE if self._passes == 1 else SAMPLE_ROWS)
 
     def _open(self, kind: type[Screen]) -> Screen:
-        if kind not in self._screens:
-            self._screens[kind] = kind(self._table, self._frame)
-        return self._screens[kind]
+        if kind is StreamedScreen:
+            return kind(self._table, self._frame)
+        if type(self._kept) is not kind:
+            # Each screen has a copy of the rows, and there is room for one.
+            self._kept = self._screen = None
+            self._kept = kind(self._table, self._frame)
+        assert self._kept is not None
+        return self._kept
 
     def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:
         count, k, d = centers.shape
         self._padded_centers = np.zeros((count, k, self._table.pitch))
         self._centers = self._padded_centers[:, :, :d]
         self._centers[:] = centers
-        self._iterate = iterate
+        self._ruined_rounds = 0
         if k == 1:
             self._start_screen(None)
         elif iterate:
             self._start_screen(self._kind)
-        elif DirectScreen in self._screens:
+        elif isinstance(self._kept, DirectScreen):
             self._start_screen(DirectScreen)  # k-means++ has made it for `gains`
         else:
             once = self._choose(k, passes=1)
@@ -94,8 +105,6 @@ class CpuEngine(HostEngine):
     def _start_screen(self, kind: type[Screen] | None) -> None:
         self._screen = None
         if kind is not None:
-            if kind is not StreamedScreen and kind not in self._screens:
-                self._screens.clear()  # each has a copy of the rows, and there is room for one
             self._screen = self._open(kind)
             self._screen.start(self._padded_centers)
 
@@ -106,8 +115,9 @@ class CpuEngine(HostEngine):
             assign_in_float64(self._table, self._padded_centers, active, self._padded_labels)
         else:
             self._screen.assign(active, self._padded_labels)
-            if self._iterate and self._grid_is_ruined():
-                self._kind = DirectScreen
+            # One such round may be due to equal centres, which the next update parts.
+            self._ruined_rounds = self._ruined_rounds + 1 if self._grid_is_ruined() else 0
+            if self._ruined_rounds == 2:
                 self._start_screen(DirectScreen)
 
     def _grid_is_ruined(self) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...kernels.cpu import direct, unscreened
 from ...kernels.cpu.distances import assign_row_by_row
-from ...kernels.cpu.gains import estimate_gains
+from ...kernels.cpu.gains import Candidates, estimate_gains
 from ...kernels.cpu.rows import padded
 from ..engine import Problems, center_dtype
 from ..frame import Frame
@@ -64,9 +64,10 @@ class Float32Frame:
         self.scales = np.ldexp(1.0, -np.frexp(np.maximum(frame.radii, offsets * 2.0**-30))[1])
         self.bound = direct.error_bound(frame.origins.shape[1], problems.k, lossless)
 
-    def room_for(self, points: np.ndarray, count: int) -> np.ndarray:
-        """For `count` points a problem. Those past the real ones stay infinitely far away."""
-        return np.full((len(points), count, self.origins.shape[1]), np.inf, np.float32)
+    def room_for(self, centers: np.ndarray) -> np.ndarray:
+        """For each problem's centres, and one more that stays infinitely far away."""
+        count, k, _ = centers.shape
+        return np.full((count, k + 1, self.origins.shape[1]), np.inf, np.float32)
 
     def place(self, points: np.ndarray, room: np.ndarray) -> None:
         direct.frame_points(points, self.origins, self.scales, room)
@@ -92,7 +93,7 @@ class DirectScreen:
 
     def start(self, centers: np.ndarray) -> None:
         k = centers.shape[1]
-        self._centers, self._framed = centers, self._frame.room_for(centers, k + 1)
+        self._centers, self._framed = centers, self._frame.room_for(centers)
         self._numbers = np.arange(k + direct.CENTERS_AT_ONCE, dtype=np.uint32)
         self._numbers[k:] = k
 
@@ -117,16 +118,27 @@ class DirectScreen:
         )
 
     def gains(self, points: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
-        table, scales = self._table, self._frame.scales
-        framed = self._frame.room_for(points, padded(points.shape[1], direct.CENTERS_AT_ONCE))
-        self._frame.place(points, framed)
-        by_block = np.empty((len(table.blocks), framed.shape[1]))
-        lines = PerWorker(lambda: np.ones((framed.shape[1] + 2, direct.TILE_ROWS), np.float32))
+        table, scales, (count, given, d) = self._table, self._frame.scales, points.shape
+        width = padded(given, direct.CENTERS_AT_ONCE)
+        room = Candidates(
+            np.zeros((count, width, table.pitch)), np.empty((count, width, d), np.float32)
+        )
+        room.exact[:, :given, :d] = points
+        self._frame.place(room.exact, room.framed)
+        by_block = np.zeros((len(table.blocks), width))
         table.for_blocks(
             lambda worker, blocks: estimate_gains(
-                blocks, self._tiles, scales, framed, gaps, masses, by_block, lines[worker]
+                table.source,
+                blocks,
+                self._tiles,
+                scales,
+                room,
+                gaps,
+                masses,
+                by_block,
+                np.zeros((width + 2, direct.TILE_ROWS), np.float32),
+                table.referees[worker].row,
             ),
-            self._row_time(points.shape[1]),
+            self._row_time(width),
         )
-        firsts = table.blocks[:, 0].searchsorted(np.arange(len(points)))
-        return np.add.reduceat(by_block, firsts)[:, : points.shape[1]]
+        return np.add.reduceat(by_block, table.first_blocks)[:, :given]

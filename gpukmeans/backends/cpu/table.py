@@ -1,6 +1,7 @@
 """The rows as the CPU kernels see them: in blocks, shared out among threads."""
 
 import ctypes
+import functools
 import math
 from collections.abc import Callable
 
@@ -17,6 +18,10 @@ from .workers import PerWorker, Workers
 BLOCK_BYTES = 1 << 17
 MOST_BLOCK_ROWS = 1024
 BATCH_BYTES = 1 << 14
+# A thread's scratch holds a few dozen rows. Where rows are so wide that this is large, threads are
+# limited so that all of it stays under a byte for each value of X.
+SCRATCH_BYTES_A_COLUMN = 256
+SMALL_SCRATCH = 1 << 20
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
@@ -39,11 +44,14 @@ def cut_into_blocks(edges: np.ndarray, block_rows: int) -> np.ndarray:
 
 
 class Table:
-    def __init__(self, problems: Problems, workers: Workers) -> None:
-        self.problems, self.workers = problems, workers
+    def __init__(self, problems: Problems, n_threads: int | None) -> None:
+        self.problems = problems
         self.source = source_of(problems.rows)
         self.n, self.d = problems.rows.shape
         self.pitch = pitch = padded(self.d)
+        self.workers = Workers(n_threads)
+        if (scratch := SCRATCH_BYTES_A_COLUMN * self.d) > SMALL_SCRATCH:
+            self.workers.limit = min(self.workers.limit, 1 + self.n * self.d // scratch)
         self.weights = np.empty(0) if problems.weights is None else problems.weights
 
         most = min(MOST_BLOCK_ROWS, BLOCK_BYTES // (2 * pitch), -(-self.n // problems.count))
@@ -57,6 +65,11 @@ class Table:
         self.referees = PerWorker(
             lambda: Referee(np.zeros((1, pitch)), np.empty(room, np.int32), np.empty(room))
         )
+
+    @functools.cached_property
+    def first_blocks(self) -> np.ndarray:
+        """Where each problem's blocks start."""
+        return self.blocks[:, 0].searchsorted(np.arange(self.problems.count))
 
     def for_blocks(self, task: Callable[[int, np.ndarray], object], row_nanoseconds: float) -> None:
         """Cover the blocks with calls of task(worker, some blocks)."""

@@ -3,6 +3,7 @@
 Numba's own `parallel=True` aborts the process under concurrent callers or after a fork.
 """
 
+import contextlib
 import functools
 import os
 from collections import deque
@@ -71,8 +72,12 @@ class Workers:
                     return
                 piece(worker, start, stop)
 
-        helpers = [_pool(self.limit - 1).submit(work, worker) for worker in range(1, workers)]
+        helpers = []
         try:
+            # Once the main thread has ended, the pool takes no more work, and the caller does all.
+            with contextlib.suppress(RuntimeError):
+                for worker in range(1, workers):
+                    helpers.append(_pool(self.limit - 1).submit(work, worker))
             work(0)
         finally:
             pieces.clear()
