@@ -1,5 +1,9 @@
-"""Every variant of every CUDA kernel."""
+"""Every variant of every CUDA kernel. Run it with an architecture to compile them all."""
 
+import itertools
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 from gpukmeans.backends.cuda.plans import NARROW, PAIRED, TALL, WIDE
@@ -61,3 +65,21 @@ def every_kernel() -> list[Entry]:
         if kind in (Kind.FLOAT32, Kind.SMALL):
             entries.append(Entry("move_rows", totals.move_rows(kind, True), kind))
     return entries
+
+
+def _compile(index: int, architecture: str) -> None:
+    entry = every_kernel()[index]
+    if entry.runs_on(architecture):
+        entry.kernel.compile(architecture)
+
+
+def compile_all(architecture: str) -> None:
+    """Fill the disk cache, on every core."""
+    # A process that has touched CUDA cannot be forked.
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(_compile, range(len(every_kernel())), itertools.repeat(architecture)))
+
+
+if __name__ == "__main__":
+    compile_all(sys.argv[1])
+    print(f"{len(every_kernel())} kernels")

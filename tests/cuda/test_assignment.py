@@ -5,7 +5,7 @@ import pytest
 
 from gpukmeans import fit
 from gpukmeans.backends.cuda import plans
-from gpukmeans.backends.cuda.device import Properties, open_device
+from gpukmeans.backends.cuda.device import Properties
 from gpukmeans.backends.cuda.plans import NARROW, PAIRED, TALL, WIDE, Size
 from gpukmeans.backends.reference import nearest
 from tests import problems
@@ -22,8 +22,7 @@ def assert_labels_right(method, Xs, centers):
         expected = np.concatenate([nearest(X, own) for X, own in zip(Xs, centers, strict=True)])
         # The second time shows that the first left its scratch in order.
         assert np.array_equal(label(engine, *centers), expected)
-        engine.assign(np.ones(len(Xs), bool))
-        assert np.array_equal(open_device().download(engine.labels()), expected)
+        assert np.array_equal(label(engine, *centers), expected)
     return rows_passed_on(engine)
 
 
@@ -135,7 +134,8 @@ def test_every_plan_fits_in_shared_memory(capability):
         assert max(needs) + plans.RESERVED_BYTES <= gpu.shared_bytes_per_block
 
 
-def test_few_rows_and_many_centres_fill_the_card():
-    size, gpu = Size(2000, 768, 65536), card((9, 0))
+@pytest.mark.parametrize("d", [16, 768])
+def test_few_rows_and_many_centres_fill_the_card(d):
+    size, gpu = Size(2000, d, 65536), card((9, 0))
     assert size.tiles(WIDE.rows) * plans.choose_slices(WIDE, size, gpu) >= gpu.sm_count
     assert size.tiles(128) * plans.plan_direct(size, gpu).most_slices >= gpu.sm_count

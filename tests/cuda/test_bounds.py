@@ -52,7 +52,7 @@ def only_rows_round(rng):
 
 
 def only_centers_round(rng):
-    points = 1500 + 2 * whole_numbers(rng, (4, 16), 200)
+    points = 2 * whole_numbers(rng, (4, 16), 1000)
     rows = between_pairs(rng, points, 0) + whole_numbers(rng, (N, 16), 1)
     return rows.astype("f4"), (points + rng.uniform(-0.49, 0.49, points.shape)).astype("f4")
 

@@ -38,7 +38,7 @@ def test_import_loads_neither_cupy_nor_the_compiler():
     ("machine", "missing", "message"),
     [
         ({}, "cupy", "CuPy cannot be imported.*pip install"),
-        ({}, "gpukmeans.kernels.cuda.kernel", "numba-cuda cannot be imported.*pip install"),
+        ({}, "gpukmeans.kernels.cuda.kernel", "numba-cuda cannot be loaded.*pip install"),
         ({"count": 0}, "", "no GPU or no suitable driver.*nvidia-smi"),
         ({"count": 1}, "", "no GPU 1.*from 0 to 0"),
         ({"compute_capability": (7, 0)}, "", "7.0.*need 7.5.*newer card"),

@@ -13,7 +13,7 @@ import numpy as np
 from gpukmeans.kernels.cuda.kernel import Kernel
 
 from . import arrays
-from .program import KernelFault, Program, Traffic
+from .program import KernelFault, Program
 from .streams import Stream
 
 # The most that a block may opt in to, by compute capability.
@@ -228,10 +228,9 @@ class _Function:
 
         def run():
             regions = self._gpu.memory.regions()
-            order, noted = self._cupy.order, self._cupy.traffic
-            traffic = None if noted is None else np.zeros(len(Traffic._fields), np.uint64)
-            self._program.run(grid, *block, scalars, shared_mem, regions, order, traffic)
-            if noted is not None:
-                noted.append((self._name, Traffic(*traffic.tolist())))
+            order, count = self._cupy.order, self._cupy.traffic is not None
+            traffic = self._program.run(grid, *block, scalars, shared_mem, regions, order, count)
+            if count:
+                self._cupy.traffic.append((self._name, traffic))
 
         self._gpu.stream.submit("kernel", run, self._name)

@@ -46,9 +46,9 @@ typedef struct {
 } Region;
 
 typedef struct {
-    u64 instructions;
     u64 shared_passes, ideal_shared_passes;
-    u64 sectors, distinct_sectors, atomic_sectors;
+    u64 atomic_sectors;
+    u64 distinct_sectors[]; /* For each global region. */
 } Traffic;
 
 typedef struct {

@@ -33,12 +33,12 @@ class KernelFault(RuntimeError):
 class Traffic(NamedTuple):
     """What a launch asked of the machine. A sector is 32 bytes of global memory."""
 
-    instructions: int  # of PTX, once for each warp
     shared_passes: int  # over the banks of shared memory
     ideal_shared_passes: int  # if no access had a bank conflict
-    sectors: int  # once for each instruction that touches them
-    distinct_sectors: int  # read, plus written: what must cross the bus behind perfect caches
-    atomic_sectors: int
+    atomic_sectors: int  # once for each instruction that touches them
+    # Each allocation's size in bytes, and its distinct sectors read plus those written: what must
+    # cross the bus if the caches are perfect within a launch and keep nothing for the next.
+    sectors: list[tuple[int, int]]
 
 
 class Program:
@@ -53,11 +53,11 @@ class Program:
         self._code = np.array(list(map(self._decode, self.entry.statements)), _INSTRUCTION)
         self._initial_registers = np.array(self._initial_values, np.uint64)
 
-    def run(self, grid, threads, arguments, shared_bytes, allocations, order, traffic=None):
+    def run(self, grid, threads, arguments, shared_bytes, allocations, order, count=False):
         """Run on NumPy scalars, with access to `allocations`: (start, end) host addresses.
 
         `order` is "forward", "reverse", or a Generator that shuffles the blocks and the warps.
-        `traffic` is uint64 zeros, to receive the fields of `Traffic`.
+        If it is to `count`, it returns the Traffic.
         """
         sizes = [argument.itemsize for argument in arguments]
         if sizes != list(self.entry.parameter_sizes.values()):
@@ -82,13 +82,19 @@ class Program:
         lane_flip = _ordered(32, order)[0]
         # machine.h's Launch, in which every field is 64 bits wide.
         launch = [*(table.ctypes.data for table in tables), *counts, *grid, threads, lane_flip]
-        launch.append(0 if traffic is None else traffic.ctypes.data)
+        tallies = np.zeros(len(Traffic._fields) - 1 + len(allocations), np.uint64)
+        launch.append(tallies.ctypes.data if count else 0)
         runtime = native.runtime()
         with _runtime_lock:
             if message := runtime.run_grid(np.array(launch, np.uint64).ctypes):
                 index = ctypes.c_int.in_dll(runtime, "faulting_instruction").value
                 statement = self.entry.statements[index].text
                 raise KernelFault(f"{message.decode()}\n  at {statement}\n  in {self.entry.name}")
+        if not count:
+            return None
+        passes, ideal_passes, atomic_sectors, *sectors = tallies.tolist()
+        sizes = [end - start for start, end in sorted(allocations)]
+        return Traffic(passes, ideal_passes, atomic_sectors, list(zip(sizes, sectors, strict=True)))
 
     def _lay_out_variables(self):
         """A shared variable gets the alignment that it asks for, and no more."""

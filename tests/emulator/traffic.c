@@ -15,12 +15,12 @@ typedef struct {
 } Note;
 
 static Note notes[2][LANES]; /* By GLOBAL and SHARED. */
-static u32 note_counts[2];
+static u32 note_counts[2], seen_count;
 static u64 seen[1 << SEEN_BITS]; /* A hash set of the sectors read, and of those written. */
 
 void reset_traffic(void) {
     memset(seen, 0, sizeof seen);
-    note_counts[GLOBAL] = note_counts[SHARED] = 0;
+    note_counts[GLOBAL] = note_counts[SHARED] = seen_count = 0;
 }
 
 void note_access(int lane, Space space, u64 address, u32 size, Access access) {
@@ -30,9 +30,12 @@ void note_access(int lane, Space space, u64 address, u32 size, Access access) {
 static void note_distinct(u64 sector, Access access) {
     u64 key = sector << 1 | (access == WRITE), slot = key * 0x9E3779B97F4A7C15 >> (64 - SEEN_BITS);
     while (seen[slot] && seen[slot] != key) slot = (slot + 1) % (1 << SEEN_BITS);
-    if (!seen[slot] && ++launch->traffic->distinct_sectors == 1 << (SEEN_BITS - 1))
-        fault(warps, 0, "too many sectors to count");
+    if (seen[slot]) return;
+    if (++seen_count == 1 << (SEEN_BITS - 1)) fault(warps, 0, "too many sectors to count");
     seen[slot] = key;
+    u64 region = 0;
+    while (launch->global_regions[region].end <= sector << SECTOR_BITS) region++;
+    launch->traffic->distinct_sectors[region]++;
 }
 
 static void tally_global(const Note *note, u32 count) {
@@ -41,7 +44,6 @@ static void tally_global(const Note *note, u32 count) {
         u32 first = 0;
         while (note[first].address >> SECTOR_BITS != sector) first++;
         if (first < i) continue;
-        launch->traffic->sectors++;
         launch->traffic->atomic_sectors += note[i].access == ATOMIC;
         if (note[i].access != WRITE) note_distinct(sector, READ);
         if (note[i].access != READ) note_distinct(sector, WRITE);
@@ -63,9 +65,8 @@ static void tally_shared(const Note *note, u32 count) {
     }
 }
 
-/* Counts an instruction that is about to run, and the accesses of the one before. */
+/* Counts the accesses of the instruction that has just run. */
 void tally_instruction(void) {
-    launch->traffic->instructions++;
     if (note_counts[GLOBAL]) tally_global(notes[GLOBAL], note_counts[GLOBAL]);
     if (note_counts[SHARED]) tally_shared(notes[SHARED], note_counts[SHARED]);
     note_counts[GLOBAL] = note_counts[SHARED] = 0;

@@ -86,10 +86,11 @@ def _open(cupy: Any, index: int) -> "Device":
             f"kernels need {needs}. Use a newer card, or backend='cpu'."
         )
     try:
-        importlib.import_module("gpukmeans.kernels.cuda.kernel")
-    except ImportError as error:
+        # Asking for the versions loads NVIDIA's compiler and assembler libraries.
+        importlib.import_module("gpukmeans.kernels.cuda.kernel").tool_versions()
+    except (ImportError, RuntimeError) as error:
         raise DeviceUnavailableError(
-            f"numba-cuda cannot be imported ({error}). {_INSTALL}"
+            f"numba-cuda cannot be loaded ({error}). {_INSTALL}"
         ) from error
     return device
 

@@ -62,6 +62,8 @@ def _label_with(
 
 
 class CudaEngine(Engine):
+    _centers: DeviceArray  # (problems, k, d) float64
+
     def __init__(self, problems: Problems, table: Table, choose: Chooser) -> None:
         self.problems, self.table, self._choose = problems, table, choose
         self._device = device = table.device
@@ -116,10 +118,14 @@ class CudaEngine(Engine):
         return copies.single_frames(self.table, None if ordinary else self._frame)
 
     def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:
-        table, k = self.table, centers.shape[1]
+        table, k, exact = self.table, centers.shape[1], centers.astype(np.float64, copy=False)
+        # Seeding labels the rows again and again, and can keep the launches of the time before.
+        if not iterate and self.assignment is not None and self._centers.shape == exact.shape:
+            self._device.upload(exact, self._centers)
+            return
         # The last run's scratch goes first, so that there are never two.
         self.assignment = self._update = None
-        self._centers = self._device.upload(centers.astype(np.float64, copy=False))
+        self._centers = self._device.upload(exact)
         if k == 1:
             self._device.run([self._device.filling(self._labels, 0)])
         else:

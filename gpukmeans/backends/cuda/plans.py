@@ -127,8 +127,9 @@ def choose_slices(tile: Tile, size: Size, card: Properties) -> int:
     if choose_ring(tile, size, card).row_slabs < slabs:
         reread_bytes = resident * tile.rows * slabs * ROW_BYTES
         slices = max(slices, min(1 << bits_to_count(ceil_div(4 * reread_bytes, card.l2_bytes)), 4))
-    # Each slice takes 12 bytes a row, out of what the float16 copy leaves of a float32 one.
-    return max(1, min(slices, ceil_div(size.k, tile.centers), size.d // 16))
+    # A slice takes 12 bytes a row, from what the float16 copy spares or from the centres' share.
+    affordable = max(size.d // 16, size.problems * size.k * size.d // size.n)
+    return max(1, min(slices, ceil_div(size.k, tile.centers), affordable))
 
 
 class DirectPlan(NamedTuple):
@@ -177,5 +178,5 @@ def needed_bytes(problems: Problems) -> int:
     if d >= FEWEST_TENSOR_COLUMNS:
         per_row += 2 * half_pitch(d) + 4 * candidate_room(d) + 12 * min(ceil_div(d, 16), 4) + 20
     # Every form of the centres, and totals of about five limbs.
-    per_center = 96 * (d + 1)
+    per_center = 112 * (d + 1)
     return rows + n * per_row + problems.count * round_up(problems.k, CHUNK) * per_center

@@ -1,0 +1,36 @@
+"""`python -m benchmarks.gpu`, at toy sizes on the emulator."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.gpu import counts
+from benchmarks.gpu.shapes import TOY_SHAPES, Shape
+from tests.cuda.routes import emulated
+
+
+def test_the_table_is_written_past_a_peer_that_fails(tmp_path):
+    emulated()  # Skips if the tools are missing.
+    (tmp_path / "cuml.py").write_text("raise ImportError('a broken install')")
+    command = [sys.executable, "-m", "benchmarks.gpu", "--toy", "--out", tmp_path / "report"]
+    subprocess.run(
+        [*command, "--only", "gpukmeans", "cuML", "plain CuPy"],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        check=True,
+    )
+    text = (tmp_path / "report" / "table.md").read_text()
+    for shape in TOY_SHAPES:
+        (row,) = (line for line in text.splitlines() if line.startswith(f"| {shape} "))
+        *_, wrong, cuml, plain, _ = (cell.strip() for cell in row.split("|"))
+        assert (wrong, cuml) == (f"0 of {shape.n}", "-")
+        assert ("x, " in plain) == (shape.dtype != "float64")
+    assert "tests passed" in text
+    assert text.count("cuML failed (cuML.log): ImportError: a broken install") == 2
+    assert "Against plain CuPy, over 2 shapes" in text
+
+
+def test_a_round_of_the_direct_screen_reads_x_about_once():
+    *_, share_of_x, _ = counts.traffic(Shape(10**6, 7, 3, "float32"))
+    assert 1 < float(share_of_x) < 2
