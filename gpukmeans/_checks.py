@@ -130,13 +130,15 @@ def as_weights(sample_weight: object, n: int) -> np.ndarray | None:
 
 def as_centers(init: object, name: str, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
     """Given centres, rounded to `dtype`."""
-    centers = to_host(_as_real(init, name)).astype(np.float64)
+    centers = to_host(_as_real(init, name))
+    if centers.dtype != dtype:
+        centers = centers.astype(np.float64)
     if centers.shape != shape and (*centers.shape, 1) != shape:
         raise ValueError(f"{name} must have shape (k, d) = {shape}, but has shape {centers.shape}")
     centers = centers.reshape(shape)
     _refuse_bad_values(centers, name, 0, min(LARGEST_VALUE, float(np.finfo(dtype).max)))
     with np.errstate(under="ignore"):
-        return centers.astype(dtype)
+        return np.ascontiguousarray(centers, dtype)
 
 
 def check_values(engine: Engine) -> None:
@@ -179,9 +181,8 @@ def _blocks(engine: Engine, span: slice) -> Iterator[np.ndarray]:
 
 
 def _refuse_bad_values(values: np.ndarray, name: str, first_row: int, limit: float) -> None:
-    good = np.abs(values) <= limit
-    if not good.all():
-        row, column = np.argwhere(~good)[0]
+    if not -limit <= float(values.min()) <= float(values.max()) <= limit:
+        row, column = np.argwhere(~(np.abs(values, dtype=np.float64) <= limit))[0]
         value = values[row, column]
         rule = f"no larger than {limit:g}" if np.isfinite(value) else "finite"
         raise ValueError(

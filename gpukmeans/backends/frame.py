@@ -10,7 +10,10 @@ import numpy as np
 from .engine import Engine, Problems
 
 SAMPLE_ROWS = 1024
-ROWS_FOR_MEDIAN = 63
+FEWEST_SAMPLE_ROWS = 64
+# Multiples of the golden ratio cover the rows evenly, and fall in step with no period.
+FRACTIONS = np.arange(SAMPLE_ROWS) * ((5**0.5 - 1) / 2) % 1
+ROWS_FOR_MEDIAN = 15
 # Rows this many times farther out than most would cost all the others their precision.
 # Rounding errors add up over the columns, so with few columns there is precision to spare.
 LEAST_OUTLIER_RATIO = 8
@@ -48,10 +51,10 @@ def _sample_indices(problems: Problems, most: int) -> np.ndarray:
     """(problems, size) rows that have weight."""
     lengths = problems.weighted_rows()
     longest = int(lengths.max())
-    size = min(most, max(ROWS_FOR_MEDIAN, longest // 16), longest)
-    # Multiples of the golden ratio cover the rows evenly, and fall in step with no period.
-    fractions = np.arange(size) * ((5**0.5 - 1) / 2) % 1
-    places = (lengths.cumsum() - lengths)[:, None] + (fractions * lengths[:, None]).astype(np.int64)
+    size = min(most, max(FEWEST_SAMPLE_ROWS, longest // 16), longest)
+    places = (lengths.cumsum() - lengths)[:, None] + (FRACTIONS[:size] * lengths[:, None]).astype(
+        np.int64
+    )
     return places if problems.weights is None else np.flatnonzero(problems.weights)[places]
 
 

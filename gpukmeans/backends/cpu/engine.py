@@ -27,7 +27,7 @@ from .workers import PerWorker
 # If the int16 grid leaves more of the distances to float64 than this, the direct screen is faster.
 RUINED_GRID = 1 / 8
 # For a single pass, measuring more rows would cost more than a few of them left outside the frame.
-SINGLE_PASS_SAMPLE = 128
+SINGLE_PASS_SAMPLE = 64
 
 
 class CpuEngine(HostEngine):

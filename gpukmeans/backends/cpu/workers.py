@@ -13,11 +13,12 @@ from typing import Generic, TypeVar
 
 import numba
 
-# In nanoseconds of work. Waking a thread takes about 50,000.
+# In nanoseconds of work. Waking a thread takes up to 200,000, so the caller must be able to take
+# over its share, in pieces that cost about 10,000 each in Python.
 WORTH_A_THREAD = 100_000
-WORTH_A_PIECE = 500_000
+WORTH_A_PIECE = 60_000
 LONGEST_PIECE = 50_000_000  # Ctrl-C is seen only between pieces
-PIECES_A_THREAD = 16
+PIECES_A_THREAD = 8
 
 T = TypeVar("T")
 
