@@ -80,8 +80,11 @@ def instructions(entry: Entry) -> list[object]:
     assert entry.tile is not None
     by_warpgroup = entry.tile.instruction == "wgmma"
     binary = entry.kernel.compile("sm_90a" if by_warpgroup else "sm_80")
-    slab, tile = loops_around_products(binary.cubin)[:2]
-    products, rest = slab.count("HGMMA" if by_warpgroup else "HMMA"), len(tile) - len(slab)
+    loops = loops_around_products(binary.cubin)
+    # `mma.sync` has one loop more, which takes two trips a slab.
+    second_trip = [] if by_warpgroup else loops.pop(0)
+    slab, rest = loops[0] + second_trip, len(loops[1]) - len(loops[0])
+    products = slab.count("HGMMA" if by_warpgroup else "HMMA")
     each = [(len(slab) + rest / (d // SLAB_COLUMNS)) / products for d in (128, 768)]
     # A scheduler issues one instruction a cycle. Its tensor core does 512 multiply-adds a cycle
     # on an H100 and 256 on an A100, and a warp's share of a product is 16 × width × 16.

@@ -13,7 +13,7 @@ from .intrinsics import (
     pointer_to,
     strided,
     strided_i64,
-    strided_in_eights,
+    strided_in_fours,
     unrolled,
 )
 from .kernel import Kernel, kernel
@@ -44,7 +44,7 @@ def squared_distance(kind: Kind) -> Callable[[Rows, int, Any], float]:
     @device_function
     def squared_distance(rows: Rows, row: int, center: Any) -> float:
         total = 0.0
-        for column in strided_in_eights(0, rows.columns, 1):
+        for column in strided_in_fours(0, rows.columns, 1):
             total += _square(read(rows, row, column), center, column)
         return total
 

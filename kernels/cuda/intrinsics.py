@@ -199,10 +199,10 @@ It is never unrolled: left to themselves, the compilers spend registers on loops
 strided_i64 = _strided(types.int64, "strided_i64", "llvm.loop.unroll.disable")
 """The same in int64, which a loop over rows needs."""
 
-strided_in_eights = _strided(
-    types.int32, "strided_in_eights", "llvm.loop.unroll.count", ir.IntType(32)(8)
+strided_in_fours = _strided(
+    types.int32, "strided_in_fours", "llvm.loop.unroll.count", ir.IntType(32)(4)
 )
-"""`strided`, unrolled so that the loads of eight trips are in flight together."""
+"""`strided`, unrolled so that the loads of four trips are in flight together."""
 
 
 @intrinsic

@@ -62,6 +62,10 @@ class Ring(NamedTuple):
         return (self.row_slabs * tile.rows + self.center_slabs * tile.centers) * ROW_BYTES
 
 
+# The rows that a thread copies: every COPY_ROWS-th of a span, from a position.
+OwnRows = tuple[Span, int]
+
+
 class Cursor(NamedTuple):
     """The next slab to copy."""
 
@@ -80,13 +84,9 @@ def _shared_start() -> int:
 @device_function
 def slice_extent(centers: HalfCenters, part: int, slices: int) -> tuple[int, int]:
     """The centres of one slice. With no more slices than tiles, none is empty."""
-    tiles = centers.padded >> centers.tile_bits
-    each = ptx.divide_u32(tiles, slices)
-    spare = i32(tiles - each * slices)
-    first = i32(part * each + ptx.min_i32(part, spare))
-    return i32(first << centers.tile_bits), i32(
-        (first + each + (part < spare)) << centers.tile_bits
-    )
+    tiles, bits = centers.padded >> centers.tile_bits, ptx.highest_bit(slices)
+    first, stop = part * tiles >> bits, (part + 1) * tiles >> bits
+    return i32(first << centers.tile_bits), i32(stop << centers.tile_bits)
 
 
 @device_function
@@ -102,7 +102,7 @@ def _swizzled(slab: int, row: int, piece: int) -> int:
 @device_function
 def tile_row(strips: int, lane_row: int) -> int:
     """Which row of the tile is this lane's `lane_row`, of two a strip."""
-    return warp.index() * strips * STRIP_ROWS + 8 * lane_row + (warp.lane() >> 2)
+    return i32(warp.index() * strips * STRIP_ROWS + 8 * lane_row + (warp.lane() >> 2))
 
 
 def _mma_multiplier(tile: Tile) -> tuple[Callable[..., None], Callable[..., None]]:
@@ -110,25 +110,33 @@ def _mma_multiplier(tile: Tile) -> tuple[Callable[..., None], Callable[..., None
     fragment_count = 4 * strips
 
     @device_function
+    def multiply_step(scores: Any, a_address: int, b_address: int) -> None:
+        a = cuda.local.array(fragment_count, np.int32)
+        for strip in unrolled(strips):
+            fragment = ptx.ldmatrix_x4(a_address + strip * STRIP_ROWS * ROW_BYTES)
+            for i in unrolled(4):
+                a[4 * strip + i] = fragment[i]
+        for pair in unrolled(width // 16):
+            b = ptx.ldmatrix_x4(b_address + pair * 16 * ROW_BYTES)
+            for product in unrolled(2 * strips):
+                i, j = 4 * (product >> 1), 2 * (product & 1)
+                s = (product >> 1) * (width // 2) + 8 * pair + 2 * j
+                old = scores[s], scores[s + 1], scores[s + 2], scores[s + 3]
+                new = ptx.mma_m16n8k16(a[i], a[i + 1], a[i + 2], a[i + 3], b[j], b[j + 1], *old)
+                scores[s], scores[s + 1], scores[s + 2], scores[s + 3] = new
+
+    @device_function
     def multiply(scores: Any, row_slab: int, center_slab: int) -> None:
-        a, lane = cuda.local.array(fragment_count, np.int32), warp.lane()
-        a_first = _swizzled(row_slab, lane & 15, lane >> 4)
-        b_first = _swizzled(center_slab, (lane & 7) + 8 * (lane >> 4), lane >> 3 & 1)
-        for step in unrolled(STEPS):
-            # A step is two pieces further on, which under the swizzle is an exclusive or.
-            a_address, b_address = a_first ^ 32 * step, b_first ^ 32 * step
-            for strip in unrolled(strips):
-                fragment = ptx.ldmatrix_x4(a_address + strip * STRIP_ROWS * ROW_BYTES)
-                for i in unrolled(4):
-                    a[4 * strip + i] = fragment[i]
-            for pair in unrolled(width // 16):
-                b = ptx.ldmatrix_x4(b_address + pair * 16 * ROW_BYTES)
-                for product in unrolled(2 * strips):
-                    i, j = 4 * (product >> 1), 2 * (product & 1)
-                    s = (product >> 1) * (width // 2) + 8 * pair + 2 * j
-                    old = scores[s], scores[s + 1], scores[s + 2], scores[s + 3]
-                    new = ptx.mma_m16n8k16(a[i], a[i + 1], a[i + 2], a[i + 3], b[j], b[j + 1], *old)
-                    scores[s], scores[s + 1], scores[s + 2], scores[s + 3] = new
+        """A step is 32 bytes further on, which under the swizzle is an exclusive or.
+
+        With all four steps unrolled, the assembler loads so far ahead that it spills.
+        """
+        lane = warp.lane()
+        a = _swizzled(row_slab, lane & 15, lane >> 4)
+        b = _swizzled(center_slab, (lane & 7) + 8 * (lane >> 4), lane >> 3 & 1)
+        for byte in strided(0, ROW_BYTES, 64):
+            multiply_step(scores, i32(a ^ byte), i32(b ^ byte))
+            multiply_step(scores, i32(a ^ byte ^ 32), i32(b ^ byte ^ 32))
 
     @device_function
     def wait(scores: Any, in_flight: int) -> None:
@@ -161,20 +169,22 @@ def _copiers(tile: Tile) -> tuple[Callable[..., None], Callable[..., Cursor]]:
     height, width = tile.rows, tile.centers
 
     @device_function
-    def copy_rows(rows: HalfRows, own_rows: Any, columns: tuple[int, int], place: int) -> None:
+    def copy_rows(rows: HalfRows, own_rows: OwnRows, columns: tuple[int, int], place: int) -> None:
         """A row's last slab may run on into the next row. There the centres are zero."""
-        line, piece = cuda.threadIdx.x >> 3, cuda.threadIdx.x & 7
+        (span, position), line, piece = own_rows, cuda.threadIdx.x >> 3, cuda.threadIdx.x & 7
         target = _swizzled(_shared_start() + place * height * ROW_BYTES, line, piece)
         for column in strided(columns[0], columns[1], SLAB_COLUMNS):
             source = global_address(rows.pairs, i32((column >> 1) + 4 * piece))
             for i in unrolled(height // COPY_ROWS):
-                ptx.cp_async(target + i * COPY_BYTES, source + own_rows[i] * i32(2 * rows.pitch))
+                row = row_at(span, position + i * COPY_ROWS)
+                own_source = ptx.multiply_add_wide(row, 2 * rows.pitch, source)
+                ptx.cp_async(target + i * COPY_BYTES, own_source)
             target = i32(target + height * ROW_BYTES)
 
     @device_function
     def copy_next(
         rows: HalfRows,
-        own_rows: Any,
+        own_rows: OwnRows,
         pitch: int,
         streaming: bool,
         ring: Ring,
@@ -207,7 +217,7 @@ def product_sweep(tile: Tile, take: Callable[[Any, int, Any], None]) -> Callable
     multiply, wait = (_wgmma_multiplier if by_warpgroup else _mma_multiplier)(tile)
     copy_rows, copy_next = _copiers(tile)
     height, width, strips, lag = tile.rows, tile.centers, tile.strips, tile.lag
-    row_copies, lane_rows, score_count = height // COPY_ROWS, 2 * strips, strips * width // 2
+    lane_rows, score_count = 2 * strips, strips * width // 2
     # The warps that one instruction takes: it is given the first row of the first of them.
     warps_at_once = 4 if by_warpgroup else 1
 
@@ -231,10 +241,8 @@ def product_sweep(tile: Tile, take: Callable[[Any, int, Any], None]) -> Callable
     ) -> None:
         """The rows from position `start`, against centres extent[0] to extent[1]."""
         scores = cuda.local.array(score_count, np.float32)
-        own_rows = cuda.local.array(row_copies, np.int32)
         row_norms = cuda.local.array(lane_rows, np.float32)
-        for i in unrolled(row_copies):
-            own_rows[i] = row_at(span, start + i * COPY_ROWS + (cuda.threadIdx.x >> 3))
+        own_rows = span, i32(start + (cuda.threadIdx.x >> 3))
         (first, stop), pitch, own = extent, centers.pitch, span.problem * centers.padded
         streaming = pitch > i32(ring.row_slabs * SLAB_COLUMNS)
         two_ahead = ring.center_slabs > lag + 2
@@ -245,7 +253,7 @@ def product_sweep(tile: Tile, take: Callable[[Any, int, Any], None]) -> Callable
         center_start = _shared_start() + ring.row_slabs * height * ROW_BYTES
         center_start = ptx.shuffle_i32(center_start, 0)
         own_byte = i32(warp.index() * (width // COPY_ROWS) * WARP_BYTES + 16 * warp.lane())
-        source = global_address(centers.pairs, (own + first) * (pitch >> 1)) + own_byte
+        source = global_address(centers.pairs, i32(own + first) * i32(pitch >> 1)) + own_byte
         target = i32(center_start + own_byte)
         slabs = i32(((stop - first) >> centers.tile_bits) * (pitch >> SLAB_BITS))
 
@@ -257,9 +265,9 @@ def product_sweep(tile: Tile, take: Callable[[Any, int, Any], None]) -> Callable
         for i in unrolled(lane_rows):
             row_norms[i] = rows.norms[row_at(span, start + tile_row(strips, i))]
 
-        norms, place = global_address(centers.norms, own + 2 * (warp.lane() & 3)), i32(0)
+        own_norm, place = i32(own + 2 * (warp.lane() & 3)), i32(0)
         for center in strided(first, stop, width):
-            start_scores(scores, row_norms, norms + 4 * center)
+            start_scores(scores, row_norms, global_address(centers.norms, i32(own_norm + center)))
             for slab in strided(0, pitch >> SLAB_BITS, 1):
                 a = row_start + (place if streaming else slab) * height * ROW_BYTES
                 b = center_start + place * width * ROW_BYTES

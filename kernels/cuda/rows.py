@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import ptx
-from .compiler import device_function, f32, f64, i32, types
+from .compiler import device_function, f32, f64, i32
 from .intrinsics import strided, strided_i64
 from .kernel import Kernel, kernel
 from .selection import own_team
@@ -76,7 +76,7 @@ def _read_float64(rows: Rows, row: int, column: int) -> float:
 @device_function
 def _read_small(rows: Rows, row: int, column: int) -> float:
     bits = ptx.load_small(_address(rows, row, column), rows.item_bytes)
-    sign_bit = (rows.encoding == SIGNED) << (8 * rows.item_bytes - 1)
+    sign_bit = i32(i32(rows.encoding == SIGNED) << i32(8 * rows.item_bytes - 1))
     integer = f32(i32((bits ^ sign_bit) - sign_bit))
     half, brain_half = ptx.f16_to_f32(bits), ptx.f32_from_bits(bits << 16)
     real = half if rows.encoding == FLOAT else brain_half
@@ -85,12 +85,11 @@ def _read_small(rows: Rows, row: int, column: int) -> float:
 
 @device_function
 def _read_large_integer(rows: Rows, row: int, column: int) -> float:
+    """The product is exact, so the value is rounded once."""
     address, signed = _address(rows, row, column), rows.encoding == SIGNED
-    if rows.item_bytes == 4:
-        word = ptx.load_i32(address)
-        return f64(word if signed else word & 0xFFFFFFFF)
-    bits = ptx.load_i64(address)
-    return f64(bits) if signed else f64(types.uint64(bits))
+    low, top = ptx.load_i32(address), ptx.load_i32(address + rows.item_bytes - 4)
+    high = f64(top if signed else top & 0xFFFFFFFF)
+    return high if rows.item_bytes == 4 else high * 2.0**32 + f64(low & 0xFFFFFFFF)
 
 
 READERS: dict[Kind, Callable[[Rows, int, int], float]] = {

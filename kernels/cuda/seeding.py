@@ -13,17 +13,32 @@ from . import ptx, warp
 from .centers import Centers, Real, frame_of
 from .compiler import cuda, device_function, f32, f64, i32, i64
 from .differences import LANE_ROWS, MOST_THREADS, TILE_ROWS, difference_sweep
+from .distances import squared_distance
 from .intrinsics import global_address, pointer_to, strided, strided_i64, unrolled
 from .kernel import Kernel, kernel
 from .minima import CHUNK
 from .rows import Kind, Rows
-from .selection import Selection, own_span, own_team, slices_to_fill_grid, tile_and_slice, tiles_of
+from .selection import (
+    Selection,
+    Span,
+    own_span,
+    own_team,
+    own_unlisted_span,
+    row_at,
+    slices_to_fill_grid,
+    tile_and_slice,
+    tiles_of,
+)
 from .signature import Float64, Int32, Pointer
 
 THREADS = 256
 WARPS = THREADS // warp.LANES
 # Gains are added as integers, whose order does not matter. A problem's whole mass is this many.
 WHOLE_MASS = 2.0**62
+# A row's part of the gains is worked out in float64 if its gap in the frame is out of float32's
+# range, or if the frame's rounding, 2**-24 of the row's norm, is over 2**-12 of the gap's root.
+WIDEST_GAP = 2.0**100
+LEAST_GAP_TO_NORM = 2.0**-24
 
 
 class Masses(NamedTuple):
@@ -115,10 +130,50 @@ def _take_gains(sums: Any, chunk: int, state: tuple[Any, Any, Any]) -> None:
         ptx.atomic_add_i64(global_address(gains, chunk * CHUNK + warp.lane()), i64(own))
 
 
+class Gains(NamedTuple):
+    totals: Pointer[np.float64]  # (problems,) of mass
+    squared_norms: Pointer[np.float64]  # (n,) from the frame's origin; only for float64 rows
+    sums: Pointer[np.int64]  # (problems, chunks * CHUNK), in which WHOLE_MASS is a total
+
+
+@device_function
+def _share(masses: Masses, gains: Gains, row: int) -> float:
+    return masses.of_rows[row] / gains.totals[cuda.blockIdx.x] * WHOLE_MASS
+
+
 @functools.cache
 def estimate_gains(kind: Kind) -> Kernel:
-    """Add to `gains`, (problems, chunks * CHUNK), the mass that each candidate would remove."""
-    sweep = difference_sweep(kind, _take_gains)
+    """Add to `gains.sums` the mass that each candidate would remove."""
+    sweep, exact = difference_sweep(kind, _take_gains), squared_distance(kind)
+    frame_rounds = kind.real is np.float64
+
+    @device_function
+    def clear_gap(masses: Masses, gains: Gains, scale: float, row: int) -> float:
+        """The row's gap in the frame, or 0 if float32 cannot work with it."""
+        gap = f32(masses.gaps[row] * scale * scale)
+        clear = f32(1 / WIDEST_GAP) < gap < f32(WIDEST_GAP)
+        if frame_rounds:
+            clear &= masses.gaps[row] > gains.squared_norms[row] * LEAST_GAP_TO_NORM
+        return gap if clear else f32(0)
+
+    @device_function
+    def add_the_rest(
+        rows: Rows, span: Span, scale: float, candidates: Centers, masses: Masses, gains: Gains
+    ) -> None:
+        """A warp takes one unclear row at a time in float64, and its lanes the candidates."""
+        thread, _, threads = own_team(0)
+        points = pointer_to(candidates.exact, span.problem * candidates.k * rows.columns)
+        sums = pointer_to(gains.sums, span.problem * candidates.chunks * CHUNK)
+        for position in strided_i64(thread, span.size + warp.lane(), threads):
+            own = row_at(span, position)
+            counts = position < span.size and masses.of_rows[own] > 0
+            lanes = ptx.ballot(counts and clear_gap(masses, gains, scale, own) == f32(0))
+            while lanes:
+                row, lanes = ptx.shuffle_i32(own, warp.lowest_bit(lanes)), i32(lanes & (lanes - 1))
+                for candidate in strided(warp.lane(), candidates.k, warp.LANES):
+                    squared = exact(rows, row, pointer_to(points, candidate * rows.columns))
+                    removed = max(1 - squared / masses.gaps[row], 0.0) * _share(masses, gains, row)
+                    ptx.add_unless_zero(global_address(sums, candidate), i64(removed))
 
     @kernel(threads=MOST_THREADS, blocks_per_sm=2, Real=kind.real)
     def estimate_gains(
@@ -129,26 +184,25 @@ def estimate_gains(kind: Kind) -> Kernel:
         team_bits: Int32,
         most_slices: Int32,
         masses: Masses,
-        totals: Pointer[np.float64],
-        gains: Pointer[np.int64],
+        gains: Gains,
     ) -> None:
-        span = own_span(every)
+        span = own_unlisted_span(every)
         frame = frame_of(frames, span.problem, rows.columns)
-        scale, total = f64(frame[1]), totals[span.problem]
         shares = cuda.local.array(LANE_ROWS, np.float32)
         per_gap = cuda.local.array(LANE_ROWS, np.float32)
-        state = pointer_to(gains, span.problem * candidates.chunks * CHUNK), shares, per_gap
-        tiles = tiles_of(span, TILE_ROWS) if total > 0 else 0
+        state = pointer_to(gains.sums, span.problem * candidates.chunks * CHUNK), shares, per_gap
+        tiles = tiles_of(span, TILE_ROWS) if gains.totals[span.problem] > 0 else 0
         slices = slices_to_fill_grid(tiles, most_slices)
         for item in strided(cuda.blockIdx.y, tiles * slices, cuda.gridDim.y):
             tile, part = tile_and_slice(item, slices)
             start = i32(tile * TILE_ROWS)
             for i in unrolled(LANE_ROWS):
-                position = start + i * warp.LANES + warp.lane()
-                row = span.first + min(position, span.size - 1)
-                share = f32(masses.of_rows[row] / total * WHOLE_MASS)
-                shares[i] = share if position < span.size else f32(0)
-                per_gap[i] = ptx.divide_f32(f32(1), f32(masses.gaps[row] * scale * scale))
+                position = i32(start + i * warp.LANES + warp.lane())
+                gap = clear_gap(masses, gains, frame[1], row_at(span, position))
+                share = f32(_share(masses, gains, row_at(span, position)))
+                shares[i] = share if position < span.size and gap > f32(0) else f32(0)
+                per_gap[i] = ptx.divide_f32(f32(1), gap)
             sweep(rows, frame, candidates, span, start, (part, slices), team_bits, state)
+        add_the_rest(rows, span, frame[1], candidates, masses, gains)
 
     return estimate_gains

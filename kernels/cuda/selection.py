@@ -41,9 +41,16 @@ def own_span(selection: Selection) -> Span:
 
 
 @device_function
+def own_unlisted_span(selection: Selection) -> Span:
+    """For a kernel that is never given a list, and has no registers to spare for one."""
+    span = own_span(selection)
+    return Span(span.problem, span.first, span.size, span.rows, i32(0))
+
+
+@device_function
 def row_at(span: Span, position: int) -> int:
     """A position past the end gives the last row, so that loads need no guard."""
-    place = i32(span.first + min(types.uint32(position), types.uint32(span.size - 1)))
+    place = i32(span.first + ptx.min_u32(position, span.size - 1))
     return span.rows[place] if span.listed else place
 
 
@@ -62,15 +69,18 @@ def tiles_of(span: Span, tile_rows: int) -> int:
 
 @device_function
 def slices_to_fill_grid(tiles: int, most: int) -> int:
-    """Into how many slices the centres are cut, so that few tiles of rows still use every block."""
-    return i32(max(1, min(ptx.divide_u32(cuda.gridDim.y, max(tiles, 1)), most)))
+    """Into how many slices the centres are cut, so that few tiles of rows still use every block.
+
+    It is a power of two: the assembler cannot see that a warp agrees on a quotient.
+    """
+    spare_bits = ptx.highest_bit(cuda.gridDim.y) - ptx.highest_bit(tiles)
+    return i32(1 << max(0, min(spare_bits, ptx.highest_bit(most))))
 
 
 @device_function
 def tile_and_slice(item: int, slices: int) -> tuple[int, int]:
     """Neighbouring blocks take the slices of one tile, and so find its rows in the L2 cache."""
-    tile = ptx.divide_u32(item, slices)
-    return tile, i32(item - tile * slices)
+    return i32(item >> ptx.highest_bit(slices)), i32(item & (slices - 1))
 
 
 @device_function

@@ -22,12 +22,13 @@ from .selection import (
     append,
     own_span,
     own_team,
+    own_unlisted_span,
     row_at,
     slices_to_fill_grid,
     tile_and_slice,
     tiles_of,
 )
-from .signature import Int32, Int64, Pointer
+from .signature import Int32, Pointer
 from .verify import Candidates
 
 # The four lanes that share a row each have a chunk of its scores in every 2**SPAN_BITS centres.
@@ -40,8 +41,8 @@ class Ranking(NamedTuple):
     """Each row's leaders in each slice of the centres."""
 
     words: Pointer[np.int32]  # (slices, 3, n)
-    n: Int64
-    slices: Int32
+    n: Int32
+    slices: Int32  # a power of two
 
 
 @device_function
@@ -82,7 +83,7 @@ def rank(tile: Tile) -> Kernel:
     def rank(
         rows: HalfRows, running: Selection, centers: HalfCenters, ring: Ring, ranking: Ranking
     ) -> None:
-        span, lane_minima = own_span(running), cuda.local.array(minima_count, np.int32)
+        span, lane_minima = own_unlisted_span(running), cuda.local.array(minima_count, np.int32)
         items = tiles_of(span, height) * ranking.slices
         for item in strided(cuda.blockIdx.y, items, cuda.gridDim.y):
             number, part = tile_and_slice(item, ranking.slices)
@@ -94,10 +95,15 @@ def rank(tile: Tile) -> Kernel:
 
             for row in unrolled(lane_rows):
                 leaders = _leaders_of_quad(pointer_to(lane_minima, row * MINIMA))
-                position = start + tile_row(strips, row)
-                if warp.lane() & 3 == 0 and position < span.size:
-                    words = pointer_to(ranking.words, 3 * part * ranking.n + span.first + position)
-                    words[0], words[ranking.n], words[2 * ranking.n] = leaders
+                position = i32(start + tile_row(strips, row))
+                # Three lanes of the four store a word each.
+                field = warp.lane() & 3
+                word = (
+                    leaders.best if field == 0 else leaders.second if field == 1 else leaders.center
+                )
+                line = i32(3 * part + field)
+                if (field < 3) & (position < span.size):
+                    ranking.words[line * ranking.n + i32(span.first + position)] = word
 
     return rank
 
@@ -189,7 +195,7 @@ def collect(tile: Tile) -> Kernel:
             number, part = tile_and_slice(item, slices)
             start = i32(number * height)
             for row in unrolled(lane_rows):
-                position = start + tile_row(strips, row)
+                position = i32(start + tile_row(strips, row))
                 own_rows[row] = row_at(span, position)
                 limit = candidates.limits[own_rows[row]]
                 limits[row] = limit if position < span.size else f32(-np.inf)

@@ -19,7 +19,7 @@ from .intrinsics import (
     pointer_to,
     strided,
     strided_i64,
-    strided_in_eights,
+    strided_in_fours,
     unrolled,
 )
 from .kernel import Kernel, kernel
@@ -152,7 +152,7 @@ def referee(kind: Kind) -> Kernel:
         for center in strided(cuda.threadIdx.x, centers.k, cuda.blockDim.x):
             panel = panel_of(centers, cuda.blockIdx.x, center >> CHUNK_BITS, rows.columns)
             values, score = pointer_to(panel, center & (CHUNK - 1)), f32(0)
-            for column in strided_in_eights(0, rows.columns, 1):
+            for column in strided_in_fours(0, rows.columns, 1):
                 c = ptx.load_f32(global_address(values, column * CHUNK))
                 difference = into_frame(frame, read(rows, row, column), column) - c
                 score = ptx.fma_f32(difference, difference, score)

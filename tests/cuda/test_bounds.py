@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpukmeans.backends.cuda import engine, plans
+from gpukmeans.backends.cuda import engine, first_use, plans
 from gpukmeans.backends.frame import Frame
 from gpukmeans.backends.reference import nearest
 from gpukmeans.kernels.cuda import centers, halves
@@ -93,6 +93,7 @@ def test_a_broken_bound_gives_wrong_labels(cupy, method, build, broken, monkeypa
     require_tensor_cores(method)
     rows, points = build(np.random.default_rng(0))
     expected = nearest(rows, points)
+    monkeypatch.setattr(first_use, "first_sound", lambda methods, *_: methods[0])
     # Any frame must do. This one leaves the numbers as they are.
     frame = Frame(np.zeros((1, rows.shape[1])), np.array([0.9 * halves.RADIUS]))
     monkeypatch.setattr(engine, "choose_frame", lambda _: frame)

@@ -108,14 +108,14 @@ class CudaEngine(Engine):
         return NULL if self.problems.weights is None else self._device.upload(self.problems.weights)
 
     @functools.cached_property
-    def _frame(self) -> Frame:
+    def frame(self) -> Frame:
         return choose_frame(self)
 
     @functools.cached_property
     def single_frames(self) -> copies.Frames:
         low, high = copies.ORDINARY_MAGNITUDES
         ordinary = self.table.kind.real is np.float32 and low < self.survey().largest < high
-        return copies.single_frames(self.table, None if ordinary else self._frame)
+        return copies.single_frames(self.table, None if ordinary else self.frame)
 
     def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:
         table, k, exact = self.table, centers.shape[1], centers.astype(np.float64, copy=False)
@@ -131,7 +131,7 @@ class CudaEngine(Engine):
         else:
             method = self._choose(table, k, self._half_copy is not None)
             if isinstance(method, Tile) and self._half_copy is None:
-                self._half_copy = copies.HalfCopy.of(table, copies.half_frames(table, self._frame))
+                self._half_copy = copies.HalfCopy.of(table, copies.half_frames(table, self.frame))
             lossless = table.kind.real is np.float32 and self.problems.center_dtype == np.float32
             singles = copies.single_centers(table, self._centers, lossless)
             self.assignment = Assignment(

@@ -126,10 +126,11 @@ def choose_slices(tile: Tile, size: Size, card: Properties) -> int:
     slabs = ceil_div(size.d, SLAB_COLUMNS)
     if choose_ring(tile, size, card).row_slabs < slabs:
         reread_bytes = resident * tile.rows * slabs * ROW_BYTES
-        slices = max(slices, min(1 << bits_to_count(ceil_div(4 * reread_bytes, card.l2_bytes)), 4))
+        slices = max(slices, min(ceil_div(4 * reread_bytes, card.l2_bytes), 4))
     # A slice takes 12 bytes a row, from what the float16 copy spares or from the centres' share.
     affordable = max(size.d // 16, size.problems * size.k * size.d // size.n)
-    return max(1, min(slices, ceil_div(size.k, tile.centers), affordable))
+    most = max(1, min(ceil_div(size.k, tile.centers), affordable))
+    return 1 << min(bits_to_count(slices), most.bit_length() - 1)
 
 
 class DirectPlan(NamedTuple):

@@ -1,5 +1,6 @@
 """k-means++ on the card. Only the drawn rows, their gains and about √n sums reach the host."""
 
+import functools
 import math
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from ...kernels.cuda.minima import CHUNK
 from ..engine import Seeding
 from ..host import mass_unit, mass_weights
 from . import copies, plans
-from .device import NULL
+from .device import NULL, DeviceArray
 
 if TYPE_CHECKING:
     from .engine import CudaEngine
@@ -53,19 +54,29 @@ class CudaSeeding(Seeding):
         rows, gaps = np.moveaxis(device.download(drawn), 2, 0)
         return rows.astype(np.int64), gaps
 
+    @functools.cached_property
+    def _squared_norms(self) -> DeviceArray:
+        table, device = self._table, self._device
+        if table.kind.real is np.float32:
+            return NULL
+        origins, norms = self._engine.frame.origins[:, None], device.empty(table.n, np.float64)
+        table.measure(device.upload(origins), device.zeros(table.n, np.int32), norms)
+        return norms
+
     def gains(self, candidates: np.ndarray) -> np.ndarray:
         table, device, count = self._table, self._device, candidates.shape[1]
         points = table.gather(candidates, np.float64).reshape(table.count, count, table.d)
         centers = copies.single_centers(table, points, lossless=False)
         frames, plan = self._engine.single_frames, plans.plan_direct(table.size(count), table.card)
-        gains = device.zeros((table.count, centers.chunks * CHUNK), np.int64)
+        sums = device.zeros((table.count, centers.chunks * CHUNK), np.int64)
+        gains = seeding.Gains(device.upload(self._totals), self._squared_norms, sums)
         estimating = device.bind(
             seeding.estimate_gains(table.kind),
             table.grid(differences.TILE_ROWS, plan.blocks, plan.most_slices),
             *(table.rows, table.every, frames.for_rows, centers, plan.team_bits, plan.most_slices),
-            *(self._masses, device.upload(self._totals), gains),
+            *(self._masses, gains),
             threads=plan.threads,
             shared_bytes=plan.shared_bytes,
         )
         device.run([copies.preparing(table, centers, frames), estimating])
-        return device.download(gains)[:, :count] / seeding.WHOLE_MASS * self._totals[:, None]
+        return device.download(sums)[:, :count] / seeding.WHOLE_MASS * self._totals[:, None]
