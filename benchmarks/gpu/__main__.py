@@ -105,14 +105,14 @@ def run_benchmarks(run: Run, chosen: list[Shape], names: list[str], toy: bool) -
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("gpu-report"), help="for table and logs")
+    parser.add_argument("--out", type=Path, default=ROOT / "build/gpu", help="for table and logs")
     parser.add_argument("--seconds", type=float, default=450, help="for the whole run")
     parser.add_argument("--toy", action="store_true", help="tiny shapes, on the emulator")
     parser.add_argument("--no-tests", action="store_true")
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
-    run = Run(options.out, options.seconds)
+    run = Run(options.out.resolve(), options.seconds)
     if options.toy:
         run.notes.append("This was a toy run on the emulator. Its times mean nothing.")
     else:

@@ -16,7 +16,7 @@ from gpukmeans.backends.cuda import plans
 from gpukmeans.backends.cuda.device import Properties
 from gpukmeans.backends.cuda.plans import Size
 from gpukmeans.kernels.cuda.halves import SLAB_COLUMNS
-from gpukmeans.kernels.cuda.products import ROW_BYTES
+from gpukmeans.kernels.cuda.products import COPY_ROWS, ROW_BYTES
 from gpukmeans.kernels.cuda.rows import Kind
 from tests.cuda.engines import open_batch, rows_passed_on
 from tests.cuda.routes import emulated, forcing
@@ -58,38 +58,48 @@ def resources(entry: Entry) -> list[object]:
     return [entry.title, threads, found.registers, f"{shared / 1024:.0f}", blocks, occupancy]
 
 
-def loops_around_products(cubin: bytes) -> list[list[str]]:
-    """The opcodes of each loop that holds a tensor-core instruction, innermost first."""
+def disassemble(cubin: bytes) -> tuple[list[list[str]], list[list[str]]]:
+    """The opcodes of each loop, and of each stretch that a branch skips. Shortest first."""
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
         listing = subprocess.check_output(["nvdisasm", "-c", file.name], text=True)
-    opcodes, labels, loops = list[str](), dict[str, int](), []
+    opcodes, labels, branches = list[str](), dict[str, int](), []
     for line in listing.splitlines():
         if label := re.match(r"(\.L\w+):", line):
             labels[label[1]] = len(opcodes)
         elif instruction := re.match(r"\s*/\*\w+\*/\s*(?:@\S+\s+)?(\w+)", line):
             opcodes.append(instruction[1])
-            if (branch := re.search(r"BRA.*\((\.L\w+)\)", line)) and branch[1] in labels:
-                loops.append(opcodes[labels[branch[1]] :])
-    return sorted((loop for loop in loops if {"HMMA", "HGMMA"} & set(loop)), key=len)
+            if branch := re.search(r"BRA.*\((\.L\w+)\)", line):
+                branches.append((len(opcodes), branch[1]))
+    loops = [opcodes[labels[label] : after] for after, label in branches]
+    skips = [opcodes[after : labels[label]] for after, label in branches]
+    return sorted(filter(None, loops), key=len), sorted(filter(None, skips), key=len)
 
 
 def instructions(entry: Entry) -> list[object]:
-    """Every instruction in a loop counts, whether or not its branch is taken."""
-    assert entry.tile is not None
-    by_warpgroup = entry.tile.instruction == "wgmma"
-    binary = entry.kernel.compile("sm_90a" if by_warpgroup else "sm_80")
-    loops = loops_around_products(binary.cubin)
-    # `mma.sync` has one loop more, which takes two trips a slab.
-    second_trip = [] if by_warpgroup else loops.pop(0)
-    slab, rest = loops[0] + second_trip, len(loops[1]) - len(loops[0])
-    products = slab.count("HGMMA" if by_warpgroup else "HMMA")
-    each = [(len(slab) + rest / (d // SLAB_COLUMNS)) / products for d in (128, 768)]
+    """For `wgmma` on an H100, and for `mma.sync` on an A100."""
+    tile = entry.tile
+    assert tile is not None
+    by_warpgroup = tile.instruction == "wgmma"
+    product = "HGMMA" if by_warpgroup else "HMMA"
+    loops, skips = disassemble(entry.kernel.compile("sm_90a" if by_warpgroup else "sm_80").cubin)
+    slab, whole_tile, *_ = (loop for loop in loops if product in loop)
+    # Resident rows skip the branch that copies theirs and no others.
+    *_, streaming = (
+        skip
+        for skip in skips
+        if skip.count("LDGSTS") == tile.rows // COPY_ROWS and "|".join(skip) in "|".join(slab)
+    )
+    resident, rest = len(slab) - len(streaming), len(whole_tile) - len(slab)
+    each = [
+        (length + rest / (d // SLAB_COLUMNS)) / slab.count(product)
+        for length, d in ((resident, 128), (len(slab), 768))
+    ]
     # A scheduler issues one instruction a cycle. Its tensor core does 512 multiply-adds a cycle
     # on an H100 and 256 on an A100, and a warp's share of a product is 16 × width × 16.
-    cycles = entry.tile.centers // 2 if by_warpgroup else 8
-    return [entry.title, len(slab), products, rest, *(f"{count:.1f}" for count in each), cycles]
+    cycles = tile.centers // 2 if by_warpgroup else 8
+    return [entry.title, *(f"{count:.1f}" for count in each), cycles]
 
 
 def _centers_in_mid_fit(rows: np.ndarray, k: int) -> list[np.ndarray]:
@@ -148,8 +158,7 @@ def main() -> None:
     header = ["Kernel", "Threads", "Registers", "Shared KB", "Blocks an SM", "Occupancy"]
     print(markdown(header, [resources(entry) for entry in entries]), end="\n\n")
     if shutil.which("nvdisasm"):
-        header = ["Kernel", "A slab", "Products in it", "Rest of a tile"]
-        header += ["A product, d = 128", "d = 768", "Cycles of a product"]
+        header = ["Kernel", "d = 128, rows resident", "d = 768, streamed", "Cycles of a product"]
         ranks = [instructions(entry) for entry in entries if entry.name == "rank"]
         print(markdown(header, ranks), end="\n\n")
     else:

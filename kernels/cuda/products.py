@@ -127,16 +127,12 @@ def _mma_multiplier(tile: Tile) -> tuple[Callable[..., None], Callable[..., None
 
     @device_function
     def multiply(scores: Any, row_slab: int, center_slab: int) -> None:
-        """A step is 32 bytes further on, which under the swizzle is an exclusive or.
-
-        With all four steps unrolled, the assembler loads so far ahead that it spills.
-        """
+        """A step is 32 bytes further on, which under the swizzle is an exclusive or."""
         lane = warp.lane()
         a = _swizzled(row_slab, lane & 15, lane >> 4)
         b = _swizzled(center_slab, (lane & 7) + 8 * (lane >> 4), lane >> 3 & 1)
-        for byte in strided(0, ROW_BYTES, 64):
-            multiply_step(scores, i32(a ^ byte), i32(b ^ byte))
-            multiply_step(scores, i32(a ^ byte ^ 32), i32(b ^ byte ^ 32))
+        for step in unrolled(STEPS):
+            multiply_step(scores, i32(a ^ 32 * step), i32(b ^ 32 * step))
 
     @device_function
     def wait(scores: Any, in_flight: int) -> None:
@@ -263,7 +259,8 @@ def product_sweep(tile: Tile, take: Callable[[Any, int, Any], None]) -> Callable
         for _ in strided(0, 1 + two_ahead, 1):
             cursor = copy_next(rows, own_rows, pitch, streaming, ring, target, cursor)
         for i in unrolled(lane_rows):
-            row_norms[i] = rows.norms[row_at(span, start + tile_row(strips, i))]
+            row, norms = row_at(span, start + tile_row(strips, i)), global_address(rows.norms, 0)
+            row_norms[i] = ptx.load_f32(ptx.multiply_add_wide(row, 4, norms))
 
         own_norm, place = i32(own + 2 * (warp.lane() & 3)), i32(0)
         for center in strided(first, stop, width):

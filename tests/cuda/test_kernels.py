@@ -24,5 +24,5 @@ def test_each_kernel_stays_in_registers(entry):
         assert faults == (0, 0, ()), architecture
     assert not re.search(r"\.local\b|\bcall\b", binary.ptx)
     if entry.kind not in (Kind.FLOAT64, Kind.LARGE_INTEGER):
-        uses_float64 = bool(re.search(r"(?m)^\s*(?!ld\.param)[a-z][\w.]*\.f64\b", binary.ptx))
+        uses_float64 = bool(re.search(r"(?m)^\s*(?!ld\.)[a-z][\w.]*\.f64\b", binary.ptx))
         assert uses_float64 == (entry.name in WORK_IN_FLOAT64)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 INTEGER = "[sub](?:8|16|32|64)"
 FLOAT = "f32|f64"
-ROUNDING = "r[nzmp]"
 
 
 class Rule(NamedTuple):
@@ -63,13 +62,13 @@ INTEGER_RULES = [
 # A mul without a rounding mode is left out on purpose: the assembler may fuse it with an add, so
 # no emulator can know its result. FN(name) is the C function of that name for the type.
 FLOAT_RULES = [
-    Rule(f"add(.{ROUNDING})?", "a + b"),
-    Rule(f"sub(.{ROUNDING})?", "a - b"),
-    Rule(f"mul.{ROUNDING}", "a * b"),
-    Rule(f"div.{ROUNDING}", "a / b"),
-    Rule(f"rcp.{ROUNDING}", "1 / a"),
-    Rule(f"sqrt.{ROUNDING}", "FN(sqrt)(a)"),
-    Rule(f"fma.{ROUNDING}", "FN(fma)(a, b, c)"),
+    Rule("add(.rn)?", "a + b"),
+    Rule("sub(.rn)?", "a - b"),
+    Rule("mul.rn", "a * b"),
+    Rule("div.rn", "a / b"),
+    Rule("rcp.rn", "1 / a"),
+    Rule("sqrt.rn", "FN(sqrt)(a)"),
+    Rule("fma.rn", "FN(fma)(a, b, c)"),
     Rule("neg", "-a"),
     Rule("abs", "FN(fabs)(a)"),
     Rule("copysign", "FN(copysign)(b, a)"),
@@ -97,7 +96,6 @@ COMPARISON_RULES = [
     for suffix, combination in {"": "", ".and": " & c", ".or": " | c", ".xor": " ^ c"}.items()
 ]
 
-_ROUNDING_MODES = {"rz": "FE_TOWARDZERO", "rm": "FE_DOWNWARD", "rp": "FE_UPWARD"}
 _TO_INTEGRAL = {"rni": "roundeven", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 
 
@@ -120,7 +118,7 @@ def translate(opcode, shape):
         if re.fullmatch(rule.pattern, stem):
             inputs = _specialise(rule.inputs, kind).split()[: len(shape) - 1]
             expression = _specialise(rule.expression, kind)
-            return _lanewise(opcode, _specialise(rule.output, kind), inputs, expression)
+            return _lanewise(_specialise(rule.output, kind), inputs, expression)
     return None
 
 
@@ -128,14 +126,10 @@ def read(kind, cell):
     """The C value of a register cell."""
     if kind == "pred":
         return f"({cell} & 1)"
-    if kind == "bf16":
-        return f"as_f32({cell} << 16)"
     return f"as_{kind}({cell})" if kind[0] == "f" else f"({kind}){cell}"
 
 
 def to_cell(kind, value):
-    if kind == "bf16":
-        return f"round_to_bf16({value})"
     return f"bits_{kind}({value})" if kind[0] == "f" else read(kind, f"({value})")
 
 
@@ -148,16 +142,12 @@ def _specialise(text, kind):
     return re.sub(r"(?<![A-Z])T\b", kind, text)
 
 
-def _lanewise(opcode, output, inputs, expression):
+def _lanewise(output, inputs, expression):
     loads = "".join(
         f"__auto_type {name} = {read(kind, f'OPERAND({i + 1})[lane]')}; "
         for i, (name, kind) in enumerate(zip("abcd", inputs, strict=False))
     )
-    loop = f"LANEWISE({loads}OPERAND(0)[lane] = {to_cell(output, expression)};)"
-    for part in opcode.split("."):
-        if part in _ROUNDING_MODES:
-            return f"fesetround({_ROUNDING_MODES[part]}); {loop} fesetround(FE_TONEAREST);"
-    return loop
+    return f"LANEWISE({loads}OPERAND(0)[lane] = {to_cell(output, expression)};)"
 
 
 def _move(kind, shape):
@@ -173,22 +163,15 @@ def _move(kind, shape):
 
 
 def _convert(opcode, operand_count):
-    kinds = f"{INTEGER}|f16|{FLOAT}|bf16"
-    match = re.fullmatch(rf"cvt(?:\.({ROUNDING}i?))?(\.ftz)?(\.sat)?\.({kinds})\.({kinds})", opcode)
+    kinds = f"{INTEGER}|f16|{FLOAT}"
+    match = re.fullmatch(rf"cvt(?:\.(rn|r[nzmp]i))?\.({kinds})\.({kinds})", opcode)
     if not match or operand_count != 2:
         return None
-    rounding, flush, saturate, output, source = match.groups()
-    if output == "bf16" and (rounding, source) != ("rn", "f32"):
-        return None
-    value = "flush_subnormal(a)" if flush and source == "f32" else "a"
-    if rounding in _TO_INTEGRAL:
-        value = f"__builtin_{_TO_INTEGRAL[rounding]}({value})"
-    if "f" in output:
-        value = f"{value} > 1 ? 1 : {value} > 0 ? {value} : 0" if saturate else value
-        value = f"flush_subnormal({value})" if flush and output == "f32" else value
-    elif saturate or "f" in source:
+    rounding, output, source = match.groups()
+    value = f"__builtin_{_TO_INTEGRAL[rounding]}(a)" if rounding in _TO_INTEGRAL else "a"
+    if "f" in source and "f" not in output:
         value = _saturated(value, output, source)
-    return _lanewise(opcode, output, [source], value)
+    return _lanewise(output, [source], value)
 
 
 def _saturated(value, output, source):

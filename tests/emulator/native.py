@@ -17,7 +17,7 @@ from gpukmeans.kernels.cache import cache_directory
 SOURCES = Path(__file__).parent
 COMPILER = [
     *("cc", "-O3", "-march=native", "-fPIC", "-fwrapv", "-fno-strict-aliasing"),
-    *("-ffp-contract=off", "-frounding-math", "-fno-math-errno"),
+    *("-ffp-contract=off", "-fno-math-errno"),
 ]
 
 

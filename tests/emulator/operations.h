@@ -1,6 +1,4 @@
 /* The scalar operations too long for a line of arithmetic.py. */
-#include <fenv.h>
-
 #include "machine.h"
 
 static inline u64 low_bits(u32 count) { return count >= 64 ? ~0ull : (1ull << count) - 1; }
@@ -42,12 +40,3 @@ static inline u64 reverse_bits(u64 value, int width) {
 }
 
 static inline int bit_length(u64 value) { return value ? 64 - __builtin_clzll(value) : 0; }
-
-static inline f32 flush_subnormal(f32 x) {
-    return __builtin_fabsf(x) < 0x1p-126f ? __builtin_copysignf(0, x) : x;
-}
-
-static inline u16 round_to_bf16(f32 x) {
-    u32 bits = bits_f32(x);
-    return x != x ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-}
