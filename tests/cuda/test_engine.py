@@ -108,11 +108,12 @@ def test_running_out_of_memory_says_how_much_was_needed(pooled, monkeypatch):
         fit(np.tile(X, (5, 1)), 3, X[:3], backend="cuda")
 
 
-def test_the_callers_device_and_stream_are_respected():
+@pytest.mark.parametrize("choose", ["__enter__", "use"])
+def test_the_callers_device_and_stream_are_respected(choose):
     with emulated(count=2) as cupy:
         with cupy.cuda.Device(1):
             rows, stream = cupy.asarray(X), cupy.cuda.Stream(non_blocking=True)
-            stream.__enter__()
+            getattr(stream, choose)()
         cupy.log.clear()
         result = fit(rows, 9, random_state=0, max_iter=4)
         assert (result.backend, cupy.cuda.runtime.getDevice()) == ("cuda:1", 0)

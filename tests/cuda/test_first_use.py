@@ -1,11 +1,13 @@
 """A kernel that gives wrong labels on a card is set aside."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 from gpukmeans import fit
 from gpukmeans.backends.cuda import first_use, plans
-from gpukmeans.backends.cuda.device import DeviceUnavailableError
+from gpukmeans.backends.cuda.device import Device, DeviceUnavailableError
 from gpukmeans.kernels.cuda import halves, tensor
 from tests import problems
 from tests.cuda.routes import emulated
@@ -34,7 +36,7 @@ def fit_rightly(cupy):
 
 
 def test_a_pass_is_remembered_by_the_next_process(cupy, monkeypatch):
-    assert fit_rightly(cupy).count("rank") == 3
+    assert fit_rightly(cupy).count("rank") == 4
     monkeypatch.setattr(first_use, "_verdicts", {})
     assert fit_rightly(cupy).count("rank") == 2
 
@@ -61,6 +63,29 @@ def test_a_kernel_that_does_not_assemble(cupy, monkeypatch):
     with pytest.warns(UserWarning, match=r"wgmma.*could not run \(cannot assemble\)"):
         fit_rightly(cupy)
     assert fit_rightly(cupy).count("rank") == 2
+
+
+def test_a_kernel_that_faults_is_passed_over_by_the_next_process(cupy, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(tensor, "rank", mock.Mock(side_effect=RuntimeError("illegal address")))
+        patch.setattr(Device, "has_faulted", lambda _: True)
+        with pytest.raises(DeviceUnavailableError, match=r"illegal address.*Start a new one"):
+            fit(X, 5, backend="cuda")
+    with pytest.warns(UserWarning, match="wgmma.*made an earlier process fail"):
+        assert "rank" in fit_rightly(cupy)
+
+
+@pytest.mark.parametrize("tile", [plans.PAIRED, plans.WIDE, plans.TALL])
+def test_the_trials_have_resident_and_streamed_rows(cupy, monkeypatch, tile):
+    monkeypatch.setattr(plans, "choose_methods", lambda *_: [tile])
+    rings, choose_ring = {}, plans.choose_ring
+
+    def noting(tile, size, card):
+        return rings.setdefault(size.d, choose_ring(tile, size, card))
+
+    monkeypatch.setattr(plans, "choose_ring", noting)
+    fit_rightly(cupy)
+    assert [rings[d].row_slabs * 64 >= d for d in first_use.TILE_COLUMNS] == [True, False]
 
 
 def test_a_card_on_which_nothing_works_is_refused(cupy, monkeypatch):

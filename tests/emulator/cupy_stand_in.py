@@ -159,6 +159,7 @@ class _Selection(threading.local):
     def __init__(self):
         self.stack = [0]
         self.streams = collections.defaultdict(list)
+        self.stream_in_use = {}
 
 
 class _Gpu:
@@ -169,7 +170,7 @@ class _Gpu:
 
     @property
     def stream(self):
-        return [self._default_stream, *self.selection.streams[self.id]][-1]
+        return self.selection.stream_in_use.get(self.id) or self._default_stream
 
     def require_current(self):
         if self.selection.stack[-1] != self.id:
@@ -181,6 +182,9 @@ class _Gpu:
 
     def __exit__(self, *exception):
         self.selection.stack.pop()
+
+    def use(self):
+        self.selection.stack[-1] = self.id
 
 
 class _Module:

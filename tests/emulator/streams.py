@@ -19,10 +19,17 @@ class Stream:
     def __enter__(self):
         self._gpu.require_current()
         self._gpu.selection.streams[self._gpu.id].append(self)
-        return self
+        return self.use()
 
     def __exit__(self, *exception):
-        self._gpu.selection.streams[self._gpu.id].pop()
+        """Like CuPy's, it returns to the enclosing block's stream, whatever `use` had set."""
+        blocks = self._gpu.selection.streams[self._gpu.id]
+        blocks.pop()
+        self._gpu.selection.stream_in_use[self._gpu.id] = blocks[-1] if blocks else None
+
+    def use(self):
+        self._gpu.selection.stream_in_use[self._gpu.id] = self
+        return self
 
     def submit(self, kind, work, detail=None):
         if self._captured is None:

@@ -12,7 +12,7 @@ import importlib
 import math
 import operator
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
@@ -200,14 +200,15 @@ class Device:
             stream.synchronize()
 
         def send(thread: int) -> None:
-            with self._selected():
-                pinned = self._cupy.cuda.alloc_pinned_memory(step * d * dtype.itemsize)
-                buffer = np.frombuffer(pinned, dtype, step * d).reshape(step, d)
-                for start in range(thread * step, n, threads * step):
-                    chunk = buffer[: min(step, n - start)]
-                    np.copyto(chunk, rows[start : start + step])
-                    out[start : start + step].set(chunk, stream=stream)
-                    stream.synchronize()
+            # Leaving a `with` block would select GPU 0 in this new thread, and so open it.
+            self._selected().use()
+            pinned = self._cupy.cuda.alloc_pinned_memory(step * d * dtype.itemsize)
+            buffer = np.frombuffer(pinned, dtype, step * d).reshape(step, d)
+            for start in range(thread * step, n, threads * step):
+                chunk = buffer[: min(step, n - start)]
+                np.copyto(chunk, rows[start : start + step])
+                out[start : start + step].set(chunk, stream=stream)
+                stream.synchronize()
 
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(send, range(threads)))
@@ -258,14 +259,34 @@ class Device:
 
     def record(self, steps: Sequence[Step]) -> Step:
         """One step that replays `steps` as a CUDA graph. The caller keeps them alive."""
+        cuda = self._cupy.cuda
         # The caller's stream may be the default one, which cannot capture.
-        with self._selected(), self._cupy.cuda.Stream(non_blocking=True) as stream:
+        with self._selected(), self._keeping_the_stream(), cuda.Stream(non_blocking=True) as stream:
             stream.begin_capture()
             try:
                 self.run(steps)
             finally:
                 graph = stream.end_capture()
         return graph.launch
+
+    @contextlib.contextmanager
+    def _keeping_the_stream(self) -> Iterator[None]:
+        """Leaving a `with Stream` block makes CuPy forget a stream that was set by `use()`."""
+        callers = self._cupy.cuda.get_current_stream()
+        try:
+            yield
+        finally:
+            if self._cupy.cuda.get_current_stream() != callers:
+                callers.use()
+
+    def has_faulted(self) -> bool:
+        """After a kernel's illegal access or instruction, all CUDA work in the process fails."""
+        try:
+            with self._selected():
+                self._cupy.cuda.get_current_stream().synchronize()
+        except RuntimeError:
+            return True
+        return False
 
     def _selected(self) -> Any:
         return self._cupy.cuda.Device(self.index)

@@ -1,7 +1,8 @@
 """Before a method of assignment is trusted on a card, it must match the reference there.
 
 Tensor cores' rounding is not specified, and drivers and assemblers change. A pass is remembered on
-disk. A failure is not, so that each new process tries again and warns again.
+disk. A failure is not, so that each new process tries again and warns again, unless it was a fault
+that would cost that process the card as well.
 """
 
 import contextlib
@@ -25,13 +26,16 @@ Labeller = Callable[[Method, Device, Problems, np.ndarray], np.ndarray]
 
 DTYPES = {Kind.FLOAT32: "f4", Kind.FLOAT64: "f8", Kind.SMALL: "i2", Kind.LARGE_INTEGER: "i4"}
 
+# Tensor-core tiles keep rows of the first width in shared memory, and stream those of the second.
+TILE_COLUMNS = (200, 456)
+
 _verdicts: dict[tuple[object, ...], bool] = {}
 
 
 def first_sound(methods: list[Method], device: Device, kind: Kind, label: Labeller) -> Method:
     """The first method that passes. Raises DeviceUnavailableError if none does."""
     for method in methods:
-        trial = (device.properties, device.driver_version, method, kind.name)
+        trial = (device.properties, device.driver_version, method, kind.name, TILE_COLUMNS)
         if trial not in _verdicts:
             path = verdict_path(trial)
             _verdicts[trial] = path.exists() or _passes(method, device, kind, label, path)
@@ -49,14 +53,21 @@ def verdict_path(trial: tuple[object, ...]) -> Path:
 
 
 def _passes(method: Method, device: Device, kind: Kind, label: Labeller, path: Path) -> bool:
-    rows, centers = hard_input(method, np.dtype(DTYPES[kind]))
-    problems = Problems(rows, None, np.array([0, len(rows)]), len(centers), center_dtype(rows))
+    faulted = path.with_name(path.name.replace("passed", "faulted"))
     try:
-        labels = label(method, device, problems, centers)
-        wrong = np.count_nonzero(labels != reference.nearest(rows, centers))
-        fault = f"got {wrong} of {len(rows)} labels wrong" if wrong else None
+        if faulted.exists():
+            fault: str | None = f"made an earlier process fail (delete {faulted} to try again)"
+        else:
+            fault = _wrong_labels(method, device, kind, label)
     except RuntimeError as error:
         fault = f"could not run ({error})"
+        if device.has_faulted():
+            with contextlib.suppress(OSError):
+                write_atomically(faulted, b"")
+            raise DeviceUnavailableError(
+                f"On GPU {device.index}, the kernel {method} {fault}, and CUDA cannot go on in "
+                "this process. Start a new one, which will use a simpler kernel."
+            ) from error
     if fault:
         warnings.warn(
             f"On GPU {device.index} ({device.properties.name}), the kernel {method} {fault} in "
@@ -69,11 +80,21 @@ def _passes(method: Method, device: Device, kind: Kind, label: Labeller, path: P
     return True
 
 
-def hard_input(method: Method, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """Whole numbers that cross every edge of a tile, with clear rows, close calls and ties."""
-    n, d, k = (
-        (method.rows + 9, 200, method.centers + 9) if isinstance(method, Tile) else (45, 70, 19)
-    )
+def _wrong_labels(method: Method, device: Device, kind: Kind, label: Labeller) -> str | None:
+    shapes = [(45, 70, 19)]
+    if isinstance(method, Tile):
+        shapes = [(method.rows + 9, d, method.centers + 9) for d in TILE_COLUMNS]
+    for n, d, k in shapes:
+        rows, centers = hard_input(n, d, k, np.dtype(DTYPES[kind]))
+        problems = Problems(rows, None, np.array([0, n]), k, center_dtype(rows))
+        labels = label(method, device, problems, centers)
+        if wrong := np.count_nonzero(labels != reference.nearest(rows, centers)):
+            return f"got {wrong} of {n} labels wrong"
+    return None
+
+
+def hard_input(n: int, d: int, k: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """Whole numbers, with clear rows, close calls and ties."""
     rng = np.random.default_rng(0)
     centers = 2 * rng.integers(-4000, 4000, (k, d))
     rows = (centers[rng.integers(k, size=n)] + centers[rng.integers(k, size=n)]) // 2
