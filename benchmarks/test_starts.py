@@ -8,7 +8,12 @@ from gpukmeans._starts import kmeans_plus_plus
 from gpukmeans.backends.dispatch import Request, open_engine
 from gpukmeans.backends.engine import Problems, center_dtype
 
-CASES = [("pixels", 200_000, 256), ("subvectors", 100_000, 512), ("patches", 50_000, 256)]
+CASES = [
+    ("pixels", 200_000, 256),
+    ("subvectors", 100_000, 512),
+    ("patches", 50_000, 256),
+    ("sift", 200_000, 1024),
+]
 DRAWS = 3
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .direct import CENTERS_AT_ONCE, FARTHEST_ROW_SQUARED, TILE_ROWS, four_distances
 from .distances import four_in_any_order
-from .jit import inline, kernel
+from .jit import apart, inline, kernel
 from .rows import Source, read_range
 from .simd import (
     F32x16,
@@ -42,6 +42,14 @@ def _add_in_float64(
             gains[c + i] += mass * max(0.0, 1 - four[i] / gap)
 
 
+@apart
+def _square_distances(tile: np.ndarray, points: np.ndarray, squares: np.ndarray) -> None:
+    for c in range(0, len(points), CENTERS_AT_ONCE):
+        four = four_distances(tile, points, (c, c + 1, c + 2, c + 3))
+        for i in range(CENTERS_AT_ONCE):
+            store(squares, (c + i, 0), four[i])
+
+
 @kernel
 def estimate_gains(
     source: Source,
@@ -58,10 +66,10 @@ def estimate_gains(
     """gains[block, c] += the sum of mass * max(0, 1 - distance² / gap) over the block's rows.
 
     Blocks are summed apart, so that threads cannot change the order of any addition.
-    `lines` is float32 scratch of shape (candidates + 2, 16), and `values` is for one float64 row.
+    `lines` is float32 scratch of shape (2 * candidates + 2, 16); `values` is for one float64 row.
     """
     width = candidates.framed.shape[1]
-    gap_line, mass_line = width, width + 1
+    gap_line, mass_line, squares = width, width + 1, lines[width + 2 :]
     zero, one = splat(F32x16, 0), splat(F32x16, 1)
     for b in range(len(blocks)):
         problem, first, count, block = blocks[b, 0], blocks[b, 1], blocks[b, 2], blocks[b, 3]
@@ -74,6 +82,7 @@ def estimate_gains(
 
         for at in range(0, count if heaviest > 0 else 0, TILE_ROWS):
             tile = tiles[block, at // TILE_ROWS]
+            _square_distances(tile, framed, squares)
             store(lines, (mass_line, 0), zero)
             for r in range(min(TILE_ROWS, count - at)):
                 lines[gap_line, r] = gaps[first + at + r] * scale * scale
@@ -92,12 +101,9 @@ def estimate_gains(
                 left_out &= left_out - 1
 
             per_gap, mass = one / gap, where(blurred, 0, mass)
-            for c in range(0, width, CENTERS_AT_ONCE):
-                four = four_distances(tile, framed, (c, c + 1, c + 2, c + 3))
-                for i in range(CENTERS_AT_ONCE):
-                    share = maximum(one - four[i] * per_gap, zero)
-                    gain = multiply_add(share, mass, load(F32x16, lines, (c + i, 0)))
-                    store(lines, (c + i, 0), gain)
+            for c in range(width):
+                share = maximum(one - load(F32x16, squares, (c, 0)) * per_gap, zero)
+                store(lines, (c, 0), multiply_add(share, mass, load(F32x16, lines, (c, 0))))
 
         for c in range(width):
             gains[block, c] += total(load(F32x16, lines, (c, 0))) * heaviest

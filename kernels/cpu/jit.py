@@ -83,7 +83,7 @@ class _UnfinishedLibrary(codegen.JITCodeLibrary):
         self._finalized = True
 
 
-def _callee(function: Callable[..., Any], **options: bool) -> Any:
+def _callee(function: Callable[..., Any], attributes: tuple[str, ...] = (), **options: bool) -> Any:
     flags = cpu_target.options.parse_as_flags(compiler.Flags(), {**_OPTIONS, **options})
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
 
@@ -105,7 +105,13 @@ def _callee(function: Callable[..., Any], **options: bool) -> Any:
     def call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         result = compiled(tuple(signature.args))
         context.add_linking_libs([result.library])
-        return context.call_internal(builder, result.fndesc, signature, args)
+        callee = context.declare_function(builder.module, result.fndesc)
+        status, value = context.call_conv.call_function(
+            builder, callee, signature.return_type, signature.args, args, attrs=attributes
+        )
+        with builder.if_then(status.is_error, likely=False):
+            context.call_conv.return_status_propagate(builder, status)
+        return value
 
     return function
 
@@ -118,6 +124,11 @@ def inline(function: Callable[..., Any]) -> Any:
 def routine(function: Callable[..., Any]) -> Any:
     """A function that kernels call, large or rare enough to stay a call."""
     return _callee(function)
+
+
+def apart(function: Callable[..., Any]) -> Any:
+    """A function that is never inlined, because its loop needs every register."""
+    return _callee(function, attributes=("noinline",))
 
 
 def c_function(function: Callable[..., Any], signature: Any) -> Any:

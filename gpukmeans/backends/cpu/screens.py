@@ -136,7 +136,7 @@ class DirectScreen:
                 gaps,
                 masses,
                 by_block,
-                np.zeros((width + 2, direct.TILE_ROWS), np.float32),
+                np.zeros((2 * width + 2, direct.TILE_ROWS), np.float32),
                 table.referees[worker].row,
             ),
             self._row_time(width),
