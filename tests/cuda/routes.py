@@ -4,7 +4,6 @@ import contextlib
 import functools
 import importlib.util
 import os
-import shutil
 
 import pytest
 
@@ -35,10 +34,10 @@ def has_card():
 
 def emulated(capability=HOPPER, **machine):
     require_compiler()
-    require(shutil.which("cc"), "a C compiler")
     has_card()  # Asked before the stand-in hides the real CuPy.
-    from tests.emulator import emulated_gpus
+    from tests.emulator import emulated_gpus, native
 
+    require(native.can_build(), "a C compiler with _Float16")
     return emulated_gpus(capability, **machine)
 
 

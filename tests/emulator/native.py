@@ -8,6 +8,7 @@ import ctypes
 import functools
 import hashlib
 import os
+import shutil
 import subprocess
 import uuid
 from pathlib import Path
@@ -19,6 +20,12 @@ COMPILER = [
     *("cc", "-O3", "-march=native", "-fPIC", "-fwrapv", "-fno-strict-aliasing"),
     *("-ffp-contract=off", "-fno-math-errno"),
 ]
+
+
+@functools.cache
+def can_build():
+    """It takes `_Float16`, which GCC has on x86 from version 12."""
+    return bool(shutil.which("cc")) and b"__FLT16_MAX__" in _run_compiler("", "-dM", "-E")
 
 
 @functools.cache
