@@ -73,15 +73,12 @@ class Table:
 
     def for_blocks(self, task: Callable[[int, np.ndarray], object], row_nanoseconds: float) -> None:
         """Cover the blocks with calls of task(worker, some blocks)."""
-        blocks, nanoseconds = self.blocks, self.n * row_nanoseconds
-        if self.workers.count_for(nanoseconds) == 1 < self.workers.limit:
-            task(0, blocks)
-        else:
-            self.workers.run(
-                lambda worker, start, stop: task(worker, blocks[start:stop]),
-                len(blocks),
-                nanoseconds,
-            )
+        blocks = self.blocks
+        self.workers.run(
+            lambda worker, start, stop: task(worker, blocks[start:stop]),
+            len(blocks),
+            self.n * row_nanoseconds,
+        )
 
     def reading_time(self) -> float:
         """Roughly how many nanoseconds a pass that reads X takes for one row."""
