@@ -154,3 +154,7 @@ def _accept(
     places = seeds.counts[problems, None] + accepted.cumsum(axis=1) - 1
     seeds.points[problems[accepted.nonzero()[0]], places[accepted]] = proposals[accepted]
     seeds.counts[problems] = places[:, -1] + 1
+
+
+# Each takes an engine and a generator, and returns (problems, k, d) centres.
+STARTS = {"auto": kmeans_plus_plus, "k-means++": kmeans_plus_plus, "random": random_rows}
