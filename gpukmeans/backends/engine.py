@@ -29,6 +29,7 @@ class Problems:
     edges: np.ndarray  # (problems + 1,) int64: problem p has rows edges[p] to edges[p + 1]
     k: int  # no call to `start` brings more centres a problem than this
     center_dtype: np.dtype  # float32 or float64; holds every centre, but not always every row
+    metric: str = "euclidean"  # one of `metrics.METRICS`
 
     @property
     def count(self) -> int:
@@ -62,13 +63,13 @@ class Summary(NamedTuple):
     """The outcome of the last assignment, in arrays that the engine will not write again."""
 
     labels: Array  # (n,) int32
-    distances: Array  # (n,) float64, not squared
+    distances: Array  # (n,) float64, as `metrics.distances_from` gives them
     sizes: Array  # (problems, k) int64: rows with each label, whatever their weight
-    inertia: list[Fraction]  # each problem's exact sum of weight times squared distance
+    inertia: list[Fraction]  # each problem's exact sum of weight times cost; half for cosine
 
 
 class Seeding(ABC):
-    """Each row's gap, the squared distance to its nearest seed, which k-means++ works from.
+    """Each row's gap, its cost from the nearest seed, which k-means++ works from.
 
     A row's mass is its weight times its gap, in any unit that stays the same for this object.
     """
@@ -99,7 +100,9 @@ class Seeding(ABC):
 class Engine(ABC):
     """Rows on one device. Masks named `active` choose problems; the others are left as they are.
 
-    A squared distance is always that of `reference.squared_distances`, to the last bit.
+    A "squared distance" here is the metric's cost, that of `reference.costs` to the last bit.
+    Under "cosine" the rows are seen as `metrics.unit_rows` in every method, so that a row with no
+    direction is NaN. Centres are taken as given, and only `update` brings them to unit length.
     """
 
     name: str  # what ran: "numpy", "cpu" or "cuda:0"
@@ -134,7 +137,7 @@ class Engine(ABC):
 
     @abstractmethod
     def update(self, active: np.ndarray) -> Change:
-        """Move each centre to the rounded mean of its rows. An empty one stays where it is."""
+        """Move each centre as `reference.updated` does. An empty one stays where it is."""
 
     @abstractmethod
     def empty_clusters(self, problem: int) -> np.ndarray:

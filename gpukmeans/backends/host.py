@@ -32,7 +32,7 @@ def mass_weights(problems: Problems, survey: Survey) -> np.ndarray:
     """The weights, scaled so that each problem's heaviest is `mass_unit`."""
     unit = mass_unit(problems, survey)
     if problems.weights is None:
-        return np.full(len(problems.rows), unit)
+        return np.full(problems.rows.shape[0], unit)
     heaviest = np.maximum.reduceat(problems.weights, problems.edges[:-1])
     return problems.weights / np.repeat(heaviest, np.diff(problems.edges)) * unit
 

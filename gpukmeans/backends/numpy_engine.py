@@ -7,6 +7,7 @@ import numpy as np
 from . import reference
 from .engine import Change, Problems, Summary, Survey
 from .host import HostEngine, survey_values
+from .metrics import distances_from, inertia_share, unit_rows
 
 
 class NumpyEngine(HostEngine):
@@ -14,6 +15,9 @@ class NumpyEngine(HostEngine):
 
     def __init__(self, problems: Problems) -> None:
         self.problems = problems
+        self._rows, self._metric = problems.rows, problems.metric
+        if problems.metric == "cosine":
+            self._rows = unit_rows(problems.rows, problems.center_dtype)
         n, d = problems.rows.shape
         self._weights = np.ones(n) if problems.weights is None else problems.weights
         self._spans = [problems.span(p) for p in range(problems.count)]
@@ -27,9 +31,11 @@ class NumpyEngine(HostEngine):
     def _over(self, problems: Problems) -> Self:
         return type(self)(problems)
 
+    def rows_at(self, indices: np.ndarray) -> np.ndarray:
+        return self._rows[indices].astype(np.float64)
+
     def survey(self) -> Survey:
-        rows = self.problems.rows
-        parts = [survey_values(rows[block].astype(np.float64)) for _, block in self._blocks]
+        parts = [survey_values(self._rows[block].astype(np.float64)) for _, block in self._blocks]
         largest, lowest_bits = zip(*parts, strict=True)
         return Survey(float(np.max(largest)), min(lowest_bits))
 
@@ -41,7 +47,9 @@ class NumpyEngine(HostEngine):
     def assign(self, active: np.ndarray) -> None:
         for problem in np.flatnonzero(active):
             span = self._spans[problem]
-            self._labels[span] = reference.nearest(self.problems.rows[span], self._centers[problem])
+            self._labels[span] = reference.nearest(
+                self._rows[span], self._centers[problem], self._metric
+            )
 
     def update(self, active: np.ndarray) -> Change:
         self._centers_before = self._centers.copy()
@@ -49,8 +57,8 @@ class NumpyEngine(HostEngine):
         for problem in np.flatnonzero(active).tolist():
             span = self._spans[problem]
             labels, weights = self._labels[span], self._weights[span]
-            self._centers[problem] = reference.means(
-                self.problems.rows[span], weights, labels, self._centers[problem]
+            self._centers[problem] = reference.updated(
+                self._rows[span], weights, labels, self._centers[problem], self._metric
             )
             moved[problem] = np.count_nonzero(weights[labels != self._labels_at_update[span]])
             empty[problem] = len(self.empty_clusters(problem))
@@ -63,26 +71,31 @@ class NumpyEngine(HostEngine):
         return np.flatnonzero(np.bincount(occupied, minlength=self._centers.shape[1]) == 0)
 
     def shifts(self) -> np.ndarray:
-        return reference.squared_distances(self._centers_before, self._centers)
+        return reference.costs(self._centers_before, self._centers, self._metric)
 
     def squared_distances(self) -> np.ndarray:
         squared = np.empty(len(self._labels))
         for problem, block in self._blocks:
             own_centers = self._centers[problem, self._labels[block]]
-            squared[block] = reference.squared_distances(self.problems.rows[block], own_centers)
+            squared[block] = reference.costs(self._rows[block], own_centers, self._metric)
         return squared
 
     def summary(self) -> Summary:
         squared, k = self.squared_distances(), self._centers.shape[1]
         sizes = [np.bincount(self._labels[span], minlength=k) for span in self._spans]
-        inertia = [reference.exact_dot(self._weights[span], squared[span]) for span in self._spans]
-        return Summary(self.labels(), np.sqrt(squared), np.array(sizes), inertia)
+        share = inertia_share(self._metric)
+        inertia = [
+            share * reference.exact_dot(self._weights[span], squared[span]) for span in self._spans
+        ]
+        return Summary(
+            self.labels(), distances_from(squared, self._metric), np.array(sizes), inertia
+        )
 
     def gains(self, candidates: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
         gains = np.zeros(candidates.shape)
         for (problem, slot), row in np.ndenumerate(candidates):
             span = self._spans[problem]
-            squared = reference.squared_distances(self.problems.rows[span], self.problems.rows[row])
+            squared = reference.costs(self._rows[span], self._rows[row], self._metric)
             closer = squared < gaps[span]
             shares = 1 - squared[closer] / gaps[span][closer]
             gains[problem, slot] = np.sum(masses[span][closer] * shares)

@@ -4,26 +4,69 @@ from fractions import Fraction
 
 import numpy as np
 
+from .metrics import unit_rows
+
 # Rows are taken in blocks of about this many distances, so that no n×k matrix is made.
 BLOCK = 1 << 16
 
 
-def squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Float64 differences along the last axis, squared and added in column order."""
+def costs(a: np.ndarray, b: np.ndarray, metric: str) -> np.ndarray:
+    """Float64 differences along the last axis, squared or made positive, and added in order."""
+    term = np.abs if metric == "manhattan" else np.square
     total = np.zeros(np.broadcast_shapes(a.shape[:-1], b.shape[:-1]))
     for column in range(a.shape[-1]):
-        total += np.square(a[..., column].astype(np.float64) - b[..., column].astype(np.float64))
+        total += term(a[..., column].astype(np.float64) - b[..., column].astype(np.float64))
     return total
 
 
-def nearest(rows: np.ndarray, centers: np.ndarray) -> np.ndarray:
+def squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return costs(a, b, "euclidean")
+
+
+def nearest(rows: np.ndarray, centers: np.ndarray, metric: str = "euclidean") -> np.ndarray:
     """Each row's nearest centre, ties to the lowest."""
     labels = np.empty(len(rows), np.int32)
     step = max(1, BLOCK // len(centers))
     for start in range(0, len(rows), step):
         block = slice(start, start + step)
-        labels[block] = squared_distances(rows[block, None], centers).argmin(axis=1)
+        labels[block] = costs(rows[block, None], centers, metric).argmin(axis=1)
     return labels
+
+
+def updated(
+    rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, centers: np.ndarray, metric: str
+) -> np.ndarray:
+    """The next round's centres. Under "cosine", a mean with no direction keeps the old centre."""
+    if metric == "manhattan":
+        return medians(rows, weights, labels, centers)
+    moved = means(rows, weights, labels, centers)
+    if metric == "euclidean":
+        return moved
+    units = unit_rows(moved, centers.dtype)
+    occupied = np.isin(np.arange(len(centers)), labels[weights > 0])
+    return np.where(occupied[:, None] & ~np.isnan(units), units, centers)
+
+
+def medians(
+    rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, centers: np.ndarray
+) -> np.ndarray:
+    """Each column's weighted median: the midpoint, where the weight parts into exact halves."""
+    centers = centers.copy()
+    for cluster in np.unique(labels[weights > 0]):
+        members = np.flatnonzero((labels == cluster) & (weights > 0))
+        whole = np.array([int(Fraction(w) * 2**1074) for w in weights[members].tolist()], object)
+        for column in range(centers.shape[1]):
+            values = rows[members, column].astype(np.float64)
+            order = values.argsort()
+            running = whole[order].cumsum()
+            low, high = (
+                values[order[(2 * running).searchsorted(running[-1], side)]]
+                for side in ("left", "right")
+            )
+            centers[cluster, column] = round_once(
+                (Fraction(low) + Fraction(high)) / 2, centers.dtype
+            )
+    return centers
 
 
 def means(
