@@ -4,10 +4,10 @@ import ctypes
 import dataclasses
 import re
 import sys
-import warnings
 from typing import NamedTuple
 
 from .engine import Engine, Problems
+from .notices import warn
 from .placement import device_of, to_host
 
 # Under "auto", host data goes to a GPU only if the CPU would be busy for longer than CUDA takes to
@@ -87,10 +87,9 @@ def _open_any_gpu(problems: Problems, request: Request, passes: int) -> Engine |
         return open_cuda_engine(problems, device, passes, request.n_threads)
     except DeviceUnavailableError as error:
         if home is not None or _card_is_present():
-            warnings.warn(
+            warn(
                 f"Running on the CPU, although this machine has a GPU. {error} "
-                "Pass backend='cpu' to choose the CPU without this warning.",
-                stacklevel=4,
+                "Pass backend='cpu' to choose the CPU without this warning."
             )
         return None
 

@@ -35,6 +35,11 @@ class Problems:
     def count(self) -> int:
         return len(self.edges) - 1
 
+    @property
+    def sparse(self) -> bool:
+        """Whether the rows are a SciPy CSR array. If so, d may be too large for many dense rows."""
+        return hasattr(self.rows, "indptr")
+
     def span(self, problem: int) -> slice:
         return slice(int(self.edges[problem]), int(self.edges[problem + 1]))
 
@@ -117,8 +122,18 @@ class Engine(ABC):
         """The chosen rows as float64, of shape (*indices.shape, d)."""
 
     @abstractmethod
-    def subset(self, indices: np.ndarray, weights: np.ndarray) -> Self:
-        """An engine on the same device, over (problems, m) chosen rows with new weights."""
+    def subset(
+        self,
+        indices: np.ndarray,
+        weights: np.ndarray | None,
+        *,
+        k: int | None = None,
+        passes: int = 1,
+    ) -> Self:
+        """An engine on the same device, over (any number of problems, m) rows with new weights.
+
+        It takes up to `k` centres, by default as many as this one, for about `passes` assignments.
+        """
 
     @abstractmethod
     def seeding(self) -> Seeding:

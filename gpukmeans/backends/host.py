@@ -44,15 +44,25 @@ class HostEngine(Engine):
     def rows_at(self, indices: np.ndarray) -> np.ndarray:
         return self.problems.rows[indices].astype(np.float64)
 
-    def subset(self, indices: np.ndarray, weights: np.ndarray) -> Self:
-        rows = self.problems.rows[indices.ravel()]
-        edges = np.arange(len(indices) + 1) * indices.shape[1]
-        return self._over(
-            dataclasses.replace(self.problems, rows=rows, weights=weights.ravel(), edges=edges)
+    def subset(
+        self,
+        indices: np.ndarray,
+        weights: np.ndarray | None,
+        *,
+        k: int | None = None,
+        passes: int = 1,
+    ) -> Self:
+        chosen = dataclasses.replace(
+            self.problems,
+            rows=self.problems.rows[indices.ravel()],
+            weights=None if weights is None else weights.ravel(),
+            edges=np.arange(len(indices) + 1) * indices.shape[1],
+            k=k or self.problems.k,
         )
+        return self._over(chosen, passes)
 
     @abstractmethod
-    def _over(self, problems: Problems) -> Self:
+    def _over(self, problems: Problems, passes: int) -> Self:
         """An engine like this one, over other rows."""
 
     def seeding(self) -> Seeding:

@@ -28,7 +28,7 @@ class NumpyEngine(HostEngine):
             for start in range(span.start, span.stop, step)
         ]
 
-    def _over(self, problems: Problems) -> Self:
+    def _over(self, problems: Problems, passes: int) -> Self:
         return type(self)(problems)
 
     def rows_at(self, indices: np.ndarray) -> np.ndarray:

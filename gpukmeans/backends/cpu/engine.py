@@ -52,8 +52,8 @@ class CpuEngine(HostEngine):
         count = self.problems.count
         return choose_screen(self._table.n // count, self._table.d, k, count, passes)
 
-    def _over(self, problems: Problems) -> Self:
-        return type(self)(problems, self._table.workers.limit, passes=1)
+    def _over(self, problems: Problems, passes: int) -> Self:
+        return type(self)(problems, self._table.workers.limit, passes)
 
     def survey(self) -> Survey:
         if self._survey is None:
