@@ -1,11 +1,14 @@
 """Turn what the caller passed into what the engines take, or say what is wrong with it."""
 
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from .backends.engine import Array, Engine
+from ._libraries import unwrap
+from .backends.dispatch import Request
+from .backends.engine import Array, Engine, Problems
+from .backends.metrics import METRICS, unit_rows
 from .backends.placement import device_of, to_host
 
 # Past these, float64 squares overflow or vanish.
@@ -16,35 +19,42 @@ MOST_ROWS = 2**31 - 1
 # A sum of this many squares of the largest difference is still finite.
 MOST_COLUMNS = 2**24
 
+# Underflow is part of the arithmetic here, whatever the caller has asked NumPy to do about it.
+allowing_underflow = np.errstate(under="ignore")
+
 REAL_TYPES = "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]
 # These turn into a float, but are not real numbers.
 NOT_REAL = (str, bytes, np.complexfloating, np.datetime64, np.timedelta64, np.ndarray)
 
 
-def as_rows(X: object, columns: int | None = None) -> Array:
-    """X as an (n, d) array of real numbers, with no copy if it is one. A flat X is one column."""
-    rows = _as_real(X, "X")
-    shape = rows.shape
-    if rows.ndim == 1:
-        rows = rows.reshape(-1, 1)
+def as_rows(array: Array, name: str, columns: int | None = None) -> Array:
+    """An array as (n, d) rows, with no copy. A flat one is one column."""
+    shape = array.shape
+    rows = array.reshape(-1, 1) if array.ndim == 1 else array
     if rows.ndim != 2:
-        raise ValueError(f"X must have shape (rows, columns), but has shape {shape}")
+        raise ValueError(f"{name} must have shape (rows, columns), but has shape {shape}")
     n, d = rows.shape
     if columns is None and n == 0:
-        raise ValueError(f"X has no rows: its shape is {shape}")
+        raise ValueError(f"{name} has no rows: its shape is {shape}")
     if d == 0:
-        raise ValueError(f"X has no columns: its shape is {shape}")
+        raise ValueError(f"{name} has no columns: its shape is {shape}")
     if columns is not None and d != columns:
         hint = f"; give one row as shape (1, {columns})" if shape == (columns,) else ""
-        raise ValueError(f"X has shape {shape}, but the centres have {columns} columns{hint}")
-    if n > MOST_ROWS or d > MOST_COLUMNS:
-        raise ValueError(
-            f"X has shape {shape}; the limits are {MOST_ROWS} rows and {MOST_COLUMNS} columns"
-        )
+        raise ValueError(f"{name} has shape {shape}, but the centres have {columns} columns{hint}")
+    check_size(n, d, name)
     return rows
 
 
-def _as_real(value: object, name: str) -> Array:
+def check_size(n: int, d: int, name: str) -> None:
+    if n > MOST_ROWS or d > MOST_COLUMNS:
+        raise ValueError(
+            f"{name} has {n} rows and {d} columns; "
+            f"the limits are {MOST_ROWS} rows and {MOST_COLUMNS} columns"
+        )
+
+
+def as_real(value: object, name: str) -> Array:
+    """A NumPy or CuPy array of real numbers, with no copy if `value` is one."""
     if hasattr(type(value), "nnz"):
         raise ValueError(f"{name} is sparse; pass a dense array, such as {name}.toarray()")
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
@@ -84,7 +94,7 @@ def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
         raise ValueError(f"{name} holds a value that is no float64: {error}") from None
 
 
-def _position(index: "tuple[int, ...] | np.ndarray") -> str:
+def _position(index: Iterable[object]) -> str:
     return ", ".join(f"{axis} {at}" for axis, at in zip(("row", "column"), index, strict=False))
 
 
@@ -110,53 +120,97 @@ def as_generator(random_state: object) -> np.random.Generator:
         ) from None
 
 
-def as_weights(sample_weight: object, n: int) -> np.ndarray | None:
+def as_request(backend: str, n_threads: object) -> Request:
+    return Request(backend, None if n_threads is None else as_count(n_threads, "n_threads"))
+
+
+def as_metric(metric: object) -> str:
+    if not (isinstance(metric, str) and metric in METRICS):
+        raise ValueError(f"metric must be one of {list(METRICS)}, but is {metric!r}")
+    return metric
+
+
+def as_weights(sample_weight: object, n: int, name: str = "sample_weight") -> np.ndarray | None:
     if sample_weight is None:
         return None
-    weights = to_host(_as_real(sample_weight, "sample_weight")).astype(np.float64)
+    weights = on_host(sample_weight, name).astype(np.float64)
     if weights.shape != (n,):
-        raise ValueError(f"sample_weight must have shape ({n},), but has shape {weights.shape}")
+        raise ValueError(f"{name} must have shape ({n},), but has shape {weights.shape}")
     lightest, heaviest = weights.min(), weights.max()
     if not (lightest >= 0 and heaviest < np.inf):
         row = np.argmin((weights >= 0) & (weights < np.inf))
         raise ValueError(
-            f"sample_weight must be finite and not negative, but is {_spell(weights[row])} "
-            f"at row {row}"
+            f"{name} must be finite and not negative, but is {_spell(weights[row])} at row {row}"
         )
     if heaviest == 0:
-        raise ValueError("sample_weight is zero for every row")
+        raise ValueError(f"{name} is zero for every row")
     return None if lightest == heaviest == 1 else weights
 
 
-def as_centers(init: object, name: str, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
-    """Given centres, rounded to `dtype`."""
-    centers = to_host(_as_real(init, name))
+def on_host(value: object, name: str) -> np.ndarray:
+    """An array of any library and device, as real numbers in NumPy."""
+    return to_host(as_real(unwrap(value, name)[0], name))
+
+
+def as_centers(points: object, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Given centres of shape (k, d) or (problems, k, d), rounded to `dtype`."""
+    centers = on_host(points, name)
     if centers.dtype != dtype:
         centers = centers.astype(np.float64)
     if centers.shape != shape and (*centers.shape, 1) != shape:
-        raise ValueError(f"{name} must have shape (k, d) = {shape}, but has shape {centers.shape}")
+        axes = "(k, d)" if len(shape) == 2 else "(problems, k, d)"
+        raise ValueError(f"{name} must have shape {axes} = {shape}, but has shape {centers.shape}")
     centers = centers.reshape(shape)
-    _refuse_bad_values(centers, name, 0, min(LARGEST_VALUE, float(np.finfo(dtype).max)))
+    limit = min(LARGEST_VALUE, float(np.finfo(dtype).max))
+    if (place := _first_bad_value(centers, limit)) is not None:
+        owner = name + "".join(f"[{problem}]" for problem in place[:-2])
+        raise _bad_value(centers[place], owner, _position(place[-2:]), limit)
     with np.errstate(under="ignore"):
         return np.ascontiguousarray(centers, dtype)
 
 
-def check_values(engine: Engine) -> None:
-    """Refuse rows that are not finite, or too large to square."""
-    if not engine.survey().largest <= LARGEST_VALUE:
-        for indices in _blocks(engine, slice(0, len(engine.problems.rows))):
-            _refuse_bad_values(engine.rows_at(indices), "X", indices[0], LARGEST_VALUE)
+def as_directions(centers: np.ndarray, name: str) -> np.ndarray:
+    """Checked centres as the unit vectors that "cosine" starts from."""
+    units = unit_rows(centers, centers.dtype)
+    for *problems, row in np.argwhere(np.isnan(units[..., 0]))[:1].tolist():
+        owner = name + "".join(f"[{problem}]" for problem in problems)
+        raise _no_direction(centers[(*problems, row)], owner, row)
+    return units
+
+
+def check_values(engine: Engine, columns: Sequence[str] | None = None) -> None:
+    """Refuse rows that are not finite, too large to square, or under "cosine" of no direction."""
+    if engine.survey().largest <= LARGEST_VALUE:
+        return
+    problems = engine.problems
+    for indices in _blocks(engine, slice(0, problems.rows.shape[0])):
+        if (place := _first_bad_value(engine.rows_at(indices), LARGEST_VALUE)) is None:
+            continue
+        row = int(indices[place[0]])
+        problem = int(problems.edges.searchsorted(row, "right")) - 1
+        name, own_row = name_of(problems, problem), row - int(problems.edges[problem])
+        # Under "cosine" the engine sees such a row as all NaN, whatever is wrong with it.
+        values = to_host(problems.rows[row : row + 1]).astype(np.float64)[0]
+        if (place := _first_bad_value(values, LARGEST_VALUE)) is None:
+            raise _no_direction(values, name, own_row)
+        column = place[0] if columns is None else repr(columns[place[0]])
+        raise _bad_value(values[place], name, _position((own_row, column)), LARGEST_VALUE)
+
+
+def name_of(problems: Problems, problem: int) -> str:
+    return "X" if problems.count == 1 else f"Xs[{problem}]"
 
 
 def check_spread(engine: Engine) -> None:
     """Refuse a problem whose rows differ, but by too little to square."""
-    if 2.0 ** engine.survey().lowest_bit >= SMALLEST_SPREAD:
+    if engine.problems.metric == "cosine" or 2.0 ** engine.survey().lowest_bit >= SMALLEST_SPREAD:
         return
     for problem in range(engine.problems.count):
         if 0 < (spread := _spread(engine, problem)) < SMALLEST_SPREAD:
             raise ValueError(
-                f"all the rows of X lie within {spread:.3g} of each other, so their squared "
-                f"distances vanish in float64; scale X to span at least {SMALLEST_SPREAD:g}"
+                f"all the rows of {name_of(engine.problems, problem)} lie within {spread:.3g} of "
+                "each other, so their squared distances vanish in float64; "
+                f"scale them to span at least {SMALLEST_SPREAD:g}"
             )
 
 
@@ -180,15 +234,20 @@ def _blocks(engine: Engine, span: slice) -> Iterator[np.ndarray]:
         yield np.arange(start, min(start + step, span.stop))
 
 
-def _refuse_bad_values(values: np.ndarray, name: str, first_row: int, limit: float) -> None:
-    if not -limit <= float(values.min()) <= float(values.max()) <= limit:
-        row, column = np.argwhere(~(np.abs(values, dtype=np.float64) <= limit))[0]
-        value = values[row, column]
-        rule = f"no larger than {limit:g}" if np.isfinite(value) else "finite"
-        raise ValueError(
-            f"{name} holds {_spell(value)} at {_position((first_row + row, column))}; "
-            f"values must be {rule}"
-        )
+def _first_bad_value(values: np.ndarray, limit: float) -> tuple[int, ...] | None:
+    if -limit <= float(values.min()) <= float(values.max()) <= limit:
+        return None
+    return tuple(np.argwhere(~(np.abs(values, dtype=np.float64) <= limit))[0].tolist())
+
+
+def _bad_value(value: float, name: str, position: str, limit: float) -> ValueError:
+    rule = f"no larger than {limit:g}" if np.isfinite(value) else "finite"
+    return ValueError(f"{name} holds {_spell(value)} at {position}; values must be {rule}")
+
+
+def _no_direction(values: np.ndarray, name: str, row: int) -> ValueError:
+    fault = "has a length outside 1e-150 to 1e150" if values.any() else "is all zeros"
+    return ValueError(f'row {row} of {name} {fault}, so it has no direction for metric="cosine"')
 
 
 def _spell(value: float) -> str:

@@ -1,13 +1,17 @@
 """What a fit hands back."""
 
+import os
 from dataclasses import dataclass
 
 import numpy as np
 
 from . import _checks
-from .backends.dispatch import Request, open_engine
-from .backends.engine import Array, Problems
-from .backends.placement import beside
+from ._data import as_array, as_data
+from ._query import Query
+from ._scaling import Scaling
+from .backends.dispatch import Request
+from .backends.engine import Array, center_dtype
+from .backends.placement import selecting
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +36,16 @@ class Clustering:
     Attributes:
         centers: (k, d) float32 or float64.
         labels: (n,) int32. Each row's nearest centre, ties to the lowest.
-        distances: (n,) float64. From each row to that centre; not squared.
+        distances: (n,) float64. From each row to that centre: not squared, and for "cosine"
+            1 - cos.
         sizes: (k,) int64. How many rows have each label, whatever their weight.
-        inertia: E, the weighted sum of squared distances.
+        inertia: E, the weighted sum of the distances; for "euclidean", of their squares.
         n_iter: The rounds run, counting a last one that changed nothing.
         converged: False if `max_iter` or the callback ended the fit first.
         backend: What ran: "numpy", "cpu", or a GPU such as "cuda:0".
+        metric: "euclidean", "cosine" or "manhattan".
+        columns: The names of the columns, if X was a table that had them.
+        scaling: What new rows go through first, if the fit was made on scaled rows.
     """
 
     centers: Array
@@ -48,28 +56,67 @@ class Clustering:
     n_iter: int
     converged: bool
     backend: str
+    metric: str
+    columns: tuple[str, ...] | None
     _request: Request
+    scaling: Scaling | None = None
+
+    def __post_init__(self) -> None:
+        d = self.centers.shape[1]
+        if self.columns is not None and (
+            len(self.columns) != d or not all(isinstance(name, str) for name in self.columns)
+        ):
+            raise ValueError(f"columns must be {d} names, but is {self.columns!r:.200}")
+        if self.scaling is not None and len(self.scaling.scales) != d:
+            raise ValueError(f"scaling has {len(self.scaling.scales)} columns, and the centres {d}")
 
     def predict(self, X: object) -> Array:
         """The nearest centre of each row of X, as (n,) int32 in X's library, on X's device.
 
-        It runs under the `backend` and `n_threads` that the fit was given.
+        A table's columns are matched by name, if the fit's had names. It runs under the `backend`
+        and `n_threads` that the fit was given.
         """
-        k, d = self.centers.shape
-        rows = _checks.as_rows(X, columns=d)
-        if len(rows) == 0:
-            return beside(rows, np.empty(0, np.int32))
-        centers = _checks.as_centers(self.centers, "centers", (k, d), self.centers.dtype)
-        problems = Problems(rows, None, np.array([0, len(rows)]), k, centers.dtype)
-        engine = open_engine(problems, self._request, passes=1)
-        with np.errstate(under="ignore"):
-            if not engine.label_if_within(centers[None], _checks.LARGEST_VALUE):
-                _checks.check_values(engine)
-        return beside(rows, engine.labels())
+        return self._query(X).labels()
+
+    def members(self, cluster: int) -> Array:
+        """The rows of a cluster, nearest to its centre first and ties to the lowest, as int64."""
+        k = len(self.centers)
+        if isinstance(cluster, bool) or not hasattr(cluster, "__index__") or not 0 <= cluster < k:
+            raise ValueError(f"cluster must be a whole number from 0 to {k - 1}, not {cluster!r}")
+        if self.labels is None:
+            raise ValueError("this model was saved with labels=False, so it has no members")
+        labels, home, _ = as_array(self.labels, "labels")
+        distances = as_array(self.distances, "distances").rows
+        with selecting(labels):
+            rows = np.flatnonzero(labels == int(cluster))
+            return home.give_back(rows[np.argsort(distances[rows], kind="stable")])
+
+    def save(self, path: str | os.PathLike[str], *, labels: bool = True) -> None:
+        """Write one safetensors file for `gpukmeans.load`. It replaces `path` whole or not at all.
+
+        Args:
+            path: The file's name, as it is.
+            labels: False leaves out `labels` and `distances`, which take 12 bytes a row.
+        """
+        from ._model_file import save
+
+        save(self, path, labels)
+
+    def _query(self, X: object, weights: object = None) -> Query:
+        shape, given = tuple(self.centers.shape), as_array(self.centers, "centers").rows
+        centers = _checks.as_centers(given, "centers", shape, center_dtype(given))
+        data = as_data(X, width=shape[1], columns=self.columns)
+        if self.scaling is not None:
+            data = data._replace(rows=self.scaling.scaled_rows(data.rows, centers.dtype))
+        checked = _checks.as_weights(weights, data.rows.shape[0])
+        return Query(data, checked, centers, self.metric, self._request)
 
     def __repr__(self) -> str:
         k, d = self.centers.shape
+        n = _checks.on_host(self.sizes, "sizes").sum() if self.labels is None else len(self.labels)
+        metric = "" if self.metric == "euclidean" else f", metric={self.metric!r}"
         return (
-            f"Clustering(n={len(self.labels)}, d={d}, k={k}, inertia={self.inertia:.6g}, "
-            f"n_iter={self.n_iter}, converged={self.converged}, backend={self.backend!r})"
+            f"Clustering(n={n}, d={d}, k={k}{metric}{', scaled' * (self.scaling is not None)}, "
+            f"inertia={self.inertia:.6g}, n_iter={self.n_iter}, converged={self.converged}, "
+            f"backend={self.backend!r})"
         )

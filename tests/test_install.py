@@ -63,10 +63,16 @@ def test_an_install_runs_the_main_job(origin, tmp_path):
     assert run(script, "demo", **away).endswith("E = 0.412567\n")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/watermelon.md"])
-def test_the_examples_print_what_they_say(page, capsys):
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=lambda p: p.name
+)
+def test_the_examples_print_what_they_say(page, capsys, tmp_path, monkeypatch):
     """A `print` in an example is followed by a comment with its output."""
-    code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S))
+    code = "".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
+    monkeypatch.chdir(tmp_path)
     promised = re.findall(r"print\(.*\)  # (.*)", code)
     exec(code, {})
     assert promised

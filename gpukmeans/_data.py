@@ -1,0 +1,34 @@
+"""The caller's X: its rows as the engines take them, and the way back to its library."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from . import _checks
+from ._dataframes import as_frame, as_matrix
+from ._libraries import Home, unwrap
+from .backends.engine import Array
+
+
+class Data(NamedTuple):
+    rows: Array  # in NumPy or CuPy
+    home: Home
+    columns: tuple[str, ...] | None  # a table's names
+
+
+def as_array(value: object, name: str, columns: tuple[str, ...] | None = None) -> Data:
+    """An array or table of any shape. A table with names gives the `columns` asked for."""
+    if not isinstance(value, np.ndarray) and (frame := as_frame(value)) is not None:
+        matrix = as_matrix(frame, name, columns)
+        return Data(matrix, Home(matrix), frame.names and (columns or frame.names))
+    view, home = unwrap(value, name)
+    array = _checks.as_real(view, name)
+    return Data(array, home or Home(array), None)
+
+
+def as_data(
+    X: object, name: str = "X", width: int | None = None, columns: tuple[str, ...] | None = None
+) -> Data:
+    """(n, d) rows to fit; or, given the centres' `width`, any number of rows to compare."""
+    array, home, names = as_array(X, name, columns)
+    return Data(_checks.as_rows(array, name, width), home, names)

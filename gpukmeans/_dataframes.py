@@ -1,0 +1,76 @@
+"""pandas, polars and Arrow tables: their column names, and their columns by name."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _checks
+
+
+class Frame(NamedTuple):
+    labels: list[Any]
+    column: Callable[[int], Any]
+    block: Callable[[], np.ndarray] | None = None  # all the columns at once, if they share a type
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """Labels such as pandas' default 0, 1, 2 are positions, not names."""
+        named = all(isinstance(label, str) for label in self.labels)
+        return tuple(map(str, self.labels)) if named else None
+
+
+def as_frame(value: Any) -> Frame | None:
+    """None for anything but a table. Whoever holds one has imported its library."""
+    if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame):
+        dtypes = set(value.dtypes)
+        plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
+        block = value.to_numpy if plain and len(dtypes) == 1 else None
+        return Frame(list(value.columns), lambda at: value.iloc[:, at], block)
+    if (polars := sys.modules.get("polars")) and isinstance(value, polars.DataFrame):
+        return Frame(value.columns, value.to_series)
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(value, arrow.Table | arrow.RecordBatch):
+        return Frame(value.column_names, value.column)
+    return None
+
+
+def as_matrix(frame: Frame, name: str, wanted: tuple[str, ...] | None) -> np.ndarray:
+    """The `wanted` columns in that order; all of them if either side has no names."""
+    places = every = list(range(len(frame.labels)))
+    if wanted is not None and frame.names not in (None, wanted):
+        places = _places_of(wanted, frame.labels, name)
+    if not places:
+        raise ValueError(f"{name} has no columns")
+    if frame.block is not None and places == every:
+        return frame.block()
+    columns = []
+    for at in places:
+        title = f"column {frame.labels[at]!r} of {name}"
+        columns.append(column := _checks.as_real(frame.column(at), title))
+        if column.ndim != 1:
+            raise ValueError(f"{title} must hold one number in each row")
+    return _side_by_side(columns)
+
+
+def _side_by_side(columns: list[np.ndarray]) -> np.ndarray:
+    """In C order, which the kernels read fastest, and a cache-sized block of rows at a time."""
+    dtype = np.result_type(*{column.dtype for column in columns})
+    matrix = np.empty((len(columns[0]), len(columns)), dtype)
+    step = max(1024, (1 << 16) // len(columns))
+    for start in range(0, len(matrix), step):
+        matrix[start : start + step].T[:] = [column[start : start + step] for column in columns]
+    return matrix
+
+
+def _places_of(wanted: tuple[str, ...], labels: list[str], name: str) -> list[int]:
+    counts, asked = Counter(labels), Counter(wanted)
+    if missing := [label for label in wanted if not counts[label]]:
+        more = f" and {len(missing) - 5} more" if len(missing) > 5 else ""
+        raise ValueError(f"{name} lacks the fit's columns {missing[:5]}{more}")
+    for label in wanted:
+        if counts[label] > 1 or asked[label] > 1:
+            raise ValueError(f"the column name {label!r} is repeated, so it cannot be matched")
+    places = {label: at for at, label in enumerate(labels)}
+    return [places[label] for label in wanted]

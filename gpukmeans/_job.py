@@ -1,0 +1,177 @@
+"""What `fit`, `fit_batch` and `choose_k` share: checked options, an open engine, and its runs."""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from . import _checks
+from ._checks import allowing_underflow
+from ._data import Data, as_array
+from ._lloyd import Run, lloyd, mean_column_variances
+from ._result import Clustering, Step
+from ._starts import STARTS
+from .backends.dispatch import open_engine
+from .backends.engine import Array, Problems, Summary, center_dtype
+from .backends.notices import warn
+from .backends.placement import to_host
+
+# What dispatch takes a run to last, if `max_iter` allows.
+TYPICAL_ROUNDS = 25
+
+
+class Options:
+    """`fit`'s options, checked."""
+
+    def __init__(
+        self,
+        *,
+        metric: object = "euclidean",
+        max_iter: object = 300,
+        tol: object = 0.0,
+        n_init: object = 1,
+        random_state: object = None,
+        backend: str = "auto",
+        n_threads: object = None,
+        callback: Callable[[Step], object] | None = None,
+    ) -> None:
+        if callback is not None and not callable(callback):
+            raise ValueError(f"callback must be a function, but is {callback!r}")
+        self.callback, self.callers_errors = callback, np.geterr()
+        self.metric = _checks.as_metric(metric)
+        self.max_iter = _checks.as_count(max_iter, "max_iter")
+        self.n_init = _checks.as_count(n_init, "n_init")
+        self.tol = _checks.as_tolerance(tol)
+        self.request = _checks.as_request(backend, n_threads)
+        if random_state is not None:
+            self.rng = _checks.as_generator(random_state)
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """Made on first use, since asking the system for entropy would slow small calls."""
+        return np.random.default_rng()
+
+
+def as_start(init: object, shape: tuple[int, ...], data: Data, metric: str) -> str | np.ndarray:
+    """The name of a start, or centres of this shape."""
+    if isinstance(init, str):
+        if init not in STARTS:
+            raise ValueError(f"init must be one of {list(STARTS)} or an array, but is {init!r}")
+        return init
+    given = as_array(init, "init", data.columns).rows
+    centers = _checks.as_centers(given, "init", shape, center_dtype(data.rows))
+    return _checks.as_directions(centers, "init") if metric == "cosine" else centers
+
+
+class Outcome(NamedTuple):
+    """A finished run of every problem, in the engine's arrays, which later runs leave alone."""
+
+    run: Run
+    summary: Summary
+    centers: Array  # (problems, k, d)
+
+
+class Job:
+    """An engine over checked rows, for about `runs` runs of up to k centres a problem."""
+
+    @allowing_underflow
+    def __init__(
+        self,
+        data: Data,
+        weights: np.ndarray | None,
+        k: int,
+        options: Options,
+        runs: int = 1,
+        edges: np.ndarray | None = None,
+    ) -> None:
+        self.data, self.options, rows = data, options, data.rows
+        edges = np.array([0, rows.shape[0]]) if edges is None else edges
+        problems = Problems(rows, weights, edges, k, center_dtype(rows), options.metric)
+        passes = runs * min(options.max_iter, TYPICAL_ROUNDS)
+        self.engine = engine = open_engine(problems, options.request, passes)
+        _checks.check_values(engine, data.columns)
+        _checks.check_spread(engine)
+        self._shift_limits = options.tol * mean_column_variances(engine) if options.tol else None
+
+    @allowing_underflow
+    def run(self, start: str | np.ndarray) -> Outcome:
+        """Lloyd's loop, from a named start or from (problems, k, d) centres."""
+        engine, options = self.engine, self.options
+        centers = STARTS[start](engine, options.rng) if isinstance(start, str) else start
+        on_round = None if options.callback is None else self._report
+        run = lloyd(engine, centers, options.max_iter, self._shift_limits, on_round)
+        return Outcome(run, engine.summary(), engine.centers())
+
+    def best_run(self, start: str | np.ndarray) -> Outcome:
+        """Each problem's lowest E in `n_init` runs, the earliest of equals."""
+        best = self.run(start)
+        for _ in range(self.options.n_init - 1 if isinstance(start, str) else 0):
+            if best.run.interrupted:
+                break
+            best = self._better_of(best, self.run(start))
+        return best
+
+    @allowing_underflow
+    def _better_of(self, old: Outcome, new: Outcome) -> Outcome:
+        wins = np.array(new.summary.inertia) < np.array(old.summary.inertia)
+        ends = [np.where(wins, *pair) for pair in zip(new.run[:3], old.run[:3], strict=True)]
+        run = Run(ends[0], ends[1], ends[2], new.run.interrupted)
+        if wins.all() or not wins.any():
+            return (new if wins[0] else old)._replace(run=run)
+        # Labels follow from the centres, so one pass stands in for merging the rows' arrays.
+        self.engine.label(np.where(wins[:, None, None], *map(to_host, (new.centers, old.centers))))
+        return Outcome(run, self.engine.summary(), self.engine.centers())
+
+    def _report(self, number: int, moved: np.ndarray) -> bool:
+        assert self.options.callback is not None
+        step = Step(
+            number, self.data.home.give_back_exactly(self.engine.centers()[0]), int(moved[0])
+        )
+        with np.errstate(**self.options.callers_errors):
+            answer = self.options.callback(step)
+        # Not any true value: `lambda step: log.write(...)` returns a count.
+        return answer is True or (getattr(answer, "dtype", None) == np.bool_ and bool(answer))
+
+    def clustering(self, outcome: Outcome) -> Clustering:
+        """The result of a job of one problem."""
+        (run, summary, centers), give_back = outcome, self.data.home.give_back
+        if run.out_of_rows[0]:
+            self.warn_of_too_few_rows(outcome)
+        return Clustering(
+            centers=self.data.home.give_back_exactly(centers[0]),
+            labels=give_back(summary.labels),
+            distances=give_back(summary.distances),
+            sizes=give_back(summary.sizes[0]),
+            inertia=as_float(summary.inertia[0]),
+            n_iter=int(run.n_iter[0]),
+            converged=bool(run.converged[0]),
+            backend=self.engine.name,
+            metric=self.options.metric,
+            columns=self.data.columns,
+            _request=self.options.request,
+        )
+
+    def warn_of_too_few_rows(self, outcome: Outcome) -> None:
+        """Where every row sits on a centre, the labels in use count the distinct rows."""
+        problems, k = self.engine.problems, outcome.centers.shape[1]
+        labels, weights = to_host(outcome.summary.labels), problems.weights
+        for problem in np.flatnonzero(outcome.run.out_of_rows).tolist():
+            span = problems.span(problem)
+            totals = np.bincount(labels[span], None if weights is None else weights[span])
+            if (distinct := np.count_nonzero(totals)) < k:
+                warn(
+                    f"{_checks.name_of(problems, problem)} has fewer than k distinct rows"
+                    f"{'' if weights is None else ' of positive weight'} ({distinct} that "
+                    f"distances tell apart, for k = {k}), so some clusters are empty"
+                )
+                return
+
+
+def as_float(value: Fraction) -> float:
+    try:
+        return float(value)
+    except OverflowError:
+        return math.inf

@@ -1,0 +1,150 @@
+"""`save` and `load`: one safetensors file, whose format docs/saving.md defines."""
+
+import json
+import os
+from typing import Any
+
+import numpy as np
+
+from . import _checks
+from ._atomic import replacing
+from ._result import Clustering
+from ._scaling import Scaling
+from .backends.dispatch import Request
+
+VERSION = 1
+# One entry holds all the metadata: safetensors writes several in an order that differs by run.
+METADATA_KEY = "gpukmeans"
+FIELDS: dict[str, Any] = {
+    "metric": str,
+    "columns": list | None,
+    "n_iter": int,
+    "converged": bool,
+    "backend": str,
+}
+# Each tensor's types, and its axes.
+TENSORS = {
+    "centers": (("F32", "F64"), "kd"),
+    "sizes": (("I64",), "k"),
+    "inertia": (("F64",), ""),
+    "labels": (("I32",), "n"),
+    "distances": (("F64",), "n"),
+    "offsets": (("F64",), "d"),
+    "scales": (("F64",), "d"),
+}
+REQUIRED = {"centers", "sizes", "inertia"}
+OPTIONAL_PAIRS = [{"labels", "distances"}, {"offsets", "scales"}]
+
+
+def save(model: Clustering, path: str | os.PathLike[str], labels: bool) -> None:
+    import safetensors.numpy
+
+    def tensor(name: str, dtype: type | None = None) -> np.ndarray:
+        # safetensors writes an array's memory as it lies, whatever its strides say.
+        return np.asarray(_checks.on_host(getattr(model, name), name), dtype, order="C")
+
+    tensors = {
+        "centers": tensor("centers"),
+        "sizes": tensor("sizes", np.int64),
+        "inertia": tensor("inertia", np.float64),
+    }
+    if labels and model.labels is not None:
+        tensors.update(labels=tensor("labels", np.int32), distances=tensor("distances", np.float64))
+    if model.scaling is not None:
+        tensors.update(offsets=model.scaling.offsets, scales=model.scaling.scales)
+    fields = {"version": VERSION, **{name: getattr(model, name) for name in FIELDS}}
+    content = safetensors.numpy.save(tensors, {METADATA_KEY: json.dumps(fields)})
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def load(
+    path: str | os.PathLike[str], *, backend: str = "auto", n_threads: int | None = None
+) -> Clustering:
+    """Read a file that `Clustering.save` wrote. Its arrays come back in NumPy; no GPU is needed.
+
+    Args:
+        path: The file.
+        backend: Where `predict` and `nearest` will run, as for `fit`.
+        n_threads: The most CPU threads that they will use.
+
+    Raises:
+        ValueError: The file is damaged, holds something else, or has a newer format.
+        OSError: It cannot be read.
+    """
+    import safetensors
+
+    request = _checks.as_request(backend, n_threads)
+    # Python's errors for a missing or forbidden file are clearer than those of safetensors.
+    with open(path, "rb"):
+        pass
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            fields = _read_fields(file.metadata() or {})
+            tensors = _read_tensors(file)
+        return _as_model(fields, tensors, request)
+    except safetensors.SafetensorError as error:
+        cause = f"it is cut short, or is not a safetensors file ({error})"
+    except ValueError as error:
+        cause = str(error)
+    raise ValueError(f"cannot load {os.fspath(path)!r}: {cause}")
+
+
+def _read_fields(metadata: dict[str, str]) -> dict[str, Any]:
+    if METADATA_KEY not in metadata:
+        raise ValueError("it is a safetensors file, but not a gpukmeans model")
+    try:
+        fields = json.loads(metadata[METADATA_KEY])
+    except json.JSONDecodeError as error:
+        raise ValueError(f"its metadata is damaged ({error})") from None
+    version = fields.get("version") if isinstance(fields, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise ValueError("its metadata has no format version")
+    if version > VERSION:
+        raise ValueError(
+            f"it has format version {version}, and this gpukmeans reads up to version {VERSION}; "
+            "upgrade gpukmeans"
+        )
+    for name, kind in FIELDS.items():
+        if name not in fields or not isinstance(fields[name], kind):
+            raise ValueError(f"its metadata lacks a valid {name!r}")
+    return fields
+
+
+def _read_tensors(file: Any) -> dict[str, np.ndarray]:
+    """A tensor that is not understood could change predictions, so none is passed over."""
+    names = set(file.keys())
+    expected = REQUIRED.union(*(pair for pair in OPTIONAL_PAIRS if pair & names))
+    if names != expected:
+        name = min(names ^ expected)
+        raise ValueError(f"the tensor {name!r} is {'unknown' if name in names else 'missing'}")
+    lengths: dict[str, int] = {}
+    for name in filter(names.__contains__, TENSORS):
+        (dtypes, axes), header = TENSORS[name], file.get_slice(name)
+        dtype, shape = header.get_dtype(), header.get_shape()
+        agreed = [lengths.setdefault(*pair) for pair in zip(axes, shape, strict=False)]
+        if dtype not in dtypes or len(shape) != len(axes) or shape != agreed or 0 in shape:
+            raise ValueError(f"the tensor {name!r} cannot be {dtype} of shape {tuple(shape)}")
+    return {name: file.get_tensor(name) for name in names}
+
+
+def _as_model(
+    fields: dict[str, Any], tensors: dict[str, np.ndarray], request: Request
+) -> Clustering:
+    centers, labels = tensors["centers"], tensors.get("labels")
+    if labels is not None and not 0 <= labels.min() <= labels.max() < len(centers):
+        raise ValueError("some of its labels name no centre")
+    return Clustering(
+        centers=_checks.as_centers(centers, "centers", centers.shape, centers.dtype),
+        labels=labels,
+        distances=tensors.get("distances"),
+        sizes=tensors["sizes"],
+        inertia=float(tensors["inertia"]),
+        n_iter=fields["n_iter"],
+        converged=fields["converged"],
+        backend=fields["backend"],
+        metric=_checks.as_metric(fields["metric"]),
+        columns=None if fields["columns"] is None else tuple(fields["columns"]),
+        scaling=Scaling(tensors["offsets"], tensors["scales"]) if "scales" in tensors else None,
+        _request=request,
+    )
