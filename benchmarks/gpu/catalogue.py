@@ -6,7 +6,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
-from gpukmeans.backends.cuda.plans import NARROW, PAIRED, TALL, WIDE
+from gpukmeans.backends.cuda.plans import NARROW, SQUARE, TALL, WIDE
 from gpukmeans.kernels.cuda import (
     direct,
     distances,
@@ -55,7 +55,7 @@ class Entry(NamedTuple):
 
 def every_kernel() -> list[Entry]:
     entries = [Entry(kernel.name, kernel) for kernel in SINGLE]
-    for tile in (NARROW, TALL, PAIRED, WIDE):
+    for tile in (NARROW, TALL, SQUARE, WIDE):
         entries += [
             Entry(make(tile).name, make(tile), tile=tile) for make in (tensor.rank, tensor.collect)
         ]

@@ -31,7 +31,7 @@ SCHEDULERS, REGISTERS_A_LANE, WARPS_PER_SM, BLOCKS_PER_SM = 4, 512, 64, 32
 SERVES = {
     plans.NARROW: Size(4 << 20, 128, 16),
     plans.TALL: Size(1 << 20, 128, 1024),
-    plans.PAIRED: Size(1 << 20, 128, 1024),
+    plans.SQUARE: Size(1 << 20, 128, 1024),
     plans.WIDE: Size(1 << 20, 768, 4096),
     None: Size(4 << 20, 3, 256),
 }

@@ -51,6 +51,7 @@ load_small = _load(
     "r",
     "lr",
 )
+prefetch = instruction("prefetch.global.L2 [$0];", "", "l")
 
 # Shared memory by byte address.
 load_shared_f32x4 = instruction("ld.shared.v4.f32 {$0, $1, $2, $3}, [$4];", "ffff", "r")
@@ -108,6 +109,26 @@ mma_m16n8k16 = instruction(
 # Warpgroup-wide product (sm_90a).
 wgmma_commit = instruction("wgmma.commit_group.sync.aligned;", "", "")
 fence_proxy_async = instruction("fence.proxy.async.shared::cta;", "", "")
+
+# Barriers in shared memory (sm_90). A phase ends when its count of arrivals, and any bytes that
+# they said to expect, have come. A bulk copy takes a target, a source, a size and such a barrier.
+barrier_start = instruction("mbarrier.init.shared::cta.b64 [$0], $1;", "", "rr")
+barrier_arrive_if = instruction(
+    "{.reg .pred p; setp.ne.b32 p, $1, 0; @p mbarrier.arrive.shared::cta.b64 _, [$0];}", "", "rr"
+)
+barrier_arrive_expecting = instruction(
+    "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", "", "rr"
+)
+barrier_has_ended = instruction(
+    "{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [$1], $2; selp.b32 $0, 1, 0, p;}",
+    "r",
+    "rr",
+)
+cp_async_bulk = instruction(
+    "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [$0], [$1], $2, [$3];",
+    "",
+    "rlrr",
+)
 
 
 def wgmma(width: int) -> tuple[Callable[..., Any], ...]:

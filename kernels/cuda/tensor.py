@@ -12,25 +12,28 @@ import numpy as np
 
 from . import minima, ptx, warp
 from .compiler import cuda, device_function, f32, i32
+from .group_products import sweep_by_warpgroups
 from .halves import ABSENT, HalfCenters, HalfRows, ProductBound, rival_limit
 from .intrinsics import global_address, pointer_to, strided, unrolled
 from .kernel import Kernel, kernel
 from .minima import CHUNK_BITS, MINIMA, Leaders
-from .products import THREADS, Ring, Tile, product_sweep, slice_extent, tile_row
+from .products import Reader, Ring, Tile, Work, tile_row
 from .selection import (
     Selection,
+    Span,
     append,
     own_span,
     own_team,
     own_unlisted_span,
     row_at,
     slices_to_fill_grid,
-    tile_and_slice,
     tiles_of,
 )
 from .signature import Int32, Pointer
 from .verify import Candidates
+from .warp_products import sweep_by_warps
 
+SWEEPS = {"mma": sweep_by_warps, "wgmma": sweep_by_warpgroups}
 # The four lanes that share a row each have a chunk of its scores in every 2**SPAN_BITS centres.
 SPAN_BITS = CHUNK_BITS + 2
 # A warp decides this many rows, and lists the undecided ones together.
@@ -67,43 +70,39 @@ def _leaders_of_quad(row_minima: Any) -> Leaders:
 
 @functools.cache
 def rank(tile: Tile) -> Kernel:
-    height, width, strips = tile.rows, tile.centers, tile.strips
-    lane_rows, minima_count = 2 * strips, 2 * strips * MINIMA
+    width, lane_rows, minima_count = tile.centers, 2 * tile.strips, 2 * tile.strips * MINIMA
 
     @device_function
-    def take(scores: Any, first: int, lane_minima: Any) -> None:
+    def begin(span: Span, work: Work, state: tuple[Any, Ranking]) -> None:
         for row in unrolled(lane_rows):
-            row_minima = pointer_to(lane_minima, row * MINIMA)
+            minima.clear(pointer_to(state[0], row * MINIMA))
+
+    @device_function
+    def take(scores: Any, first: int, state: tuple[Any, Ranking]) -> None:
+        for row in unrolled(lane_rows):
+            row_minima = pointer_to(state[0], row * MINIMA)
             row_scores = pointer_to(scores, (row >> 1) * (width // 2) + 2 * (row & 1))
             minima.take_chunks(row_minima, row_scores, 4, first >> SPAN_BITS, width >> SPAN_BITS)
 
-    sweep = product_sweep(tile, take)
+    @device_function
+    def end(span: Span, work: Work, state: tuple[Any, Ranking]) -> None:
+        """Three lanes of a row's four store a word each."""
+        (lane_minima, ranking), field = state, warp.lane() & 3
+        for row in unrolled(lane_rows):
+            leaders = _leaders_of_quad(pointer_to(lane_minima, row * MINIMA))
+            word = leaders.best if field == 0 else leaders.second if field == 1 else leaders.center
+            line, position = i32(3 * work.part + field), i32(work.start + tile_row(row))
+            if (field < 3) & (position < span.size):
+                ranking.words[line * ranking.n + i32(span.first + position)] = word
 
-    @kernel(threads=THREADS, blocks_per_sm=tile.blocks_per_sm)
+    sweep = SWEEPS[tile.instruction](tile, Reader(begin, take, end))
+
+    @kernel(threads=tile.threads, blocks_per_sm=tile.blocks_per_sm)
     def rank(
         rows: HalfRows, running: Selection, centers: HalfCenters, ring: Ring, ranking: Ranking
     ) -> None:
-        span, lane_minima = own_unlisted_span(running), cuda.local.array(minima_count, np.int32)
-        items = tiles_of(span, height) * ranking.slices
-        for item in strided(cuda.blockIdx.y, items, cuda.gridDim.y):
-            number, part = tile_and_slice(item, ranking.slices)
-            start = i32(number * height)
-            for row in unrolled(lane_rows):
-                minima.clear(pointer_to(lane_minima, row * MINIMA))
-            extent = slice_extent(centers, part, ranking.slices)
-            sweep(rows, centers, ring, span, start, extent, lane_minima)
-
-            for row in unrolled(lane_rows):
-                leaders = _leaders_of_quad(pointer_to(lane_minima, row * MINIMA))
-                position = i32(start + tile_row(strips, row))
-                # Three lanes of the four store a word each.
-                field = warp.lane() & 3
-                word = (
-                    leaders.best if field == 0 else leaders.second if field == 1 else leaders.center
-                )
-                line = i32(3 * part + field)
-                if (field < 3) & (position < span.size):
-                    ranking.words[line * ranking.n + i32(span.first + position)] = word
+        state = cuda.local.array(minima_count, np.int32), ranking
+        sweep(rows, centers, ring, own_unlisted_span(running), ranking.slices, state)
 
     return rank
 
@@ -118,7 +117,7 @@ def _leaders_of_slices(ranking: Ranking, row: int) -> Leaders:
     return leaders
 
 
-@kernel(threads=THREADS)
+@kernel(threads=256)
 def decide(
     rows: HalfRows,
     running: Selection,
@@ -159,10 +158,24 @@ def _note(candidates: Candidates, row: int, first: int, places: int) -> None:
         places = i32(places & (places - 1))
 
 
+@device_function
+def _nothing_to_end(span: Span, work: Work, state: Any) -> None:
+    """Candidates are noted as they are found."""
+
+
 @functools.cache
 def collect(tile: Tile) -> Kernel:
-    height, width, strips = tile.rows, tile.centers, tile.strips
-    lane_rows, mask_bits = 2 * strips, min(width // 4, 32)
+    height, width = tile.rows, tile.centers
+    lane_rows, mask_bits = 2 * tile.strips, min(width // 4, 32)
+
+    @device_function
+    def begin(span: Span, work: Work, state: tuple[Candidates, Any, Any]) -> None:
+        candidates, own_rows, limits = state
+        for row in unrolled(lane_rows):
+            position = i32(work.start + tile_row(row))
+            own_rows[row] = row_at(span, position)
+            limit = candidates.limits[own_rows[row]]
+            limits[row] = limit if position < span.size else f32(-np.inf)
 
     @device_function
     def take(scores: Any, first: int, state: tuple[Candidates, Any, Any]) -> None:
@@ -177,9 +190,9 @@ def collect(tile: Tile) -> Kernel:
                 if within:
                     _note(candidates, own_rows[row], first + 4 * mask * mask_bits, within)
 
-    sweep = product_sweep(tile, take)
+    sweep = SWEEPS[tile.instruction](tile, Reader(begin, take, _nothing_to_end))
 
-    @kernel(threads=THREADS, blocks_per_sm=tile.blocks_per_sm)
+    @kernel(threads=tile.threads, blocks_per_sm=tile.blocks_per_sm)
     def collect(
         rows: HalfRows,
         undecided: Selection,
@@ -189,17 +202,7 @@ def collect(tile: Tile) -> Kernel:
     ) -> None:
         span, own_rows = own_span(undecided), cuda.local.array(lane_rows, np.int32)
         limits = cuda.local.array(lane_rows, np.float32)
-        tiles = tiles_of(span, height)
-        slices = slices_to_fill_grid(tiles, centers.padded >> centers.tile_bits)
-        for item in strided(cuda.blockIdx.y, tiles * slices, cuda.gridDim.y):
-            number, part = tile_and_slice(item, slices)
-            start = i32(number * height)
-            for row in unrolled(lane_rows):
-                position = i32(start + tile_row(strips, row))
-                own_rows[row] = row_at(span, position)
-                limit = candidates.limits[own_rows[row]]
-                limits[row] = limit if position < span.size else f32(-np.inf)
-            extent = slice_extent(centers, part, slices)
-            sweep(rows, centers, ring, span, start, extent, (candidates, own_rows, limits))
+        slices = slices_to_fill_grid(tiles_of(span, height), centers.padded >> centers.tile_bits)
+        sweep(rows, centers, ring, span, slices, (candidates, own_rows, limits))
 
     return collect

@@ -69,7 +69,7 @@ def tiles_of(card):
 
     if card.capability < (8, 0):
         pytest.skip("the card is too old for the tensor-core kernels")
-    return [plans.NARROW, plans.TALL, *[plans.PAIRED, plans.WIDE] * (card.capability == HOPPER)]
+    return [plans.NARROW, plans.TALL, *[plans.SQUARE, plans.WIDE] * (card.capability == HOPPER)]
 
 
 def require_tensor_cores(method):

@@ -6,14 +6,14 @@ import pytest
 from gpukmeans import fit
 from gpukmeans.backends.cuda import plans
 from gpukmeans.backends.cuda.device import Properties
-from gpukmeans.backends.cuda.plans import NARROW, PAIRED, TALL, WIDE, Size
+from gpukmeans.backends.cuda.plans import NARROW, SQUARE, TALL, WIDE, Size
 from gpukmeans.backends.reference import nearest
 from tests import problems
 from tests.cuda.engines import label, open_batch, rows_passed_on
 from tests.cuda.routes import emulated, forcing, require_tensor_cores
 from tests.emulator.cupy_stand_in import SHARED_KB
 
-TILES = [NARROW, TALL, PAIRED, WIDE]
+TILES = [NARROW, TALL, SQUARE, WIDE]
 
 
 def assert_labels_right(method, Xs, centers):
@@ -34,7 +34,7 @@ def unequal_problems(d, k):
 
 
 @pytest.mark.parametrize("tile", TILES, ids=str)
-@pytest.mark.parametrize("d", [72, 400], ids=["resident", "streamed"])
+@pytest.mark.parametrize("d", [72, 520], ids=["resident", "streamed"])
 def test_tiles_over_several_slabs_slices_and_problems(cupy, tile, d):
     require_tensor_cores(tile)
     undecided, _, _ = assert_labels_right(tile, *unequal_problems(d, 2 * tile.centers + 5))
@@ -113,7 +113,7 @@ def card(capability, sm_count=132):
         ((9, 0), Size(20_000, 32, 50), plans.DIRECT),
         ((9, 0), Size(4 << 20, 3, 256), plans.DIRECT),
         ((9, 0), Size(4 << 20, 128, 16), NARROW),
-        ((9, 0), Size(1 << 20, 128, 1024), PAIRED),
+        ((9, 0), Size(1 << 20, 128, 1024), WIDE),
         ((9, 0), Size(1 << 20, 768, 4096), WIDE),
         ((8, 9), Size(1 << 20, 768, 4096), TALL),
         ((12, 0), Size(1 << 20, 128, 1024), TALL),

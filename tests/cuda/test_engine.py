@@ -174,7 +174,7 @@ def test_few_clusters_need_few_atomics():
     assert dict(cupy.traffic)["move_rows"].atomic_sectors < len(rows) / 4
 
 
-@pytest.mark.parametrize("tile", [plans.NARROW, plans.TALL, plans.PAIRED, plans.WIDE])
+@pytest.mark.parametrize("tile", [plans.NARROW, plans.TALL, plans.SQUARE, plans.WIDE])
 def test_products_have_no_bank_conflicts(tile):
     with emulated() as cupy, forcing(tile):
         engine = open_batch([X], 40)

@@ -13,7 +13,7 @@ from tests import problems
 from tests.cuda.routes import emulated
 
 X = problems.noise(np.random.default_rng(0), 150, 20).astype(np.float32)
-METHODS = [plans.PAIRED, plans.TALL, plans.DIRECT, plans.REFEREE_ALONE]
+METHODS = [plans.SQUARE, plans.TALL, plans.DIRECT, plans.REFEREE_ALONE]
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_a_kernel_that_faults_is_passed_over_by_the_next_process(cupy, monkeypat
         assert "rank" in fit_rightly(cupy)
 
 
-@pytest.mark.parametrize("tile", [plans.PAIRED, plans.WIDE, plans.TALL])
+@pytest.mark.parametrize("tile", [plans.SQUARE, plans.WIDE, plans.TALL])
 def test_the_trials_have_resident_and_streamed_rows(cupy, monkeypatch, tile):
     monkeypatch.setattr(plans, "choose_methods", lambda *_: [tile])
     rings, choose_ring = {}, plans.choose_ring

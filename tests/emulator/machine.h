@@ -27,7 +27,7 @@ typedef enum { GLOBAL, SHARED, LOCAL, GENERIC } Space;
 #define WINDOW(space) ((u64)(space) << 56)
 
 typedef enum { READ, WRITE, ATOMIC } Access;
-typedef enum { PLAIN, BRANCH, EXIT, BARRIER, COLLECTIVE } Flow;
+typedef enum { PLAIN, BRANCH, EXIT, BARRIER, COLLECTIVE, WAIT } Flow;
 enum { TID, LANE_ID, WARP_ID, LANEMASK_LT, CTAID_X, CTAID_Y, CTAID_Z };
 
 typedef u64 Register[LANES];
@@ -78,7 +78,7 @@ struct Warp {
     int index;
     int current; /* The instruction being run. */
     int pc[LANES];
-    u32 live, at_barrier, at_collective;
+    u32 live, at_barrier, at_collective, at_mbarrier;
     u64 synced_at, proxy_fenced_at;
     u32 copy_group[LANES], copy_count[LANES];
     PendingCopy copies[LANES][MAX_COPIES];
@@ -99,8 +99,18 @@ void fence_proxy(Warp *warp);
 void *locate(Warp *warp, int lane, Space space, u64 address, u32 size, Access access);
 void start_copy(Warp *warp, int lane, u32 destination, u64 source);
 void finish_copies(Warp *warp, int lane, u32 groups_left);
+void start_bulk_copy(Warp *warp, int lane, u32 destination, u32 size);
+void finish_bulk_copy(u32 destination, const void *source, u32 size);
 const void *hold_for_wgmma(Warp *warp, u32 address);
 void release_from_wgmma(Warp *warp, u32 address);
+
+/* mbarriers.c */
+void reset_mbarriers(void);
+void start_mbarrier(Warp *warp, int lane, u32 address, u32 count);
+void arrive(Warp *warp, int lane, u32 address, u32 expected_bytes);
+void queue_bulk_copy(Warp *warp, int lane, u32 destination, u64 source, u32 size, u32 address);
+int phase_has_ended(Warp *warp, int lane, u32 address, u32 parity);
+int bulk_copies_pending(void);
 
 /* traffic.c */
 void reset_traffic(void);

@@ -147,6 +147,19 @@ void finish_copies(Warp *warp, int lane, u32 groups_left) {
     warp->copy_count[lane] = kept;
 }
 
+void start_bulk_copy(Warp *warp, int lane, u32 destination, u32 size) {
+    check_address(warp, lane, SHARED, destination, size);
+    check_alignment(warp, lane, destination | size, COPY_BYTES);
+    visit_shared(warp, lane, destination, size, WRITE);
+    for (u32 i = 0; i < size / 4; i++) words[destination / 4 + i].copy_in_flight = 1;
+}
+
+/* It writes through the async proxy, so it leaves no write for a proxy fence to follow. */
+void finish_bulk_copy(u32 destination, const void *source, u32 size) {
+    memcpy(shared + destination, source, size);
+    memset(words + destination / 4, 0, size / 4 * sizeof(Word));
+}
+
 /* wgmma reads through the async proxy, which sees a write only after a proxy fence. Compilers
  * put that fence on either side of the barrier, so the writer's and the reader's both count. */
 const void *hold_for_wgmma(Warp *warp, u32 address) {

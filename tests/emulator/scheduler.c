@@ -16,7 +16,7 @@ Warp warps[MAX_WARPS];
 int faulting_instruction;
 
 static int warp_count;
-static u64 block;
+static u64 block, instructions_run;
 static char message[512];
 static jmp_buf abandon;
 
@@ -74,6 +74,16 @@ static void run_group(Warp *warp, u32 group, int pc, int stop) {
         u32 mask = group & guard_mask(warp, instruction);
         warp->current = pc++;
         if (!mask) continue;
+        if (instruction->flow == WAIT) {
+            /* Its result is its first operand. A lane that failed would only ask again. */
+            instruction->execute(warp, instruction->operands, mask);
+            FOR_LANES(lane, mask)
+                if (!warp->registers[instruction->operands[0]][lane]) warp->at_mbarrier |= group;
+            if (!(warp->at_mbarrier & group)) continue;
+            pc--;
+            break;
+        }
+        instructions_run++;
         if (instruction->flow == PLAIN) {
             instruction->execute(warp, instruction->operands, mask);
         } else if (instruction->flow == BRANCH && mask == group) {
@@ -98,7 +108,9 @@ static void run_group(Warp *warp, u32 group, int pc, int stop) {
 }
 
 static void run_warp(Warp *warp) {
-    for (u32 ready; (ready = warp->live & ~warp->at_barrier & ~warp->at_collective);) {
+    warp->at_mbarrier = 0;
+    for (u32 ready;
+         (ready = warp->live & ~(warp->at_barrier | warp->at_collective | warp->at_mbarrier));) {
         int pc = lowest_pc(warp, ready);
         u32 group = lanes_at(warp, ready, pc);
         run_group(warp, group, pc, lowest_pc(warp, ready & ~group));
@@ -133,6 +145,21 @@ static int release_barrier(void) {
     return 1;
 }
 
+/* Warps that wait at an mbarrier take turns until none does. */
+static void run_to_barrier(void) {
+    for (Warp *waiting = warps; waiting;) {
+        u64 before = instructions_run;
+        waiting = NULL;
+        for (int turn = 0; turn < warp_count; turn++) {
+            Warp *warp = warps + launch->warp_order[turn];
+            run_warp(warp);
+            if (warp->at_mbarrier) waiting = warp;
+        }
+        if (waiting && instructions_run == before)
+            fault(waiting, __builtin_ctz(waiting->at_mbarrier), "deadlock at an mbarrier");
+    }
+}
+
 static void run_block(void) {
     reset_shared_memory();
     for (Warp *warp = warps; warp < warps + warp_count; warp++) {
@@ -147,9 +174,10 @@ static void run_block(void) {
         warp->at_barrier = warp->at_collective = 0;
         warp->wgmma_fenced = warp->product_group = warp->product_count = 0;
     }
-    do {
-        for (int turn = 0; turn < warp_count; turn++) run_warp(warps + launch->warp_order[turn]);
-    } while (release_barrier());
+    reset_mbarriers();
+    do run_to_barrier();
+    while (release_barrier());
+    if (bulk_copies_pending()) fault(warps, 0, "exit with a bulk copy in flight");
 }
 
 static void prepare_warp(Warp *warp, int index) {

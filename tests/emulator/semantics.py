@@ -21,6 +21,7 @@ class Flow(enum.IntEnum):
     EXIT = 2
     BARRIER = 3
     COLLECTIVE = 4
+    WAIT = 5
 
 
 class Semantics(NamedTuple):
@@ -147,6 +148,33 @@ def _copy_async(shape):
 
 _always(r"cp\.async\.commit_group", _each_lane("warp->copy_group[lane]++;"))
 _always(r"cp\.async\.wait_group", _each_lane("finish_copies(warp, lane, OPERAND(0)[lane]);"))
+_always(r"prefetch\.global\.L2", _each_lane("locate(warp, lane, GLOBAL, ADDRESS(0, lane), 1, READ);"))
+
+# Barriers in shared memory
+
+_CTA = r"\.shared::cta\.b64"
+_always(
+    rf"mbarrier\.init{_CTA}",
+    _each_lane("start_mbarrier(warp, lane, ADDRESS(0, lane), OPERAND(2)[lane]);"),
+)
+_always(rf"mbarrier\.arrive{_CTA}", _each_lane("arrive(warp, lane, ADDRESS(1, lane), 0);"))
+_always(
+    rf"mbarrier\.arrive\.expect_tx{_CTA}",
+    _each_lane("arrive(warp, lane, ADDRESS(1, lane), OPERAND(3)[lane]);"),
+)
+_always(
+    rf"mbarrier\.try_wait\.parity{_CTA}",
+    _each_lane(
+        "OPERAND(0)[lane] = phase_has_ended(warp, lane, ADDRESS(1, lane), OPERAND(3)[lane]);"
+    )._replace(flow=Flow.WAIT),
+)
+_always(
+    r"cp\.async\.bulk\.shared::cluster\.global\.mbarrier::complete_tx::bytes",
+    _each_lane(
+        "queue_bulk_copy(warp, lane, ADDRESS(0, lane), ADDRESS(2, lane), OPERAND(4)[lane],"
+        " ADDRESS(5, lane));"
+    ),
+)
 
 # Exchange within a warp
 

@@ -113,7 +113,9 @@ class Assignment:
         resident = table.card.sm_count * tile.blocks_per_sm
         if isinstance(output, tensor.Ranking):
             kernel = tensor.rank(tile)
-            grid = table.grid(tile.rows, plans.WAVES * resident, output.slices)
+            # A block that copies ahead into its next rows loses more by ending than it evens out.
+            waves = 1 if tile.instruction == "wgmma" else plans.WAVES
+            grid = table.grid(tile.rows, waves * resident, output.slices)
         else:
             kernel = tensor.collect(tile)
             grid = table.grid(tile.rows, resident, centers.padded // tile.centers)

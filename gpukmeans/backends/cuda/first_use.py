@@ -27,7 +27,7 @@ Labeller = Callable[[Method, Device, Problems, np.ndarray], np.ndarray]
 DTYPES = {Kind.FLOAT32: "f4", Kind.FLOAT64: "f8", Kind.SMALL: "i2", Kind.LARGE_INTEGER: "i4"}
 
 # Tensor-core tiles keep rows of the first width in shared memory, and stream those of the second.
-TILE_COLUMNS = (200, 456)
+TILE_COLUMNS = (200, 520)
 
 _verdicts: dict[tuple[object, ...], bool] = {}
 

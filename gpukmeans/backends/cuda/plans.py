@@ -1,11 +1,12 @@
 """Which kernels run and in what shapes: pure functions of the problem and the card."""
 
+from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
-from ...kernels.cuda import differences, direct, halves, verify
+from ...kernels.cuda import differences, direct, group_products, halves, verify
 from ...kernels.cuda.halves import SLAB_COLUMNS
 from ...kernels.cuda.minima import CHUNK
-from ...kernels.cuda.products import ROW_BYTES, Ring, Tile
+from ...kernels.cuda.products import MOST_PLACES, ROW_BYTES, Ring, Tile
 from ..engine import Problems
 from ..placement import device_of
 from .device import Properties
@@ -13,11 +14,10 @@ from .device import Properties
 # Few centres leave the product bound by memory, so several small blocks keep loads in flight.
 NARROW = Tile("mma", rows=128, centers=32, blocks_per_sm=3)
 # Two strips a warp halve the shared-memory reads of each product.
-TALL = Tile("mma", rows=256, centers=128, blocks_per_sm=1)
-# At low d the minima cost as much as the product, so one block multiplies while the other ranks.
-PAIRED = Tile("wgmma", rows=128, centers=128, blocks_per_sm=2)
-# At high d the rows cannot stay resident, and a wider tile reads a quarter less from L2.
-WIDE = Tile("wgmma", rows=128, centers=256, blocks_per_sm=1)
+TALL = Tile("mma", rows=256, centers=128)
+# The wider tile reads a sixth less from shared memory for each product; the other pads k less.
+WIDE = Tile("wgmma", rows=128, centers=256)
+SQUARE = Tile("wgmma", rows=128, centers=128)
 DIRECT, REFEREE_ALONE = "direct", "referee"
 
 Method: TypeAlias = Tile | str
@@ -84,9 +84,8 @@ def tensor_tiles(size: Size, card: Properties) -> list[Tile]:
         return [NARROW]
     if card.capability != (9, 0):
         return [TALL]
-    little_padding = round_up(size.k, WIDE.centers) <= 1.15 * round_up(size.k, PAIRED.centers)
-    streams = choose_ring(PAIRED, size, card).row_slabs * SLAB_COLUMNS < size.d
-    return [WIDE, PAIRED, TALL] if streams and little_padding else [PAIRED, TALL]
+    little_padding = round_up(size.k, WIDE.centers) <= 1.15 * round_up(size.k, SQUARE.centers)
+    return [WIDE if little_padding else SQUARE, TALL]
 
 
 def _direct_cost(size: Size, item_bytes: int) -> float:
@@ -106,17 +105,33 @@ def _tensor_cost(size: Size, tile: Tile, item_bytes: int, passes: float) -> floa
 
 
 def choose_ring(tile: Tile, size: Size, card: Properties) -> Ring:
-    """As many blocks as the tile asks for; then two slabs on their way; then resident rows."""
     slabs = ceil_div(size.d, SLAB_COLUMNS)
+    rings = _warpgroup_rings if tile.instruction == "wgmma" else _warp_rings
     for blocks in range(tile.blocks_per_sm, 0, -1):
         share = min(
             card.shared_bytes_per_block, card.shared_bytes_per_sm // blocks - RESERVED_BYTES
         )
-        for depth in (tile.lag + 3, tile.lag + 2):
-            for row_slabs in (slabs, depth) if size.k > tile.centers else (min(slabs, depth),):
-                if Ring(row_slabs, depth).shared_bytes(tile) <= share - RESERVED_BYTES:
-                    return Ring(row_slabs, depth)
+        for ring in rings(slabs, size.k > tile.centers):
+            if ring.shared_bytes(tile) <= share - RESERVED_BYTES:
+                return ring
     raise ValueError(f"{tile} does not fit in the shared memory of {card.name}")
+
+
+def _warp_rings(slabs: int, rows_reused: bool) -> Iterator[Ring]:
+    """Best first: two slabs on their way, and then resident rows."""
+    for depth in (3, 2):
+        for row_slabs in (slabs, depth) if rows_reused else (min(slabs, depth),):
+            yield Ring(row_slabs, depth, streaming=row_slabs < slabs, lead=0)
+
+
+def _warpgroup_rings(slabs: int, rows_reused: bool) -> Iterator[Ring]:
+    """Best first: resident rows, and then room for as many of the next rows as can be."""
+    most = MOST_PLACES
+    for streaming in (False, True) if rows_reused else (True,):
+        fewest = max(group_products.ROW_COPIERS, 0 if streaming else slabs)
+        for depth in (4, 3):
+            for row_slabs in range(most, fewest - 1, -1):
+                yield Ring(row_slabs, depth, streaming, lead=depth - 2)
 
 
 def choose_slices(tile: Tile, size: Size, card: Properties) -> int:
@@ -124,7 +139,7 @@ def choose_slices(tile: Tile, size: Size, card: Properties) -> int:
     resident = card.sm_count * tile.blocks_per_sm
     slices = ceil_div(2 * resident, size.tiles(tile.rows))
     slabs = ceil_div(size.d, SLAB_COLUMNS)
-    if choose_ring(tile, size, card).row_slabs < slabs:
+    if choose_ring(tile, size, card).streaming:
         reread_bytes = resident * tile.rows * slabs * ROW_BYTES
         slices = max(slices, min(ceil_div(4 * reread_bytes, card.l2_bytes), 4))
     # A slice takes 12 bytes a row, from what the float16 copy spares or from the centres' share.

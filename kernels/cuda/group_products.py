@@ -1,0 +1,220 @@
+"""Scores on Hopper's `wgmma`. One warpgroup copies, and two take turns to multiply.
+
+Nothing waits for the whole block. Each place in a ring has two barriers: one says that its slab
+has arrived, and the other that every warp is done with it. So copies run ahead into the next tile
+of rows, and one warpgroup reads its scores while the other keeps the tensor cores busy.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import ptx, warp
+from .compiler import cuda, device_function, i32
+from .halves import SLAB_BITS, SLAB_COLUMNS, HalfCenters, HalfRows
+from .intrinsics import global_address, strided, strided_i64, unrolled
+from .products import (
+    BAND_BYTES,
+    BAND_ROWS,
+    MOST_PLACES,
+    MULTIPLYING_WARPS,
+    PAIR_BYTES,
+    ROW_BYTES,
+    STEPS,
+    Reader,
+    Ring,
+    Tile,
+    first_slab,
+    score_starters,
+    shared_start,
+    swizzled,
+    work_of,
+)
+from .selection import Span, row_at, tiles_of
+
+# Of the copying warps, these take the rows' slabs in turn, and one more takes the centres'.
+ROW_COPIERS = 3
+COPY_ROWS = warp.LANES * 16 // ROW_BYTES
+OWN_ROWS = BAND_ROWS // COPY_ROWS
+# The two barriers of a pair.
+ARRIVED, DONE = 0, 8
+
+
+class Queue(NamedTuple):
+    """A ring in shared memory, and a place in it."""
+
+    slabs: int
+    barriers: int
+    size: int
+    place: int
+    lap: int  # its parity, which is that of the barriers' phase
+
+
+@device_function
+def _advanced(queue: Queue) -> Queue:
+    place, last = i32(queue.place + 1), i32(queue.place + 1) == queue.size
+    lap = i32(queue.lap ^ last)
+    return Queue(queue.slabs, queue.barriers, queue.size, i32(0) if last else place, lap)
+
+
+@device_function
+def _pair(queue: Queue) -> int:
+    return i32(queue.barriers + queue.place * PAIR_BYTES)
+
+
+@device_function
+def _wait(barrier: int, parity: int) -> None:
+    """A new barrier counts as having ended a phase of parity 1."""
+    while not ptx.barrier_has_ended(barrier, parity):
+        pass
+
+
+@device_function
+def _start_barriers(turns: int, row_queue: Queue, center_queue: Queue) -> None:
+    if cuda.threadIdx.x == 0:
+        for pair in strided(0, MOST_PLACES * PAIR_BYTES, PAIR_BYTES):
+            ptx.barrier_start(row_queue.barriers + pair + ARRIVED, warp.LANES)
+            ptx.barrier_start(row_queue.barriers + pair + DONE, MULTIPLYING_WARPS)
+            ptx.barrier_start(center_queue.barriers + pair + ARRIVED, 1)
+            ptx.barrier_start(center_queue.barriers + pair + DONE, MULTIPLYING_WARPS)
+        for group in unrolled(2):
+            ptx.barrier_start(turns + 8 * group, MULTIPLYING_WARPS // 2)
+        ptx.fence_proxy_async()
+    cuda.syncthreads()
+
+
+@device_function
+def _descriptor(address: int, step: int) -> int:
+    """Rows of 128 swizzled bytes, in groups of 8 that lie 1024 bytes apart. Units are 16 bytes."""
+    low = ((address & 0x3FFFF) >> 4 | 1 << 16) + 2 * step
+    return ptx.pack_words(low, 8 * ROW_BYTES >> 4 | 1 << 30)
+
+
+@device_function
+def _copy_rows(
+    rows: HalfRows, centers: HalfCenters, streaming: int, span: Span, slices: int, queue: Queue
+) -> None:
+    """A row's last slab may run on into the next row. There the centres are zero.
+
+    The ring has a place for each copier at least, or one could wait a whole lap too early.
+    """
+    own_rows = cuda.local.array(OWN_ROWS, np.int32)
+    line, piece, wait = warp.lane() >> 3, warp.lane() & 7, i32(warp.index() - MULTIPLYING_WARPS)
+    for item in strided(cuda.blockIdx.y, tiles_of(span, BAND_ROWS) * slices, cuda.gridDim.y):
+        work = work_of(item, BAND_ROWS, centers, slices)
+        for i in unrolled(OWN_ROWS):
+            own_rows[i] = row_at(span, work.start + line + i * COPY_ROWS)
+        ptx.prefetch(global_address(rows.norms, row_at(span, work.start + 4 * warp.lane())))
+        for _ in strided(0, (work.stop - work.first) >> centers.tile_bits if streaming else 1, 1):
+            for column in strided(0, centers.pitch, SLAB_COLUMNS):
+                if wait == 0:
+                    slab = queue.slabs + queue.place * BAND_BYTES
+                    source = global_address(rows.pairs, i32((column >> 1) + 4 * piece))
+                    _wait(_pair(queue) + DONE, queue.lap ^ 1)
+                    for i in unrolled(OWN_ROWS):
+                        target = swizzled(slab, line + (i & 1) * COPY_ROWS, piece)
+                        own_source = ptx.multiply_add_wide(own_rows[i], 2 * rows.pitch, source)
+                        ptx.cp_async(target + (i >> 1) * 8 * ROW_BYTES, own_source)
+                    ptx.cp_async_commit()
+                    ptx.cp_async_wait(0)
+                    ptx.fence_proxy_async()
+                    ptx.barrier_arrive_if(_pair(queue) + ARRIVED, True)
+                wait, queue = i32(wait - 1 if wait else ROW_COPIERS - 1), _advanced(queue)
+
+
+@device_function
+def _copy_centers(centers: HalfCenters, span: Span, slices: int, queue: Queue) -> None:
+    size = i32(ROW_BYTES << centers.tile_bits)
+    for item in strided(cuda.blockIdx.y, tiles_of(span, BAND_ROWS) * slices, cuda.gridDim.y):
+        work = work_of(item, BAND_ROWS, centers, slices)
+        first = first_slab(centers, span, work)
+        for source in strided_i64(first, first + 2 * (work.stop - work.first) * centers.pitch, size):
+            _wait(_pair(queue) + DONE, queue.lap ^ 1)
+            ptx.barrier_arrive_expecting(_pair(queue) + ARRIVED, size)
+            target = queue.slabs + queue.place * size
+            ptx.cp_async_bulk(target, source, size, _pair(queue) + ARRIVED)
+            queue = _advanced(queue)
+
+
+def _tile_multiplier(width: int) -> Callable[..., tuple[Queue, Queue]]:
+    fence, product, wait = ptx.wgmma(width)
+
+    @device_function
+    def multiply_tile(
+        scores: Any, queues: Any, slabs: int, turn: tuple[int, int], last_use: bool
+    ) -> tuple[Queue, Queue]:
+        """The rows' queue stays where it was, unless this is the `last_use` of their slabs."""
+        (row_queue, center_queue), (next_turn, lead) = queues, turn
+        row_pair, center_pair, speaks = i32(0), i32(0), warp.lane() == 0
+        for slab in strided(0, slabs, 1):
+            _wait(_pair(row_queue) + ARRIVED, row_queue.lap)
+            _wait(_pair(center_queue) + ARRIVED, center_queue.lap)
+            a = i32(row_queue.slabs + row_queue.place * BAND_BYTES)
+            b = i32(center_queue.slabs + center_queue.place * width * ROW_BYTES)
+            fence(scores)
+            for step in unrolled(STEPS):
+                product(scores, _descriptor(a, step), _descriptor(b, step))
+            ptx.wgmma_commit()
+            ptx.barrier_arrive_if(next_turn, speaks & (i32(slab + 1) == lead))
+            wait(scores, 1)
+            ptx.barrier_arrive_if(center_pair + DONE, speaks & (slab > 0))
+            ptx.barrier_arrive_if(row_pair + DONE, speaks & (slab > 0) & last_use)
+            row_pair, center_pair = _pair(row_queue), _pair(center_queue)
+            row_queue, center_queue = _advanced(row_queue), _advanced(center_queue)
+        wait(scores, 0)
+        ptx.barrier_arrive_if(center_pair + DONE, speaks)
+        ptx.barrier_arrive_if(row_pair + DONE, speaks & last_use)
+        return row_queue if last_use else queues[0], center_queue
+
+    return multiply_tile
+
+
+def sweep_by_warpgroups(tile: Tile, reader: Reader) -> Callable[..., None]:
+    """The tile is one band high: with three warpgroups, a thread has 168 registers."""
+    (load_norms, start_scores), (begin, take, end) = score_starters(tile), reader
+    width, score_count, multiply_tile = tile.centers, tile.centers // 2, _tile_multiplier(tile.centers)
+
+    @device_function
+    def sweep(
+        rows: HalfRows, centers: HalfCenters, ring: Ring, span: Span, slices: int, state: Any
+    ) -> None:
+        items = i32(tiles_of(span, BAND_ROWS) * slices)
+        if cuda.blockIdx.y >= items:
+            return
+        # The shuffle tells the assembler that the warp agrees.
+        group, zero = ptx.shuffle_i32(warp.index() >> 2, 0), i32(0)
+        own_rows = i32(shared_start() + (group & 1) * (BAND_BYTES // 2))
+        center_slabs = i32(shared_start() + ring.row_slabs * BAND_BYTES)
+        turns = i32(center_slabs + ring.center_slabs * width * ROW_BYTES)
+        center_barriers = i32(turns + (1 + MOST_PLACES) * PAIR_BYTES)
+        queues = (
+            Queue(own_rows, i32(turns + PAIR_BYTES), ring.row_slabs, zero, zero),
+            Queue(center_slabs, center_barriers, ring.center_slabs, zero, zero),
+        )
+        _start_barriers(turns, *queues)
+        if group == MULTIPLYING_WARPS // 4:
+            if warp.index() < MULTIPLYING_WARPS + ROW_COPIERS:
+                _copy_rows(rows, centers, ring.streaming, span, slices, queues[0])
+            elif warp.lane() == 0:
+                _copy_centers(centers, span, slices, queues[1])
+            return
+
+        scores = cuda.local.array(score_count, np.float32)
+        row_norms = cuda.local.array(2, np.float32)
+        slabs, parity = i32(centers.pitch >> SLAB_BITS), i32(group ^ 1)
+        lead = ptx.min_i32(slabs, ring.lead)
+        for item in strided(cuda.blockIdx.y, items, cuda.gridDim.y):
+            work = work_of(item, BAND_ROWS, centers, slices)
+            load_norms(row_norms, rows, span, work.start)
+            begin(span, work, state)
+            for center in strided(work.first, work.stop, width):
+                start_scores(scores, row_norms, centers, center)
+                last_use = (i32(center + width) == work.stop) | (ring.streaming != 0)
+                _wait(turns + 8 * group, parity)
+                turn, parity = (i32(turns + 8 * (group ^ 1)), lead), i32(parity ^ 1)
+                queues = multiply_tile(scores, queues, slabs, turn, last_use)
+                take(scores, center, state)
+            end(span, work, state)
+
+    return sweep
