@@ -9,6 +9,7 @@ import numpy as np
 
 from ._empty import refill_empty_clusters
 from .backends.engine import Engine
+from .backends.metrics import inertia_share
 
 
 class Run(NamedTuple):
@@ -61,7 +62,7 @@ def lloyd(
 
 def mean_column_variances(engine: Engine) -> np.ndarray:
     """What `tol` is a share of: each problem's E at k = 1, for a unit of weight and a column."""
-    problems = engine.problems
+    problems, d = engine.problems, engine.problems.rows.shape[1]
     lloyd(engine, engine.rows_at(problems.edges[:-1, None]), max_iter=1)
     variances = np.empty(problems.count)
     for problem, inertia in enumerate(engine.summary().inertia):
@@ -72,5 +73,5 @@ def mean_column_variances(engine: Engine) -> np.ndarray:
             top = math.frexp(problems.weights[span].max())[1]
             scaled = np.ldexp(problems.weights[span], -top)
             weight = Fraction(math.fsum(scaled.data)) * Fraction(2) ** top
-        variances[problem] = inertia / (weight * problems.rows.shape[1])
+        variances[problem] = inertia / (inertia_share(problems.metric) * weight * d)
     return variances

@@ -6,11 +6,14 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
+import numpy as np
+
 from gpukmeans.backends.cuda.plans import NARROW, SQUARE, TALL, WIDE
 from gpukmeans.kernels.cuda import (
     direct,
     distances,
     halves,
+    lengths,
     means,
     rows,
     seeding,
@@ -30,7 +33,7 @@ BY_KIND = [
 ]
 SINGLE = [
     *(halves.prepare_centers, tensor.decide, means.take_means, summary.summarise),
-    *(seeding.approach, seeding.draw),
+    *(seeding.approach, seeding.draw, lengths.normalise_centers),
 ]
 
 
@@ -62,7 +65,9 @@ def every_kernel() -> list[Entry]:
     for kind in Kind:
         entries += [Entry(make(kind).name, make(kind), kind) for make in BY_KIND]
         entries.append(Entry("move_rows, weighted", totals.move_rows(kind, False), kind))
-        if kind in (Kind.FLOAT32, Kind.SMALL):
+        if kind not in (Kind.NARROW_UNIT, Kind.WIDE_UNIT):
+            entries.append(Entry("scale_rows", lengths.scale_rows(kind), kind))
+        if kind.real is np.float32:
             entries.append(Entry("move_rows", totals.move_rows(kind, True), kind))
     return entries
 

@@ -129,7 +129,9 @@ def _copy_centers(centers: HalfCenters, span: Span, slices: int, queue: Queue) -
     for item in strided(cuda.blockIdx.y, tiles_of(span, BAND_ROWS) * slices, cuda.gridDim.y):
         work = work_of(item, BAND_ROWS, centers, slices)
         first = first_slab(centers, span, work)
-        for source in strided_i64(first, first + 2 * (work.stop - work.first) * centers.pitch, size):
+        for source in strided_i64(
+            first, first + 2 * (work.stop - work.first) * centers.pitch, size
+        ):
             _wait(_pair(queue) + DONE, queue.lap ^ 1)
             ptx.barrier_arrive_expecting(_pair(queue) + ARRIVED, size)
             target = queue.slabs + queue.place * size
@@ -173,7 +175,11 @@ def _tile_multiplier(width: int) -> Callable[..., tuple[Queue, Queue]]:
 def sweep_by_warpgroups(tile: Tile, reader: Reader) -> Callable[..., None]:
     """The tile is one band high: with three warpgroups, a thread has 168 registers."""
     (load_norms, start_scores), (begin, take, end) = score_starters(tile), reader
-    width, score_count, multiply_tile = tile.centers, tile.centers // 2, _tile_multiplier(tile.centers)
+    width, score_count, multiply_tile = (
+        tile.centers,
+        tile.centers // 2,
+        _tile_multiplier(tile.centers),
+    )
 
     @device_function
     def sweep(

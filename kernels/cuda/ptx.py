@@ -17,6 +17,7 @@ _load = partial(instruction, effect="load")
 # Bit casts and conversions. A 16-bit float travels as its bits. A pair's first is its low half.
 f32_bits = _pure("mov.b32 $0, $1;", "r", "f")
 f32_from_bits = _pure("mov.b32 $0, $1;", "f", "r")
+f64_from_bits = _pure("mov.b64 $0, $1;", "d", "l")
 f64_bits = _pure("mov.b64 $0, $1;", "l", "d")
 pack_pair = _pure("mov.b32 $0, {$1, $2};", "r", "hh")
 pack_words = _pure("mov.b64 $0, {$1, $2};", "l", "rr")
@@ -44,7 +45,18 @@ load_f32 = _load("ld.global.nc.f32 $0, [$1];", "f", "l")
 load_f64 = _load("ld.global.nc.f64 $0, [$1];", "d", "l")
 load_f32x2 = _load("ld.global.nc.v2.f32 {$0, $1}, [$2];", "ff", "l")
 load_f32x4 = _load("ld.global.nc.v4.f32 {$0, $1, $2, $3}, [$4];", "ffff", "l")
-# An address, and whether 1 or 2 bytes lie there. With no branch, several can be in flight.
+# An address, and how many bytes lie there. With no branch, several can be in flight.
+load_low_word = _load(
+    "{.reg .pred p, q, r; setp.eq.s32 p, $2, 1; setp.eq.s32 q, $2, 2; setp.gt.s32 r, $2, 2;"
+    " @p ld.global.nc.u8 $0, [$1]; @q ld.global.nc.u16 $0, [$1]; @r ld.global.nc.b32 $0, [$1];}",
+    "r",
+    "lr",
+)
+load_high_word = _load(
+    "{.reg .pred p; setp.eq.s32 p, $2, 8; @p ld.global.nc.b32 $0, [$1+4]; @!p mov.b32 $0, 0;}",
+    "r",
+    "lr",
+)
 load_small = _load(
     "{.reg .pred p; setp.eq.s32 p, $2, 1;"
     " @p ld.global.nc.u8 $0, [$1]; @!p ld.global.nc.u16 $0, [$1];}",

@@ -1,7 +1,8 @@
 """Reading the caller's rows where they lie, whatever their type and strides.
 
 Kernels that read rows are compiled once for each `Kind`. A value is read as float32 if that holds
-every value of its type, and as float64 otherwise.
+every value of its type, and as float64 otherwise. The unit kinds bring each row to unit length as
+they read it, in the centres' precision.
 """
 
 import enum
@@ -26,6 +27,8 @@ class Kind(enum.Enum):
     FLOAT64 = enum.auto()
     SMALL = enum.auto()  # any type of 1 or 2 bytes
     LARGE_INTEGER = enum.auto()
+    NARROW_UNIT = enum.auto()  # FLOAT32 or SMALL, for float32 centres
+    WIDE_UNIT = enum.auto()  # any type, for any centres
 
     @classmethod
     def of(cls, dtype: np.dtype) -> "Kind":
@@ -35,9 +38,12 @@ class Kind(enum.Enum):
             return cls.LARGE_INTEGER
         return cls.FLOAT32 if dtype.itemsize == 4 else cls.FLOAT64
 
+    def unit(self, center_dtype: np.dtype) -> "Kind":
+        return Kind.NARROW_UNIT if self.real == center_dtype == np.float32 else Kind.WIDE_UNIT
+
     @property
     def real(self) -> type[np.floating]:
-        return np.float32 if self in (Kind.FLOAT32, Kind.SMALL) else np.float64
+        return np.float32 if self in (Kind.FLOAT32, Kind.SMALL, Kind.NARROW_UNIT) else np.float64
 
 
 class Rows(NamedTuple):
@@ -47,6 +53,9 @@ class Rows(NamedTuple):
     columns: Int32
     item_bytes: Int32
     encoding: Int32
+    # For the unit kinds: the address of a float64 for each row, and the size of a unit value.
+    scales: Int64 = 0
+    unit_bytes: Int32 = 0
 
     @classmethod
     def of(cls, array: Any, dtype: np.dtype) -> "Rows":
@@ -74,8 +83,7 @@ def _read_float64(rows: Rows, row: int, column: int) -> float:
 
 
 @device_function
-def _read_small(rows: Rows, row: int, column: int) -> float:
-    bits = ptx.load_small(_address(rows, row, column), rows.item_bytes)
+def _decode_small(rows: Rows, bits: int) -> float:
     sign_bit = i32(i32(rows.encoding == SIGNED) << i32(8 * rows.item_bytes - 1))
     integer = f32(i32((bits ^ sign_bit) - sign_bit))
     half, brain_half = ptx.f16_to_f32(bits), ptx.f32_from_bits(bits << 16)
@@ -84,12 +92,50 @@ def _read_small(rows: Rows, row: int, column: int) -> float:
 
 
 @device_function
-def _read_large_integer(rows: Rows, row: int, column: int) -> float:
+def _decode_narrow(rows: Rows, bits: int) -> float:
+    small = _decode_small(rows, bits)
+    return ptx.f32_from_bits(bits) if rows.item_bytes == 4 else small
+
+
+@device_function
+def _decode_large_integer(rows: Rows, low: int, high: int) -> float:
     """The product is exact, so the value is rounded once."""
-    address, signed = _address(rows, row, column), rows.encoding == SIGNED
-    low, top = ptx.load_i32(address), ptx.load_i32(address + rows.item_bytes - 4)
-    high = f64(top if signed else top & 0xFFFFFFFF)
-    return high if rows.item_bytes == 4 else high * 2.0**32 + f64(low & 0xFFFFFFFF)
+    top = low if rows.item_bytes == 4 else high
+    value = f64(top if rows.encoding == SIGNED else top & 0xFFFFFFFF)
+    return value if rows.item_bytes == 4 else value * 2.0**32 + f64(low & 0xFFFFFFFF)
+
+
+@device_function
+def _load_words(rows: Rows, row: int, column: int) -> tuple[int, int]:
+    address, size = _address(rows, row, column), rows.item_bytes
+    return ptx.load_low_word(address, size), ptx.load_high_word(address, size)
+
+
+@device_function
+def _read_small(rows: Rows, row: int, column: int) -> float:
+    return _decode_small(rows, ptx.load_small(_address(rows, row, column), rows.item_bytes))
+
+
+@device_function
+def _read_large_integer(rows: Rows, row: int, column: int) -> float:
+    low, high = _load_words(rows, row, column)
+    return _decode_large_integer(rows, low, high)
+
+
+@device_function
+def _read_narrow_unit(rows: Rows, row: int, column: int) -> float:
+    value = _decode_narrow(rows, ptx.load_low_word(_address(rows, row, column), rows.item_bytes))
+    return f32(f64(value) * ptx.load_f64(rows.scales + 8 * row))
+
+
+@device_function
+def _read_wide_unit(rows: Rows, row: int, column: int) -> float:
+    low, high = _load_words(rows, row, column)
+    narrow, integer = f64(_decode_narrow(rows, low)), _decode_large_integer(rows, low, high)
+    real = ptx.f64_from_bits(ptx.pack_words(low, high)) if rows.item_bytes == 8 else narrow
+    value = integer if (rows.encoding < FLOAT) & (rows.item_bytes > 2) else real
+    unit = value * ptx.load_f64(rows.scales + 8 * row)
+    return f64(f32(unit)) if rows.unit_bytes == 4 else unit
 
 
 READERS: dict[Kind, Callable[[Rows, int, int], float]] = {
@@ -97,6 +143,8 @@ READERS: dict[Kind, Callable[[Rows, int, int], float]] = {
     Kind.FLOAT64: _read_float64,
     Kind.SMALL: _read_small,
     Kind.LARGE_INTEGER: _read_large_integer,
+    Kind.NARROW_UNIT: _read_narrow_unit,
+    Kind.WIDE_UNIT: _read_wide_unit,
 }
 
 

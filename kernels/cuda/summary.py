@@ -45,6 +45,7 @@ def summarise(
     weights: Pointer[np.float64],
     weighted: Int32,
     k: Int32,
+    cosine: Int32,
     distances: Pointer[np.float64],
     sizes: Pointer[np.int64],
     inertia: Pointer[np.int64],
@@ -64,7 +65,7 @@ def summarise(
         row, squared, weight = span.first + position, 0.0, 1.0
         if position < span.size:
             squared, weight = distances[row], weights[row] if weighted else 1.0
-            distances[row] = math.sqrt(squared)
+            distances[row] = squared / 2 if cosine else math.sqrt(squared)
             if labels[row] < counted:
                 ptx.shared_atomic_add_i32(shared_address(counts, labels[row]), 1)
             else:

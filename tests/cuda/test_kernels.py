@@ -11,7 +11,14 @@ ARCHITECTURES = ["sm_90a", "sm_75", "sm_80", "sm_89", "sm_100", "sm_120"]
 # Consumer cards run float64 at 1/64 of the rate. On float32 rows, only these may use it.
 WORK_IN_FLOAT64 = {
     *("gather", "prepare_centers", "verify", "referee", "take_means", "measure", "summarise"),
-    *("approach", "draw", "estimate_gains", "move_rows, weighted"),
+    *(
+        "approach",
+        "draw",
+        "estimate_gains",
+        "move_rows, weighted",
+        "scale_rows",
+        "normalise_centers",
+    ),
 }
 
 
@@ -23,6 +30,6 @@ def test_each_kernel_stays_in_registers(entry):
         faults = resources.spill_bytes, resources.stack_bytes, resources.notices
         assert faults == (0, 0, ()), architecture
     assert not re.search(r"\.local\b|\bcall\b", binary.ptx)
-    if entry.kind not in (Kind.FLOAT64, Kind.LARGE_INTEGER):
+    if entry.kind in (None, Kind.FLOAT32, Kind.SMALL):
         uses_float64 = bool(re.search(r"(?m)^\s*(?!ld\.)[a-z][\w.]*\.f64\b", binary.ptx))
         assert uses_float64 == (entry.name in WORK_IN_FLOAT64)

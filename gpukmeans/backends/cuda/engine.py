@@ -9,11 +9,13 @@ import numpy as np
 
 from ...kernels.cuda import survey
 from ...kernels.cuda.products import Tile
+from ...kernels.cuda.rows import Kind
 from ...kernels.cuda.summary import summarise
 from ...kernels.exact import ANY_PRODUCT
 from ..engine import Change, Engine, Problems, Seeding, Summary, Survey
 from ..frame import Frame, choose_frame
 from ..layouts import totals_layout
+from ..metrics import inertia_share
 from ..placement import device_of
 from . import copies, first_use, plans
 from .assignment import Assignment
@@ -39,14 +41,14 @@ def open_cuda_engine(
         methods = plans.choose_methods(
             table.size(k), table.rows.item_bytes, repaid_over, table.card
         )
-        return first_use.first_sound(methods, device, table.kind, _label_with)
+        return first_use.first_sound(methods, device, Kind.of(table.dtype), _label_with)
 
     rows, from_host = problems.rows, device_of(problems.rows) is None
     job = device.for_job(plans.needed_bytes(problems), from_host=from_host)
     if from_host:
         bits = rows.view(np.uint16) if rows.dtype.name == "bfloat16" else rows
         rows = job.upload_rows(bits, min(UPLOAD_THREADS, n_threads or UPLOAD_THREADS))
-    table = Table(job, rows, problems.rows.dtype, problems.edges)
+    table = Table.of(job, rows, problems)
     # A card on which no kernel works is refused here, while "auto" can still take the CPU.
     choose(table, problems.k, False)
     return CudaEngine(problems, table, choose)
@@ -55,7 +57,7 @@ def open_cuda_engine(
 def _label_with(
     method: plans.Method, device: Device, problems: Problems, centers: np.ndarray
 ) -> np.ndarray:
-    table = Table(device, device.upload(problems.rows), problems.rows.dtype, problems.edges)
+    table = Table.of(device, device.upload(problems.rows), problems)
     engine = CudaEngine(problems, table, lambda *_: method)
     engine.label(centers[None])
     return device.download(engine.labels())
@@ -72,6 +74,7 @@ class CudaEngine(Engine):
         self._running = table.every._replace(counts=device.upload(table.lengths))
         self._active = np.ones(table.count, bool).tobytes()
         self._survey: Survey | None = None
+        self._frame: Callable[[], Frame] | None = None
         self._half_copy: copies.HalfCopy | None = None
         self._update: Update | None = None
         self.assignment: Assignment | None = None
@@ -92,13 +95,30 @@ class CudaEngine(Engine):
         rows = self._device.download(self.table.gather(indices, self.table.kind.real))
         return rows.astype(np.float64, copy=False).reshape(*indices.shape, self.table.d)
 
-    def subset(self, indices: np.ndarray, weights: np.ndarray) -> Self:
+    def subset(
+        self,
+        indices: np.ndarray,
+        weights: np.ndarray | None,
+        *,
+        k: int | None = None,
+        passes: int = 1,
+    ) -> Self:
         rows = self.table.gather(indices, self.table.kind.real)
-        edges = np.arange(len(indices) + 1) * indices.shape[1]
         problems = dataclasses.replace(
-            self.problems, rows=rows, weights=weights.ravel(), edges=edges
+            self.problems,
+            rows=rows,
+            weights=None if weights is None else weights.ravel(),
+            edges=np.arange(len(indices) + 1) * indices.shape[1],
+            k=k or self.problems.k,
         )
-        return type(self)(problems, Table(self._device, rows, rows.dtype, edges), self._choose)
+        subset = type(self)(problems, Table.of(self._device, rows, problems), self._choose)
+        # Both still hold for a part of the rows, and finding them anew would cost read-backs.
+        subset._survey = self.survey()
+        if self.problems.count in (1, len(indices)):
+            subset._frame = lambda: Frame(
+                *(np.repeat(part, len(indices) // len(part), axis=0) for part in self.frame)
+            )
+        return subset
 
     def seeding(self) -> Seeding:
         return CudaSeeding(self)
@@ -109,7 +129,7 @@ class CudaEngine(Engine):
 
     @functools.cached_property
     def frame(self) -> Frame:
-        return choose_frame(self)
+        return self._frame() if self._frame else choose_frame(self)
 
     @functools.cached_property
     def single_frames(self) -> copies.Frames:
@@ -140,6 +160,7 @@ class CudaEngine(Engine):
             )
         if iterate:
             self._update = Update(
+                self.problems,
                 table,
                 totals_layout(self),
                 self._running,
@@ -204,8 +225,10 @@ class CudaEngine(Engine):
         device.launch(
             summarise,
             table.grid(summarise.threads, 4 * table.card.sm_count),
-            *(table.every, self._labels, weights, weights is not NULL, k, distances, sizes, limbs),
+            *(table.every, self._labels, weights, weights is not NULL, k),
+            *(self.problems.metric == "cosine", distances, sizes, limbs),
         )
         labels = self.labels()
-        inertia = [ANY_PRODUCT.value(row) for row in device.download(limbs).tolist()]
+        share = inertia_share(self.problems.metric)
+        inertia = [share * ANY_PRODUCT.value(row) for row in device.download(limbs).tolist()]
         return Summary(labels, distances, sizes, inertia)

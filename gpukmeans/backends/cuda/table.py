@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from ...kernels.cuda import distances
+from ...kernels.cuda import distances, lengths
 from ...kernels.cuda.rows import Kind, Rows, gather
 from ...kernels.cuda.selection import Selection
+from ..engine import Problems
+from ..metrics import unit_tolerance
 from .device import NULL, Device, DeviceArray
 from .plans import WAVES, Size, bits_to_count, ceil_div
 
@@ -20,11 +22,28 @@ class Table:
     ) -> None:
         self.device, self.card = device, device.properties
         self.rows, self.kind, self._array = Rows.of(array, dtype), Kind.of(dtype), array
-        self.n, self.d = array.shape
+        (self.n, self.d), self.dtype = array.shape, dtype
         self.lengths = np.diff(edges).astype(np.int32)
         self.count, self.longest = len(self.lengths), int(self.lengths.max())
         extents = device.upload(np.array([edges[:-1], self.lengths], np.int32))
         self.every = Selection(extents[0], extents[1], NULL, False)
+
+    @classmethod
+    def of(cls, device: Device, array: DeviceArray, problems: Problems) -> "Table":
+        """`array` holds the problems' rows, which are read as their metric sees them."""
+        table = cls(device, array, problems.rows.dtype, problems.edges)
+        if problems.metric == "cosine":
+            table._read_at_unit_length(problems.center_dtype)
+        return table
+
+    def _read_at_unit_length(self, dtype: np.dtype) -> None:
+        self._scales, kernel = self.device.empty(self.n, np.float64), lengths.scale_rows(self.kind)
+        grid = self.flat_grid(kernel.threads, self.n * lengths.TEAM)
+        self.device.launch(
+            kernel, grid, self.rows, self.n, unit_tolerance(dtype, self.d), self._scales
+        )
+        self.kind = self.kind.unit(dtype)
+        self.rows = self.rows._replace(scales=self._scales.data.ptr, unit_bytes=dtype.itemsize)
 
     def size(self, k: int) -> Size:
         return Size(self.n, self.d, k, self.count)

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from ...kernels.cuda import totals
+from ...kernels.cuda import lengths, totals
 from ...kernels.cuda.means import take_means
 from ...kernels.cuda.selection import Selection
-from ..engine import Change
+from ..engine import Change, Problems
 from ..layouts import TotalsLayout
+from ..metrics import unit_tolerance
 from .device import NULL, DeviceArray, Routine
 from .plans import bits_to_count, ceil_div
 from .table import Table
@@ -17,6 +18,7 @@ SHORTEST_RUN = 64
 class Update:
     def __init__(
         self,
+        problems: Problems,
         table: Table,
         layout: TotalsLayout,
         running: Selection,
@@ -53,7 +55,14 @@ class Update:
             *(running, sums, d, bits, unit_bit, layout.precision),
             *(centers, self.before, self.empty, counts[1]),
         )
-        self._routine = Routine(device, [device.filling(counts, 0), moving, averaging])
+        steps = [device.filling(counts, 0), moving, averaging]
+        if problems.metric == "cosine":
+            kernel, dtype = lengths.normalise_centers, problems.center_dtype
+            means = lengths.Means(centers, k, d, dtype.itemsize)
+            grid = table.team_grid(kernel.threads, lengths.TEAM_BITS, k)
+            arguments = running, means, unit_tolerance(dtype, d), self.empty, self.before
+            steps.append(device.bind(kernel, grid, *arguments))
+        self._routine = Routine(device, steps)
 
     def run(self) -> Change:
         """This is the round's one read-back."""
