@@ -53,9 +53,13 @@ def check_size(n: int, d: int, name: str) -> None:
         )
 
 
+def is_sparse(value: object) -> bool:
+    return hasattr(type(value), "nnz")
+
+
 def as_real(value: object, name: str) -> Array:
     """A NumPy or CuPy array of real numbers, with no copy if `value` is one."""
-    if hasattr(type(value), "nnz"):
+    if is_sparse(value):
         raise ValueError(f"{name} is sparse; pass a dense array, such as {name}.toarray()")
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         first = np.argwhere(np.ma.getmaskarray(value))[0]
@@ -155,8 +159,7 @@ def on_host(value: object, name: str) -> np.ndarray:
 def as_centers(points: object, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Given centres of shape (k, d) or (problems, k, d), rounded to `dtype`."""
     centers = on_host(points, name)
-    if centers.dtype != dtype:
-        centers = centers.astype(np.float64)
+    centers = centers.astype(dtype if np.can_cast(centers.dtype, dtype) else np.float64, copy=False)
     if centers.shape != shape and (*centers.shape, 1) != shape:
         axes = "(k, d)" if len(shape) == 2 else "(problems, k, d)"
         raise ValueError(f"{name} must have shape {axes} = {shape}, but has shape {centers.shape}")

@@ -9,6 +9,7 @@ from ._checks import allowing_underflow
 from ._data import Data
 from .backends.dispatch import Request, open_engine
 from .backends.engine import Engine, Problems
+from .backends.ranking import Ranking, open_ranking
 
 
 class Query(NamedTuple):
@@ -24,11 +25,31 @@ class Query(NamedTuple):
         return self.data.home.give_back(self.labelled().labels())
 
     @allowing_underflow
+    def nearest(self, count: int) -> tuple[Any, Any]:
+        if self.data.rows.shape[0] == 0:
+            indices, distances = np.empty((0, count), np.int32), np.empty((0, count))
+        elif count == 1:
+            summary = self.labelled().summary()
+            indices, distances = summary.labels.reshape(-1, 1), summary.distances.reshape(-1, 1)
+        else:
+            indices, distances = self._ranking().nearest(count)
+        return self.data.home.give_back(indices), self.data.home.give_back(distances)
+
+    @allowing_underflow
+    def all_distances(self, dtype: np.dtype) -> Any:
+        return self.data.home.give_back(self._ranking().all_distances(dtype))
+
+    @allowing_underflow
     def labelled(self) -> Engine:
         engine = self._open()
         if not engine.label_if_within(self.centers[None], _checks.LARGEST_VALUE):
             _checks.check_values(engine, self.data.columns)
         return engine
+
+    def _ranking(self) -> Ranking:
+        engine = self._open()
+        _checks.check_values(engine, self.data.columns)
+        return open_ranking(engine, self.centers)
 
     def _open(self) -> Engine:
         rows, centers = self.data.rows, self.centers

@@ -78,6 +78,16 @@ class Clustering:
         """
         return self._query(X).labels()
 
+    def nearest(self, X: object, n: int = 1) -> tuple[Array, Array]:
+        """The n nearest centres of each row of X, nearest first and ties to the lowest.
+
+        Returns:
+            Their (rows, n) int32 indices and float64 distances, in X's library and on its device.
+        """
+        if (n := _checks.as_count(n, "n")) > len(self.centers):
+            raise ValueError(f"n = {n} is more than the {len(self.centers)} centres")
+        return self._query(X).nearest(n)
+
     def members(self, cluster: int) -> Array:
         """The rows of a cluster, nearest to its centre first and ties to the lowest, as int64."""
         k = len(self.centers)
