@@ -181,6 +181,14 @@ class Engine(ABC):
     @abstractmethod
     def summary(self) -> Summary: ...
 
+    def run_round(self, active: np.ndarray) -> Change:
+        """`assign` and `update`, when the next step is one of those again or reads no labels.
+
+        An engine may use the wait to label a problem anew, unless it has an empty cluster.
+        """
+        self.assign(active)
+        return self.update(active)
+
     def label(self, centers: np.ndarray) -> None:
         """Assign every row to the given centres, once."""
         self.start(centers, iterate=False)
