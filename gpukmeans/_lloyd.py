@@ -39,8 +39,7 @@ def lloyd(
 
     engine.start(centers)
     for number in range(1, max_iter + 1):
-        engine.assign(running)
-        moved, empty = engine.update(running)
+        moved, empty = engine.run_round(running)
         n_iter[running] = number
         np.logical_and(running, moved, out=running)
         for problem in empty.nonzero()[0].tolist():

@@ -32,7 +32,13 @@ BY_KIND = [
     *(verify.referee, distances.measure, seeding.estimate_gains),
 ]
 SINGLE = [
-    *(halves.prepare_centers, tensor.decide, means.take_means, summary.summarise),
+    *(
+        halves.prepare_centers,
+        tensor.decide,
+        means.take_means,
+        means.pause_finished,
+        summary.summarise,
+    ),
     *(seeding.approach, seeding.draw, lengths.normalise_centers),
 ]
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..exact import approximate, rounded_mean
 from . import ptx
+from .compiler import cuda
 from .intrinsics import global_address, strided, strided_i64
 from .kernel import kernel
 from .selection import Selection, own_span, own_team
@@ -44,3 +45,14 @@ def take_means(
                 centers[at] = rounded_mean(
                     sums, place, sums, weight_place, weight, unit_bit, precision
                 )
+
+
+@kernel(threads=THREADS)
+def pause_finished(running: Selection, problems: Int32, counts: Pointer[np.int32]) -> None:
+    """Keep the next assignment from a problem that has settled, or has an empty cluster.
+
+    `counts` holds the rows that moved in each problem, and then its empty clusters.
+    """
+    problem = cuda.grid(1)
+    if problem < problems and (counts[problem] == 0 or counts[problems + problem] != 0):
+        running.counts[problem] = 0

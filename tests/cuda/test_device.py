@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from gpukmeans.backends.cuda.device import DeviceUnavailableError, Routine, open_device
+from gpukmeans.backends.cuda.device import DeviceUnavailableError, open_device
+from gpukmeans.backends.cuda.routines import Routine
 from gpukmeans.backends.placement import device_of
 from gpukmeans.kernels.cuda.compiler import cuda
 from gpukmeans.kernels.cuda.kernel import kernel

@@ -13,6 +13,7 @@ from gpukmeans._starts import kmeans_plus_plus
 from gpukmeans.backends.cuda import plans
 from gpukmeans.backends.engine import Problems
 from gpukmeans.backends.placement import device_of, to_host
+from gpukmeans.backends.reference import nearest
 from tests import problems
 from tests.cuda.engines import open_batch
 from tests.cuda.routes import emulated, forcing
@@ -28,7 +29,7 @@ def assert_same(result, expected):
 
 
 @pytest.mark.parametrize("count", [1, 5])
-@pytest.mark.parametrize(("method", "kernels"), [(plans.DIRECT, 5), (plans.NARROW, 9)])
+@pytest.mark.parametrize(("method", "kernels"), [(plans.DIRECT, 6), (plans.NARROW, 10)])
 def test_a_round_is_two_graphs_and_one_read_back(method, kernels, count):
     with emulated() as cupy, forcing(method):
         marks = []
@@ -36,7 +37,19 @@ def test_a_round_is_two_graphs_and_one_read_back(method, kernels, count):
         lloyd(engine, np.array([X[:9]] * count), 5, on_round=lambda *_: marks.append(len(cupy.log)))
     rounds = [Counter(event.kind for event in cupy.log[a:b]) for a, b in pairwise(marks)]
     plain = {"kernel": kernels, "memset": 2, "download": 1}
-    assert rounds == [plain, *[plain | {"graph": 2}] * 3]
+    assert rounds == [plain | {"graph": 1}, *[plain | {"graph": 2}] * 3]
+
+
+def test_the_next_assignment_is_queued_before_the_host_waits_and_is_not_repeated():
+    with emulated() as cupy, forcing(plans.DIRECT):
+        engine, active = open_batch([X], 9), np.ones(1, bool)
+        engine.start(X[None, :9])
+        engine.run_round(active)
+        assert cupy.launches[-2:] == ["screen_directly", "referee"]
+        cupy.log.clear()
+        engine.assign(active)
+        assert not cupy.log
+        assert np.array_equal(engine.labels().get(), nearest(X, engine.centers().get()[0]))
 
 
 def test_seeding_launches_do_not_grow_with_the_problems():

@@ -64,6 +64,14 @@ class _MemoryPointer:
 
         self._device.stream.submit("memset", memset)
 
+    def copy_to_host_async(self, address, size):
+        """The bytes reach the host only once it waits for an event recorded after them."""
+        self._device.require_current()
+        pointer, in_transit = self.ptr, self._device.in_transit
+        self._device.stream.submit(
+            "download", lambda: in_transit.append((address, ctypes.string_at(pointer, size))), size
+        )
+
 
 class DeviceArray:
     __array_ufunc__ = None  # Makes NumPy's operators refuse it.

@@ -14,7 +14,7 @@ from gpukmeans.kernels.cuda.kernel import Kernel
 
 from . import arrays
 from .program import KernelFault, Program
-from .streams import Stream
+from .streams import Marker, Stream
 
 # The most that a block may opt in to, by compute capability.
 SHARED_KB = {(7, 0): 96, (7, 5): 64, (8, 0): 163, (8, 6): 99, (8, 9): 99, (9, 0): 227}
@@ -81,6 +81,7 @@ class StandIn(ModuleType):
         self.cuda = SimpleNamespace(
             Device=self.gpus.__getitem__,
             Stream=lambda non_blocking: Stream(self.current),
+            Event=lambda disable_timing: Marker(self.current),
             get_current_stream=lambda: self.current.stream,
             alloc_pinned_memory=bytearray,
             using_allocator=self._using_allocator,
@@ -160,6 +161,7 @@ class _Selection(threading.local):
         self.stack = [0]
         self.streams = collections.defaultdict(list)
         self.stream_in_use = {}
+        self.in_transit = []
 
 
 class _Gpu:
@@ -171,6 +173,10 @@ class _Gpu:
     @property
     def stream(self):
         return self.selection.stream_in_use.get(self.id) or self._default_stream
+
+    @property
+    def in_transit(self):
+        return self.selection.in_transit
 
     def require_current(self):
         if self.selection.stack[-1] != self.id:

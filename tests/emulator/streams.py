@@ -1,5 +1,6 @@
 """Streams and graphs. Work runs at once, unless its stream is capturing, and is logged."""
 
+import ctypes
 from typing import NamedTuple
 
 from .program import KernelFault
@@ -55,6 +56,22 @@ class Stream:
     def end_capture(self):
         graph, self._captured = Graph(self._gpu, self._captured), None
         return graph
+
+
+class Marker:
+    """`cupy.cuda.Event`."""
+
+    def __init__(self, gpu):
+        self._gpu, self._copies = gpu, []
+
+    def record(self):
+        self._gpu.require_current()
+        self._gpu.stream.synchronize()
+        self._copies, self._gpu.in_transit[:] = self._gpu.in_transit[:], []
+
+    def synchronize(self):
+        for address, content in self._copies:
+            ctypes.memmove(address, content, len(content))
 
 
 class Graph:

@@ -13,7 +13,8 @@ from ...kernels.cuda.products import Tile
 from ...kernels.cuda.selection import Selection
 from . import copies, plans
 from .copies import Frames, HalfCopy
-from .device import NULL, DeviceArray, Routine, Step
+from .device import NULL, DeviceArray, Step
+from .routines import Routine
 from .table import Table
 
 # The lines of `Assignment.counters`. The extremes of the float16 centres take two.

@@ -38,8 +38,6 @@ Step: TypeAlias = Callable[[], object]
 OLDEST_CAPABILITY = (7, 5)
 CHUNK_BYTES = 1 << 23
 LARGEST_POOLED_BYTES = 1 << 20
-# Recording costs about as much as a few rounds of launches, and a lone round would not repay it.
-RUNS_BEFORE_RECORDING = 2
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 _UNITS = [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (1, "bytes")]
 _MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -219,8 +217,19 @@ class Device:
         with self._selected():
             return array.get()
 
-    def copy(self, array: DeviceArray, dtype: DTypeLike) -> DeviceArray:
-        out = self.empty(array.shape, dtype)
+    def pinned_like(self, array: DeviceArray) -> np.ndarray:
+        """A host array that the card can write without the host's help."""
+        with self._selected():
+            memory = self._cupy.cuda.alloc_pinned_memory(array.nbytes)
+        return np.frombuffer(memory, array.dtype, array.size).reshape(array.shape)
+
+    def event(self) -> Any:
+        with self._selected():
+            return self._cupy.cuda.Event(disable_timing=True)
+
+    def copy(self, array: DeviceArray, dtype: DTypeLike, out: DeviceArray = None) -> DeviceArray:
+        if out is None:
+            out = self.empty(array.shape, dtype)
         with self._selected():
             self._cupy.copyto(out, array)
         return out
@@ -349,20 +358,6 @@ class _Launch:
 
     def __call__(self) -> None:
         self.function(self.grid, self.block, self.values, shared_mem=self.shared_bytes)
-
-
-class Routine:
-    """Steps that run every round. Once they prove to recur, they are replayed as one graph."""
-
-    def __init__(self, device: Device, steps: Sequence[Step]) -> None:
-        self._device, self._steps = device, steps
-        self._queued, self._runs = steps, 0
-
-    def run(self) -> None:
-        if self._runs == RUNS_BEFORE_RECORDING:
-            self._queued = [self._device.record(self._steps)]
-        self._runs += 1
-        self._device.run(self._queued)
 
 
 def spell_bytes(size: int) -> str:

@@ -12,7 +12,7 @@ from ...kernels.cuda.products import Tile
 from ...kernels.cuda.rows import Kind
 from ...kernels.cuda.summary import summarise
 from ...kernels.exact import ANY_PRODUCT
-from ..engine import Change, Engine, Problems, Seeding, Summary, Survey
+from ..engine import Array, Change, Engine, Problems, Seeding, Summary, Survey
 from ..frame import Frame, choose_frame
 from ..layouts import totals_layout
 from ..metrics import inertia_share
@@ -73,6 +73,8 @@ class CudaEngine(Engine):
         self._labels = device.empty(table.n, np.int32)
         self._running = table.every._replace(counts=device.upload(table.lengths))
         self._active = np.ones(table.count, bool).tobytes()
+        # The problems that `run_round` has labelled for the centres as they stand.
+        self._ahead = np.zeros(table.count, bool)
         self._survey: Survey | None = None
         self._frame: Callable[[], Frame] | None = None
         self._half_copy: copies.HalfCopy | None = None
@@ -137,15 +139,18 @@ class CudaEngine(Engine):
         ordinary = self.table.kind.real is np.float32 and low < self.survey().largest < high
         return copies.single_frames(self.table, None if ordinary else self.frame)
 
-    def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:
-        table, k, exact = self.table, centers.shape[1], centers.astype(np.float64, copy=False)
+    def start(self, centers: Array, *, iterate: bool = True) -> None:
+        """The centres may be on this card already."""
+        table, device, k = self.table, self._device, centers.shape[1]
+        self._ahead = np.zeros(table.count, bool)
+        given = device.upload(centers) if device_of(centers) is None else centers
         # Seeding labels the rows again and again, and can keep the launches of the time before.
-        if not iterate and self.assignment is not None and self._centers.shape == exact.shape:
-            self._device.upload(exact, self._centers)
+        if not iterate and self.assignment is not None and self._centers.shape == given.shape:
+            device.copy(given, np.float64, self._centers)
             return
         # The last run's scratch goes first, so that there are never two.
         self.assignment = self._update = None
-        self._centers = self._device.upload(exact)
+        self._centers = device.copy(given, np.float64)
         if k == 1:
             self._device.run([self._device.filling(self._labels, 0)])
         else:
@@ -175,14 +180,26 @@ class CudaEngine(Engine):
             self._device.upload(self.table.lengths * active, self._running.counts)
 
     def assign(self, active: np.ndarray) -> None:
-        if self.assignment is not None:
-            self._activate(active)
+        behind = active > self._ahead
+        if self.assignment is not None and np.count_nonzero(behind):
+            self._activate(behind)
             self.assignment.run()
 
     def update(self, active: np.ndarray) -> Change:
+        return self._run_update(active, None)
+
+    def run_round(self, active: np.ndarray) -> Change:
+        self.assign(active)
+        return self._run_update(active, self.assignment.run if self.assignment else None)
+
+    def _run_update(self, active: np.ndarray, assigning: Callable[[], None] | None) -> Change:
         assert self._update is not None
         self._activate(active)
-        return self._update.run()
+        change = self._update.run(assigning)
+        going_on = (change.moved > 0) & (change.empty == 0)
+        self._active = going_on.tobytes()
+        self._ahead = going_on if assigning else np.zeros_like(going_on)
+        return change
 
     def empty_clusters(self, problem: int) -> np.ndarray:
         assert self._update is not None

@@ -1,15 +1,18 @@
 """The launches of an update: totals from the rows that moved, and centres from the totals."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ...kernels.cuda import lengths, totals
-from ...kernels.cuda.means import take_means
+from ...kernels.cuda.means import pause_finished, take_means
 from ...kernels.cuda.selection import Selection
 from ..engine import Change, Problems
 from ..layouts import TotalsLayout
 from ..metrics import unit_tolerance
-from .device import NULL, DeviceArray, Routine
+from .device import NULL, DeviceArray
 from .plans import bits_to_count, ceil_div
+from .routines import Query
 from .table import Table
 
 SHORTEST_RUN = 64
@@ -26,11 +29,11 @@ class Update:
         labels: DeviceArray,
         centers: DeviceArray,
     ) -> None:
-        self._device = device = table.device
+        device = table.device
         (count, k, d), (base, limbs) = centers.shape, layout.sums
         self.before = device.empty(centers.shape, np.float64)
         self.empty = device.empty((count, k), np.uint8)
-        self._counts = counts = device.empty((2, count), np.int32)
+        counts = device.empty((2, count), np.int32)
         sums = totals.Totals(device.zeros((count, k, limbs, d + 1), np.int64), k, limbs, base)
         summed = device.filled(table.n, np.int32, 0xFF)
         moves = totals.Moves(labels, summed, weights, weights is not NULL)
@@ -62,9 +65,10 @@ class Update:
             grid = table.team_grid(kernel.threads, lengths.TEAM_BITS, k)
             arguments = running, means, unit_tolerance(dtype, d), self.empty, self.before
             steps.append(device.bind(kernel, grid, *arguments))
-        self._routine = Routine(device, steps)
+        blocks = ceil_div(count, pause_finished.threads)
+        steps.append(device.bind(pause_finished, blocks, running, count, counts))
+        self._query = Query(device, steps, counts)
 
-    def run(self) -> Change:
-        """This is the round's one read-back."""
-        self._routine.run()
-        return Change(*self._device.download(self._counts).astype(np.int64))
+    def run(self, meanwhile: Callable[[], object] | None = None) -> Change:
+        """The round's one read-back. It leaves running only the problems that simply go on."""
+        return Change(*self._query.ask(meanwhile).astype(np.int64))

@@ -1,0 +1,46 @@
+"""Work that recurs every round, arranged so that the card need not wait for the host."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from .device import Device, DeviceArray, Step
+
+# Recording costs about as much as a few rounds of launches, and a lone round would not repay it.
+RUNS_BEFORE_RECORDING = 2
+
+
+class Routine:
+    """Steps that run every round. Once they prove to recur, they are replayed as one graph."""
+
+    def __init__(self, device: Device, steps: Sequence[Step]) -> None:
+        self._device, self._steps = device, steps
+        self._queued, self._runs = steps, 0
+
+    def run(self, *then: Step) -> None:
+        if self._runs == RUNS_BEFORE_RECORDING:
+            self._queued = [self._device.record(self._steps)]
+        self._runs += 1
+        self._device.run([*self._queued, *then])
+
+
+class Query:
+    """A routine that leaves its answer in a small array, which the host then reads."""
+
+    def __init__(self, device: Device, steps: Sequence[Step], answer: DeviceArray) -> None:
+        self._answer = on_host = device.pinned_like(answer)
+        self._answered, address = device.event(), on_host.ctypes.data
+        self._routine = Routine(
+            device, [*steps, lambda: answer.data.copy_to_host_async(address, answer.nbytes)]
+        )
+
+    def ask(self, meanwhile: Callable[[], object] | None = None) -> np.ndarray:
+        """The work that `meanwhile` queues is not waited for. The next call reuses the array."""
+        self._routine.run(self._answered.record)
+        try:
+            if meanwhile:
+                meanwhile()
+        finally:
+            # Even after Ctrl-C, the pinned array must outlive the copy into it.
+            self._answered.synchronize()
+        return self._answer
