@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from . import _sparse
 from ._libraries import unwrap
 from .backends.dispatch import Request
 from .backends.engine import Array, Engine, Problems
@@ -186,14 +187,18 @@ def check_values(engine: Engine, columns: Sequence[str] | None = None) -> None:
     if engine.survey().largest <= LARGEST_VALUE:
         return
     problems = engine.problems
-    for indices in _blocks(engine, slice(0, problems.rows.shape[0])):
+    blocks: Iterable[np.ndarray] = _blocks(engine, slice(0, problems.rows.shape[0]))
+    if problems.sparse:
+        blocks = _sparse.suspect_rows(problems.rows, problems.metric)[:, None]
+    for indices in blocks:
         if (place := _first_bad_value(engine.rows_at(indices), LARGEST_VALUE)) is None:
             continue
         row = int(indices[place[0]])
         problem = int(problems.edges.searchsorted(row, "right")) - 1
         name, own_row = name_of(problems, problem), row - int(problems.edges[problem])
         # Under "cosine" the engine sees such a row as all NaN, whatever is wrong with it.
-        values = to_host(problems.rows[row : row + 1]).astype(np.float64)[0]
+        given = problems.rows[row : row + 1]
+        values = (given.toarray() if problems.sparse else to_host(given)).astype(np.float64)[0]
         if (place := _first_bad_value(values, LARGEST_VALUE)) is None:
             raise _no_direction(values, name, own_row)
         column = place[0] if columns is None else repr(columns[place[0]])
@@ -219,9 +224,12 @@ def check_spread(engine: Engine) -> None:
 
 def _spread(engine: Engine, problem: int) -> float:
     """The widest range of a column over the rows with weight, read only until it is enough."""
-    weights = engine.problems.weights
+    weights, span = engine.problems.weights, engine.problems.span(problem)
+    if engine.problems.sparse:
+        rows = engine.problems.rows[span]
+        return _sparse.spread(rows if weights is None else rows[weights[span] > 0])
     low, high, spread = np.array(np.inf), np.array(-np.inf), 0.0
-    for indices in _blocks(engine, engine.problems.span(problem)):
+    for indices in _blocks(engine, span):
         counted = indices if weights is None else indices[weights[indices] > 0]
         if len(counted):
             rows = engine.rows_at(counted)

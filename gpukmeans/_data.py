@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import _checks
+from . import _checks, _sparse
 from ._dataframes import as_frame, as_matrix
 from ._libraries import Home, unwrap
 from .backends.engine import Array
 
 
 class Data(NamedTuple):
-    rows: Array  # in NumPy or CuPy
+    rows: Array  # in NumPy or CuPy, or a SciPy CSR array
     home: Home
     columns: tuple[str, ...] | None  # a table's names
 
@@ -30,5 +30,7 @@ def as_data(
     X: object, name: str = "X", width: int | None = None, columns: tuple[str, ...] | None = None
 ) -> Data:
     """(n, d) rows to fit; or, given the centres' `width`, any number of rows to compare."""
+    if _sparse.is_sparse(X):
+        return Data(_checks.as_rows(_sparse.as_csr(X, name), name, width), Home(np.empty(0)), None)
     array, home, names = as_array(X, name, columns)
     return Data(_checks.as_rows(array, name, width), home, names)

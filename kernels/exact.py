@@ -60,7 +60,7 @@ def limb_of(bit: int) -> int:
 
 
 @register_jitable
-def _decompose(value: float) -> tuple[int, int]:
+def decompose(value: float) -> tuple[int, int]:
     """Integers m and e with |value| = m * 2**e."""
     exponent = exponent_of(value)
     mantissa = int(np.float64(value).view(np.int64) & ((1 << 52) - 1))
@@ -84,8 +84,8 @@ def product_digits(
 
     Digits that fall outside a layout covering the product are zero, and must not be stored.
     """
-    a, a_exponent = _decompose(value)
-    b, b_exponent = _decompose(weight)
+    a, a_exponent = decompose(value)
+    b, b_exponent = decompose(weight)
     bit = a_exponent + b_exponent - base
     first = limb_of(bit)
     a0, a1, a2 = _shifted_digits(a, bit - first * LIMB_BITS)

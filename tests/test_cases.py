@@ -1,6 +1,5 @@
 """Inputs that have broken other k-means libraries, with their right answers."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -252,7 +251,6 @@ GOOD = with_value(0)
         (with_value(None, dtype=object), {}, "None at row 2, column 1"),
         (with_value(np.datetime64("2000"), dtype=object), {}, "datetime64.* at row 2, column 1"),
         (np.array([np.zeros(2), np.zeros(3)], object), {}, r"at row 0; try np.stack\(X\)"),
-        (GOOD.astype(ml_dtypes.float8_e5m2), {}, "float8_e5m2"),
         (GOOD + 1j, {}, "complex"),
         ([[1, 2], [3]], {}, "rectangular"),
         (np.zeros((4, 3, 2)), {}, r"shape \(rows, columns\)"),

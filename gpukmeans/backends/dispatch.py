@@ -33,6 +33,8 @@ def open_engine(problems: Problems, request: Request, passes: int) -> Engine:
         raise ValueError(
             f'backend must be "auto", "cuda", "cuda:N", "cpu" or "numpy", but is {backend!r}'
         )
+    if problems.sparse:
+        return _open_sparse(problems, request, passes)
     if backend.startswith("cuda"):
         return _open_named_gpu(problems, request, passes)
     wanted = backend == "auto" and _suits_a_gpu(problems, passes)
@@ -42,9 +44,25 @@ def open_engine(problems: Problems, request: Request, passes: int) -> Engine:
         from .numpy_engine import NumpyEngine
 
         return NumpyEngine(_on_host(problems))
+    if problems.metric == "manhattan":
+        from .cpu.manhattan import ManhattanEngine
+
+        return ManhattanEngine(_on_host(problems), request.n_threads, passes)
     from .cpu.engine import CpuEngine
 
     return CpuEngine(_on_host(problems), request.n_threads, passes)
+
+
+def _open_sparse(problems: Problems, request: Request, passes: int) -> Engine:
+    if problems.metric == "manhattan":
+        raise ValueError('metric="manhattan" takes no sparse rows; pass X.toarray()')
+    if request.backend not in ("auto", "cpu"):
+        raise ValueError(
+            f'backend={request.backend!r} takes no sparse rows; use "cpu", or pass X.toarray()'
+        )
+    from .cpu.sparse import SparseEngine
+
+    return SparseEngine(problems, request.n_threads, passes)
 
 
 def _on_host(problems: Problems) -> Problems:

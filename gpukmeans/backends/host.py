@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from .engine import Engine, Problems, Seeding, Survey
+from .engine import Array, Engine, Problems, Seeding, Survey
 
 
 def survey_values(values: np.ndarray) -> Survey:
@@ -41,9 +41,6 @@ class HostEngine(Engine):
     _centers: np.ndarray
     _labels: np.ndarray
 
-    def rows_at(self, indices: np.ndarray) -> np.ndarray:
-        return self.problems.rows[indices].astype(np.float64)
-
     def subset(
         self,
         indices: np.ndarray,
@@ -54,12 +51,15 @@ class HostEngine(Engine):
     ) -> Self:
         chosen = dataclasses.replace(
             self.problems,
-            rows=self.problems.rows[indices.ravel()],
+            rows=self._copy_rows(indices.ravel()),
             weights=None if weights is None else weights.ravel(),
             edges=np.arange(len(indices) + 1) * indices.shape[1],
             k=k or self.problems.k,
         )
         return self._over(chosen, passes)
+
+    def _copy_rows(self, indices: np.ndarray) -> Array:
+        return self.problems.rows[indices]
 
     @abstractmethod
     def _over(self, problems: Problems, passes: int) -> Self:

@@ -46,12 +46,12 @@ def row_scales(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
     A row of unit length, as far as `dtype` can tell, is left alone. Otherwise the centre of equal
     rows could differ from them, and an empty cluster would take them over for ever.
     """
-    columns = rows.shape[-1]
-    sums = np.zeros((*rows.shape[:-1], LENGTH_LANES))
+    *shape, columns = rows.shape
+    squares = np.zeros((*shape, -(-columns // LENGTH_LANES), LENGTH_LANES))
     with np.errstate(all="ignore"):
-        for start in range(0, columns, LENGTH_LANES):
-            part = rows[..., start : start + LENGTH_LANES].astype(np.float64)
-            sums[..., : part.shape[-1]] += part * part
+        np.square(rows, out=squares.reshape(*shape, -1)[..., :columns], dtype=np.float64)
+        # Unlike `sum`, this promises the order.
+        sums = squares.cumsum(axis=-2, out=squares)[..., -1, :]
         while (half := sums.shape[-1] // 2) > 0:
             sums = sums[..., :half] + sums[..., half:]
         return scales_from(sums[..., 0], unit_tolerance(dtype, columns))

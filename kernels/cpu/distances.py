@@ -171,11 +171,12 @@ def summarise(
     blocks: np.ndarray,
     labels: np.ndarray,
     weights: np.ndarray,
+    roots: bool,
     distances: np.ndarray,
     sizes: np.ndarray,
     inertia: np.ndarray,
 ) -> None:
-    """Add rows to their problem's sizes and E, and replace squared distances by their roots.
+    """Add rows to their problem's sizes and E, and replace the costs by their roots if asked.
 
     `weights` is empty if all are one. `inertia` has the limbs of ANY_PRODUCT for each problem.
     """
@@ -188,4 +189,4 @@ def summarise(
             else:
                 add_product(inertia, problem, squared, 1.0, PRODUCT_BASE)
             sizes[problem, np.uint64(labels[row])] += 1
-            distances[row] = np.sqrt(squared)
+            distances[row] = np.sqrt(squared) if roots else squared

@@ -138,7 +138,7 @@ def _push(
 
 
 @inline
-def _score_tile(
+def score_tile(
     flat: FlatCenters, problem: int, scratch: FlatScratch, pairs: int, ahead: int, step: int
 ) -> tuple[Any, Any, Any]:
     """The best and second best keys, and where the best one's run starts.
@@ -169,7 +169,7 @@ def _score_tile(
 
 
 @inline
-def _needed_lead(
+def needed_lead(
     best: Any, second: Any, half_norms: Any, residuals: Any, state: np.ndarray
 ) -> tuple[Any, Any]:
     """The lead in keys that rules a centre out, and the margin that each key beyond it is worth.
@@ -215,11 +215,11 @@ def _screen_rows(
                 for offset in range(0, min(pitch, 4 * CACHE_LINE), CACHE_LINE):
                     prefetch(start + listed[np.uint64(r)] * pitch + offset)
         ahead = start + (at + TILE_ROWS) * pitch
-        best_key, second_key, run = _score_tile(flat, problem, scratch, pairs, ahead, step)
+        best_key, second_key, run = score_tile(flat, problem, scratch, pairs, ahead, step)
 
         best, second = convert(F32x16, best_key), convert(F32x16, second_key)
         norms, own_residuals = load(I32x16, half_norms, at), load(F32x16, residuals, at)
-        lead, worth = _needed_lead(best, second, norms, own_residuals, state)
+        lead, worth = needed_lead(best, second, norms, own_residuals, state)
         # A row or a best centre outside the ball has no bound. The row's keys may even be wild.
         unbounded = (best_key & OUTSIDE == OUTSIDE) | (own_residuals == np.inf)
         lead = where(unbounded, np.inf, lead)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .costs import CostScratch, Metric, as_distance, listed_costs, tile_costs
-from .flat import OUTSIDE, TILE_ROWS, FlatCenters, FlatScratch, _needed_lead, _score_tile
+from .flat import OUTSIDE, TILE_ROWS, FlatCenters, FlatScratch, needed_lead, score_tile
 from .jit import inline, kernel, routine
 from .pairs import transpose_rows
 from .quantize import LARGEST_SCORE, GridRows, quantize_block
@@ -125,11 +125,11 @@ def _screen(
     rows, keys = screen.rows, screen.scratch.keys
     quantize_block(source, span, screen.origin, screen.scale, rows, 0, batch)
     transpose_rows(rows.values, screen.scratch.listed, 0, screen.scratch.tile)
-    _score_tile(screen.centers, 0, screen.scratch, (source.columns + 1) >> 1, 0, 0)
+    score_tile(screen.centers, 0, screen.scratch, (source.columns + 1) >> 1, 0, 0)
     reached = _key_reached_by(count, keys, k, OUTSIDE, lists.minima)
     key, residuals = convert(F32x16, reached), load(F32x16, rows.residuals, 0)
     norms = load(I32x16, rows.half_norms, 0)
-    lead = _needed_lead(key, key, norms, residuals, screen.centers.state[0])[0]
+    lead = needed_lead(key, key, norms, residuals, screen.centers.state[0])[0]
     # A row outside the ball has an infinite or NaN lead, which `minimum` turns into the largest.
     highest = minimum(convert(F64x16, reached) + convert(F64x16, lead) + 1, LARGEST_SCORE)
     return _pass_keys(keys, k, convert(I32x16, highest), span[1], lists.passed)

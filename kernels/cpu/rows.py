@@ -1,7 +1,8 @@
 """Reading the caller's rows as float64, whatever their type and layout, with no copy of X.
 
 Each type has one small reader, which kernels call through its address. So a kernel is compiled
-once for all inputs, and a new type costs only its reader.
+once for all inputs, and a new type costs only its reader. Under the cosine metric, the reader
+also brings each row to unit length, so the kernels need not know.
 """
 
 import functools
@@ -12,16 +13,18 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from .jit import c_function, inline
+from .jit import c_function, inline, kernel
+from .lengths import row_scale, scale_row
 from .simd import prefetch
 
 # Float64 rows in scratch are padded with zeros to whole vectors of this many values.
 ROW_LANES = 4
 CACHE_LINE = 64
 
+_DOUBLES = types.CPointer(types.float64)
 _READER = types.void(
-    *[types.int64] * 4, types.CPointer(types.int32), *[types.int64] * 2,
-    types.CPointer(types.float64), types.int64,
+    *[types.int64] * 4, _DOUBLES, types.float64, types.CPointer(types.int32), *[types.int64] * 2,
+    _DOUBLES, types.int64,
 )  # fmt: skip
 
 
@@ -33,13 +36,24 @@ class Source(NamedTuple):
     row_stride: int
     column_stride: int
     columns: int
+    scales: int = 0  # the address of `Units.scales`
+    tolerance: float = 0.0
 
 
-def source_of(rows: np.ndarray) -> Source:
-    row_stride, column_stride = rows.strides
-    return Source(
-        _reader(rows.dtype).address, rows.ctypes.data, row_stride, column_stride, rows.shape[1]
-    )
+class Units(NamedTuple):
+    """How rows are brought to unit length as they are read."""
+
+    dtype: np.dtype  # what a scaled value is rounded to
+    tolerance: float
+    scales: np.ndarray  # (n,) float64: 0 until the row is first read, which spares a pass
+
+
+def source_of(rows: np.ndarray, units: Units | None = None) -> Source:
+    layout = rows.ctypes.data, rows.strides[0], rows.strides[1], rows.shape[1]
+    if units is None:
+        return Source(_reader(rows.dtype, 0).address, *layout)
+    reader = _reader(rows.dtype, units.dtype.itemsize)
+    return Source(reader.address, *layout, units.scales.ctypes.data, units.tolerance)
 
 
 def padded(count: int, multiple: int = ROW_LANES) -> int:
@@ -88,8 +102,23 @@ def _value_at(_: Any, address: Any, kind: Any, size: Any, swapped: Any) -> Any:
     return types.float64(address, kind, size, swapped), codegen
 
 
+@intrinsic
+def _as_array(_: Any, pointer: Any, length: Any) -> Any:
+    """Numba's `carray` needs its runtime."""
+    kind = types.Array(types.float64, 1, "C")
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array, size = context.make_array(kind)(context, builder), args[1].type(8)
+        layout = {"shape": [args[1]], "strides": [size], "itemsize": size}
+        context.populate_array(array, data=args[0], meminfo=None, **layout)
+        return array._getvalue()
+
+    return kind(pointer, types.int64), codegen
+
+
 @functools.cache
-def _reader(dtype: np.dtype) -> Any:
+def _reader(dtype: np.dtype, unit_size: int) -> Any:
+    """Unless `unit_size` is 0, rows are scaled, and rounded to a float of that many bytes."""
     kind = "bfloat" if dtype.name == "bfloat16" else dtype.kind
     size, swapped = dtype.itemsize, not dtype.isnative
 
@@ -98,6 +127,8 @@ def _reader(dtype: np.dtype) -> Any:
         row_stride: int,
         column_stride: int,
         columns: int,
+        scales: Any,
+        tolerance: float,
         picks: Any,
         first: int,
         count: int,
@@ -105,20 +136,31 @@ def _reader(dtype: np.dtype) -> Any:
         pitch: int,
     ) -> None:
         """Rows first, first + 1 and so on; or, if `first` is negative, those in `picks`."""
+        length, runs = columns, count
         if first >= 0 and column_stride == size and row_stride == columns * size == pitch * size:
-            columns, count = columns * count, 1
-        if column_stride == size and columns >= 8:
-            for r in range(count):
+            length, runs = columns * count, 1
+        if column_stride == size and length >= 8:
+            for r in range(runs):
                 row = address + row_stride * (first + r if first >= 0 else picks[r])
-                for j in range(columns):
+                for j in range(length):
                     out[r * pitch + j] = _value_at((row, j * size), kind, size, swapped)
-            return
-        # Narrow rows are too short for vectors, and Fortran order wants this order of loops.
-        for j in range(columns):
-            column = address + j * column_stride
+        else:
+            # Narrow rows are too short for vectors, and Fortran order wants this order of loops.
+            for j in range(length):
+                column = address + j * column_stride
+                for r in range(runs):
+                    offset = row_stride * (first + r if first >= 0 else picks[r])
+                    out[r * pitch + j] = _value_at((column, offset), kind, size, swapped)
+        if unit_size > 0:
+            values = _as_array(out, count * pitch)
+            # Apart from the scaling, so that the rows' roots and divisions overlap.
             for r in range(count):
-                offset = row_stride * (first + r if first >= 0 else picks[r])
-                out[r * pitch + j] = _value_at((column, offset), kind, size, swapped)
+                row = first + r if first >= 0 else picks[r]
+                if scales[row] == 0:
+                    scales[row] = row_scale(values, r * pitch, columns, tolerance)
+            for r in range(count):
+                scale = scales[first + r if first >= 0 else picks[r]]
+                scale_row(values, r * pitch, columns, scale, unit_size == 4)
 
     return c_function(read, _READER)
 
@@ -127,8 +169,9 @@ def _reader(dtype: np.dtype) -> Any:
 def _call_reader(_: Any, source: Any, picks: Any, first: Any, count: Any, out: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         reader, *layout = (builder.extract_value(args[0], field) for field in range(len(source)))
+        layout[4] = builder.inttoptr(layout[4], context.get_value_type(_DOUBLES))
         block = context.make_array(out)(context, builder, args[4])
-        pointer = context.get_value_type(_READER.args[4])(None)
+        pointer = context.get_value_type(_READER.args[6])(None)
         if isinstance(picks, types.Array):
             pointer = context.make_array(picks)(context, builder, args[1]).data
         values = [*layout, pointer, *args[2:4], block.data, builder.extract_value(block.shape, 1)]
@@ -148,6 +191,11 @@ def read_range(source: Source, first: int, count: int, out: np.ndarray) -> None:
 def read_picks(source: Source, picks: np.ndarray, count: int, out: np.ndarray) -> None:
     """out[r, :d] = X[picks[r]], for r < count and int32 picks."""
     _call_reader(source, picks, -1, count, out)
+
+
+@kernel
+def gather_rows(source: Source, picks: np.ndarray, out: np.ndarray) -> None:
+    read_picks(source, picks, len(picks), out)
 
 
 @inline

@@ -90,8 +90,8 @@ class GridScreen(Int16Screen):
         (count, k, pitch), width = centers.shape, grouping.width
         by_problem = np.full((count, grouping.groups * grouping.size), -1, np.int32)
         for problem, points in enumerate(centers):
-            rows = self._table.problems.rows[self._table.problems.span(problem)]
-            probes = rows[:: -(-len(rows) // PROBES)].astype(np.float64)
+            first, stop = self._table.problems.edges[problem : problem + 2]
+            probes = self._table.rows_at(np.arange(first, stop, -(-(stop - first) // PROBES)))
             order = order_by_likeness(points[:, : self._table.d], probes, grouping.size)
             by_problem[problem, :k] = problem * k + order
         in_slots = by_problem.ravel()

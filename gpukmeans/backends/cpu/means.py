@@ -1,12 +1,18 @@
 """The update step: totals from the rows that moved, and centres from the totals."""
 
+from abc import ABC, abstractmethod
+
 import numpy as np
 
 from ...kernels.cpu import totals
+from ...kernels.cpu.distances import measure
+from ...kernels.cpu.lengths import normalise_centers
 from ...kernels.cpu.means import take_means
+from ...kernels.cpu.rows import source_of
 from ..engine import Change
 from ..layouts import TotalsLayout
-from .table import Table, aligned_zeros
+from ..metrics import unit_tolerance
+from .table import Blocks, Table, aligned_zeros
 from .workers import PerWorker
 
 # Threads get a copy of the totals each while all the copies fit in this. Past it, they share one
@@ -16,9 +22,9 @@ COPIES_BYTES = 1 << 18
 MEAN_NANOSECONDS = 4
 
 
-class Means:
-    def __init__(self, table: Table, layout: TotalsLayout, largest: float, k: int) -> None:
-        self._table, self._precision, self._largest = table, layout.precision, largest
+class Means(ABC):
+    def __init__(self, table: Blocks, layout: TotalsLayout, k: int) -> None:
+        self._table, self._precision = table, layout.precision
         count, pitch, (base, limbs) = table.problems.count, table.pitch, layout.sums
         self._clusters = clusters = count * k
         copies = table.workers.count_for(table.n * self._moving_time(1))
@@ -37,40 +43,37 @@ class Means:
         self.empty = np.ones((count, k), bool)
         self.before = np.zeros((clusters, pitch))
 
-        size = table.batch_rows
-        split = len(table.weights) > 0 and totals.products_split_in_float64(base, limbs)
-        self._moves = PerWorker(
-            lambda: totals.Moves(
-                np.empty(size, np.int32),
-                np.empty((size, 2), np.int32),
-                aligned_zeros((size, pitch), np.float64),
-                np.zeros((size if split else 0, pitch)),
-            )
-        )
-
+    @abstractmethod
     def _moving_time(self, share: float) -> float:
         """Nanoseconds a row, if this share of them moves."""
-        return 0.5 + share * (20 + self._table.d)
+
+    @abstractmethod
+    def _move(self, worker: int, blocks: np.ndarray, *arguments: object) -> None:
+        """Call a kernel that does what `totals.move_rows` does, given its middle arguments."""
+
+    def shifts(self, centers: np.ndarray) -> np.ndarray:
+        """The centres before, as rows that are each labelled with their own centre now."""
+        before, (count, k, pitch) = self.before, centers.shape
+        own, squared = np.arange(count * k, dtype=np.int32), np.empty(count * k)
+        everything, batch = np.array([[0, 0, count * k, 0]]), np.empty((4, pitch))
+        measure(source_of(before), everything, centers.reshape(-1, pitch), k, own, squared, batch)
+        return squared.reshape(count, k)
 
     def update(self, active: np.ndarray, labels: np.ndarray, centers: np.ndarray) -> Change:
         table = self._table
         moved, empties = self._move_rows(active, labels), np.zeros(len(active), np.int64)
         self._share_moving = sum(moved.tolist()) / table.n
         flat_centers, empty = centers.reshape(-1, table.pitch), self.empty.ravel()
-        table.workers.run(
-            lambda _, first, stop: take_means(
-                self._totals,
-                *self._flat,
-                first,
-                stop,
-                self._precision,
-                flat_centers,
-                self.before,
-                empty,
-            ),
-            self._clusters,
-            self._clusters * table.d * MEAN_NANOSECONDS,
-        )
+        dtype = table.problems.center_dtype
+
+        def average(_: int, first: int, stop: int) -> None:
+            arrays = flat_centers, self.before, empty
+            take_means(self._totals, *self._flat, first, stop, self._precision, *arrays)
+            if table.problems.metric == "cosine":
+                own, tolerance = (a[first:stop] for a in arrays), unit_tolerance(dtype, table.d)
+                normalise_centers(*own, table.d, tolerance, dtype == np.float32)
+
+        table.workers.run(average, self._clusters, self._clusters * table.d * MEAN_NANOSECONDS)
         if np.count_nonzero(empty):
             empties = self.empty.sum(axis=1)
         return Change(moved, empties)
@@ -82,11 +85,9 @@ class Means:
         moved = np.zeros((threads, len(active)), np.int64)
 
         def move(worker: int, blocks: np.ndarray, copy: int, owned: tuple[int, int]) -> None:
-            totals.move_rows(
-                table.source,
+            self._move(
+                worker,
                 blocks,
-                table.weights,
-                self._largest,
                 labels,
                 self._summed,
                 active,
@@ -94,7 +95,6 @@ class Means:
                 copy,
                 owned,
                 moved[worker],
-                self._moves[worker],
             )
 
         if threads <= len(self._totals.sums):
@@ -113,3 +113,29 @@ class Means:
                 span = table.problems.span(problem)
                 self._summed[span] = labels[span]
         return moved.sum(axis=0) if len(moved) > 1 else moved[0]
+
+
+class DenseMeans(Means):
+    _table: Table
+
+    def __init__(self, table: Table, layout: TotalsLayout, k: int) -> None:
+        super().__init__(table, layout, k)
+        size, pitch = table.batch_rows, table.pitch
+        split = len(table.weights) > 0 and totals.products_split_in_float64(*layout.sums)
+        self._moves = PerWorker(
+            lambda: totals.Moves(
+                np.empty(size, np.int32),
+                np.empty((size, 2), np.int32),
+                aligned_zeros((size, pitch), np.float64),
+                np.zeros((size if split else 0, pitch)),
+            )
+        )
+
+    def _moving_time(self, share: float) -> float:
+        return 0.5 + share * (20 + self._table.d)
+
+    def _move(self, worker: int, blocks: np.ndarray, *arguments: object) -> None:
+        table, moves = self._table, self._moves[worker]
+        totals.move_rows(
+            table.source, blocks, table.weights, table.survey.largest, *arguments, moves
+        )

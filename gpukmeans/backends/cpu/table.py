@@ -3,15 +3,18 @@
 import ctypes
 import functools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
 
 from ...kernels.cpu.distances import Referee
 from ...kernels.cpu.grid import BOUND_LANES
-from ...kernels.cpu.rows import CACHE_LINE, padded, source_of
+from ...kernels.cpu.rows import CACHE_LINE, Source, Units, gather_rows, padded, source_of
+from ...kernels.cpu.survey import survey_rows
 from ...kernels.cpu.unscreened import TILE_ROWS
-from ..engine import Problems
+from ..engine import Problems, Survey
+from ..metrics import unit_tolerance
 from .workers import PerWorker, Workers
 
 # A block's int16 rows should fill half of a small L2 cache, and a float64 batch half of L1.
@@ -43,28 +46,35 @@ def cut_into_blocks(edges: np.ndarray, block_rows: int) -> np.ndarray:
     return np.array([problem, first, lengths, index], np.int64).T.copy()
 
 
-class Table:
-    def __init__(self, problems: Problems, n_threads: int | None) -> None:
-        self.problems = problems
-        self.source = source_of(problems.rows)
-        self.n, self.d = problems.rows.shape
-        self.pitch = pitch = padded(self.d)
-        self.workers = Workers(n_threads)
-        if (scratch := SCRATCH_BYTES_A_COLUMN * self.d) > SMALL_SCRATCH:
-            self.workers.limit = min(self.workers.limit, 1 + self.n * self.d // scratch)
-        self.weights = np.empty(0) if problems.weights is None else problems.weights
+def survey_source(source: Source, rows: int, batch_rows: int, workers: Workers) -> Survey:
+    parts, batches = [], PerWorker(lambda: np.zeros((batch_rows, source.columns)))
+    workers.run(
+        lambda worker, first, stop: parts.append(survey_rows(source, first, stop, batches[worker])),
+        rows,
+        rows * (1 + source.columns / 4),
+    )
+    largest, low_bits = zip(*parts, strict=True)
+    return Survey(max(largest), math.frexp(min(low_bits))[1] - 1)
 
-        most = min(MOST_BLOCK_ROWS, BLOCK_BYTES // (2 * pitch), -(-self.n // problems.count))
+
+class Blocks(ABC):
+    """Rows, however they are stored."""
+
+    def __init__(self, problems: Problems, n_threads: int | None, block_rows: int) -> None:
+        self.problems, self.workers = problems, Workers(n_threads)
+        self.n, self.d = problems.rows.shape
+        self.pitch = padded(self.d)
+        self.weights = np.empty(0) if problems.weights is None else problems.weights
+        most = min(MOST_BLOCK_ROWS, block_rows, -(-self.n // problems.count))
         self.block_rows = padded(max(1, most), BOUND_LANES)
         self.blocks = cut_into_blocks(problems.edges, self.block_rows)
-        self.batch_rows = batch_rows = padded(min(max(1, BATCH_BYTES // (8 * pitch)), 128), 8)
-        self.batches = PerWorker(lambda: np.zeros((batch_rows, pitch)))
-        d = self.d
-        self.tiles = PerWorker(lambda: np.empty((d, TILE_ROWS)))
-        room = problems.k + 16
-        self.referees = PerWorker(
-            lambda: Referee(np.zeros((1, pitch)), np.empty(room, np.int32), np.empty(room))
-        )
+
+    @functools.cached_property
+    @abstractmethod
+    def survey(self) -> Survey: ...
+
+    @abstractmethod
+    def rows_at(self, indices: np.ndarray) -> np.ndarray: ...
 
     @functools.cached_property
     def first_blocks(self) -> np.ndarray:
@@ -79,6 +89,53 @@ class Table:
             len(blocks),
             self.n * row_nanoseconds,
         )
+
+
+class Table(Blocks):
+    """Dense rows."""
+
+    def __init__(self, problems: Problems, n_threads: int | None) -> None:
+        d, pitch = problems.rows.shape[1], padded(problems.rows.shape[1])
+        super().__init__(problems, n_threads, BLOCK_BYTES // (2 * pitch))
+        if (scratch := SCRATCH_BYTES_A_COLUMN * d) > SMALL_SCRATCH:
+            self.workers.limit = min(self.workers.limit, 1 + self.n * d // scratch)
+        self._units = None
+        if problems.metric == "cosine":
+            dtype = problems.center_dtype
+            self._units = Units(dtype, unit_tolerance(dtype, d), np.zeros(self.n))
+        self.source = source_of(problems.rows, self._units)
+
+        self.batch_rows = batch_rows = padded(min(max(1, BATCH_BYTES // (8 * pitch)), 128), 8)
+        self.batches = PerWorker(lambda: np.zeros((batch_rows, pitch)))
+        self.tiles = PerWorker(lambda: np.empty((d, TILE_ROWS)))
+        room = problems.k + 16
+        self.referees = PerWorker(
+            lambda: Referee(np.zeros((1, pitch)), np.empty(room, np.int32), np.empty(room))
+        )
+
+    @functools.cached_property
+    def survey(self) -> Survey:
+        return survey_source(self.source, self.n, self.batch_rows, self.workers)
+
+    def rows_at(self, indices: np.ndarray) -> np.ndarray:
+        if self._units is None:
+            return self.problems.rows[indices].astype(np.float64)
+        rows = np.empty((indices.size, self.d))
+        gather_rows(self.source, indices.astype(np.int32).ravel(), rows)
+        return rows.reshape(*indices.shape, self.d)
+
+    def measure(
+        self, kernel: Callable[..., None], centers: np.ndarray, labels: np.ndarray
+    ) -> np.ndarray:
+        """Each row's cost from the one of (problems, k, pitch) centres that it is labelled with."""
+        flat, k, costs = centers.reshape(-1, self.pitch), centers.shape[1], np.empty(self.n)
+        self.for_blocks(
+            lambda worker, blocks: kernel(
+                self.source, blocks, flat, k, labels, costs, self.batches[worker]
+            ),
+            2 * self.reading_time(),
+        )
+        return costs
 
     def reading_time(self) -> float:
         """Roughly how many nanoseconds a pass that reads X takes for one row."""

@@ -1,0 +1,78 @@
+"""What the CPU's engines share, whatever their metric and however their rows are stored."""
+
+from functools import reduce
+from typing import Self
+
+import numba
+import numpy as np
+
+from ...kernels.cpu.distances import summarise
+from ...kernels.cpu.totals import LABEL_LANES
+from ...kernels.exact import ANY_PRODUCT
+from ..engine import Array, Problems, Summary, Survey
+from ..host import HostEngine
+from ..metrics import inertia_share
+from .table import Blocks
+from .workers import PerWorker
+
+
+class CompiledEngine(HostEngine):
+    name = "cpu"
+    _table: Blocks
+
+    def __init__(self, problems: Problems, n_threads: int | None, passes: int) -> None:
+        if numba.config.DISABLE_JIT:
+            raise RuntimeError(
+                "The CPU kernels cannot run with NUMBA_DISABLE_JIT set. "
+                'Unset it, or pass backend="numpy".'
+            )
+        self.problems, self._passes = problems, passes
+        self._padded_labels = np.zeros(problems.rows.shape[0] + LABEL_LANES, np.int32)
+        self._labels = self._padded_labels[:-LABEL_LANES]
+
+    def _over(self, problems: Problems, passes: int) -> Self:
+        engine = type(self)(problems, self._table.workers.limit, passes)
+        engine._table.survey = self.survey()  # The range of all the rows covers any of them.
+        return engine
+
+    def _copy_rows(self, indices: np.ndarray) -> Array:
+        rows = self.problems.rows
+        if self.problems.sparse or not rows.flags.c_contiguous:
+            return rows[indices]
+        copy = np.empty((len(indices), rows.shape[1]), rows.dtype)
+        # `take` releases the GIL, and with "clip" it writes straight into the copy.
+        self._table.workers.run(
+            lambda _, first, stop: rows.take(indices[first:stop], 0, copy[first:stop], "clip"),
+            len(indices),
+            10 * len(indices) + copy.nbytes / 4,
+        )
+        return copy
+
+    def rows_at(self, indices: np.ndarray) -> np.ndarray:
+        return self._table.rows_at(indices)
+
+    def survey(self) -> Survey:
+        return self._table.survey
+
+    def _take_centers(self, centers: np.ndarray) -> None:
+        count, k, d = centers.shape
+        self._padded_centers = np.zeros((count, k, self._table.pitch))
+        self._centers = self._padded_centers[:, :, :d]
+        self._centers[:] = centers
+
+    def summary(self) -> Summary:
+        table, (count, k, _), metric = self._table, self._centers.shape, self.problems.metric
+        lengths, roots = self.squared_distances(), metric == "euclidean"
+        sizes = PerWorker(lambda: np.zeros((count, k), np.int64))
+        limbs = PerWorker(lambda: np.zeros((count, ANY_PRODUCT.limbs), np.int64))
+        table.for_blocks(
+            lambda worker, blocks: summarise(
+                blocks, self._labels, table.weights, roots, lengths, sizes[worker], limbs[worker]
+            ),
+            8,
+        )
+        inertia = [ANY_PRODUCT.value(row) for row in reduce(np.add, limbs.values()).tolist()]
+        if metric == "cosine":
+            lengths *= float(share := inertia_share(metric))
+            inertia = [total * share for total in inertia]
+        return Summary(self.labels(), lengths, reduce(np.add, sizes.values()), inertia)

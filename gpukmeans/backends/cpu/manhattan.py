@@ -1,0 +1,125 @@
+"""k-medians on the CPU."""
+
+import numpy as np
+
+from ...kernels.cpu import manhattan, medians
+from ...kernels.cpu.rows import padded
+from ..engine import Change, Problems
+from ..manhattan import in_float32, rounding_bound, weight_bits
+from .base import CompiledEngine
+from .table import Table, aligned_zeros
+from .workers import PerWorker, Workers
+
+# A cache line of float32 values, unless the cluster is too large for that to stay in the cache.
+WIDEST_STRIP, NARROWEST_STRIP = 16, 4
+STRIP_BYTES = 1 << 22
+STRIP_BATCH_ROWS = 32
+MEDIAN_NANOSECONDS = 2
+
+
+class ManhattanEngine(CompiledEngine):
+    _table: Table
+
+    def __init__(self, problems: Problems, n_threads: int | None, passes: int) -> None:
+        super().__init__(problems, n_threads, passes)
+        self._table, self._single = Table(problems, n_threads), in_float32(problems)
+        self._real: type = np.float32 if self._single else np.float64
+        self._lanes = 16 if self._single else 8
+
+    def _prepare(self, points: np.ndarray) -> tuple[np.ndarray, PerWorker[manhattan.Scratch]]:
+        """(problems, m, d) points as the kernels take them, and the scratch that they need."""
+        (count, given, d), table, lanes = points.shape, self._table, self._lanes
+        room = np.zeros((count, padded(given, manhattan.CENTERS_AT_ONCE), d), self._real)
+        room[:, :given] = points
+        return room, PerWorker(
+            lambda: manhattan.Scratch(
+                batch=np.zeros((padded(table.batch_rows, lanes), d)),
+                tile=aligned_zeros((d, lanes), self._real),
+                costs=aligned_zeros((room.shape[1], lanes), self._real),
+            )
+        )
+
+    def _row_time(self, points: int) -> float:
+        return self._table.reading_time() + (points + 8) * (self._table.d + 2) / self._lanes
+
+    def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:
+        count, k, _ = centers.shape
+        self._take_centers(centers)
+        self._bound = tuple(rounding_bound(self, centers))
+        if iterate:
+            self._bits = weight_bits(self.problems.weights)
+            self._listed = np.full(self._table.n, -1, np.int32)
+            self._empty = np.ones((count, k), bool)
+            self._members = medians.Members(
+                rows=np.empty(self._table.n, np.int32),
+                starts=np.empty(count * k + 1, np.int64),
+                touched=np.empty(count * k, bool),
+            )
+
+    def assign(self, active: np.ndarray) -> None:
+        table, kernel = self._table, manhattan.assigner(self._single)
+        points, scratch = self._prepare(self._centers)
+        arguments = points, self._padded_centers, self._bound, active, self._labels
+        table.for_blocks(
+            lambda worker, blocks: kernel(table.source, blocks, *arguments, scratch[worker]),
+            self._row_time(points.shape[1]),
+        )
+
+    def update(self, active: np.ndarray) -> Change:
+        table, members, moved = self._table, self._members, np.zeros(len(active), np.int64)
+        edges = self.problems.edges
+        medians.list_members(
+            edges, table.weights, self._labels, self._listed, active, members, moved
+        )
+        sizes = np.diff(members.starts)
+        self._empty[active] = sizes.reshape(self._empty.shape)[active] == 0
+        self._before = self._padded_centers.copy()
+        if len(clusters := np.flatnonzero(members.touched & (sizes > 0))):
+            self._take_medians(clusters, sizes[clusters])
+        return Change(moved, self._empty.sum(axis=1))
+
+    def _take_medians(self, clusters: np.ndarray, sizes: np.ndarray) -> None:
+        table, length = self._table, padded(int(sizes.max()) + medians.LANES, medians.LANES)
+        width = min(table.d, WIDEST_STRIP, max(NARROWEST_STRIP, STRIP_BYTES // (8 * length)))
+        strips = PerWorker(
+            lambda: medians.Strip(
+                values=aligned_zeros((width, length), np.float64),
+                digits=np.empty((2, length), np.int64),
+                batch=np.empty((STRIP_BATCH_ROWS, width)),
+            )
+        )
+        # All the threads' strips together stay within the memory that a fit may take.
+        room = max(STRIP_BYTES, table.n * (4 * table.d + 64)) // (8 * length * (width + 2))
+        centers = self._padded_centers.reshape(-1, table.pitch)
+        single = self.problems.center_dtype == np.float32
+        Workers(max(1, min(table.workers.limit, room))).run(
+            lambda worker, first, stop: medians.take_medians(
+                *(table.source, table.weights, self._bits, self._members),
+                *(clusters, first, stop, single, centers, strips[worker]),
+            ),
+            len(clusters) * -(-table.d // width),
+            int(sizes.sum()) * table.d * MEDIAN_NANOSECONDS,
+        )
+
+    def empty_clusters(self, problem: int) -> np.ndarray:
+        return np.flatnonzero(self._empty[problem])
+
+    def shifts(self) -> np.ndarray:
+        # Unlike `sum`, this promises the reference's order.
+        return np.abs(self._before - self._padded_centers).cumsum(axis=2)[:, :, -1]
+
+    def squared_distances(self) -> np.ndarray:
+        return self._table.measure(manhattan.measure, self._padded_centers, self._labels)
+
+    def gains(self, candidates: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
+        table, kernel = self._table, manhattan.gain_estimator(self._single)
+        points, scratch = self._prepare(self.rows_at(candidates))
+        weights = np.divide(masses, gaps, out=np.zeros_like(gaps), where=gaps > 0)
+        by_block = np.zeros((len(table.blocks), points.shape[1]))
+        table.for_blocks(
+            lambda worker, blocks: kernel(
+                table.source, blocks, points, gaps, weights, by_block, scratch[worker]
+            ),
+            self._row_time(points.shape[1]),
+        )
+        return np.add.reduceat(by_block, table.first_blocks)[:, : candidates.shape[1]]

@@ -1,0 +1,188 @@
+"""The engine for SciPy CSR rows. Only the centres are dense."""
+
+import functools
+import math
+
+import numpy as np
+
+from ...kernels.cpu import sparse, sparse_totals
+from ...kernels.cpu.rows import padded, source_of
+from ..engine import Change, Problems, Survey, center_dtype
+from ..layouts import totals_layout
+from ..metrics import unit_tolerance
+from .base import CompiledEngine
+from .means import Means
+from .table import MOST_BLOCK_ROWS, Blocks, aligned_zeros, survey_source
+from .workers import PerWorker
+
+SURVEY_BATCH = 2048
+# The square of the panel's unit must not vanish.
+SMALLEST_UNIT = 2.0**-400
+# Estimates of squared distances that are this close may be in another order than the reference's.
+# It is the bound of `sparse._estimate`, for each column, at the most cancellation that is reported.
+NEAR_TIE_A_COLUMN = 2.0**-48 / sparse.LEAST_SHARE
+
+
+class SparseTable(Blocks):
+    def __init__(self, problems: Problems, n_threads: int | None) -> None:
+        super().__init__(problems, n_threads, MOST_BLOCK_ROWS)
+        given = problems.rows
+        values = np.ascontiguousarray(given.data, center_dtype(given))
+        starts, columns = map(np.ascontiguousarray, (given.indptr, given.indices))
+        self.rows = sparse.Csr(starts, columns, values)
+        self.row_values, self._lost = len(values) / self.n, np.zeros(self.n, bool)
+        if problems.metric == "cosine":
+            units = np.empty(len(values), problems.center_dtype)
+            tolerance = unit_tolerance(units.dtype, self.d)
+            self.for_blocks(
+                lambda _, blocks: sparse_totals.unit_values(
+                    self.rows, blocks, tolerance, units, self._lost, np.empty(8)
+                ),
+                10 + 2 * self.row_values,
+            )
+            self.rows = self.rows._replace(values=units)
+
+    @functools.cached_property
+    def survey(self) -> Survey:
+        if self._lost.any():
+            return Survey(math.nan, 0)
+        values = self.rows.values[:, None]
+        return survey_source(source_of(values), len(values), SURVEY_BATCH, self.workers)
+
+    def rows_at(self, indices: np.ndarray) -> np.ndarray:
+        starts, columns, values = self.rows
+        dense = np.zeros((indices.size, self.d))
+        for out, row in zip(dense, indices.flat, strict=True):
+            span = slice(starts[row], starts[row + 1])
+            out[columns[span]] = values[span]
+        dense[self._lost[indices.ravel()]] = np.nan
+        return dense.reshape(*indices.shape, self.d)
+
+
+class SparseMeans(Means):
+    _table: SparseTable
+
+    def _moving_time(self, share: float) -> float:
+        return 2 + share * (20 + 8 * self._table.row_values)
+
+    def _move(self, worker: int, blocks: np.ndarray, *arguments: object) -> None:
+        sparse_totals.move_sparse_rows(self._table.rows, blocks, self._table.weights, *arguments)
+
+
+class Points:
+    """What the kernels keep beside (problems, k, pitch) centres or candidates."""
+
+    def __init__(self, table: SparseTable, exact: np.ndarray) -> None:
+        (count, k, _), width = exact.shape, padded(exact.shape[1], sparse.PANEL_LANES)
+        self._table, self.row_time = table, 20 + width + table.row_values * (1 + width / 8)
+        self.centers = sparse.Centers(
+            exact=exact,
+            columns=np.empty(exact.shape, np.int32),
+            counts=np.empty((count, k), np.int64),
+            squared_norms=np.full((count, width), np.inf),
+            norms=np.zeros((count, width)),
+            panel=aligned_zeros((count, table.d, width), np.float32),
+            unit=max(2.0 ** math.frexp(table.survey.largest)[1], SMALLEST_UNIT),
+        )
+        self.scratch = PerWorker(
+            lambda: sparse.Scratch(
+                aligned_zeros((width,), np.float32), np.empty(width), np.empty(width, np.int64)
+            )
+        )
+
+    def refresh(self, *, panel: bool) -> sparse.Centers:
+        centers, run = self.centers, self._table.workers.run
+        steps = [(sparse.index_centers, centers.counts.size), (sparse.fill_panel, self._table.d)]
+        for kernel, items in steps[: 1 + panel]:
+            run(lambda _, *span, kernel=kernel: kernel(centers, *span), items, centers.exact.size)
+        return centers
+
+
+class SparseEngine(CompiledEngine):
+    """Its labels and centres are the reference's. Its distances may differ in their last bits."""
+
+    _table: SparseTable
+
+    def __init__(self, problems: Problems, n_threads: int | None, passes: int) -> None:
+        super().__init__(problems, n_threads, passes)
+        self._table = SparseTable(problems, n_threads)
+        self._means: Means | None = None
+
+    def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:
+        self._means = None
+        self._take_centers(centers)
+        self._points = Points(self._table, self._padded_centers)
+        if iterate:
+            self._means = SparseMeans(self._table, totals_layout(self), centers.shape[1])
+
+    def assign(self, active: np.ndarray) -> None:
+        if self._centers.shape[1] == 1:
+            self._labels.fill(0)
+            return
+        table, points = self._table, self._points
+        centers = points.refresh(panel=True)
+        table.for_blocks(
+            lambda worker, blocks: sparse.assign_sparse(
+                table.rows, blocks, centers, active, self._labels, points.scratch[worker]
+            ),
+            points.row_time,
+        )
+
+    def update(self, active: np.ndarray) -> Change:
+        assert self._means is not None
+        return self._means.update(active, self._padded_labels, self._padded_centers)
+
+    def empty_clusters(self, problem: int) -> np.ndarray:
+        assert self._means is not None
+        return np.flatnonzero(self._means.empty[problem])
+
+    def shifts(self) -> np.ndarray:
+        assert self._means is not None
+        return self._means.shifts(self._padded_centers)
+
+    def squared_distances(self) -> np.ndarray:
+        """Where clusters are empty, the farthest rows are in the reference's order."""
+        table, squared = self._table, np.empty(self._table.n)
+        centers = self._points.refresh(panel=False)
+        table.for_blocks(
+            lambda _, blocks: sparse.measure_sparse(
+                table.rows, blocks, centers, self._labels, False, squared
+            ),
+            10 + 3 * table.row_values,
+        )
+        for problem in (
+            np.flatnonzero(self._means.empty.any(axis=1)).tolist() if self._means else ()
+        ):
+            self._order_the_farthest(problem, squared)
+        return squared
+
+    def _order_the_farthest(self, problem: int, squared: np.ndarray) -> None:
+        """Empty centres pass over at most k different rows, and take at most k."""
+        table, span, centers = self._table, self.problems.span(problem), self._points.centers
+        rows = np.arange(span.start, span.stop)
+        rows = rows[table.weights[span] > 0] if len(table.weights) else rows
+        rows = rows[np.argsort(-squared[rows])]
+        apart = squared[rows[1:]] < squared[rows[:-1]] * (1 - (table.d + 4) * NEAR_TIE_A_COLUMN)
+        (tied,) = np.nonzero(~apart & (apart.cumsum() <= 2 * self._centers.shape[1]))
+        rows = rows[np.union1d(tied, tied + 1)]
+        blocks = np.column_stack(np.broadcast_arrays(problem, rows, 1, 0))
+        table.workers.run(
+            lambda _, first, stop: sparse.measure_sparse(
+                table.rows, blocks[first:stop], centers, self._labels, True, squared
+            ),
+            len(blocks),
+            int(centers.counts[problem, self._labels[rows]].sum()),
+        )
+
+    def gains(self, candidates: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
+        table, exact = self._table, np.zeros((*candidates.shape, self._table.pitch))
+        exact[:, :, : table.d] = self.rows_at(candidates)
+        points, by_block = Points(table, exact), np.zeros((len(table.blocks), exact.shape[1]))
+        centers = points.refresh(panel=True)
+        table.for_blocks(
+            lambda worker, blocks: sparse.estimate_sparse_gains(
+                table.rows, blocks, centers, gaps, masses, by_block, points.scratch[worker]
+            ),
+            points.row_time,
+        )
+        return np.add.reduceat(by_block, table.first_blocks)

@@ -1,0 +1,69 @@
+"""Bringing float64 rows in scratch to unit length, for the cosine metric."""
+
+import numpy as np
+
+from ..unit import scale_of
+from .jit import inline, kernel
+from .simd import F32x4, F64x4, F64x8, convert, load, pack, splat, store, total
+
+LANES = 8
+
+
+@inline
+def row_scale(values: np.ndarray, start: int, columns: int, tolerance: float) -> float:
+    """Of values[start : start + columns]. Lane j adds up the squares of columns j, j + 8 and on."""
+    sums, at, stop = splat(F64x8, 0), start, start + columns
+    while at + LANES <= stop:
+        part = load(F64x8, values, at)
+        sums, at = sums + part * part, at + LANES
+    if at < stop:
+        v, left = values, stop - at
+        part = pack(
+            F64x8,
+            (
+                v[np.uint64(at)],
+                v[np.uint64(at + 1)] if left > 1 else 0.0,
+                v[np.uint64(at + 2)] if left > 2 else 0.0,
+                v[np.uint64(at + 3)] if left > 3 else 0.0,
+                v[np.uint64(at + 4)] if left > 4 else 0.0,
+                v[np.uint64(at + 5)] if left > 5 else 0.0,
+                v[np.uint64(at + 6)] if left > 6 else 0.0,
+                0.0,
+            ),
+        )
+        sums += part * part
+    return scale_of(total(sums), tolerance)
+
+
+@inline
+def scale_row(values: np.ndarray, start: int, columns: int, scale: float, single: bool) -> None:
+    """Multiply values[start : start + columns], and round them to float32 if `single`."""
+    at, stop = start, start + columns
+    while at + 4 <= stop:
+        part = load(F64x4, values, at) * scale
+        store(values, at, convert(F64x4, convert(F32x4, part)) if single else part)
+        at += 4
+    for rest in range(3):
+        if at + rest < stop:
+            value = values[np.uint64(at + rest)] * scale
+            values[np.uint64(at + rest)] = np.float32(value) if single else value
+
+
+@kernel
+def normalise_centers(
+    centers: np.ndarray,
+    before: np.ndarray,
+    empty: np.ndarray,
+    columns: int,
+    tolerance: float,
+    single: bool,
+) -> None:
+    """A mean with no direction goes back to where its centre was `before`."""
+    for cluster in range(len(centers)):
+        if not empty[cluster]:
+            scale = row_scale(centers[cluster], 0, columns, tolerance)
+            if np.isnan(scale):
+                for j in range(columns):
+                    centers[cluster, j] = before[cluster, j]
+            elif scale != 1:
+                scale_row(centers[cluster], 0, columns, scale, single)
