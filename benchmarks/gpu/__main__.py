@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -67,16 +66,14 @@ def read_results(folder: Path) -> Results:
     return {(line["name"], line["shape"]): line for line in map(json.loads, lines)}
 
 
-def run_contender(
-    run: Run, name: str, titles: list[str], data: Path, toy: bool, seconds: float
-) -> None:
+def run_contender(run: Run, name: str, titles: list[str], toy: bool, seconds: float) -> None:
     """A worker that dies is started again, from the shape after the one that it died on."""
     stop = run.seconds_left() - seconds
     while titles and run.seconds_left() > stop:
-        worker = [sys.executable, "-m", "benchmarks.gpu.worker", name, str(data)]
+        worker = [sys.executable, "-m", "benchmarks.gpu.worker", name, str(run.out)]
         command = [*worker, "toy" if toy else "card", *titles]
         run.command(name, command, run.seconds_left() - stop, quiet=True)
-        results = read_results(data)
+        results = read_results(run.out)
         titles = [title for title in titles if (name, title) not in results][1:]
 
 
@@ -88,19 +85,18 @@ def run_tests(run: Run, toy: bool) -> None:
 
 
 def run_benchmarks(run: Run, chosen: list[Shape], names: list[str], toy: bool) -> Results:
-    with tempfile.TemporaryDirectory() as folder:
-        data = Path(folder)
-        (data / "results.jsonl").touch()
-        for shape in chosen:
-            shapes.save(shape, data)
-        run_contender(run, ROOFLINE, [ROOFLINE], data, toy, 30)
-        for place, name in enumerate(names):
-            titles = [str(shape) for shape in chosen if name == OURS or shape.dtype != "float64"]
-            # The first ones matter most, so each may take half of the time that is left.
-            share = run.seconds_left() / min(2, len(names) - place)
-            run_contender(run, name, titles, data, toy, share)
-        shutil.copy(data / "results.jsonl", run.out)
-        return read_results(data)
+    (run.out / "results.jsonl").write_text("")
+    run_contender(run, ROOFLINE, [ROOFLINE], toy, 30)
+    for place, name in enumerate(names):
+        titles = [str(shape) for shape in chosen if _suits(shape, name)]
+        # The first ones matter most, so each may take half of the time that is left.
+        run_contender(run, name, titles, toy, run.seconds_left() / min(2, len(names) - place))
+    return read_results(run.out)
+
+
+def _suits(shape: Shape, name: str) -> bool:
+    typed = name == OURS or shape.dtype != "float64"
+    return typed and (shape.problems == 1 or CONTENDERS[name].takes_batches)
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ from gpukmeans.kernels.cuda import (
     distances,
     halves,
     lengths,
+    maxima,
     means,
     rows,
     seeding,
@@ -39,7 +40,7 @@ SINGLE = [
         means.pause_finished,
         summary.summarise,
     ),
-    *(seeding.approach, seeding.draw, lengths.normalise_centers),
+    *(seeding.approach, seeding.draw, lengths.normalise_centers, maxima.take_maxima),
 ]
 
 

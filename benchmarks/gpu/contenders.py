@@ -1,6 +1,7 @@
 """Each library's Lloyd fit from given centres, and its labels for those centres.
 
-`xp` is the array library for plain array code: CuPy on a card, and NumPy in a toy run.
+`xp` is the array library for plain array code: CuPy on a card, and NumPy in a toy run. X and the
+centres come in that library, as (problems, rows, d). Labels are those of the first problem.
 """
 
 import importlib.util
@@ -12,15 +13,17 @@ from typing import Any
 import numpy as np
 
 import gpukmeans
+from gpukmeans.backends.placement import to_host
 
 
 class Contender(ABC):
     """Holds X where the library wants it, so that no timing includes the upload."""
 
     module: str
+    takes_batches = False
 
     @abstractmethod
-    def __init__(self, X: np.ndarray, init: np.ndarray, xp: ModuleType) -> None: ...
+    def __init__(self, X: Any, init: Any, xp: ModuleType) -> None: ...
 
     @abstractmethod
     def fit(self, rounds: int) -> int:
@@ -35,31 +38,36 @@ class Contender(ABC):
 
 
 class GpuKmeans(Contender):
-    module = "gpukmeans"
+    module, takes_batches = "gpukmeans", True
 
-    def __init__(self, X: np.ndarray, init: np.ndarray, xp: ModuleType) -> None:
-        self._X, self._init = sys.modules["cupy"].asarray(X), init
+    def __init__(self, X: Any, init: Any, xp: ModuleType) -> None:
+        self._X, self._init = map(sys.modules["cupy"].asarray, (X, init))
+
+    def _run(self, init: Any, rounds: int) -> int:
+        k, options = self._init.shape[1], {"max_iter": rounds, "random_state": 0}
+        if len(self._X) > 1:
+            return int(gpukmeans.fit_batch(self._X, k, init, **options).n_iter.max())
+        init = init if isinstance(init, str) else init[0]
+        return gpukmeans.fit(self._X[0], k, init, **options).n_iter
 
     def fit(self, rounds: int) -> int:
-        k = len(self._init)
-        return gpukmeans.fit(self._X, k, self._init, max_iter=rounds, backend="cuda").n_iter
+        return self._run(self._init, rounds)
 
-    def seed_and_fit_one_round(self) -> None:
-        k = len(self._init)
-        gpukmeans.fit(self._X, k, "k-means++", max_iter=1, random_state=0, backend="cuda")
+    def start_and_fit_one_round(self, start: str) -> None:
+        self._run(start, 1)
 
     def labels(self) -> np.ndarray:
-        unmoved = gpukmeans.fit(self._init, len(self._init), self._init, backend="cuda")
-        return unmoved.predict(self._X).get()
+        centers = self._init[0]
+        return gpukmeans.fit(centers, len(centers), centers).predict(self._X[0]).get()
 
 
 class FlashLib(Contender):
-    module = "flashlib"
+    module, takes_batches = "flashlib", True
 
-    def __init__(self, X: np.ndarray, init: np.ndarray, xp: ModuleType) -> None:
+    def __init__(self, X: Any, init: Any, xp: ModuleType) -> None:
         import torch
 
-        self._X, self._init = (torch.from_numpy(array).cuda()[None] for array in (X, init))
+        self._X, self._init = map(torch.from_dlpack, (X, init))
 
     def _function(self) -> Any:
         from flashlib import flash_kmeans
@@ -94,8 +102,8 @@ class CuMl(Contender):
 
     module = "cuml"
 
-    def __init__(self, X: np.ndarray, init: np.ndarray, xp: ModuleType) -> None:
-        self._X, self._init = xp.asarray(X, np.float32), xp.asarray(init, np.float32)
+    def __init__(self, X: Any, init: Any, xp: ModuleType) -> None:
+        self._X, self._init = X[0].astype(np.float32), init[0].astype(np.float32)
 
     def _fitted(self, X: Any, rounds: int) -> Any:
         from cuml.cluster import KMeans
@@ -115,13 +123,13 @@ class Faiss(Contender):
 
     module = "faiss"
 
-    def __init__(self, X: np.ndarray, init: np.ndarray, xp: ModuleType) -> None:
+    def __init__(self, X: Any, init: Any, xp: ModuleType) -> None:
         import faiss
 
         self._faiss, self._on_gpu = faiss, xp is not np
         if self._on_gpu and not faiss.get_num_gpus():
             raise ImportError("this FAISS has no GPU support")
-        self._X, self._init = X.astype(np.float32), init.astype(np.float32)
+        self._X, self._init = (to_host(array[0]).astype(np.float32) for array in (X, init))
 
     def fit(self, rounds: int) -> int:
         (k, d), n = self._init.shape, len(self._X)
@@ -144,8 +152,8 @@ class PlainCuPy(Contender):
     module = "numpy"
     BLOCK_SCORES = 1 << 27
 
-    def __init__(self, X: np.ndarray, init: np.ndarray, xp: ModuleType) -> None:
-        self._xp, self._X, self._init = xp, xp.asarray(X), xp.asarray(init, np.float32)
+    def __init__(self, X: Any, init: Any, xp: ModuleType) -> None:
+        self._xp, self._X, self._init = xp, X[0], init[0].astype(np.float32)
 
     def _round(self, centers: Any) -> tuple[Any, Any]:
         xp, k, step = self._xp, len(centers), self.BLOCK_SCORES // max(centers.shape)
@@ -165,7 +173,7 @@ class PlainCuPy(Contender):
         return rounds
 
     def labels(self) -> np.ndarray:
-        return np.array(self._round(self._init)[0].tolist())
+        return to_host(self._round(self._init)[0])
 
 
 OURS = "gpukmeans"

@@ -1,16 +1,14 @@
 """The problems that are timed, and their data, which is synthetic and needs no network."""
 
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukmeans.backends import reference
+from gpukmeans.backends.placement import to_host
 
-ROUNDS = 25
 GROUPS = 200
-BLOCK_ROWS = 1 << 15
 CHECKED_ROWS = 1 << 15
 
 
@@ -19,9 +17,12 @@ class Shape(NamedTuple):
     d: int
     k: int
     dtype: str
+    problems: int = 1
+    rounds: int = 25
 
     def __str__(self) -> str:
-        return f"{self.n}x{self.d}-k{self.k}-{self.dtype}"
+        batch = f"{self.problems}x" if self.problems > 1 else ""
+        return f"{batch}{self.n}x{self.d}-k{self.k}-{self.dtype}"
 
 
 SHAPES = [
@@ -33,47 +34,31 @@ SHAPES = [
     Shape(1 << 20, 128, 1024, "float16"),
     Shape(1 << 19, 256, 4096, "float16"),
     Shape(1 << 20, 128, 1024, "float64"),
+    # Batches, as in attention and in product quantisation.
+    Shape(75_000, 128, 1000, "float16", problems=32, rounds=2),
+    Shape(1 << 16, 8, 256, "float32", problems=96),
 ]
-TOY_SHAPES = [Shape(150, 9, 5, "float32"), Shape(150, 9, 5, "float64"), Shape(90, 3, 4, "float16")]
+TOY_SHAPES = [
+    *(Shape(150, 9, 5, "float32"), Shape(150, 9, 5, "float64")),
+    Shape(90, 3, 4, "float16", problems=2, rounds=2),
+]
 
 
-def mixture(shape: Shape) -> np.ndarray:
-    """Overlapping groups whose spread falls off over the columns, as that of embeddings does.
-
-    Rows depend only on their index and d, so a shorter set is the start of a longer one.
-    """
-    spread = (np.arange(1, shape.d + 1) ** -0.25).astype(np.float32)
-    means = 0.7 * np.random.default_rng(shape.d).standard_normal((GROUPS, shape.d), np.float32)
-    X = np.empty((shape.n, shape.d), shape.dtype)
-
-    def fill(start: int) -> None:
-        block = X[start : start + BLOCK_ROWS]
-        noise, groups = (np.random.default_rng([shape.d, start, part]) for part in (1, 2))
-        rows = noise.standard_normal(block.shape, np.float32)
-        block[:] = (rows + means[groups.integers(GROUPS, size=len(block))]) * spread
-
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(fill, range(0, shape.n, BLOCK_ROWS)))
-    return X
+def mixture(shape: Shape, xp: ModuleType) -> Any:
+    """(problems, n, d) rows of overlapping groups, whose spread falls off as embeddings' does."""
+    rng, size = xp.random.default_rng(shape.d), (shape.problems, shape.n)
+    means = 0.7 * rng.standard_normal((GROUPS, shape.d), dtype=np.float32)
+    X = rng.standard_normal((*size, shape.d), dtype=np.float32)
+    X += means[rng.integers(GROUPS, size=size)]
+    X *= xp.arange(1, shape.d + 1, dtype=np.float32) ** -0.25
+    return X.astype(shape.dtype, copy=False)
 
 
-def true_labels(rows: np.ndarray, centers: np.ndarray) -> np.ndarray:
+def true_labels(rows: Any, centers: Any) -> np.ndarray:
     """A float64 product settles all but the closest calls, and the reference settles those."""
     rows, centers = rows.astype(np.float64), centers.astype(np.float64)
-    scores = np.square(centers).sum(axis=1) - 2 * rows @ centers.T
-    labels, best = scores.argmin(axis=1), scores.min(axis=1, keepdims=True)
-    close = (scores <= best + 1e-9 * np.abs(scores).max()).sum(axis=1) > 1
-    labels[close] = reference.nearest(rows[close], centers)
+    scores = (centers * centers).sum(axis=1) - 2 * rows @ centers.T
+    labels, best = to_host(scores.argmin(axis=1)), scores.min(axis=1, keepdims=True)
+    close = (scores <= best + 1e-9 * abs(scores).max()).sum(axis=1) > 1
+    labels[to_host(close)] = reference.nearest(to_host(rows[close]), to_host(centers))
     return labels
-
-
-def save(shape: Shape, folder: Path) -> None:
-    X = mixture(shape)
-    np.save(folder / f"{shape}.npy", X)
-    np.save(folder / f"{shape}-labels.npy", true_labels(X[:CHECKED_ROWS], X[-shape.k :]))
-
-
-def load(shape: Shape, folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """X, the starting centres, and the first rows' true labels for those centres."""
-    X = np.load(folder / f"{shape}.npy")
-    return X, X[-shape.k :].copy(), np.load(folder / f"{shape}-labels.npy")

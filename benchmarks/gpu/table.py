@@ -8,7 +8,7 @@ import numpy as np
 
 from .contenders import OURS
 from .shapes import Shape
-from .worker import ROOFLINE
+from .worker import ROOFLINE, STARTS
 
 Results = dict[tuple[str, str], dict[str, Any]]
 
@@ -20,8 +20,9 @@ def markdown(header: list[str], rows: list[list[object]]) -> str:
 
 def roofline_seconds(shape: Shape, rounds: int, roofline: dict[str, Any]) -> float:
     """Each round reads X once at the copy's rate, or multiplies at the float16 product's."""
-    reading = shape.n * shape.d * np.dtype(shape.dtype).itemsize / roofline["bytes_a_second"]
-    return rounds * max(reading, 2 * shape.n * shape.d * shape.k / roofline["flops"])
+    values = shape.problems * shape.n * shape.d
+    reading = values * np.dtype(shape.dtype).itemsize / roofline["bytes_a_second"]
+    return rounds * max(reading, 2 * values * shape.k / roofline["flops"])
 
 
 def _ratio(theirs: dict[str, Any] | None, ours: dict[str, Any] | None) -> float | None:
@@ -33,12 +34,13 @@ def _ratio(theirs: dict[str, Any] | None, ours: dict[str, Any] | None) -> float 
 
 def _row(shape: Shape, peers: list[str], results: Results) -> list[object]:
     ours, roofline = results.get((OURS, str(shape))), results.get((ROOFLINE, ROOFLINE))
-    cells: list[object] = [shape, *["failed"] * 5]
+    cells: list[object] = [shape, *["failed"] * (4 + len(STARTS))]
     if ours:
         share = roofline and roofline_seconds(shape, ours["rounds"], roofline) / ours["seconds"]
         cells[1:] = [
             *(f"{1e3 * ours['seconds']:.2f}", ours["rounds"], f"{share:.0%}" if share else "-"),
-            *(f"{1e3 * ours['seeding_seconds']:.1f}", f"{ours['wrong']} of {ours['checked']}"),
+            *(f"{1e3 * ours[start]:.1f}" for start in STARTS),
+            f"{ours['wrong']} of {ours['checked']}",
         ]
     for peer in peers:
         theirs = results.get((peer, str(shape)))
@@ -49,7 +51,8 @@ def _row(shape: Shape, peers: list[str], results: Results) -> list[object]:
 
 
 def report(shapes: list[Shape], peers: list[str], results: Results, notes: list[str]) -> str:
-    header = ["Shape", "ms", "Rounds", "Of roofline", "k-means++ ms", "Wrong labels", *peers]
+    starts = [f"{start} ms" for start in STARTS]
+    header = ["Shape", "ms", "Rounds", "Of roofline", *starts, "Wrong labels", *peers]
     lines = []
     if roofline := results.get((ROOFLINE, ROOFLINE)):
         lines.append(

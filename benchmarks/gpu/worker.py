@@ -4,6 +4,7 @@ It stops at its first error, since a CUDA fault spoils everything after it in th
 """
 
 import contextlib
+import functools
 import importlib
 import json
 import sys
@@ -16,11 +17,12 @@ from typing import Any
 import numpy as np
 
 from .contenders import CONTENDERS, GpuKmeans
-from .shapes import ROUNDS, SHAPES, TOY_SHAPES, Shape, load
+from .shapes import CHECKED_ROWS, SHAPES, TOY_SHAPES, Shape, mixture, true_labels
 
 ROOFLINE = "roofline"
+STARTS = ["k-means++", "auto"]
 REPEATS = 5
-ENOUGH_SECONDS = 1.0
+ENOUGH_SECONDS = 0.5
 
 
 def seconds(work: Callable[[], object], toy: bool) -> float:
@@ -50,17 +52,21 @@ def roofline(xp: ModuleType, toy: bool) -> dict[str, Any]:
     }
 
 
-def measure(name: str, shape: Shape, folder: Path, xp: ModuleType, toy: bool) -> dict[str, Any]:
-    X, init, truth = load(shape, folder)
+def measure(name: str, shape: Shape, xp: ModuleType, toy: bool) -> dict[str, Any]:
+    X = mixture(shape, xp)
+    init = X[:, -shape.k :].copy()
+    truth = true_labels(X[0, :CHECKED_ROWS], init[0])
     contender, rounds = CONTENDERS[name](X, init, xp), []
     wrong = int(np.count_nonzero(contender.labels()[: len(truth)] != truth))
     contender.fit(3)  # Compiles whatever the labels did not need.
-    elapsed = seconds(lambda: rounds.append(contender.fit(ROUNDS)), toy)
+    elapsed = seconds(lambda: rounds.append(contender.fit(shape.rounds)), toy)
     result = {"seconds": elapsed, "rounds": rounds[0], "wrong": wrong, "checked": len(truth)}
     if isinstance(contender, GpuKmeans):
-        contender.seed_and_fit_one_round()
         one_round = seconds(lambda: contender.fit(1), toy)
-        result["seeding_seconds"] = seconds(contender.seed_and_fit_one_round, toy) - one_round
+        for start in STARTS:
+            starting = functools.partial(contender.start_and_fit_one_round, start)
+            starting()
+            result[start] = seconds(starting, toy) - one_round
     return result
 
 
@@ -77,7 +83,7 @@ def main(name: str, folder: Path, toy: bool, titles: list[str]) -> None:
             if name == ROOFLINE:
                 result = roofline(xp, toy)
             else:
-                result = measure(name, shapes[title], folder, xp, toy)
+                result = measure(name, shapes[title], xp, toy)
             with (folder / "results.jsonl").open("a") as results:
                 print(json.dumps({"name": name, "shape": title, **result}), file=results)
             cupy.get_default_memory_pool().free_all_blocks()

@@ -74,7 +74,7 @@ def _wait(barrier: int, parity: int) -> None:
 def _start_barriers(turns: int, row_queue: Queue, center_queue: Queue) -> None:
     if cuda.threadIdx.x == 0:
         for pair in strided(0, MOST_PLACES * PAIR_BYTES, PAIR_BYTES):
-            ptx.barrier_start(row_queue.barriers + pair + ARRIVED, warp.LANES)
+            ptx.barrier_start(row_queue.barriers + pair + ARRIVED, 1)
             ptx.barrier_start(row_queue.barriers + pair + DONE, MULTIPLYING_WARPS)
             ptx.barrier_start(center_queue.barriers + pair + ARRIVED, 1)
             ptx.barrier_start(center_queue.barriers + pair + DONE, MULTIPLYING_WARPS)
@@ -119,7 +119,8 @@ def _copy_rows(
                     ptx.cp_async_commit()
                     ptx.cp_async_wait(0)
                     ptx.fence_proxy_async()
-                    ptx.barrier_arrive_if(_pair(queue) + ARRIVED, True)
+                    cuda.syncwarp()
+                    ptx.barrier_arrive_if(_pair(queue) + ARRIVED, warp.lane() == 0)
                 wait, queue = i32(wait - 1 if wait else ROW_COPIERS - 1), _advanced(queue)
 
 

@@ -96,7 +96,7 @@ def test_a_broken_bound_gives_wrong_labels(cupy, method, build, broken, monkeypa
     monkeypatch.setattr(first_use, "first_sound", lambda methods, *_: methods[0])
     # Any frame must do. This one leaves the numbers as they are.
     frame = Frame(np.zeros((1, rows.shape[1])), np.array([0.9 * halves.RADIUS]))
-    monkeypatch.setattr(engine, "choose_frame", lambda _: frame)
+    monkeypatch.setattr(engine, "choose_frame", lambda *_: frame)
     on_tensor_cores = set(broken) <= set(halves.ProductBound._fields)
     module, name = (halves, "product_bound") if on_tensor_cores else (centers, "difference_bound")
     sound = getattr(module, name)

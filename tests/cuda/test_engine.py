@@ -10,7 +10,7 @@ import pytest
 from gpukmeans import fit
 from gpukmeans._lloyd import lloyd
 from gpukmeans._starts import kmeans_plus_plus
-from gpukmeans.backends.cuda import plans
+from gpukmeans.backends.cuda import largest, plans
 from gpukmeans.backends.engine import Problems
 from gpukmeans.backends.placement import device_of, to_host
 from gpukmeans.backends.reference import nearest
@@ -195,3 +195,14 @@ def test_products_have_no_bank_conflicts(tile):
         engine.label(X[None, :40])
     traffic = dict(cupy.traffic)["rank"]
     assert traffic.shared_passes == traffic.ideal_shared_passes > 0
+
+
+@pytest.mark.parametrize(("n", "wanted"), [(5003, 1), (4900, 49), (5003, 2000)])
+def test_a_shortlist_holds_the_largest_values_with_all_their_ties(cupy, n, wanted, monkeypatch):
+    monkeypatch.setattr(largest, "FEW_VALUES", 0)
+    values = np.random.default_rng(0).integers(2000, size=n).astype(float)
+    values[-1] = 1999
+    positions, found = largest.shortlist(cupy.asarray(values), wanted)
+    assert wanted <= len(found) <= 10 * wanted
+    assert np.array_equal(positions, np.flatnonzero(values >= found.min()))
+    assert np.array_equal(found, values[positions])

@@ -13,7 +13,7 @@ from ...kernels.cuda.rows import Kind
 from ...kernels.cuda.summary import summarise
 from ...kernels.exact import ANY_PRODUCT
 from ..engine import Array, Change, Engine, Problems, Seeding, Summary, Survey
-from ..frame import Frame, choose_frame
+from ..frame import FEWEST_SAMPLE_ROWS, SAMPLE_ROWS, Frame, choose_frame
 from ..layouts import totals_layout
 from ..metrics import inertia_share
 from ..placement import device_of
@@ -26,6 +26,8 @@ from .update import Update
 
 # One thread cannot fill pinned buffers as fast as the bus empties them.
 UPLOAD_THREADS = 4
+# The host works on a sample of about this many values to choose the frames, while the card waits.
+FRAME_VALUES = 1 << 15
 
 # Given a table, k and whether a float16 copy of the rows exists, says how to assign them.
 Chooser = Callable[[Table, int, bool], plans.Method]
@@ -131,7 +133,10 @@ class CudaEngine(Engine):
 
     @functools.cached_property
     def frame(self) -> Frame:
-        return self._frame() if self._frame else choose_frame(self)
+        if self._frame:
+            return self._frame()
+        rows = FRAME_VALUES // (self.table.count * self.table.d)
+        return choose_frame(self, min(max(rows, FEWEST_SAMPLE_ROWS), SAMPLE_ROWS))
 
     @functools.cached_property
     def single_frames(self) -> copies.Frames:
