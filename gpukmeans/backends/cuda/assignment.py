@@ -114,8 +114,9 @@ class Assignment:
         resident = table.card.sm_count * tile.blocks_per_sm
         if isinstance(output, tensor.Ranking):
             kernel = tensor.rank(tile)
-            # A block that copies ahead into its next rows loses more by ending than it evens out.
-            waves = 1 if tile.instruction == "wgmma" else plans.WAVES
+            # A block that copies ahead into its next rows loses more by ending than it evens out,
+            # unless several problems keep the blocks from being dealt evenly.
+            waves = 1 if tile.instruction == "wgmma" and table.count == 1 else 2 * plans.WAVES
             grid = table.grid(tile.rows, waves * resident, output.slices)
         else:
             kernel = tensor.collect(tile)
