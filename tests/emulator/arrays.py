@@ -67,10 +67,8 @@ class _MemoryPointer:
     def copy_to_host_async(self, address, size):
         """The bytes reach the host only once it waits for an event recorded after them."""
         self._device.require_current()
-        pointer, in_transit = self.ptr, self._device.in_transit
-        self._device.stream.submit(
-            "download", lambda: in_transit.append((address, ctypes.string_at(pointer, size))), size
-        )
+        self._device.stream.transfer("download", size)
+        self._device.in_transit.append((address, ctypes.string_at(self.ptr, size)))
 
 
 class DeviceArray:

@@ -28,15 +28,18 @@ class Query:
     """A routine that leaves its answer in a small array, which the host then reads."""
 
     def __init__(self, device: Device, steps: Sequence[Step], answer: DeviceArray) -> None:
-        self._answer = on_host = device.pinned_like(answer)
-        self._answered, address = device.event(), on_host.ctypes.data
-        self._routine = Routine(
-            device, [*steps, lambda: answer.data.copy_to_host_async(address, answer.nbytes)]
-        )
+        self._routine, self._answered = Routine(device, steps), device.event()
+        self._on_card, self._answer = answer, device.pinned_like(answer)
+        self._address = self._answer.ctypes.data
+
+    def _send_answer(self) -> None:
+        """It stays out of the graph, since CuPy captures no copy to the host."""
+        self._on_card.data.copy_to_host_async(self._address, self._answer.nbytes)
+        self._answered.record()
 
     def ask(self, meanwhile: Callable[[], object] | None = None) -> np.ndarray:
         """The work that `meanwhile` queues is not waited for. The next call reuses the array."""
-        self._routine.run(self._answered.record)
+        self._routine.run(self._send_answer)
         try:
             if meanwhile:
                 meanwhile()
