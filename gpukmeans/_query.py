@@ -1,5 +1,6 @@
 """New rows against finished centres."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,8 +49,8 @@ class Query(NamedTuple):
 
     def _ranking(self) -> Ranking:
         engine = self._open()
-        _checks.check_values(engine, self.data.columns)
-        return open_ranking(engine, self.centers)
+        check = partial(_checks.check_values, engine, self.data.columns)
+        return open_ranking(engine, self.centers, check)
 
     def _open(self) -> Engine:
         rows, centers = self.data.rows, self.centers

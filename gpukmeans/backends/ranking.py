@@ -3,7 +3,7 @@
 Centres are ordered by `reference.costs`, ties to the lowest, on every backend.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,14 +21,15 @@ class Ranking(Protocol):
         """(n, k) distances, rounded to float32 or float64."""
 
 
-def open_ranking(engine: Any, centers: np.ndarray) -> Ranking:
-    """For an engine of one problem whose values have been checked, and (k, d) centres."""
-    if engine.name == "numpy":
-        return ReferenceRanking(engine, centers)
+def open_ranking(engine: Any, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
+    """For an engine of one problem, and (k, d) centres. `check` raises if the rows are bad."""
     if engine.name == "cpu":
         from .cpu.ranking import CpuRanking
 
-        return CpuRanking(engine, centers)
+        return CpuRanking(engine, centers, check)
+    check()
+    if engine.name == "numpy":
+        return ReferenceRanking(engine, centers)
     from .cuda.ranking import CudaRanking
 
     return CudaRanking(engine, centers)

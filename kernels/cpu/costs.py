@@ -6,13 +6,18 @@ Lanes hold different pairs of a row and a centre, so each pair's terms are added
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from .flat import TILE_ROWS
 from .jit import apart, inline, kernel
 from .rows import ROW_LANES, Source, read_range
-from .simd import F64x4, F64x8, absolute, lane, load, pack, splat, sqrt, store
+from .simd import F64x4, F64x8, absolute, lane, load, mask_bits, shuffle, splat, sqrt, store
 
+ORDINARY = 1e100
 PAIRS_AT_ONCE = 8
+CENTER_SHIFT = 32
+PLACE_BITS = (1 << CENTER_SHIFT) - 1
 
 
 class Metric(NamedTuple):
@@ -31,6 +36,15 @@ class CostScratch(NamedTuple):
 @inline
 def as_distance(cost: float, metric: Metric) -> float:
     return cost * metric.factor if metric.factor else np.sqrt(cost)
+
+
+@inline
+def is_ordinary(rows: np.ndarray) -> bool:
+    """Whether every value is finite, and far from too large."""
+    ordinary = 0xFF
+    for at in range(0, rows.size, 8):
+        ordinary &= mask_bits(absolute(load(F64x8, rows, (0, at))) < ORDINARY)
+    return ordinary == 0xFF
 
 
 @inline
@@ -68,33 +82,63 @@ def tile_costs(scratch: CostScratch, centers: np.ndarray, manhattan: bool) -> No
         _add_up_tile(scratch, centers, False)
 
 
+@intrinsic
+def _transposed(_: Any, lines: Any) -> Any:
+    """Four vectors of four. Left to find the shuffles itself, LLVM takes twice as many."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b, c, d = cgutils.unpack_tuple(builder, args[0])
+        woven = [
+            (shuffle(builder, a, b, order), shuffle(builder, c, d, order))
+            for order in ((0, 4, 2, 6), (1, 5, 3, 7))
+        ]
+        halves = (0, 1, 4, 5), (2, 3, 6, 7)
+        turned = [shuffle(builder, *two, half) for half in halves for two in woven]
+        return context.make_tuple(builder, lines, turned)
+
+    return lines(lines), codegen
+
+
 @inline
-def _add_four_columns(sums: Any, x: Any, centers: np.ndarray, four: np.ndarray, j: int) -> Any:
-    """Squares are taken along the rows, and turned so that each lane adds up one centre's."""
-    a, b = x - load(F64x4, centers, (four[0], j)), x - load(F64x4, centers, (four[1], j))
-    c, d = x - load(F64x4, centers, (four[2], j)), x - load(F64x4, centers, (four[3], j))
-    a, b, c, d = a * a, b * b, c * c, d * d
-    for i in range(ROW_LANES):
-        sums += pack(F64x4, (lane(a, i), lane(b, i), lane(c, i), lane(d, i)))
-    return sums
+def _add_four_columns(sums: Any, rows: np.ndarray, centers: np.ndarray, four: Any, j: int) -> Any:
+    """Squares are taken along the rows, and turned so that each lane adds up one pair's."""
+    a = load(F64x4, rows, (0, four[0][0] + j)) - load(F64x4, centers, (0, four[0][1] + j))
+    b = load(F64x4, rows, (0, four[1][0] + j)) - load(F64x4, centers, (0, four[1][1] + j))
+    c = load(F64x4, rows, (0, four[2][0] + j)) - load(F64x4, centers, (0, four[2][1] + j))
+    d = load(F64x4, rows, (0, four[3][0] + j)) - load(F64x4, centers, (0, four[3][1] + j))
+    first, second, third, fourth = _transposed((a * a, b * b, c * c, d * d))
+    return sums + first + second + third + fourth
+
+
+@inline
+def _four_from(pairs: np.ndarray, at: int, pitch: int) -> Any:
+    a, b, c, d = pairs[at], pairs[at + 1], pairs[at + 2], pairs[at + 3]
+    return (
+        (a % TILE_ROWS * pitch, (a >> CENTER_SHIFT) * pitch),
+        (b % TILE_ROWS * pitch, (b >> CENTER_SHIFT) * pitch),
+        (c % TILE_ROWS * pitch, (c >> CENTER_SHIFT) * pitch),
+        (d % TILE_ROWS * pitch, (d >> CENTER_SHIFT) * pitch),
+    )
 
 
 @apart
-def listed_costs(
-    row: np.ndarray, centers: np.ndarray, listed: np.ndarray, count: int, costs: np.ndarray
-) -> None:
-    """Squared distances to the first `count` listed centres. Both lists have 8 places to spare."""
+def pair_costs(scratch: CostScratch, centers: np.ndarray, pairs: np.ndarray, count: int) -> None:
+    """Squared distances for `count` pairs of a row and a centre. The list has 8 places to spare.
+
+    A pair's high bits are its centre, and its low ones the flat place in scratch.costs to fill.
+    """
+    rows, pitch = scratch.rows, centers.shape[1]
     for at in range(count, count + PAIRS_AT_ONCE):
-        listed[at] = listed[0]
+        pairs[at] = pairs[0]
     for at in range(0, count, PAIRS_AT_ONCE):
-        first, second = listed[at:], listed[at + 4 :]
+        first, second = _four_from(pairs, at, pitch), _four_from(pairs, at + 4, pitch)
         low = high = splat(F64x4, 0)
-        for j in range(0, len(row), ROW_LANES):
-            x = load(F64x4, row, j)
-            low = _add_four_columns(low, x, centers, first, j)
-            high = _add_four_columns(high, x, centers, second, j)
-        store(costs, at, low)
-        store(costs, at + 4, high)
+        for j in range(0, pitch, ROW_LANES):
+            low = _add_four_columns(low, rows, centers, first, j)
+            high = _add_four_columns(high, rows, centers, second, j)
+        for i in range(4):
+            scratch.costs.flat[pairs[at + i] & PLACE_BITS] = lane(low, i)
+            scratch.costs.flat[pairs[at + 4 + i] & PLACE_BITS] = lane(high, i)
 
 
 @kernel
@@ -106,12 +150,13 @@ def all_distances(
     metric: Metric,
     scratch: CostScratch,
     distances: np.ndarray,
-) -> None:
-    """Fill a range of the rows of (n, k) `distances`."""
-    costs, k = scratch.costs, len(centers)
+) -> bool:
+    """Fill a range of the rows of (n, k) `distances`. Returns whether all were ordinary."""
+    costs, k, ordinary = scratch.costs, len(centers), True
     for start in range(first, stop, TILE_ROWS):
         count = min(TILE_ROWS, stop - start)
         read_range(source, start, count, scratch.rows)
+        ordinary &= is_ordinary(scratch.rows)
         tile_costs(scratch, centers, metric.manhattan)
         for at in range(0, k * TILE_ROWS, 8):
             eight = load(F64x8, costs, (0, at))
@@ -120,3 +165,4 @@ def all_distances(
             line = distances[np.uint64(start) + r]
             for c in range(np.uint64(k)):
                 line[c] = costs[c, r]
+    return ordinary

@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .costs import CostScratch, Metric, as_distance, listed_costs, tile_costs
+from .costs import (
+    CENTER_SHIFT,
+    PLACE_BITS,
+    CostScratch,
+    Metric,
+    as_distance,
+    is_ordinary,
+    pair_costs,
+    tile_costs,
+)
 from .flat import OUTSIDE, TILE_ROWS, FlatCenters, FlatScratch, needed_lead, score_tile
 from .jit import inline, kernel, routine
 from .pairs import transpose_rows
@@ -23,6 +32,9 @@ from .simd import (
     Vector,
     convert,
     count_lanes,
+    greatest,
+    lane,
+    least,
     load,
     lowest_lane,
     mask_bits,
@@ -35,11 +47,11 @@ from .simd import (
     where,
 )
 
-F32x8, F64x16 = Vector(types.float32, 8), Vector(types.float64, 16)
+F32x8, F64x16, I64x16 = Vector(types.float32, 8), Vector(types.float64, 16), Vector(types.int64, 16)
 # The bisection ends here: a key's last bits say nothing of the distance.
 KEY_GRAIN = 256
 # Up to this many candidates, counting those that come before each beats merging.
-MOST_COUNTED = 96
+RUN = 160
 
 
 class Screen(NamedTuple):
@@ -57,9 +69,11 @@ class Lists(NamedTuple):
 
     minima: np.ndarray  # (groups, 16) int32, with at least as many groups as centres are wanted
     passed: np.ndarray  # (k + 1,) int64: a centre, and in the low 16 bits the rows that keep it
-    lengths: np.ndarray  # (16,) int32
-    candidates: np.ndarray  # (17, k + 8 or more) int32: each row's, and a line for sorting
-    costs: np.ndarray  # (2, k + 8 or more) float64
+    lengths: np.ndarray  # (16,) int32: how many candidates each row has
+    candidates: np.ndarray  # (k, 16) int32: each row's, in rising order
+    pairs: np.ndarray  # (16 k + 8,) int64: all of them, as `pair_costs` takes them
+    sorted_centers: np.ndarray  # (17, more than k) int32: each row's, and a line for merging
+    sorted_costs: np.ndarray  # the same, float64
 
 
 @inline
@@ -68,12 +82,12 @@ def _key_reached_by(count: int, keys: np.ndarray, k: int, flag: int, minima: np.
     groups, low = len(minima), splat(I32x16, LARGEST_SCORE)
     high = splat(I32x16, -LARGEST_SCORE)
     for group in range(groups):
-        least = splat(I32x16, LARGEST_SCORE)
+        lowest = splat(I32x16, LARGEST_SCORE)
         for c in range(group, k, groups):
             key = load(I32x16, keys, (c, 0))
-            least = minimum(least, where(key & flag > 0, LARGEST_SCORE, key))
-        store(minima, (group, 0), least)
-        low, high = minimum(low, least), maximum(high, least)
+            lowest = minimum(lowest, where(key & flag > 0, LARGEST_SCORE, key))
+        store(minima, (group, 0), lowest)
+        low, high = minimum(low, lowest), maximum(high, lowest)
     # Keys span more than int32 can hold, and this middle needs no more than to be between them.
     while True:
         middle = convert(I32x16, (convert(F64x16, low) + convert(F64x16, high)) * 0.5)
@@ -98,17 +112,21 @@ def _pass_keys(keys: np.ndarray, k: int, highest: Any, rows: int, passed: np.nda
     return kept, pairs
 
 
-@inline
-def _deal_out(kept: int, lists: Lists) -> None:
-    """Give each row its candidates, in rising order."""
+@routine
+def _deal_out(kept: int, lists: Lists) -> int:
+    """Give each row its candidates. Returns the number of all the pairs."""
     store(lists.lengths, 0, splat(I32x16, 0))
+    pairs = 0
     for at in range(np.uint64(kept)):
         center, keepers = lists.passed[at] >> TILE_ROWS, lists.passed[at] & 0xFFFF
         while keepers:
-            r = np.uint64(lowest_lane(keepers))
-            lists.candidates[r, np.uint64(lists.lengths[r])] = center
-            lists.lengths[r] += 1
+            r = lowest_lane(keepers)
+            slot = lists.lengths[np.uint64(r)]
+            lists.candidates[np.uint64(slot), np.uint64(r)] = center
+            lists.pairs[np.uint64(pairs)] = center << CENTER_SHIFT | slot * TILE_ROWS + r
+            lists.lengths[np.uint64(r)], pairs = slot + 1, pairs + 1
             keepers &= keepers - 1
+    return pairs
 
 
 @routine
@@ -146,18 +164,25 @@ def _keep_least_costs(
     return _pass_keys(keys, k, highest, rows, lists.passed)[0]
 
 
-@inline
-def _sort_by_counting(listed: np.ndarray, costs: np.ndarray, length: int, to: Any) -> None:
-    store(costs, length, splat(F64x8, np.inf))
-    for at in range(length):
-        cost, place, own = costs[np.uint64(at)], 0, at & -8
-        for earlier in range(0, own, 8):
-            place += count_lanes(mask_bits(load(F64x8, costs, earlier) <= cost))
-        equals = mask_bits(load(F64x8, costs, own) == cost)
-        place += count_lanes(equals & (1 << at - own) - 1)
-        for later in range(own, length, 8):
-            place += count_lanes(mask_bits(load(F64x8, costs, later) < cost))
-        to[0][np.uint64(place)], to[1][np.uint64(place)] = listed[np.uint64(at)], cost
+@routine
+def _sort_runs(costs: np.ndarray, lists: Lists) -> None:
+    """Place each candidate by counting those before it in its run, for all the rows at once."""
+    lengths = load(I32x16, lists.lengths, 0)
+    longest = greatest(lengths)
+    for slot in range(least(lengths), longest):
+        store(costs, (slot, 0), where(lengths <= slot, np.inf, load(F64x16, costs, (slot, 0))))
+    for start in range(0, longest, RUN):
+        stop = min(start + RUN, longest)
+        for slot in range(start, stop):
+            own, places = load(F64x16, costs, (slot, 0)), splat(I64x16, start)
+            for other in range(start, slot):
+                places += where(load(F64x16, costs, (other, 0)) <= own, 1, splat(I64x16, 0))
+            for other in range(slot + 1, stop):
+                places += where(load(F64x16, costs, (other, 0)) < own, 1, splat(I64x16, 0))
+            for r in range(TILE_ROWS):
+                place = np.uint64(lane(places, r))
+                lists.sorted_centers[r, place] = lists.candidates[np.uint64(slot), r]
+                lists.sorted_costs[r, place] = costs[np.uint64(slot), r]
 
 
 @inline
@@ -174,22 +199,16 @@ def _merge_runs(listed: np.ndarray, costs: np.ndarray, length: int, run: int, to
 
 
 @routine
-def _write_nearest(
-    r: int, metric: Metric, lists: Lists, indices: np.ndarray, distances: np.ndarray
-) -> None:
-    """Sort row r's candidates by lists.costs[0]. Equal ones keep their order."""
-    length = np.int64(lists.lengths[r])
-    now, other = (lists.candidates[r], lists.costs[0]), (lists.candidates[-1], lists.costs[1])
-    # Last run first: each is sorted with infinities after it, in the place of the one just done.
-    for start in range((length - 1) // MOST_COUNTED * MOST_COUNTED, -1, -MOST_COUNTED):
-        size, to = min(MOST_COUNTED, length - start), (other[0][start:], other[1][start:])
-        _sort_by_counting(now[0][start:], now[1][start:], size, to)
-    now, other, run = other, now, MOST_COUNTED
+def _merge_all(r: int, lists: Lists) -> None:
+    """Equal costs keep their order."""
+    length, run = np.int64(lists.lengths[r]), RUN
+    own = lists.sorted_centers[r], lists.sorted_costs[r]
+    spare = lists.sorted_centers[-1], lists.sorted_costs[-1]
     while run < length:
-        _merge_runs(now[0], now[1], length, run, other)
-        now, other, run = other, now, 2 * run
-    for at in range(np.uint64(len(indices))):
-        indices[at], distances[at] = now[0][at], as_distance(now[1][at], metric)
+        _merge_runs(own[0], own[1], length, run, spare)
+        for at in range(np.uint64(length)):
+            own[0][at], own[1][at] = spare[0][at], spare[1][at]
+        run *= 2
 
 
 @kernel
@@ -204,9 +223,9 @@ def rank_rows(
     lists: Lists,
     indices: np.ndarray,
     distances: np.ndarray,
-) -> None:
-    """Fill a range of the rows of (n, count) `indices` and `distances`."""
-    k, count = len(centers), indices.shape[1]
+) -> bool:
+    """Fill a range of (n, count) `indices` and `distances`. Returns whether all were ordinary."""
+    k, count, ordinary = len(centers), indices.shape[1], True
     for start in range(first, stop, TILE_ROWS):
         rows, kept, screened = min(TILE_ROWS, stop - start), 0, screen.scale != 0
         if screened:
@@ -215,14 +234,23 @@ def rank_rows(
             screened = 2 * pairs < k * TILE_ROWS
         else:
             read_range(source, start, rows, scratch.rows)
+        ordinary &= is_ordinary(scratch.rows)
         if not screened:
             tile_costs(scratch, centers, metric.manhattan)
             kept = _keep_least_costs(scratch.costs, rows, count, k, screen.scratch.keys, lists)
-        _deal_out(kept, lists)
-        for r in range(rows):
-            listed, length = lists.candidates[r], lists.lengths[r]
-            if screened:
-                listed_costs(scratch.rows[r], centers, listed, length, lists.costs[0])
-            for at in range(np.uint64(0 if screened else length)):
-                lists.costs[0, at] = scratch.costs[np.uint64(listed[at]), np.uint64(r)]
-            _write_nearest(r, metric, lists, indices[start + r], distances[start + r])
+        pairs, costs = _deal_out(kept, lists), scratch.costs
+        if screened:
+            pair_costs(scratch, centers, lists.pairs, pairs)
+        # A candidate's slot is never past its centre, so the costs can close up in place.
+        for at in range(np.uint64(0 if screened else pairs)):
+            place, center = lists.pairs[at] & PLACE_BITS, lists.pairs[at] >> CENTER_SHIFT
+            costs.flat[place] = costs.flat[center * TILE_ROWS + place % TILE_ROWS]
+        _sort_runs(costs, lists)
+        for r in range(np.uint64(rows)):
+            if lists.lengths[r] > RUN:
+                _merge_all(np.int64(r), lists)
+            row = np.uint64(start) + r
+            for at in range(np.uint64(count)):
+                indices[row, at] = lists.sorted_centers[r, at]
+                distances[row, at] = as_distance(lists.sorted_costs[r, at], metric)
+    return ordinary
