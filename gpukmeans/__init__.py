@@ -1,5 +1,7 @@
 """Exact k-means on NVIDIA GPUs and CPUs."""
 
+from typing import TYPE_CHECKING
+
 from . import datasets
 from ._batch import Batch, fit_batch
 from ._fit import fit
@@ -7,4 +9,21 @@ from ._model_file import load
 from ._result import Clustering, Step
 from ._scaling import Scaling
 
+if TYPE_CHECKING:
+    from ._estimator import KMeans as KMeans
+
+# Without KMeans, so that `import *` does not need scikit-learn.
 __all__ = ["Batch", "Clustering", "Scaling", "Step", "datasets", "fit", "fit_batch", "load"]
+
+
+def __getattr__(name: str) -> type:
+    if name != "KMeans":
+        raise AttributeError(f"module 'gpukmeans' has no attribute {name!r}")
+    try:
+        from ._estimator import KMeans
+    except ImportError as error:
+        raise ImportError(
+            f"gpukmeans.KMeans needs scikit-learn 1.6 or later ({error}). "
+            "Run `pip install 'scikit-learn>=1.6'`."
+        ) from error
+    return KMeans

@@ -8,10 +8,11 @@ import numpy as np
 
 from . import _checks
 from ._data import Data, as_array, as_data
-from ._job import Job, Options, Outcome, as_float, as_start
+from ._job import Job, Options, Outcome, Start, as_float, as_start
 from ._result import Clustering
+from ._sparse import is_sparse
 from .backends.engine import Array, center_dtype
-from .backends.placement import device_of, library_of, selecting
+from .backends.placement import device_of, library_of, selecting, to_host
 
 
 class Batch(Sequence[Clustering]):
@@ -124,9 +125,9 @@ def fit_batch(
         backend=backend,
         n_threads=n_threads,
     )
-    start = _as_starts(init, (len(lengths), k, data.rows.shape[1]), data, options.metric)
+    start = _as_starts(init, (len(lengths), k, data.rows.shape[1]), data, options)
     weights = None if sample_weight is None else _as_weights(sample_weight, lengths.tolist())
-    job = Job(data, weights, k, options, options.n_init if isinstance(start, str) else 1, edges)
+    job = Job(data, weights, k, options, options.runs_from(start), edges)
     outcome = job.best_run(start)
     if outcome.run.out_of_rows.any():
         job.warn_of_too_few_rows(outcome)
@@ -155,7 +156,7 @@ def _join(Xs: Sequence[object]) -> tuple[Data, np.ndarray]:
     parts = [first.rows, *(data.rows for data in rest)]
     wanted = _traits(first.rows)
     for at, rows in enumerate(parts):
-        if _checks.is_sparse(rows):
+        if is_sparse(rows):
             raise ValueError(f"Xs[{at}] is sparse, and fit_batch takes dense problems only")
         for (trait, value), usual in zip(_traits(rows).items(), wanted.values(), strict=True):
             if value != usual:
@@ -181,16 +182,16 @@ def _traits(rows: Array) -> dict[str, object]:
     }
 
 
-def _as_starts(init: object, shape: tuple[int, int, int], data: Data, metric: str) -> Any:
+def _as_starts(init: object, shape: tuple[int, int, int], data: Data, options: Options) -> Start:
     count, k, d = shape
     if isinstance(init, str):
-        return as_start(init, shape, data, metric)
+        return as_start(init, shape, data, options)
     if isinstance(init, list | tuple):
         init = [_checks.on_host(part, "init") for part in init]
     given = as_array(init, "init", data.columns).rows
     if given.shape in ((k, d), (k,)) and (*given.shape, 1) != shape:
-        return np.repeat(as_start(given, (k, d), data, metric)[None], count, axis=0)
-    return as_start(given, shape, data, metric)
+        return np.repeat(to_host(as_start(given, (k, d), data, options)), count, axis=0)
+    return as_start(given, shape, data, options)
 
 
 def _as_weights(sample_weight: object, lengths: list[int]) -> np.ndarray | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from . import _sparse
-from ._libraries import unwrap
+from ._libraries import bfloat16, unwrap
 from .backends.dispatch import Request
 from .backends.engine import Array, Engine, Problems
 from .backends.metrics import METRICS, unit_rows
@@ -54,13 +54,9 @@ def check_size(n: int, d: int, name: str) -> None:
         )
 
 
-def is_sparse(value: object) -> bool:
-    return hasattr(type(value), "nnz")
-
-
 def as_real(value: object, name: str) -> Array:
     """A NumPy or CuPy array of real numbers, with no copy if `value` is one."""
-    if is_sparse(value):
+    if hasattr(type(value), "nnz"):
         raise ValueError(f"{name} is sparse; pass a dense array, such as {name}.toarray()")
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         first = np.argwhere(np.ma.getmaskarray(value))[0]
@@ -72,6 +68,8 @@ def as_real(value: object, name: str) -> Array:
     if array.dtype.kind == "O":
         return _from_objects(array, name)
     if array.dtype.char not in REAL_TYPES and array.dtype.name != "bfloat16":
+        if array.dtype.name.startswith("float8"):
+            return array.astype(bfloat16())
         kinds = {"c": "complex numbers", "U": "text", "S": "text", "T": "text"}
         held = kinds.get(array.dtype.kind, f"values of type {array.dtype}")
         raise ValueError(f"{name} must hold real numbers, but holds {held}")

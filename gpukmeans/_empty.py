@@ -5,64 +5,101 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .backends.engine import Engine
-from .backends.placement import to_host
+from .backends.engine import Array, Engine, Problems
+from .backends.placement import device_of, to_host
 
 # Rows are fetched at most this many values at a time, since few are usually needed.
 FETCH_LIMIT = 1 << 18
+# Up to this many problems search their distances on the GPU. More share one download, so that
+# launches do not grow with their number.
+FEW_PROBLEMS = 4
 
 
-def refill_empty_clusters(engine: Engine, problem: int) -> bool:
-    """Move each empty centre onto the farthest row with no centre. False if the rows ran out."""
-    clusters = engine.empty_clusters(problem)
-    keys = _as_keys(to_host(engine.centers()[problem]))
-    centers_on = Counter(keys)
-    unseen = _distinct_rows(engine, problem, len(clusters))
-    # A row that is passed over may be free later, once the empty centre on it has moved away.
-    passed_over: list[bytes] = []
-    points = []
-    for cluster in clusters:
-        row = next((key for key in passed_over if not centers_on[key]), None) or next(unseen, None)
-        while row is not None and centers_on[row]:
-            passed_over.append(row)
-            row = next(unseen, None)
-        if row is None:
-            break
-        centers_on[keys[cluster]] -= 1
-        centers_on[row] += 1
-        points.append(np.frombuffer(row))
-    if points:
-        engine.move_centers(problem, clusters[: len(points)], np.array(points))
-    return len(points) == len(clusters)
+def refill_empty_clusters(engine: Engine, wanting: np.ndarray) -> np.ndarray:
+    """Move each empty centre of these problems onto the farthest row with no centre.
+
+    Returns the problems whose rows ran out.
+    """
+    squared, centers = engine.squared_distances(), engine.centers()
+    if len(wanting) > FEW_PROBLEMS:
+        squared, centers = to_host(squared), to_host(centers)
+    searches = open_searches = [
+        _Search(engine, problem, to_host(centers[problem]), squared) for problem in wanting.tolist()
+    ]
+    while asked := [
+        (s, rows) for s in open_searches if (rows := next(s.batches, None)) is not None
+    ]:
+        keys, start = _as_keys(engine.rows_at(np.concatenate([rows for _, rows in asked]))), 0
+        for search, rows in asked:
+            search.offer(keys[start : (start := start + len(rows))])
+        open_searches = [search for search, _ in asked if not search.done]
+
+    counts = [len(search.taken) for search in searches]
+    if any(counts):
+        clusters = np.concatenate([search.clusters[: len(search.taken)] for search in searches])
+        points = np.array([np.frombuffer(row) for search in searches for row in search.taken])
+        engine.move_centers(wanting.repeat(counts), clusters, points)
+    return wanting[[not search.done for search in searches]]
 
 
-def _distinct_rows(engine: Engine, problem: int, wanted: int) -> Iterator[bytes]:
-    """Each different row once, farthest from its own centre first."""
-    seen: set[bytes] = set()
-    for indices in _farthest_first(engine, problem, wanted):
-        for key in dict.fromkeys(_as_keys(engine.rows_at(indices))):
-            if key not in seen:
-                seen.add(key)
-                yield key
+class _Search:
+    """One problem's empty clusters, which take rows in order as those are offered."""
+
+    def __init__(self, engine: Engine, problem: int, centers: np.ndarray, squared: Array) -> None:
+        self.clusters = engine.empty_clusters(problem)
+        self.batches = _farthest_first(engine.problems, problem, squared, len(self.clusters))
+        self.taken: list[bytes] = []
+        self._centers = _as_keys(centers)
+        self._centers_on = Counter(self._centers)
+        # A row that is passed over may be free later, once the empty centre on it has moved away.
+        self._passed_over: dict[bytes, None] = {}
+
+    @property
+    def done(self) -> bool:
+        return len(self.taken) == len(self.clusters)
+
+    def offer(self, rows: list[bytes]) -> None:
+        for row in dict.fromkeys(rows):
+            if self._centers_on[row]:
+                self._passed_over[row] = None
+                continue
+            free: bytes | None = row
+            while free is not None and not self.done:
+                self._centers_on[self._centers[self.clusters[len(self.taken)]]] -= 1
+                self._centers_on[free] += 1
+                self.taken.append(free)
+                free = next((key for key in self._passed_over if not self._centers_on[key]), None)
+            if self.done:
+                return
 
 
-def _farthest_first(engine: Engine, problem: int, wanted: int) -> Iterator[np.ndarray]:
+def _farthest_first(
+    problems: Problems, problem: int, squared: Array, wanted: int
+) -> Iterator[np.ndarray]:
     """Batches of the rows of positive weight that are off their centre, ties to the lowest."""
-    problems = engine.problems
-    span = problems.span(problem)
-    squared = to_host(engine.squared_distances()[span])
-    if problems.weights is not None:
-        squared[problems.weights[span] == 0] = 0
-    step = max(1, FETCH_LIMIT // problems.rows.shape[1])
-    while squared.any():
+    span, step = problems.span(problem), max(1, FETCH_LIMIT // problems.rows.shape[1])
+    squared, cutoff, listed = squared[span], np.inf, 0
+    while cutoff > 0 and listed < len(squared):
         # Sorting all the rows would cost more than the round, so take the top ones first.
-        wanted = min(8 * wanted, len(squared))
-        cutoff = np.partition(squared, -wanted)[-wanted]
-        batch = np.flatnonzero((squared >= cutoff) & (squared > 0))
-        batch = batch[np.argsort(-squared[batch], kind="stable")]
-        squared[batch] = 0
+        wanted = min(8 * max(wanted, listed), len(squared))
+        rows, values = _largest(squared, wanted)
+        fresh = (values > 0) & (values < cutoff)
+        if problems.weights is not None:
+            fresh &= problems.weights[span][rows] > 0
+        cutoff, listed = values.min(), len(rows)
+        batch = span.start + rows[fresh][np.lexsort((rows[fresh], -values[fresh]))]
         for start in range(0, len(batch), step):
-            yield span.start + batch[start : start + step]
+            yield batch[start : start + step]
+
+
+def _largest(values: Array, wanted: int) -> tuple[np.ndarray, np.ndarray]:
+    """The positions and values of all those at or above a cutoff that at least `wanted` reach."""
+    if device_of(values) is not None:
+        from .backends.cuda.largest import shortlist
+
+        return shortlist(values, wanted)
+    positions = np.flatnonzero(values >= np.partition(values, -wanted)[-wanted])
+    return positions, values[positions]
 
 
 def _as_keys(points: np.ndarray) -> list[bytes]:

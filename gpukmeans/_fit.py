@@ -66,6 +66,6 @@ def fit(
         n_threads=n_threads,
         callback=callback,
     )
-    start = as_start(init, (k, d), data, options.metric)
-    job = Job(data, weights, k, options, runs=options.n_init if isinstance(start, str) else 1)
-    return job.clustering(job.best_run(start if isinstance(start, str) else start[None]))
+    start = as_start(init, (k, d), data, options)
+    job = Job(data, weights, k, options, options.runs_from(start))
+    return job.clustering(job.best_run(start))

@@ -17,10 +17,15 @@ from ._starts import STARTS
 from .backends.dispatch import open_engine
 from .backends.engine import Array, Problems, Summary, center_dtype
 from .backends.notices import warn
-from .backends.placement import to_host
+from .backends.placement import device_of, to_host
 
 # What dispatch takes a run to last, if `max_iter` allows.
 TYPICAL_ROUNDS = 25
+# In values. Checking fewer on the GPU would take longer than fetching them.
+LARGE_START = 1 << 16
+
+# The name of a start, (problems, k, d) centres, or a function that gives new ones for each run.
+Start = str | Callable[[], Array] | Array
 
 
 class Options:
@@ -37,10 +42,12 @@ class Options:
         backend: str = "auto",
         n_threads: object = None,
         callback: Callable[[Step], object] | None = None,
+        warning: type[Warning] = UserWarning,
     ) -> None:
         if callback is not None and not callable(callback):
             raise ValueError(f"callback must be a function, but is {callback!r}")
         self.callback, self.callers_errors = callback, np.geterr()
+        self.warning = warning  # of too few distinct rows
         self.metric = _checks.as_metric(metric)
         self.max_iter = _checks.as_count(max_iter, "max_iter")
         self.n_init = _checks.as_count(n_init, "n_init")
@@ -54,16 +61,42 @@ class Options:
         """Made on first use, since asking the system for entropy would slow small calls."""
         return np.random.default_rng()
 
+    def runs_from(self, start: Start) -> int:
+        return self.n_init if isinstance(start, str) or callable(start) else 1
 
-def as_start(init: object, shape: tuple[int, ...], data: Data, metric: str) -> str | np.ndarray:
-    """The name of a start, or centres of this shape."""
-    if isinstance(init, str):
-        if init not in STARTS:
-            raise ValueError(f"init must be one of {list(STARTS)} or an array, but is {init!r}")
-        return init
-    given = as_array(init, "init", data.columns).rows
-    centers = _checks.as_centers(given, "init", shape, center_dtype(data.rows))
-    return _checks.as_directions(centers, "init") if metric == "cosine" else centers
+
+def as_start(init: object, shape: tuple[int, ...], data: Data, options: Options) -> Start:
+    """The name of a start, or centres that are given in this shape."""
+    if not isinstance(init, str):
+        return as_centers(init, shape, data, options)
+    if init not in STARTS:
+        raise ValueError(f"init must be one of {list(STARTS)} or an array, but is {init!r}")
+    return init
+
+
+def as_centers(init: object, shape: tuple[int, ...], data: Data, options: Options) -> Array:
+    """Centres that are given as (k, d) or (problems, k, d), with the problem axis."""
+    given, dtype = as_array(init, "init", data.columns).rows, center_dtype(data.rows)
+    if _can_stay_on_the_gpu(given, shape, dtype, options):
+        centers = given
+    else:
+        centers = _checks.as_centers(given, "init", shape, dtype)
+        centers = _checks.as_directions(centers, "init") if options.metric == "cosine" else centers
+    return centers[None] if len(shape) == 2 else centers
+
+
+def _can_stay_on_the_gpu(
+    centers: Array, shape: tuple[int, ...], dtype: np.dtype, options: Options
+) -> bool:
+    """A large warm start is checked where it lies: its trip to the host would outlast a round."""
+    if device_of(centers) is None or centers.size < LARGE_START or options.metric != "euclidean":
+        return False
+    is_plain = centers.dtype.char in "efd" and centers.flags.c_contiguous
+    if not (is_plain and centers.shape == shape and centers.dtype.itemsize <= dtype.itemsize):
+        return False
+    rows = centers.reshape(-1, shape[-1])
+    as_rows = Problems(rows, None, np.array([0, len(rows)]), 1, dtype)
+    return open_engine(as_rows, options.request, 1).survey().largest <= _checks.LARGEST_VALUE
 
 
 class Outcome(NamedTuple):
@@ -97,18 +130,22 @@ class Job:
         self._shift_limits = options.tol * mean_column_variances(engine) if options.tol else None
 
     @allowing_underflow
-    def run(self, start: str | np.ndarray) -> Outcome:
-        """Lloyd's loop, from a named start or from (problems, k, d) centres."""
+    def run(self, start: Start) -> Outcome:
+        """Lloyd's loop, to its end."""
         engine, options = self.engine, self.options
-        centers = STARTS[start](engine, options.rng) if isinstance(start, str) else start
+        if isinstance(start, str):
+            centers = STARTS[start](engine, options.rng)
+        else:
+            centers = start() if callable(start) else start
+            centers = centers if engine.name == f"cuda:{device_of(centers)}" else to_host(centers)
         on_round = None if options.callback is None else self._report
         run = lloyd(engine, centers, options.max_iter, self._shift_limits, on_round)
         return Outcome(run, engine.summary(), engine.centers())
 
-    def best_run(self, start: str | np.ndarray) -> Outcome:
+    def best_run(self, start: Start) -> Outcome:
         """Each problem's lowest E in `n_init` runs, the earliest of equals."""
         best = self.run(start)
-        for _ in range(self.options.n_init - 1 if isinstance(start, str) else 0):
+        for _ in range(self.options.runs_from(start) - 1):
             if best.run.interrupted:
                 break
             best = self._better_of(best, self.run(start))
@@ -165,7 +202,8 @@ class Job:
                 warn(
                     f"{_checks.name_of(problems, problem)} has fewer than k distinct rows"
                     f"{'' if weights is None else ' of positive weight'} ({distinct} that "
-                    f"distances tell apart, for k = {k}), so some clusters are empty"
+                    f"distances tell apart, for k = {k}), so some clusters are empty",
+                    self.options.warning,
                 )
                 return
 

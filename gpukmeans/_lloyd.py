@@ -42,9 +42,9 @@ def lloyd(
         moved, empty = engine.run_round(running)
         n_iter[running] = number
         np.logical_and(running, moved, out=running)
-        for problem in empty.nonzero()[0].tolist():
-            if running[problem] and not refill_empty_clusters(engine, problem):
-                running[problem], cut_short[problem], out_of_rows[problem] = False, True, True
+        if np.count_nonzero(empty) and len(wanting := np.flatnonzero(running & (empty > 0))):
+            stuck = refill_empty_clusters(engine, wanting)
+            running[stuck], cut_short[stuck], out_of_rows[stuck] = False, True, True
         if shift_limits is not None:
             shifts = np.array([math.fsum(squares) for squares in engine.shifts().tolist()])
             cut_short |= running & (shifts <= shift_limits)

@@ -7,10 +7,16 @@ import numpy as np
 
 from . import _checks
 from ._checks import allowing_underflow
-from ._data import Data
+from ._data import Data, as_array
 from .backends.dispatch import Request, open_engine
-from .backends.engine import Engine, Problems
+from .backends.engine import Engine, Problems, Summary, center_dtype
 from .backends.ranking import Ranking, open_ranking
+
+
+def own_centers(centers: object, columns: int) -> np.ndarray:
+    """A model's centres on the host. They are checked each time, since the caller can edit them."""
+    given = as_array(centers, "centers").rows
+    return _checks.as_centers(given, "centers", (len(given), columns), center_dtype(given))
 
 
 class Query(NamedTuple):
@@ -23,14 +29,14 @@ class Query(NamedTuple):
     def labels(self) -> Any:
         if self.data.rows.shape[0] == 0:
             return self.data.home.give_back(np.empty(0, np.int32))
-        return self.data.home.give_back(self.labelled().labels())
+        return self.data.home.give_back(self._labelled().labels())
 
     @allowing_underflow
     def nearest(self, count: int) -> tuple[Any, Any]:
         if self.data.rows.shape[0] == 0:
             indices, distances = np.empty((0, count), np.int32), np.empty((0, count))
         elif count == 1:
-            summary = self.labelled().summary()
+            summary = self.summary()
             indices, distances = summary.labels.reshape(-1, 1), summary.distances.reshape(-1, 1)
         else:
             indices, distances = self._ranking().nearest(count)
@@ -41,19 +47,23 @@ class Query(NamedTuple):
         return self.data.home.give_back(self._ranking().all_distances(dtype))
 
     @allowing_underflow
-    def labelled(self) -> Engine:
-        engine = self._open()
+    def summary(self) -> Summary:
+        return self._labelled().summary()
+
+    @allowing_underflow
+    def _labelled(self) -> Engine:
+        engine = self.open()
         if not engine.label_if_within(self.centers[None], _checks.LARGEST_VALUE):
             _checks.check_values(engine, self.data.columns)
         return engine
 
     def _ranking(self) -> Ranking:
-        engine = self._open()
+        engine = self.open()
         check = partial(_checks.check_values, engine, self.data.columns)
         return open_ranking(engine, self.centers, check)
 
-    def _open(self) -> Engine:
+    def open(self, passes: int = 1) -> Engine:
         rows, centers = self.data.rows, self.centers
         edges = np.array([0, rows.shape[0]])
         problems = Problems(rows, self.weights, edges, len(centers), centers.dtype, self.metric)
-        return open_engine(problems, self.request, passes=1)
+        return open_engine(problems, self.request, passes)

@@ -7,10 +7,10 @@ import numpy as np
 
 from . import _checks
 from ._data import as_array, as_data
-from ._query import Query
+from ._query import Query, own_centers
 from ._scaling import Scaling
 from .backends.dispatch import Request
-from .backends.engine import Array, center_dtype
+from .backends.engine import Array
 from .backends.placement import selecting
 
 
@@ -112,14 +112,12 @@ class Clustering:
 
         save(self, path, labels)
 
-    def _query(self, X: object, weights: object = None) -> Query:
-        shape, given = tuple(self.centers.shape), as_array(self.centers, "centers").rows
-        centers = _checks.as_centers(given, "centers", shape, center_dtype(given))
-        data = as_data(X, width=shape[1], columns=self.columns)
+    def _query(self, X: object) -> Query:
+        centers = own_centers(self.centers, self.centers.shape[1])
+        data = as_data(X, width=centers.shape[1], columns=self.columns)
         if self.scaling is not None:
             data = data._replace(rows=self.scaling.scaled_rows(data.rows, centers.dtype))
-        checked = _checks.as_weights(weights, data.rows.shape[0])
-        return Query(data, checked, centers, self.metric, self._request)
+        return Query(data, None, centers, self.metric, self._request)
 
     def __repr__(self) -> str:
         k, d = self.centers.shape

@@ -6,6 +6,7 @@ import numpy as np
 
 from ._checks import on_host
 from ._data import as_data
+from ._sparse import is_sparse
 from .backends.engine import Array, center_dtype
 from .backends.placement import beside, library_of, selecting, to_host
 
@@ -43,6 +44,8 @@ class Scaling:
         return to_host(rows).astype(np.float64) * self.scales + self.offsets
 
     def scaled_rows(self, rows: Array, dtype: np.dtype) -> Array:
+        if is_sparse(rows):
+            raise ValueError("X is sparse, and shifting would fill it in; pass X.toarray()")
         library = library_of(rows)
         step = max(1, (BLOCK_VALUES if library is np else BLOCK_VALUES_ON_A_GPU) // rows.shape[1])
         offsets, scales = beside(rows, self.offsets), beside(rows, self.scales)

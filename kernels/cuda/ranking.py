@@ -50,9 +50,9 @@ class Exact(NamedTuple):
 
 
 class Nearest(NamedTuple):
-    indices: Pointer[np.int32]  # (n, count)
-    distances: Pointer[np.float64]  # (n, count)
-    count: Int32
+    indices: Pointer[np.int32]  # (n, wanted)
+    distances: Pointer[np.float64]  # (n, wanted)
+    wanted: Int32
 
 
 @device_function
@@ -214,7 +214,7 @@ def rank_scores(kind: Kind) -> Kernel:
         own_costs = pointer_to(costs, team * k)
         for position in strided_i64(team, span.size, teams):
             row, keys = span.first + position, pointer_to(scores, position * centers.chunks * CHUNK)
-            highest = _key_reached_by(nearest.count, keys, k)
+            highest = _key_reached_by(nearest.wanted, keys, k)
             if not exact.manhattan:
                 highest = _highest_key(highest, keys, centers)
             length = _list_candidates(highest, keys, k)
@@ -226,10 +226,10 @@ def rank_scores(kind: Kind) -> Kernel:
                 bits, place = ptx.f64_bits(own_costs[at]), i32(0)
                 for other in strided_in_fours(0, length, 1):
                     place = i32(place + (ptx.f64_bits(own_costs[other]) < bits + (other < at)))
-                if place < nearest.count:
-                    nearest.indices[row * nearest.count + place] = keys[at]
+                if place < nearest.wanted:
+                    nearest.indices[row * nearest.wanted + place] = keys[at]
                     distance = _as_distance(own_costs[at], exact)
-                    nearest.distances[row * nearest.count + place] = distance
+                    nearest.distances[row * nearest.wanted + place] = distance
             cuda.syncwarp()
 
     return rank_scores

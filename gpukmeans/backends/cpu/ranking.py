@@ -1,6 +1,7 @@
 """The CPU's `Ranking`: the memory of its kernels."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from .engine import SINGLE_PASS_SAMPLE, CpuEngine
 from .table import aligned_zeros
 from .workers import PerWorker
 
+if TYPE_CHECKING:
+    from .manhattan import ManhattanEngine
+
 # With this many groups for each centre wanted, about a seventh more centres pass than must.
 GROUPS_A_CENTER = 4
 # The screen pays for its set-up from this many products, and for its own work on a row from this
@@ -23,7 +27,9 @@ LEAST_SPARED = 16
 
 
 class CpuRanking:
-    def __init__(self, engine: CpuEngine, centers: np.ndarray, check: Callable[[], None]) -> None:
+    def __init__(
+        self, engine: "CpuEngine | ManhattanEngine", centers: np.ndarray, check: Callable[[], None]
+    ) -> None:
         self._engine, self._table, self._check = engine, engine._table, check
         (k, d), pitch, metric = centers.shape, self._table.pitch, engine.problems.metric
         self._centers = aligned_zeros((k, pitch), np.float64)

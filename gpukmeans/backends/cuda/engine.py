@@ -10,6 +10,7 @@ import numpy as np
 from ...kernels.cuda import survey
 from ...kernels.cuda.products import Tile
 from ...kernels.cuda.rows import Kind
+from ...kernels.cuda.scatter import scatter
 from ...kernels.cuda.summary import summarise
 from ...kernels.exact import ANY_PRODUCT
 from ..engine import Array, Change, Engine, Problems, Seeding, Summary, Survey
@@ -81,6 +82,7 @@ class CudaEngine(Engine):
         self._frame: Callable[[], Frame] | None = None
         self._half_copy: copies.HalfCopy | None = None
         self._update: Update | None = None
+        self._empty: np.ndarray | None = None
         self.assignment: Assignment | None = None
 
     def survey(self) -> Survey:
@@ -200,7 +202,7 @@ class CudaEngine(Engine):
     def _run_update(self, active: np.ndarray, assigning: Callable[[], None] | None) -> Change:
         assert self._update is not None
         self._activate(active)
-        change = self._update.run(assigning)
+        change, self._empty = self._update.run(assigning), None
         going_on = (change.moved > 0) & (change.empty == 0)
         self._active = going_on.tobytes()
         self._ahead = going_on if assigning else np.zeros_like(going_on)
@@ -208,12 +210,21 @@ class CudaEngine(Engine):
 
     def empty_clusters(self, problem: int) -> np.ndarray:
         assert self._update is not None
-        return np.flatnonzero(self._device.download(self._update.empty[problem]))
+        if self._empty is None:
+            self._empty = self._device.download(self._update.empty)
+        return np.flatnonzero(self._empty[problem])
 
-    def move_centers(self, problem: int, clusters: np.ndarray, points: np.ndarray) -> None:
-        centers = self._device.download(self._centers[problem])
-        centers[clusters] = points
-        self._device.upload(centers, self._centers[problem])
+    def move_centers(
+        self, problem: int | np.ndarray, clusters: np.ndarray, points: np.ndarray
+    ) -> None:
+        table, device, bits = self.table, self._device, self.table.column_bits(7)
+        places = (problem * self._centers.shape[1] + clusters).astype(np.int64)
+        device.launch(
+            scatter,
+            table.flat_grid(scatter.threads, len(points) << bits),
+            *(device.upload(points.astype(np.float64)), device.upload(places)),
+            *(len(points), table.d, bits, self._centers),
+        )
 
     def shifts(self) -> np.ndarray:
         assert self._update is not None
