@@ -15,7 +15,7 @@ from tests.routes import FAST_ROUTES, take_route
 # Manhattan has no screens to choose from. The CPU's second route has tiny blocks, and threads.
 ROUTES = [
     *(("cosine", route) for route in FAST_ROUTES),
-    *(("manhattan", route) for route in ["cpu", "cpu-direct"]),
+    *(("manhattan", route) for route in ["cpu", "cpu-direct", "cuda"]),
 ]
 
 
@@ -27,7 +27,7 @@ def route(request):
         yield {"metric": metric, "backend": backend}
 
 
-@pytest.fixture(params=["numpy", "cpu"])
+@pytest.fixture(params=["numpy", "cpu", "cuda"])
 def plain_backend(request):
     with take_route(request.param) as backend:
         yield backend
@@ -49,7 +49,7 @@ def test_hard_values(route, kind):
 
 
 @pytest.mark.parametrize("metric", ["cosine", "manhattan"])
-@pytest.mark.parametrize("backend", ["cpu"])
+@pytest.mark.parametrize("backend", ["cpu", "cuda"])
 def test_other_types(metric, backend):
     with take_route(backend):
         for seed, dtype in enumerate(problems.DTYPES[2:]):

@@ -61,8 +61,6 @@ def test_nearest_is_the_textbooks_order(backend, kind):
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("kind", [problems.blobs, problems.decimals])
 def test_nearest_under_each_metric(backend, metric, kind):
-    if (backend, metric) == ("cuda", "manhattan"):
-        pytest.skip("no GPU engine has this metric")
     both = kind(np.random.default_rng(0), 210, 11).astype(np.float32)
     centers = unit_rows(both[140:], both.dtype) if metric == "cosine" else both[140:]
     for count in (1, 5):

@@ -103,6 +103,22 @@ def test_predict_mixes_dense_and_sparse(metric):
 
 
 @pytest.mark.parametrize("metric", METRICS)
+def test_the_nearest_few_are_in_the_references_order(metric):
+    X = documents(120, 90, 30).astype(np.float64) / 10
+    centers = X[:20].toarray()
+    rows, dense = (
+        gpukmeans.fit(centers, 20, centers, metric=metric, backend=backend)
+        for backend in ("cpu", "numpy")
+    )
+    for count in (2, 20):
+        got, expected = rows.nearest(X, count), dense.nearest(X.toarray(), count)
+        np.testing.assert_array_equal(got[0], expected[0])
+        np.testing.assert_allclose(got[1], expected[1], 1e-12)
+    every = rows._query(X).all_distances(X.dtype)
+    np.testing.assert_allclose(np.sort(every), expected[1], 1e-12)
+
+
+@pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("init", ["auto", "k-means++", "random"])
 def test_every_start_works_in_little_memory(metric, init):
     n, d, k = 20_000, 20_000, 6

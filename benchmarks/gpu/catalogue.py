@@ -14,8 +14,10 @@ from gpukmeans.kernels.cuda import (
     distances,
     halves,
     lengths,
+    manhattan,
     maxima,
     means,
+    medians,
     rows,
     seeding,
     summary,
@@ -33,6 +35,7 @@ BY_KIND = [
     *(verify.referee, distances.measure, seeding.estimate_gains),
 ]
 SINGLE = [
+    *(medians.count_members, medians.allot_members, medians.place_members),
     *(
         halves.prepare_centers,
         tensor.decide,
@@ -63,6 +66,20 @@ class Entry(NamedTuple):
         )
 
 
+def _manhattan_kernels(kind: Kind) -> list[Entry]:
+    """Rows that float32 holds are compared in float64 too, when they meet float64 centres."""
+    kernels = [manhattan.measure_manhattan(kind), medians.take_medians(kind)]
+    kernels += [manhattan.assign_manhattan(kind, kind.real)]
+    kernels += [manhattan.estimate_manhattan_gains(kind, kind.real)]
+    if kind in (Kind.FLOAT32, Kind.FLOAT64):
+        kernels.append(manhattan.transpose_points(kind.real))
+    entries = [Entry(kernel.name, kernel, kind) for kernel in kernels]
+    if kind.real is np.float32:
+        wide = manhattan.assign_manhattan(kind, np.float64)
+        entries.append(Entry("assign_manhattan, float64", wide, kind))
+    return entries
+
+
 def every_kernel() -> list[Entry]:
     entries = [Entry(kernel.name, kernel) for kernel in SINGLE]
     for tile in (NARROW, TALL, SQUARE, WIDE):
@@ -74,6 +91,7 @@ def every_kernel() -> list[Entry]:
         entries.append(Entry("move_rows, weighted", totals.move_rows(kind, False), kind))
         if kind not in (Kind.NARROW_UNIT, Kind.WIDE_UNIT):
             entries.append(Entry("scale_rows", lengths.scale_rows(kind), kind))
+            entries += _manhattan_kernels(kind)
         if kind.real is np.float32:
             entries.append(Entry("move_rows", totals.move_rows(kind, True), kind))
     return entries

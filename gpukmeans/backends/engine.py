@@ -159,8 +159,10 @@ class Engine(ABC):
         """The clusters that the last `update` found empty, in order."""
 
     @abstractmethod
-    def move_centers(self, problem: int, clusters: np.ndarray, points: np.ndarray) -> None:
-        """Put the centres of empty clusters on the given points."""
+    def move_centers(
+        self, problem: int | np.ndarray, clusters: np.ndarray, points: np.ndarray
+    ) -> None:
+        """Put empty clusters' centres on the points. `problem` is one for all, or for each."""
 
     @abstractmethod
     def shifts(self) -> np.ndarray:

@@ -72,7 +72,9 @@ class HostEngine(Engine):
     def gains(self, candidates: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
         """`Seeding.gains`, given each row's gap and mass."""
 
-    def move_centers(self, problem: int, clusters: np.ndarray, points: np.ndarray) -> None:
+    def move_centers(
+        self, problem: int | np.ndarray, clusters: np.ndarray, points: np.ndarray
+    ) -> None:
         self._centers[problem, clusters] = points
 
     def centers(self) -> np.ndarray:

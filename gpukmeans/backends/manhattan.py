@@ -50,3 +50,8 @@ def weight_bits(weights: np.ndarray | None) -> tuple[int, int]:
         return 0, 0
     heaviest, lowest_bit = survey_values(weights)
     return math.frexp(heaviest)[1] - LIMB_BITS, lowest_bit
+
+
+def shifts_between(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Unlike `sum`, `cumsum` promises the reference's order."""
+    return np.abs(before - after).cumsum(axis=-1)[..., -1]

@@ -23,13 +23,17 @@ class Ranking(Protocol):
 
 def open_ranking(engine: Any, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
     """For an engine of one problem, and (k, d) centres. `check` raises if the rows are bad."""
-    if engine.name == "cpu":
+    if engine.name == "cpu" and not engine.problems.sparse:
         from .cpu.ranking import CpuRanking
 
         return CpuRanking(engine, centers, check)
     check()
     if engine.name == "numpy":
         return ReferenceRanking(engine, centers)
+    if engine.problems.sparse:
+        from .cpu.sparse import SparseRanking
+
+        return SparseRanking(engine, centers)
     from .cuda.ranking import CudaRanking
 
     return CudaRanking(engine, centers)

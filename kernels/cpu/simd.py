@@ -31,7 +31,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-F32x4, F32x8, F32x16 = (Vector(types.float32, lanes) for lanes in (4, 8, 16))
+F32x4, F32x8, F32x16, F32x32 = (Vector(types.float32, lanes) for lanes in (4, 8, 16, 32))
 F64x4, F64x8 = Vector(types.float64, 4), Vector(types.float64, 8)
 I16x2, I16x4, I16x16, I16x32 = (Vector(types.int16, lanes) for lanes in (2, 4, 16, 32))
 I32x4, I32x8, I32x16, I32x32 = (Vector(types.int32, lanes) for lanes in (4, 8, 16, 32))

@@ -8,15 +8,17 @@ A squared distance is known at three levels, each for the centres that the one b
    row or the centre has a value.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .distances import UNDERFLOW_ERROR
-from .jit import apart, inline, kernel, routine
+from .jit import inline, kernel, routine
 from .rows import ROW_LANES
 from .simd import (
     F32x8,
+    F32x16,
+    F32x32,
     F64x4,
     F64x8,
     convert,
@@ -35,6 +37,7 @@ from .simd import (
 
 PANEL_LANES = 8
 COLUMNS_AT_ONCE = 64
+WIDEST_SWEEP = 32
 # In the panel's units, rows' values are at most 1. A centre cut back to this is so far away that
 # the float64 term of the bound covers its whole dot product.
 LARGEST_IN_PANEL = 2.0**100
@@ -50,6 +53,7 @@ class Csr(NamedTuple):
     starts: np.ndarray
     columns: np.ndarray
     values: np.ndarray
+    squared_norms: np.ndarray  # (n,) float64
 
 
 class Centers(NamedTuple):
@@ -58,16 +62,17 @@ class Centers(NamedTuple):
     counts: np.ndarray  # (problems, k) int64: the lists' lengths
     squared_norms: np.ndarray  # (problems, k padded to 8) float64; infinite for no centre
     norms: np.ndarray  # the same, but 0 for no centre
-    panel: np.ndarray  # (problems, d, k padded to 8) float32: the centres, transposed, over `unit`
+    panel: np.ndarray  # (problems, d + 32, k) float32: the centres, transposed, over `unit`
     unit: float  # a power of two that no row's value exceeds
 
 
 class Scratch(NamedTuple):
-    """One thread's, each as long as the panel is wide."""
+    """One thread's."""
 
-    dots: np.ndarray  # float32
-    lower: np.ndarray  # float64
-    candidates: np.ndarray  # int64
+    values: np.ndarray  # (the longest row's values,) float32
+    dots: np.ndarray  # (k padded to 32,) float32
+    lower: np.ndarray  # (k padded to 8,) float64
+    candidates: np.ndarray  # the same in int64
 
 
 @kernel
@@ -101,36 +106,39 @@ def fill_panel(centers: Centers, first: int, stop: int) -> None:
                     panel[j, c] = max(-LARGEST_IN_PANEL, min(value, LARGEST_IN_PANEL))
 
 
-@apart
-def _take_dots(rows: Csr, row: int, panel: np.ndarray, scale: float, dots: np.ndarray) -> float:
-    """Returns the row's squared norm."""
-    starts, columns, values = rows
-    at, stop, width = np.uint64(starts[row]), np.uint64(starts[row + 1]), len(dots)
-    squares, one = 0.0, np.uint64(1)
-    for c in range(0, width, PANEL_LANES):
-        store(dots, c, splat(F32x8, 0))
-    while at + np.uint64(4) <= stop:
-        i0, i1, i2, i3 = at, at + one, at + np.uint64(2), at + np.uint64(3)
-        v0, v1 = np.float64(values[i0]), np.float64(values[i1])
-        v2, v3 = np.float64(values[i2]), np.float64(values[i3])
-        squares += (v0 * v0 + v1 * v1) + (v2 * v2 + v3 * v3)
-        x0, x1 = splat(F32x8, v0 * scale), splat(F32x8, v1 * scale)
-        x2, x3 = splat(F32x8, v2 * scale), splat(F32x8, v3 * scale)
-        j0, j1, j2, j3 = columns[i0], columns[i1], columns[i2], columns[i3]
-        for c in range(0, width, PANEL_LANES):
-            sums = x0 * load(F32x8, panel, (j0, c))
-            sums = multiply_add(x1, load(F32x8, panel, (j1, c)), sums)
-            sums = multiply_add(x2, load(F32x8, panel, (j2, c)), sums)
-            sums = multiply_add(x3, load(F32x8, panel, (j3, c)), sums)
-            store(dots, c, load(F32x8, dots, c) + sums)
-        at += np.uint64(4)
-    for i in range(at, stop):
-        value, j = np.float64(values[i]), columns[i]
-        squares += value * value
-        x = splat(F32x8, value * scale)
-        for c in range(0, width, PANEL_LANES):
-            store(dots, c, multiply_add(x, load(F32x8, panel, (j, c)), load(F32x8, dots, c)))
-    return squares
+@inline
+def _dots_from(
+    kind: Any, first: int, columns: np.ndarray, panel: np.ndarray, scratch: Scratch
+) -> None:
+    """For as many centres as `kind` has lanes. Lanes past the last read on into the next column."""
+    even = odd = splat(kind, 0)
+    values, at, one = scratch.values, np.uint64(0), np.uint64(1)
+    while at + one < np.uint64(len(columns)):
+        a, b = (
+            load(kind, panel, (columns[at], first)),
+            load(kind, panel, (columns[at + one], first)),
+        )
+        even = multiply_add(a, splat(kind, values[at]), even)
+        odd = multiply_add(b, splat(kind, values[at + one]), odd)
+        at += np.uint64(2)
+    if at < np.uint64(len(columns)):
+        even += load(kind, panel, (columns[at], first)) * values[at]
+    store(scratch.dots, first, even + odd)
+
+
+@inline
+def _take_dots(rows: Csr, row: int, panel: np.ndarray, scale: float, scratch: Scratch) -> None:
+    span, k = slice(rows.starts[row], rows.starts[row + 1]), panel.shape[1]
+    columns, values = rows.columns[span], rows.values[span]
+    for at in range(len(values)):
+        scratch.values[at] = values[at] * scale
+    for first in range(0, k, WIDEST_SWEEP):
+        if k - first <= 8:
+            _dots_from(F32x8, first, columns, panel, scratch)
+        elif k - first <= 16:
+            _dots_from(F32x16, first, columns, panel, scratch)
+        else:
+            _dots_from(F32x32, first, columns, panel, scratch)
 
 
 @inline
@@ -146,14 +154,14 @@ def _screen(
     of second order. What is added to the norms covers underflow in float32. Float64 sums, here
     and in the reference, lose less than 4 (d + 8) 2**-53 (|x|² + |c|²).
     """
-    unit, panel = centers.unit, centers.panel[problem]
-    squares = _take_dots(rows, row, panel, 1 / unit, scratch.dots)
+    unit, panel, squares = centers.unit, centers.panel[problem], rows.squared_norms[row]
+    _take_dots(rows, row, panel, 1 / unit, scratch)
     count = rows.starts[row + 1] - rows.starts[row]
     per_norm = 4 * (count + 2) * 2.0**-24 * (np.sqrt(squares) + unit * 2.0**-100)
-    per_square = (len(panel) + 8) * 2.0**-50
+    per_square = len(panel) * 2.0**-50
     fixed = per_norm * unit * 2.0**-20 + squares * per_square + UNDERFLOW_ERROR
     upper, widest = splat(F64x8, np.inf), splat(F64x8, 0)
-    for c in range(0, len(scratch.dots), PANEL_LANES):
+    for c in range(0, len(scratch.lower), PANEL_LANES):
         dots = convert(F64x8, load(F32x8, scratch.dots, c)) * (2 * unit * unit)
         estimate = load(F64x8, centers.squared_norms, (problem, c)) + squares - dots
         norms = load(F64x8, centers.norms, (problem, c))
@@ -212,7 +220,7 @@ def _settle(
     rows: Csr, row: int, centers: Centers, problem: int, count: int, scratch: Scratch
 ) -> int:
     """The reference's choice among the first `count` candidates."""
-    _, lower, candidates = scratch
+    lower, candidates = scratch.lower, scratch.candidates
     upper, kept = np.inf, 0
     for at in range(count):
         estimate, error = _estimate(rows, row, centers, problem, candidates[at])
@@ -294,3 +302,45 @@ def estimate_sparse_gains(
                         if blur > gap * GAIN_ERROR:
                             squared = _squared_distance(rows, row, candidates, problem, c)
                         gains[block, c] += mass * max(0.0, 1 - squared / gap)
+
+
+@inline
+def _is_nearer(
+    rows: Csr, row: int, centers: Centers, own: tuple[float, ...], other: np.ndarray
+) -> bool:
+    """Each is (centre, lower bound, upper bound)."""
+    if own[2] < other[1] or own[1] > other[2]:
+        return own[2] < other[1]
+    squared = _in_order(rows, row, centers, 0, np.int64(own[0]))
+    return squared < _in_order(rows, row, centers, 0, np.int64(other[0]))
+
+
+@kernel
+def rank_sparse(
+    rows: Csr,
+    blocks: np.ndarray,
+    centers: Centers,
+    indices: np.ndarray,
+    squared: np.ndarray,
+    scratch: Scratch,
+    best: np.ndarray,
+) -> None:
+    """Each row's nearest centres, in the reference's order. `best` is (count + 1, 3) float64."""
+    count = indices.shape[1]
+    for b in range(len(blocks)):
+        for row in range(blocks[b, 1], blocks[b, 1] + blocks[b, 2]):
+            _screen(rows, row, centers, 0, scratch)
+            for c in range(centers.exact.shape[1]):
+                if c < count or scratch.lower[c] <= best[count - 1, 2]:
+                    estimate, error = _estimate(rows, row, centers, 0, c)
+                    own, at = (float(c), estimate - error, estimate + error), min(c, count)
+                    while at > 0 and _is_nearer(rows, row, centers, own, best[at - 1]):
+                        for i in range(3):
+                            best[at, i] = best[at - 1, i]
+                        at -= 1
+                    best[at, 0], best[at, 1], best[at, 2] = own
+            so_far = 0.0
+            for at in range(count):
+                indices[row, at] = center = np.int64(best[at, 0])
+                so_far = max(so_far, _squared_distance(rows, row, centers, 0, center))
+                squared[row, at] = so_far

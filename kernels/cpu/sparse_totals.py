@@ -3,7 +3,6 @@
 import numpy as np
 
 from ..exact import LIMB_BITS, power_of_two, product_digits
-from ..unit import scale_of
 from .distances import add_product
 from .jit import inline, kernel
 from .lengths import LANES
@@ -16,81 +15,61 @@ MOST_CUT_LIMBS = 4
 
 
 @kernel
-def unit_values(
-    rows: Csr,
-    blocks: np.ndarray,
-    tolerance: float,
-    units: np.ndarray,
-    lost: np.ndarray,
-    sums: np.ndarray,
-) -> None:
-    """Scale the rows as `lengths` would if they were dense. Those with no direction are `lost`."""
-    starts, columns, values = rows
+def square_rows(rows: Csr, blocks: np.ndarray, sums: np.ndarray) -> None:
+    """Fill in `squared_norms`, as `lengths` would add them up if the rows were dense."""
+    starts, columns, values, squared_norms = rows
     for b in range(len(blocks)):
         for row in range(blocks[b, 1], blocks[b, 1] + blocks[b, 2]):
-            first, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
             store(sums, 0, splat(F64x8, 0))
-            for at in range(first, stop):
-                sums[np.uint64(columns[at] & (LANES - 1))] += np.float64(values[at]) ** 2
-            scale = scale_of(total(load(F64x8, sums, 0)), tolerance)
-            lost[row] = np.isnan(scale)
-            for at in range(first, stop):
-                units[at] = values[at] * scale
+            for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                value = np.float64(values[at])
+                sums[np.uint64(columns[at] & (LANES - 1))] += value * value
+            squared_norms[row] = total(load(F64x8, sums, 0))
+
+
+@kernel
+def scale_rows(rows: Csr, blocks: np.ndarray, scales: np.ndarray, units: np.ndarray) -> None:
+    for b in range(len(blocks)):
+        for row in range(blocks[b, 1], blocks[b, 1] + blocks[b, 2]):
+            scale = scales[row]
+            for at in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
+                units[at] = rows.values[at] * scale
 
 
 @inline
-def _deposit(rows: Csr, row: int, weight: float, sign: int, sums: np.ndarray, base: int) -> None:
+def _deposit(
+    rows: Csr, row: int, weight: float, sign: int, sums: np.ndarray, base: int, rest: np.ndarray
+) -> None:
     """Add the row, times its weight and sign, to one cluster's (limbs, padded d) sums."""
-    starts, columns, values = rows
-    first, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
+    span = slice(rows.starts[row], rows.starts[row + 1])
+    columns, values = rows.columns[span], rows.values[span]
     if weight == 1 and len(sums) <= MOST_CUT_LIMBS and base + LIMB_BITS * len(sums) <= 970:
+        for at in range(len(values)):
+            rest[at] = values[at] * sign
         # As in `totals`: adding a large constant rounds away all the lower bits.
-        for at in range(first, stop):
-            value, column = np.float64(values[at]), np.uint64(columns[at])
-            for limb in range(len(sums) - 1, -1, -1):
-                cutter = np.float64(1.5 * power_of_two(base + LIMB_BITS * limb + 52))
-                cut = np.float64(value + cutter)
-                sums[np.uint64(limb), column] += sign * (cut.view(np.int64) - cutter.view(np.int64))
-                value -= cut - cutter
+        for limb in range(len(sums) - 1, -1, -1):
+            cutter = np.float64(1.5 * power_of_two(base + LIMB_BITS * limb + 52))
+            digits = sums[limb]
+            for at in range(len(values)):
+                cut = np.float64(rest[at] + cutter)
+                digits[np.uint64(columns[at])] += cut.view(np.int64) - cutter.view(np.int64)
+                rest[at] -= cut - cutter
         return
-    for at in range(first, stop):
-        limb, digits = product_digits(np.float64(values[at]), weight, base)
+    for at in range(len(values)):
+        first, product = product_digits(np.float64(values[at]), weight, base)
         for i in range(5):
-            if digits[i] != 0:
-                sums[limb + i, columns[at]] += sign * digits[i]
+            if product[i] != 0:
+                sums[first + i, columns[at]] += sign * product[i]
 
 
 @kernel
 def move_sparse_rows(
-    rows: Csr,
-    blocks: np.ndarray,
-    weights: np.ndarray,
-    labels: np.ndarray,
-    summed: np.ndarray,
-    active: np.ndarray,
-    totals: Totals,
-    copy: int,
-    owned: tuple[int, int],
-    moved: np.ndarray,
+    rows: Csr, moves: np.ndarray, weights: np.ndarray, totals: Totals, rest: np.ndarray
 ) -> None:
-    """As `totals.move_rows`."""
-    clusters = totals.touched.shape[1]
-    k, sole_owner = clusters // len(active), owned[1] - owned[0] == clusters
-    for b in range(len(blocks)):
-        problem, first = blocks[b, 0], blocks[b, 1]
-        for row in range(first, first + blocks[b, 2] * active[problem]):
-            weight = weights[row] if len(weights) else 1.0
-            if labels[row] == summed[row] or weight == 0:
-                continue
-            for sign in (1, -1):
-                label = labels[row] if sign > 0 else summed[row]
-                cluster = problem * k + label
-                if label >= 0 and owned[0] <= cluster < owned[1]:
-                    _deposit(rows, row, weight, sign, totals.sums[copy, cluster], totals.base)
-                    add_product(
-                        totals.weights[copy], cluster, float(sign), weight, totals.weight_base
-                    )
-                    totals.touched[copy, cluster] = True
-                    moved[problem] += sign > 0
-            if sole_owner:
-                summed[row] = labels[row]
+    """Each move is (cluster, row, 1 to join or -1 to leave). `rest` is scratch for a row."""
+    for at in range(len(moves)):
+        cluster, row, sign = moves[at, 0], moves[at, 1], moves[at, 2]
+        weight = weights[row] if len(weights) else 1.0
+        _deposit(rows, row, weight, sign, totals.sums[0, cluster], totals.base, rest)
+        add_product(totals.weights[0], cluster, float(sign), weight, totals.weight_base)
+        totals.touched[0, cluster] = True

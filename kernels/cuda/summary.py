@@ -11,7 +11,7 @@ from .compiler import cuda, device_function
 from .intrinsics import global_address, pointer_to, shared_address, strided, strided_i64, unrolled
 from .kernel import kernel
 from .selection import Selection, own_span, own_team
-from .signature import Int32, Pointer
+from .signature import Float64, Int32, Pointer
 
 THREADS = 256
 WARPS = THREADS // warp.LANES
@@ -45,12 +45,15 @@ def summarise(
     weights: Pointer[np.float64],
     weighted: Int32,
     k: Int32,
-    cosine: Int32,
+    share: Float64,
     distances: Pointer[np.float64],
     sizes: Pointer[np.int64],
     inertia: Pointer[np.int64],
 ) -> None:
-    """`distances` come in squared. `sizes` and the limbs of `inertia` start as zeros."""
+    """`distances` come in as costs, and leave as their `share`, or if that is 0 as their roots.
+
+    `sizes` and the limbs of `inertia` start as zeros.
+    """
     span, thread = own_span(every), cuda.threadIdx.x
     limbs = cuda.shared.array(WARP_LIMBS, np.int64)
     counts, counted = cuda.shared.array(COUNTED_IN_BLOCK, np.int32), min(k, COUNTED_IN_BLOCK)
@@ -65,7 +68,7 @@ def summarise(
         row, squared, weight = span.first + position, 0.0, 1.0
         if position < span.size:
             squared, weight = distances[row], weights[row] if weighted else 1.0
-            distances[row] = squared / 2 if cosine else math.sqrt(squared)
+            distances[row] = squared * share if share else math.sqrt(squared)
             if labels[row] < counted:
                 ptx.shared_atomic_add_i32(shared_address(counts, labels[row]), 1)
             else:

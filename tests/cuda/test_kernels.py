@@ -10,6 +10,8 @@ from gpukmeans.kernels.cuda.rows import Kind
 ARCHITECTURES = ["sm_90a", "sm_75", "sm_80", "sm_89", "sm_100", "sm_120"]
 # Consumer cards run float64 at 1/64 of the rate. On float32 rows, only these may use it.
 WORK_IN_FLOAT64 = {
+    *("assign_manhattan", "assign_manhattan, float64", "estimate_manhattan_gains"),
+    *("measure_manhattan", "take_medians", "transpose_points"),
     *("gather", "prepare_centers", "verify", "referee", "take_means", "measure", "summarise"),
     *(
         "approach",

@@ -58,7 +58,7 @@ class CompiledEngine(HostEngine):
         count, k, d = centers.shape
         self._padded_centers = np.zeros((count, k, self._table.pitch))
         self._centers = self._padded_centers[:, :, :d]
-        self._centers[:] = centers
+        self._centers[:] = centers.astype(self.problems.center_dtype, copy=False)
 
     def summary(self) -> Summary:
         table, (count, k, _), metric = self._table, self._centers.shape, self.problems.metric

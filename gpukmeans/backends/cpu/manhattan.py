@@ -5,7 +5,7 @@ import numpy as np
 from ...kernels.cpu import manhattan, medians
 from ...kernels.cpu.rows import padded
 from ..engine import Change, Problems
-from ..manhattan import in_float32, rounding_bound, weight_bits
+from ..manhattan import in_float32, rounding_bound, shifts_between, weight_bits
 from .base import CompiledEngine
 from .table import Table, aligned_zeros
 from .workers import PerWorker, Workers
@@ -105,8 +105,7 @@ class ManhattanEngine(CompiledEngine):
         return np.flatnonzero(self._empty[problem])
 
     def shifts(self) -> np.ndarray:
-        # Unlike `sum`, this promises the reference's order.
-        return np.abs(self._before - self._padded_centers).cumsum(axis=2)[:, :, -1]
+        return shifts_between(self._before, self._padded_centers)
 
     def squared_distances(self) -> np.ndarray:
         return self._table.measure(manhattan.measure, self._padded_centers, self._labels)

@@ -23,13 +23,10 @@ MEAN_NANOSECONDS = 4
 
 
 class Means(ABC):
-    def __init__(self, table: Blocks, layout: TotalsLayout, k: int) -> None:
+    def __init__(self, table: Blocks, layout: TotalsLayout, k: int, copies: int = 1) -> None:
         self._table, self._precision = table, layout.precision
         count, pitch, (base, limbs) = table.problems.count, table.pitch, layout.sums
         self._clusters = clusters = count * k
-        copies = table.workers.count_for(table.n * self._moving_time(1))
-        if copies * clusters * limbs * pitch * 8 > COPIES_BYTES + COPIES_BYTES_A_ROW * table.n:
-            copies = 1
         self._totals = totals.Totals(
             sums=aligned_zeros((copies, clusters, limbs, pitch), np.int64),
             weights=np.zeros((copies, clusters, layout.weights.limbs), np.int64),
@@ -39,17 +36,12 @@ class Means(ABC):
         )
         self._flat = self._totals.sums[0].ravel(), self._totals.weights[0].ravel()
         self._summed = np.full(table.n + totals.LABEL_LANES, -1, np.int32)
-        self._share_moving = 1.0
         self.empty = np.ones((count, k), bool)
         self.before = np.zeros((clusters, pitch))
 
     @abstractmethod
-    def _moving_time(self, share: float) -> float:
-        """Nanoseconds a row, if this share of them moves."""
-
-    @abstractmethod
-    def _move(self, worker: int, blocks: np.ndarray, *arguments: object) -> None:
-        """Call a kernel that does what `totals.move_rows` does, given its middle arguments."""
+    def _move_rows(self, active: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Bring the totals from `_summed` to `labels`. Returns each problem's rows moved."""
 
     def shifts(self, centers: np.ndarray) -> np.ndarray:
         """The centres before, as rows that are each labelled with their own centre now."""
@@ -62,7 +54,6 @@ class Means(ABC):
     def update(self, active: np.ndarray, labels: np.ndarray, centers: np.ndarray) -> Change:
         table = self._table
         moved, empties = self._move_rows(active, labels), np.zeros(len(active), np.int64)
-        self._share_moving = sum(moved.tolist()) / table.n
         flat_centers, empty = centers.reshape(-1, table.pitch), self.empty.ravel()
         dtype = table.problems.center_dtype
 
@@ -78,6 +69,31 @@ class Means(ABC):
             empties = self.empty.sum(axis=1)
         return Change(moved, empties)
 
+
+class DenseMeans(Means):
+    _table: Table
+
+    def __init__(self, table: Table, layout: TotalsLayout, k: int) -> None:
+        self._table, self._share_moving = table, 1.0
+        copies = table.workers.count_for(table.n * self._moving_time(1))
+        copy_bytes = table.problems.count * k * layout.sums.limbs * table.pitch * 8
+        fit = copies * copy_bytes <= COPIES_BYTES + COPIES_BYTES_A_ROW * table.n
+        super().__init__(table, layout, k, copies if fit else 1)
+        size, pitch = table.batch_rows, table.pitch
+        split = len(table.weights) > 0 and totals.products_split_in_float64(*layout.sums)
+        self._moves = PerWorker(
+            lambda: totals.Moves(
+                np.empty(size, np.int32),
+                np.empty((size, 2), np.int32),
+                aligned_zeros((size, pitch), np.float64),
+                np.zeros((size if split else 0, pitch)),
+            )
+        )
+
+    def _moving_time(self, share: float) -> float:
+        """Nanoseconds a row, if this share of them moves."""
+        return 0.5 + share * (20 + self._table.d)
+
     def _move_rows(self, active: np.ndarray, labels: np.ndarray) -> np.ndarray:
         table, clusters = self._table, self._clusters
         row_time = self._moving_time(self._share_moving)
@@ -85,16 +101,9 @@ class Means(ABC):
         moved = np.zeros((threads, len(active)), np.int64)
 
         def move(worker: int, blocks: np.ndarray, copy: int, owned: tuple[int, int]) -> None:
-            self._move(
-                worker,
-                blocks,
-                labels,
-                self._summed,
-                active,
-                self._totals,
-                copy,
-                owned,
-                moved[worker],
+            totals.move_rows(
+                *(table.source, blocks, table.weights, table.survey.largest, labels, self._summed),
+                *(active, self._totals, copy, owned, moved[worker], self._moves[worker]),
             )
 
         if threads <= len(self._totals.sums):
@@ -112,30 +121,6 @@ class Means(ABC):
             for problem in active.nonzero()[0].tolist():
                 span = table.problems.span(problem)
                 self._summed[span] = labels[span]
-        return moved.sum(axis=0) if len(moved) > 1 else moved[0]
-
-
-class DenseMeans(Means):
-    _table: Table
-
-    def __init__(self, table: Table, layout: TotalsLayout, k: int) -> None:
-        super().__init__(table, layout, k)
-        size, pitch = table.batch_rows, table.pitch
-        split = len(table.weights) > 0 and totals.products_split_in_float64(*layout.sums)
-        self._moves = PerWorker(
-            lambda: totals.Moves(
-                np.empty(size, np.int32),
-                np.empty((size, 2), np.int32),
-                aligned_zeros((size, pitch), np.float64),
-                np.zeros((size if split else 0, pitch)),
-            )
-        )
-
-    def _moving_time(self, share: float) -> float:
-        return 0.5 + share * (20 + self._table.d)
-
-    def _move(self, worker: int, blocks: np.ndarray, *arguments: object) -> None:
-        table, moves = self._table, self._moves[worker]
-        totals.move_rows(
-            table.source, blocks, table.weights, table.survey.largest, *arguments, moves
-        )
+        total = moved.sum(axis=0) if len(moved) > 1 else moved[0]
+        self._share_moving = sum(total.tolist()) / table.n
+        return total

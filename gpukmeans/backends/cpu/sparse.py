@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Self
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from ...kernels.cpu import sparse, sparse_totals
 from ...kernels.cpu.rows import padded, source_of
 from ..engine import Change, Problems, Survey, center_dtype
 from ..layouts import totals_layout
-from ..metrics import unit_tolerance
+from ..metrics import LENGTH_LANES, distances_from, scales_from, unit_tolerance
 from .base import CompiledEngine
 from .means import Means
 from .table import MOST_BLOCK_ROWS, Blocks, aligned_zeros, survey_source
@@ -29,44 +30,83 @@ class SparseTable(Blocks):
         given = problems.rows
         values = np.ascontiguousarray(given.data, center_dtype(given))
         starts, columns = map(np.ascontiguousarray, (given.indptr, given.indices))
-        self.rows = sparse.Csr(starts, columns, values)
-        self.row_values, self._lost = len(values) / self.n, np.zeros(self.n, bool)
+        self.row_values, self.longest_row = len(values) / self.n, int(np.diff(starts).max())
+        self.rows = self._with_norms(sparse.Csr(starts, columns, values, np.empty(self.n)))
+        self._undirected = np.zeros(self.n, bool)
         if problems.metric == "cosine":
             units = np.empty(len(values), problems.center_dtype)
-            tolerance = unit_tolerance(units.dtype, self.d)
+            scales = scales_from(self.rows.squared_norms, unit_tolerance(units.dtype, self.d))
             self.for_blocks(
-                lambda _, blocks: sparse_totals.unit_values(
-                    self.rows, blocks, tolerance, units, self._lost, np.empty(8)
-                ),
-                10 + 2 * self.row_values,
+                lambda _, blocks: sparse_totals.scale_rows(self.rows, blocks, scales, units),
+                10 + self.row_values,
             )
-            self.rows = self.rows._replace(values=units)
+            self.rows = self._with_norms(self.rows._replace(values=units))
+            self._undirected = np.isnan(scales)
+
+    def _with_norms(self, rows: sparse.Csr) -> sparse.Csr:
+        self.for_blocks(
+            lambda _, blocks: sparse_totals.square_rows(rows, blocks, np.empty(LENGTH_LANES)),
+            10 + self.row_values,
+        )
+        return rows
 
     @functools.cached_property
     def survey(self) -> Survey:
-        if self._lost.any():
+        if self._undirected.any():
             return Survey(math.nan, 0)
         values = self.rows.values[:, None]
         return survey_source(source_of(values), len(values), SURVEY_BATCH, self.workers)
 
     def rows_at(self, indices: np.ndarray) -> np.ndarray:
-        starts, columns, values = self.rows
+        starts, columns, values, _ = self.rows
         dense = np.zeros((indices.size, self.d))
         for out, row in zip(dense, indices.flat, strict=True):
             span = slice(starts[row], starts[row + 1])
             out[columns[span]] = values[span]
-        dense[self._lost[indices.ravel()]] = np.nan
+        dense[self._undirected[indices.ravel()]] = np.nan
         return dense.reshape(*indices.shape, self.d)
+
+    def measure(self, centers: sparse.Centers, labels: np.ndarray) -> np.ndarray:
+        """Each row's squared distance from the centre that it is labelled with."""
+        squared = np.empty(self.n)
+        self.for_blocks(
+            lambda _, blocks: sparse.measure_sparse(
+                self.rows, blocks, centers, labels, False, squared
+            ),
+            10 + 3 * self.row_values,
+        )
+        return squared
 
 
 class SparseMeans(Means):
     _table: SparseTable
 
-    def _moving_time(self, share: float) -> float:
-        return 2 + share * (20 + 8 * self._table.row_values)
-
-    def _move(self, worker: int, blocks: np.ndarray, *arguments: object) -> None:
-        sparse_totals.move_sparse_rows(self._table.rows, blocks, self._table.weights, *arguments)
+    def _move_rows(self, active: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Cluster by cluster, so that the sums stay in the cache, and threads share none."""
+        table, summed, k = self._table, self._summed, self.empty.shape[1]
+        rows = np.flatnonzero(labels[: table.n] != summed[: table.n])
+        rows = rows[active[table.problems.edges.searchsorted(rows, "right") - 1]]
+        rows = rows[table.weights[rows] > 0] if len(table.weights) else rows
+        problems = table.problems.edges.searchsorted(rows, "right") - 1
+        joining = np.column_stack([problems * k + labels[rows], rows, np.ones_like(rows)])
+        leaving = np.column_stack([problems * k + summed[rows], rows, -np.ones_like(rows)])
+        moves = np.vstack([joining, leaving[summed[rows] >= 0]])
+        moves = moves[moves[:, 0].argsort(kind="stable")]
+        starts = moves[:, 0].searchsorted(np.arange(self.empty.size + 1))
+        rests = PerWorker(lambda: np.empty(table.longest_row))
+        table.workers.run(
+            lambda worker, first, stop: sparse_totals.move_sparse_rows(
+                table.rows,
+                moves[starts[first] : starts[stop]],
+                table.weights,
+                self._totals,
+                rests[worker],
+            ),
+            self.empty.size,
+            len(moves) * (20 + 5 * table.row_values),
+        )
+        summed[rows] = labels[rows]
+        return np.bincount(problems, minlength=len(active))
 
 
 class Points:
@@ -81,14 +121,24 @@ class Points:
             counts=np.empty((count, k), np.int64),
             squared_norms=np.full((count, width), np.inf),
             norms=np.zeros((count, width)),
-            panel=aligned_zeros((count, table.d, width), np.float32),
+            panel=aligned_zeros((count, table.d + sparse.WIDEST_SWEEP, k), np.float32),
             unit=max(2.0 ** math.frexp(table.survey.largest)[1], SMALLEST_UNIT),
         )
         self.scratch = PerWorker(
             lambda: sparse.Scratch(
-                aligned_zeros((width,), np.float32), np.empty(width), np.empty(width, np.int64)
+                values=np.empty(table.longest_row, np.float32),
+                dots=aligned_zeros((padded(k, sparse.WIDEST_SWEEP),), np.float32),
+                lower=np.empty(width),
+                candidates=np.empty(width, np.int64),
             )
         )
+
+    @classmethod
+    def of(cls, table: SparseTable, points: np.ndarray) -> Self:
+        """From (problems, k, d) points."""
+        exact = np.zeros((*points.shape[:2], table.pitch))
+        exact[:, :, : table.d] = points
+        return cls(table, exact)
 
     def refresh(self, *, panel: bool) -> sparse.Centers:
         centers, run = self.centers, self._table.workers.run
@@ -142,14 +192,7 @@ class SparseEngine(CompiledEngine):
 
     def squared_distances(self) -> np.ndarray:
         """Where clusters are empty, the farthest rows are in the reference's order."""
-        table, squared = self._table, np.empty(self._table.n)
-        centers = self._points.refresh(panel=False)
-        table.for_blocks(
-            lambda _, blocks: sparse.measure_sparse(
-                table.rows, blocks, centers, self._labels, False, squared
-            ),
-            10 + 3 * table.row_values,
-        )
+        squared = self._table.measure(self._points.refresh(panel=False), self._labels)
         for problem in (
             np.flatnonzero(self._means.empty.any(axis=1)).tolist() if self._means else ()
         ):
@@ -175,9 +218,8 @@ class SparseEngine(CompiledEngine):
         )
 
     def gains(self, candidates: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
-        table, exact = self._table, np.zeros((*candidates.shape, self._table.pitch))
-        exact[:, :, : table.d] = self.rows_at(candidates)
-        points, by_block = Points(table, exact), np.zeros((len(table.blocks), exact.shape[1]))
+        table, points = self._table, Points.of(self._table, self.rows_at(candidates))
+        by_block = np.zeros((len(table.blocks), candidates.shape[1]))
         centers = points.refresh(panel=True)
         table.for_blocks(
             lambda worker, blocks: sparse.estimate_sparse_gains(
@@ -186,3 +228,30 @@ class SparseEngine(CompiledEngine):
             points.row_time,
         )
         return np.add.reduceat(by_block, table.first_blocks)
+
+
+class SparseRanking:
+    def __init__(self, engine: SparseEngine, centers: np.ndarray) -> None:
+        self._table, self._metric = engine._table, engine.problems.metric
+        self._points = Points.of(self._table, centers[None])
+
+    def nearest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        table, points, centers = self._table, self._points, self._points.refresh(panel=True)
+        indices, squared = np.empty((table.n, count), np.int32), np.empty((table.n, count))
+        best = PerWorker(lambda: np.empty((count + 1, 3)))
+        table.for_blocks(
+            lambda worker, blocks: sparse.rank_sparse(
+                table.rows, blocks, centers, indices, squared, points.scratch[worker], best[worker]
+            ),
+            points.row_time + 8 * count * table.row_values,
+        )
+        return indices, distances_from(squared, self._metric)
+
+    def all_distances(self, dtype: np.dtype) -> np.ndarray:
+        table, centers = self._table, self._points.refresh(panel=False)
+        distances = np.empty((table.n, centers.counts.size), dtype)
+        with np.errstate(over="ignore"):
+            for center, column in enumerate(distances.T):
+                squared = table.measure(centers, np.full(table.n, center, np.int32))
+                column[:] = distances_from(squared, self._metric)
+        return distances

@@ -52,6 +52,10 @@ def open_cuda_engine(
         bits = rows.view(np.uint16) if rows.dtype.name == "bfloat16" else rows
         rows = job.upload_rows(bits, min(UPLOAD_THREADS, n_threads or UPLOAD_THREADS))
     table = Table.of(job, rows, problems)
+    if problems.metric == "manhattan":
+        from .manhattan import ManhattanEngine
+
+        return ManhattanEngine(problems, table, choose)
     # A card on which no kernel works is refused here, while "auto" can still take the CPU.
     choose(table, problems.k, False)
     return CudaEngine(problems, table, choose)
@@ -253,15 +257,15 @@ class CudaEngine(Engine):
     def summary(self) -> Summary:
         table, device, (count, k, _) = self.table, self._device, self._centers.shape
         distances, weights = self.squared_distances(), self._weights
+        metric, share = self.problems.metric, inertia_share(self.problems.metric)
         sizes = device.zeros((count, k), np.int64)
         limbs = device.zeros((count, ANY_PRODUCT.limbs), np.int64)
         device.launch(
             summarise,
             table.grid(summarise.threads, 4 * table.card.sm_count),
             *(table.every, self._labels, weights, weights is not NULL, k),
-            *(self.problems.metric == "cosine", distances, sizes, limbs),
+            *(0.0 if metric == "euclidean" else float(share), distances, sizes, limbs),
         )
         labels = self.labels()
-        share = inertia_share(self.problems.metric)
         inertia = [share * ANY_PRODUCT.value(row) for row in device.download(limbs).tolist()]
         return Summary(labels, distances, sizes, inertia)

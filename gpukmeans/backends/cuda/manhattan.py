@@ -1,0 +1,136 @@
+"""k-medians on the card. A round is one read-back."""
+
+import numpy as np
+
+from ...kernels.cuda import manhattan, medians, warp
+from ...kernels.cuda.seeding import WHOLE_MASS
+from ..engine import Array, Change, Engine, Seeding
+from ..manhattan import in_float32, rounding_bound, shifts_between, weight_bits
+from ..placement import device_of, to_host
+from .device import NULL, DeviceArray, Step
+from .engine import CudaEngine
+from .plans import bits_to_count, ceil_div, round_up
+from .routines import Query, Routine
+from .seeding import CudaSeeding
+from .table import MOST_BLOCKS_A_PROBLEM
+
+# A thread should have about this many of a cluster's values to read in each probe.
+VALUES_A_THREAD = 16
+
+
+class ManhattanEngine(CudaEngine):
+    run_round = Engine.run_round
+
+    @property
+    def real(self) -> type[np.floating]:
+        return np.float32 if in_float32(self.problems) else np.float64
+
+    def transposing(self, given: DeviceArray) -> tuple[manhattan.Points, Step]:
+        """Room for (problems, m, d) float64 points as the kernels take them, and how to fill it."""
+        (count, m, d), kernel = given.shape, manhattan.transpose_points(self.real)
+        width = round_up(m, manhattan.CHUNK)
+        points = manhattan.Points(self._device.zeros((count, d, width), self.real), m, width)
+        grid = self.table.team_grid(kernel.threads, warp.LANE_BITS, d)
+        return points, self._device.bind(kernel, grid, given, d, points)
+
+    def tiling(self) -> tuple[tuple[int, int], int]:
+        """The grid of a kernel that sweeps tiles of rows, and its teams' size."""
+        table = self.table
+        grid = table.grid(manhattan.TILE_ROWS, 32 * table.card.sm_count)
+        return grid, table.column_bits(manhattan.COLUMN_BITS)
+
+    def start(self, centers: Array, *, iterate: bool = True) -> None:
+        table, device, (grid, bits) = self.table, self._device, self.tiling()
+        given = device.upload(centers) if device_of(centers) is None else centers
+        self._centers = device.copy(given, np.float64)
+        points, transposing = self.transposing(self._centers)
+        assigning = device.bind(
+            manhattan.assign_manhattan(table.kind, self.real),
+            grid,
+            *(table.rows, self._running, points, bits),
+            *(*rounding_bound(self, to_host(centers)), self._labels),
+        )
+        self._assigning = Routine(device, [transposing, assigning])
+        if iterate:
+            self._updating = self._plan_update()
+
+    def _plan_update(self) -> Query:
+        table, device, running = self.table, self._device, self._running
+        (count, k, _), weights = self._centers.shape, self._weights
+        self._before = device.empty(self._centers.shape, np.float64)
+        counts = device.empty((3, count), np.int32)  # moved, empty, listed
+        self._members = members = medians.Members(
+            *(self._labels, weights, weights is not NULL, k),
+            parts=device.empty((count, medians.PARTS, k), np.int32),
+            ranks=device.empty(table.n, np.int32),
+            rows=device.empty(table.n, np.int32),
+            extents=device.zeros((count, k, 2), np.int32),
+            touched=device.empty((count, k), np.uint8),
+        )
+        listed = device.filled(table.n, np.int32, 0xFF)
+        by_row = table.team_grid(medians.THREADS, 0)
+        by_cluster = table.team_grid(medians.THREADS, warp.LANE_BITS, k)
+        steps = [
+            *(device.filling(array, 0) for array in (counts, members.parts, members.touched)),
+            device.bind(medians.count_members, by_row, running, members, listed, counts[0]),
+            device.bind(medians.allot_members, by_cluster, running, members, counts[2], counts[1]),
+            device.bind(medians.place_members, by_row, running, members),
+            self._searching(),
+        ]
+        return Query(device, steps, counts)
+
+    def _searching(self) -> Step:
+        """Wide strips read whole cache lines; few clusters need narrow ones to fill the card."""
+        table, (count, k, d) = self.table, self._centers.shape
+        bits = table.column_bits(warp.LANE_BITS)
+        while bits and count * k * ceil_div(d, 1 << bits) < table.card.sm_count:
+            bits -= 1
+        wanted = ceil_div(table.n << bits, count * k * VALUES_A_THREAD)
+        extents = (min(size, MOST_BLOCKS_A_PROBLEM) for size in (ceil_div(d, 1 << bits), k))
+        return self._device.bind(
+            medians.take_medians(table.kind),
+            (count, *extents),
+            *(table.rows, self._members, *weight_bits(self.problems.weights), bits),
+            *(self.problems.center_dtype == np.float32, self._centers, self._before),
+            threads=min(max(1 << bits_to_count(wanted), 2 * warp.LANES), medians.MOST_THREADS),
+        )
+
+    def assign(self, active: np.ndarray) -> None:
+        self._activate(active)
+        self._assigning.run()
+
+    def update(self, active: np.ndarray) -> Change:
+        self._activate(active)
+        return Change(*self._updating.ask(None)[:2].astype(np.int64))
+
+    def empty_clusters(self, problem: int) -> np.ndarray:
+        return np.flatnonzero(self._device.download(self._members.extents[problem])[:, 1] == 0)
+
+    def shifts(self) -> np.ndarray:
+        return shifts_between(*map(self._device.download, (self._before, self._centers)))
+
+    def measure_into(self, squared: DeviceArray) -> None:
+        table, kernel = self.table, manhattan.measure_manhattan(self.table.kind)
+        arguments = table.rows, table.every, self._centers, self._centers.shape[1], self._labels
+        self._device.launch(kernel, table.team_grid(kernel.threads, 0), *arguments, squared)
+
+    def seeding(self) -> Seeding:
+        return ManhattanSeeding(self)
+
+
+class ManhattanSeeding(CudaSeeding):
+    _engine: ManhattanEngine
+
+    def gains(self, candidates: np.ndarray) -> np.ndarray:
+        engine, table, device, count = self._engine, self._table, self._device, candidates.shape[1]
+        given = table.gather(candidates, np.float64).reshape(table.count, count, table.d)
+        (points, transposing), (grid, bits) = engine.transposing(given), engine.tiling()
+        sums = device.zeros((table.count, points.width), np.int64)
+        estimating = device.bind(
+            manhattan.estimate_manhattan_gains(table.kind, engine.real),
+            grid,
+            *(table.rows, table.every, points, bits, self._masses),
+            *(device.upload(self._totals), sums),
+        )
+        device.run([transposing, estimating])
+        return device.download(sums)[:, :count] / WHOLE_MASS * self._totals[:, None]
