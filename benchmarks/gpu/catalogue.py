@@ -12,6 +12,7 @@ from gpukmeans.backends.cuda.plans import NARROW, SQUARE, TALL, WIDE
 from gpukmeans.kernels.cuda import (
     direct,
     distances,
+    expiry,
     halves,
     lengths,
     manhattan,
@@ -36,6 +37,7 @@ BY_KIND = [
 ]
 SINGLE = [
     *(medians.count_members, medians.allot_members, medians.place_members),
+    *(expiry.advance_clocks, expiry.list_due),
     *(
         halves.prepare_centers,
         tensor.decide,

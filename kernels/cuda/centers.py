@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from . import ptx, warp
-from .compiler import device_function, f32
-from .intrinsics import pointer_to, strided
+from .compiler import cuda, device_function, f32
+from .intrinsics import pointer_to, strided, unrolled
 from .minima import CHUNK, CHUNK_BITS
 from .signature import Float32, Int32, Pointer
 
@@ -20,6 +20,7 @@ Real = TypeVar("Real")
 # The threads that share a point when it is brought into a frame.
 TEAM_BITS = 3
 TEAM = 1 << TEAM_BITS
+COLUMNS_IN_FLIGHT = 8
 
 
 class DifferenceBound(NamedTuple):
@@ -91,15 +92,21 @@ def frame_center(
     centers: Centers, frame: tuple[Any, Any], problem: int, center: int, rank: int, columns: int
 ) -> None:
     """A team fills in one centre's float32 forms. The whole warp calls."""
-    first, stored = (problem * centers.k + center) * columns, center < centers.chunks * CHUNK
+    first = (problem * centers.k + min(center, centers.k - 1)) * columns
+    stored = center < centers.chunks * CHUNK
     panel, squares = panel_of(centers, problem, center >> CHUNK_BITS, columns), f32(0)
-    for column in strided(rank, columns if stored else 0, TEAM):
-        value = f32(math.inf)
-        if center < centers.k:
-            value = into_frame(frame, centers.exact[first + column], column)
-            centers.framed[first + column] = value
-        panel[column * CHUNK + (center & (CHUNK - 1))] = value
-        squares = ptx.fma_f32(value, value, squares)
+    values = cuda.local.array(COLUMNS_IN_FLIGHT, np.float32)
+    for start in strided(rank, columns if stored else 0, COLUMNS_IN_FLIGHT * TEAM):
+        for i in unrolled(COLUMNS_IN_FLIGHT):
+            column = min(start + i * TEAM, columns - 1)
+            values[i] = into_frame(frame, centers.exact[first + column], column)
+        for i in unrolled(COLUMNS_IN_FLIGHT):
+            column, value = start + i * TEAM, values[i] if center < centers.k else f32(math.inf)
+            if column < columns:
+                if center < centers.k:
+                    centers.framed[first + column] = value
+                panel[column * CHUNK + (center & (CHUNK - 1))] = value
+                squares = ptx.fma_f32(value, value, squares)
     norm, bound = ptx.sqrt_f32(warp.sum_f32(squares, TEAM)), centers.bound
     if stored and rank == 0:
         slack = ptx.fma_f32(norm, bound.per_norm, bound.floor) if bound.per_norm else bound.floor

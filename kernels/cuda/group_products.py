@@ -105,7 +105,9 @@ def _copy_rows(
         work = work_of(item, BAND_ROWS, centers, slices)
         for i in unrolled(OWN_ROWS):
             own_rows[i] = row_at(span, work.start + line + i * COPY_ROWS)
-        ptx.prefetch(global_address(rows.norms, row_at(span, work.start + 4 * warp.lane())))
+        for i in unrolled(BAND_ROWS // warp.LANES):
+            row = row_at(span, work.start + i * warp.LANES + warp.lane())
+            ptx.prefetch(global_address(rows.norms, row))
         for _ in strided(0, (work.stop - work.first) >> centers.tile_bits if streaming else 1, 1):
             for column in strided(0, centers.pitch, SLAB_COLUMNS):
                 if wait == 0:

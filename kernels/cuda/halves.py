@@ -39,7 +39,7 @@ OWN_VALUES, OWN_PAIRS = SLAB_COLUMNS // TEAM, SLAB_PAIRS // TEAM
 
 
 class ProductBound(NamedTuple):
-    """What `rival_limit` allows for."""
+    """What `weigh_leaders` allows for."""
 
     accumulation: Float32  # a score's error, as a share of |x|² + |c|² + |x - c|²
     row_residual: Float32  # the true residual is at most this multiple of the measured one
@@ -82,26 +82,33 @@ class HalfCenters(NamedTuple):
 
 
 @device_function
-def rival_limit(
+def weigh_leaders(
     rows: HalfRows,
     row: int,
     centers: HalfCenters,
-    problem: int,
     center: int,
-    named: bool,
-    score: float,
+    scores: tuple[float, float],
     bound: ProductBound,
-) -> float:
-    """No centre that is as near as the one with this score scores above the result.
+) -> tuple[float, float]:
+    """From a row's two best scores: a limit, and a margin.
 
-    It is infinite if a far centre might be as near. `center` is read only if it is `named`.
+    No centre that is as near as the best scores above the limit. Every other centre is farther
+    from the true row than the best by the margin at least, if that is positive.
+
+    The limit is infinite if a far centre might be as near. `center` is read only if the scores
+    differ, since otherwise it may be neither's.
 
     Let x, a and its rival b be the float16 points, e the row's residual, F the sum of the two
     centres' residuals, and p the distance from the true row to a. Then b is at most p + F from
     the true row, so its square exceeds a's by at most F (2p + F). Moving from the true row to x
     changes that difference by twice the product of the move with b - a, at most 2e |b - a|.
+
+    For the margin, a rival at t from x has a norm of at most |x| + t, which bounds its score's
+    error and its residual.
     """
     one, two, share = f32(1), f32(2), bound.accumulation
+    (score, second), problem = scores, cuda.blockIdx.x
+    named = second > score
     largest = ptx.f32_from_bits(centers.extremes[2 * problem])
     ratio = ptx.f32_from_bits(centers.extremes[2 * problem + 1]) * bound.center_residual
     x_squared, e = rows.norms[row], rows.residuals[row] * bound.row_residual
@@ -122,7 +129,13 @@ def rival_limit(
     around = two * p + residuals
     to_b_squared = to_a_squared + residuals * around + two * e * ptx.min_f32(a + b, around)
     limit = to_b_squared + share * (x_squared + b * b + to_b_squared)
-    return limit if reach < bound.reach else f32(np.inf)
+
+    spread = f32(3) * share
+    t = ptx.sqrt_f32(ptx.max_f32(second - spread * x_squared, f32(0)) * (one - spread))
+    t = ptx.min_f32(t, bound.reach - x * (one + share))
+    to_rivals = t * (one - share) - e - ratio * (x + t + f32(NORM_FLOOR))
+    margin = to_rivals - (p + a_residual) * (one + share)
+    return (limit, margin) if reach < bound.reach else (f32(np.inf), f32(0))
 
 
 @device_function
@@ -203,7 +216,8 @@ def _center_target(halves: HalfCenters, place: int, columns: int) -> Target:
     return Target(pointer_to(halves.pairs, first), slab_step, swizzle, columns)
 
 
-@kernel(threads=THREADS)
+# Small blocks spread a few centres over many multiprocessors.
+@kernel(threads=64)
 def prepare_centers(
     exact: Rows,
     centers: Centers,

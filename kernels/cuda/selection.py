@@ -87,17 +87,16 @@ def tile_and_slice(item: int, slices: int) -> tuple[int, int]:
 def append(target: Selection, span: Span, position: int, step: int, wanted: int) -> None:
     """List the row at position + i * step for each bit i of `wanted`. The whole warp calls.
 
-    One atomic serves the warp, since those on one counter take their turns.
+    One atomic serves the warp, since those on one counter take their turns. Its rows stay in order.
     """
     if ptx.ballot(wanted) == 0:
         return
-    own = ptx.count_bits(wanted)
-    running = warp.running_sum_i32(own)
-    start = i32(0)
-    if warp.lane() == warp.LANES - 1:
-        start = ptx.atomic_add_i32(global_address(target.counts, span.problem), running)
-    place = span.first + ptx.shuffle_i32(start, warp.LANES - 1) + running - own
-    while wanted:
-        target.rows[place] = row_at(span, position + warp.lowest_bit(wanted) * step)
-        place += 1
-        wanted &= wanted - 1
+    total, start = warp.sum_i32(ptx.count_bits(wanted), warp.LANES), i32(0)
+    if warp.lane() == 0:
+        start = ptx.atomic_add_i32(global_address(target.counts, span.problem), total)
+    place, earlier = i32(span.first + ptx.shuffle_i32(start, 0)), i32((1 << warp.lane()) - 1)
+    while ptx.ballot(wanted):
+        lanes = ptx.ballot(wanted & 1)
+        if wanted & 1:
+            target.rows[place + ptx.count_bits(lanes & earlier)] = row_at(span, position)
+        place, position, wanted = i32(place + ptx.count_bits(lanes)), position + step, wanted >> 1

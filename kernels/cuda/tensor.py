@@ -12,8 +12,9 @@ import numpy as np
 
 from . import minima, ptx, warp
 from .compiler import cuda, device_function, f32, i32
+from .expiry import Clocks, set_expiry
 from .group_products import sweep_by_warpgroups
-from .halves import ABSENT, HalfCenters, HalfRows, ProductBound, rival_limit
+from .halves import ABSENT, HalfCenters, HalfRows, ProductBound, weigh_leaders
 from .intrinsics import global_address, pointer_to, strided, unrolled
 from .kernel import Kernel, kernel
 from .minima import CHUNK_BITS, MINIMA, Leaders
@@ -24,7 +25,6 @@ from .selection import (
     append,
     own_span,
     own_team,
-    own_unlisted_span,
     row_at,
     slices_to_fill_grid,
     tiles_of,
@@ -43,7 +43,7 @@ WARP_ROWS = 128
 class Ranking(NamedTuple):
     """Each row's leaders in each slice of the centres."""
 
-    words: Pointer[np.int32]  # (slices, 3, n)
+    words: Pointer[np.int32]  # (slices, 3, n), by place in the selection
     n: Int32
     slices: Int32  # a power of two
 
@@ -99,17 +99,17 @@ def rank(tile: Tile) -> Kernel:
 
     @kernel(threads=tile.threads, blocks_per_sm=tile.blocks_per_sm)
     def rank(
-        rows: HalfRows, running: Selection, centers: HalfCenters, ring: Ring, ranking: Ranking
+        rows: HalfRows, due: Selection, centers: HalfCenters, ring: Ring, ranking: Ranking
     ) -> None:
         state = cuda.local.array(minima_count, np.int32), ranking
-        sweep(rows, centers, ring, own_unlisted_span(running), ranking.slices, state)
+        sweep(rows, centers, ring, own_span(due), ranking.slices, state)
 
     return rank
 
 
 @device_function
-def _leaders_of_slices(ranking: Ranking, row: int) -> Leaders:
-    words, n = pointer_to(ranking.words, row), ranking.n
+def _leaders_of_slices(ranking: Ranking, place: int) -> Leaders:
+    words, n = pointer_to(ranking.words, place), ranking.n
     leaders = Leaders(words[0], words[n], words[2 * n])
     for _ in strided(1, ranking.slices, 1):
         words = pointer_to(words, 3 * n)
@@ -120,26 +120,30 @@ def _leaders_of_slices(ranking: Ranking, row: int) -> Leaders:
 @kernel(threads=256)
 def decide(
     rows: HalfRows,
-    running: Selection,
+    due: Selection,
     centers: HalfCenters,
     ranking: Ranking,
     bound: ProductBound,
     labels: Pointer[np.int32],
+    clocks: Clocks,
     candidates: Candidates,
     undecided: Selection,
 ) -> None:
-    span = own_span(running)
+    span = own_span(due)
     own_warp, lane, warps = own_team(warp.LANE_BITS)
     for number in strided(own_warp, tiles_of(span, WARP_ROWS), warps):
         start, close = number * WARP_ROWS + lane, i32(0)
         for i in strided(0, WARP_ROWS // warp.LANES, 1):
-            if start + i * warp.LANES < span.size:
-                row = span.first + start + i * warp.LANES
-                best_key, second_key, center = _leaders_of_slices(ranking, row)
+            position = start + i * warp.LANES
+            if position < span.size:
+                row = row_at(span, position)
+                best_key, second_key, center = _leaders_of_slices(ranking, span.first + position)
                 best, second = ptx.f32_from_bits(best_key), ptx.f32_from_bits(second_key)
-                named = second > best
-                limit = rival_limit(rows, row, centers, span.problem, center, named, best, bound)
+                limit, margin = weigh_leaders(rows, row, centers, center, (best, second), bound)
                 labels[row] = center
+                if clocks.k:
+                    own = ptx.min_i32(center, clocks.k - 1)
+                    set_expiry(clocks, row, own, margin if second > limit else f32(0))
                 if not second > limit:
                     close = i32(close | 1 << i)
                     # A row with no limit finds no candidates, and goes to the direct screen.

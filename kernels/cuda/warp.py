@@ -26,6 +26,7 @@ def _reduction(shuffle_xor: Callable[..., Any], combine: Callable[..., Any]) -> 
 
 sum_f32 = _reduction(ptx.shuffle_xor_f32, operator.add)
 sum_f64 = _reduction(ptx.shuffle_xor_f64, operator.add)
+sum_i32 = _reduction(ptx.shuffle_xor_i32, operator.add)
 sum_i64 = _reduction(ptx.shuffle_xor_i64, operator.add)
 min_f32 = _reduction(ptx.shuffle_xor_f32, ptx.min_f32)
 min_i32 = _reduction(ptx.shuffle_xor_i32, ptx.min_i32)
@@ -47,7 +48,6 @@ def _scan(shuffle: Callable[..., Any]) -> Callable[..., Any]:
     return running_sum
 
 
-running_sum_i32 = _scan(ptx.shuffle_i32)
 running_sum_i64 = _scan(ptx.shuffle_i64)
 running_sum_f64 = _scan(ptx.shuffle_f64)
 

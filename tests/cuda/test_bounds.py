@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpukmeans.backends.cuda import engine, first_use, plans
+from gpukmeans.backends.cuda import assignment, engine, first_use, plans
 from gpukmeans.backends.frame import Frame
 from gpukmeans.backends.reference import nearest
 from gpukmeans.kernels.cuda import centers, halves
@@ -104,3 +104,42 @@ def test_a_broken_bound_gives_wrong_labels(cupy, method, build, broken, monkeypa
         assert np.array_equal(label(open_batch([rows], len(points)), points), expected)
         monkeypatch.setattr(module, name, lambda *problem: sound(*problem)._replace(**broken))
         assert not np.array_equal(label(open_batch([rows], len(points)), points), expected)
+
+
+def rows_ranked_in_each_round(rows, points, rounds):
+    """And whether every round's labels were right."""
+    opened, active, ranked, right = open_batch([rows], len(points)), np.ones(1, bool), [], True
+    opened.start(points[None])
+    for _ in range(rounds):
+        opened.assign(active)
+        ranked.append(int(opened.assignment.counters.get()[assignment.DUE, 0]))
+        right &= np.array_equal(opened.labels().get(), nearest(rows, opened.centers().get()[0]))
+        opened.update(active)
+    return ranked, right
+
+
+@pytest.mark.parametrize("tile", [plans.NARROW, plans.WIDE], ids=str)
+def test_rows_are_spared_once_the_centres_slow_down(cupy, tile):
+    require_tensor_cores(tile)
+    rows = np.random.default_rng(0).normal(size=(1500, 8)).astype("f4")
+    with forcing(tile):
+        ranked, right = rows_ranked_in_each_round(rows, rows[:4], 16)
+    assert right
+    assert ranked[0] == len(rows)
+    assert 0 < ranked[-1] < len(rows) / 2
+
+
+@pytest.mark.parametrize("scale", [1e-100, 1, 1e100])
+@pytest.mark.parametrize("jump", [1e-4, 1e-2, 1, 1e9])
+def test_spared_rows_follow_a_centre_that_is_moved_by_hand(cupy, scale, jump):
+    """Each row is about a jump from a boundary, and one centre comes straight at another."""
+    require_tensor_cores(plans.NARROW)
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(3, 16)) * scale
+    rows = between_pairs(rng, points, min(jump, 1) * scale)
+    with forcing(plans.NARROW):
+        opened = open_batch([rows], 3)
+        opened.start(points[None])
+        for share in (0, 0.3, 0.6, -0.3, 0):
+            moved = points + np.outer([share * jump, 0, 0], points[1] - points[0])
+            assert np.array_equal(label(opened, moved), nearest(rows, moved))

@@ -29,7 +29,7 @@ def assert_same(result, expected):
 
 
 @pytest.mark.parametrize("count", [1, 5])
-@pytest.mark.parametrize(("method", "kernels"), [(plans.DIRECT, 6), (plans.NARROW, 10)])
+@pytest.mark.parametrize(("method", "kernels"), [(plans.DIRECT, 6), (plans.NARROW, 12)])
 def test_a_round_is_two_graphs_and_one_read_back(method, kernels, count):
     with emulated() as cupy, forcing(method):
         marks = []

@@ -1,12 +1,12 @@
 """The launches of an assignment. Each passes on a list of the rows that it could not settle.
 
-tensor cores:  rank, decide -> collect, verify -> direct screen -> referee
-direct:                                           direct screen -> referee
+tensor cores:  list_due -> rank, decide -> collect, verify -> direct screen -> referee
+direct:                                                       direct screen -> referee
 """
 
 import numpy as np
 
-from ...kernels.cuda import differences, direct, halves, tensor, verify, warp
+from ...kernels.cuda import differences, direct, expiry, halves, tensor, verify, warp
 from ...kernels.cuda.centers import Centers
 from ...kernels.cuda.halves import HalfCenters
 from ...kernels.cuda.products import Tile
@@ -18,7 +18,7 @@ from .routines import Routine
 from .table import Table
 
 # The lines of `Assignment.counters`. The extremes of the float16 centres take two.
-UNDECIDED, CROWDED, CLOSE_CALLS, EXTREMES = range(4)
+UNDECIDED, CROWDED, CLOSE_CALLS, DUE, EXTREMES = range(5)
 # The referee seldom has much to do, so it gets a block for this many rows at most.
 ROWS_A_REFEREE = 32
 
@@ -35,6 +35,7 @@ class Assignment:
         frames: Frames,
         half_copy: HalfCopy | None,
         labels: DeviceArray,
+        recurring: bool,
     ) -> None:
         self._table, self._device, self._size = table, table.device, table.size(centers.k)
         self._centers, self._frames, self._labels = centers, frames, labels
@@ -43,7 +44,12 @@ class Assignment:
         if isinstance(method, Tile):
             assert half_copy is not None
             undecided, crowded = self._list(UNDECIDED), self._list(CROWDED)
-            steps += self._by_tensor_cores(method, half_copy, running, undecided, crowded)
+            due, self._clocks = running, expiry.Clocks(NULL, NULL, NULL, 0)
+            if recurring:
+                # This list is worked through before any row is found to be crowded.
+                due = crowded._replace(counts=self.counters[DUE])
+                steps += self._listing_due(half_copy.frames, running, due)
+            steps += self._by_tensor_cores(method, half_copy, due, undecided, crowded)
             # The first list has been worked through by now, so its room serves again.
             close_calls = undecided._replace(counts=self.counters[CLOSE_CALLS])
             steps += [self._directly(crowded, close_calls), self._by_referee(close_calls)]
@@ -60,11 +66,28 @@ class Assignment:
         rows = self._device.empty(self._table.n, np.int32)
         return Selection(self._table.every.edges, self.counters[counter], rows, True)
 
+    def _listing_due(self, frames: Frames, running: Selection, due: Selection) -> list[Step]:
+        table, device, k = self._table, self._device, self._size.k
+        exact: DeviceArray = self._centers.exact
+        self._clocks = clocks = expiry.Clocks(
+            expiries=device.zeros(table.n, np.float32),
+            of_centers=device.zeros((table.count, k), np.float32),
+            of_problems=device.zeros((table.count, 2), np.int32),
+            k=k,
+        )
+        advancing = device.bind(
+            expiry.advance_clocks,
+            table.team_grid(expiry.THREADS, warp.LANE_BITS, k),
+            *(clocks, table.d, frames.for_centers, exact, device.copy(exact, np.float64)),
+        )
+        grid = table.grid(expiry.LANE_ROWS * expiry.THREADS, 32 * table.card.sm_count)
+        return [advancing, device.bind(expiry.list_due, grid, running, clocks, self._labels, due)]
+
     def _by_tensor_cores(
         self,
         tile: Tile,
         half_copy: HalfCopy,
-        running: Selection,
+        due: Selection,
         undecided: Selection,
         crowded: Selection,
     ) -> list[Step]:
@@ -84,8 +107,8 @@ class Assignment:
             table.grid(
                 tensor.WARP_ROWS * tensor.decide.threads // warp.LANES, 32 * table.card.sm_count
             ),
-            *(rows, running, centers, ranking, halves.product_bound(size.d)),
-            *(self._labels, candidates, undecided),
+            *(rows, due, centers, ranking, halves.product_bound(size.d)),
+            *(self._labels, self._clocks, candidates, undecided),
         )
         verifying = device.bind(
             verify.verify(table.kind),
@@ -95,7 +118,7 @@ class Assignment:
         )
         return [
             copies.preparing(table, self._centers, self._frames, (centers, half_copy.frames)),
-            self._multiplying(tile, half_copy, running, centers, ranking),
+            self._multiplying(tile, half_copy, due, centers, ranking),
             deciding,
             self._multiplying(tile, half_copy, undecided, centers, candidates),
             verifying,

@@ -172,7 +172,7 @@ class CudaEngine(Engine):
             singles = copies.single_centers(table, self._centers, lossless)
             self.assignment = Assignment(
                 *(table, method, self._running, singles),
-                *(self.single_frames, self._half_copy, self._labels),
+                *(self.single_frames, self._half_copy, self._labels, iterate),
             )
         if iterate:
             self._update = Update(

@@ -192,7 +192,7 @@ def needed_bytes(problems: Problems) -> int:
     # Labels, weights, distances and lists of rows, with the results of the best run so far.
     per_row = 80
     if d >= FEWEST_TENSOR_COLUMNS:
-        per_row += 2 * half_pitch(d) + 4 * candidate_room(d) + 12 * min(ceil_div(d, 16), 4) + 20
+        per_row += 2 * half_pitch(d) + 4 * candidate_room(d) + 12 * min(ceil_div(d, 16), 4) + 24
     # Every form of the centres, and totals of about five limbs.
-    per_center = 112 * (d + 1)
+    per_center = 120 * (d + 1)
     return rows + n * per_row + problems.count * round_up(problems.k, CHUNK) * per_center
