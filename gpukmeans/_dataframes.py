@@ -37,14 +37,17 @@ def as_frame(value: Any) -> Frame | None:
 
 
 def as_matrix(frame: Frame, name: str, wanted: tuple[str, ...] | None) -> np.ndarray:
-    """The `wanted` columns in that order; all of them if either side has no names."""
+    """The `wanted` columns in that order; all of them if either side has no names.
+
+    The result is in C order: gathering rows from columns in each round costs more than one copy.
+    """
     places = every = list(range(len(frame.labels)))
     if wanted is not None and frame.names not in (None, wanted):
         places = _places_of(wanted, frame.labels, name)
     if not places:
         raise ValueError(f"{name} has no columns")
     if frame.block is not None and places == every:
-        return frame.block()
+        return np.ascontiguousarray(frame.block())
     columns = []
     for at in places:
         title = f"column {frame.labels[at]!r} of {name}"
@@ -55,12 +58,13 @@ def as_matrix(frame: Frame, name: str, wanted: tuple[str, ...] | None) -> np.nda
 
 
 def _side_by_side(columns: list[np.ndarray]) -> np.ndarray:
-    """In C order, which the kernels read fastest, and a cache-sized block of rows at a time."""
+    """A block of rows at a time, so that turning them happens in the cache."""
     dtype = np.result_type(*{column.dtype for column in columns})
     matrix = np.empty((len(columns[0]), len(columns)), dtype)
-    step = max(1024, (1 << 16) // len(columns))
+    step = max(1000, 60_000 // len(columns))
     for start in range(0, len(matrix), step):
-        matrix[start : start + step].T[:] = [column[start : start + step] for column in columns]
+        block = slice(start, start + step)
+        matrix[block] = np.array([column[block] for column in columns], dtype).T
     return matrix
 
 

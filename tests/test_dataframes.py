@@ -69,9 +69,9 @@ def test_narrow_columns_stay_narrow_and_decimals_are_numbers(table):
     assert fit(table({"a": [decimal.Decimal("1.5")], "b": [1]}), 1).centers.tolist() == [[1.5, 1]]
 
 
-def test_a_pandas_block_is_not_copied_and_numbered_columns_are_positions():
-    frame = pd.DataFrame(MATRIX, copy=False)
-    assert np.shares_memory(as_data(frame).rows, MATRIX)
+def test_a_pandas_block_in_c_order_is_not_copied_and_numbered_columns_are_positions():
+    frame = pd.DataFrame(rows := MATRIX.copy(), copy=False)
+    assert np.shares_memory(as_data(frame).rows, rows)
     assert fit(frame, 2).columns is None
     assert fit(pd.DataFrame(COLUMNS), 4, MATRIX).predict(frame).tolist() == [0, 1, 2, 3]
 
