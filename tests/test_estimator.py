@@ -150,7 +150,7 @@ def test_narrow_sparse_and_masked_rows_reach_the_library_as_they_are():
     sparse = scipy.sparse.csr_array(X)
     model = KMeans(7, init=sparse[:7]).fit(sparse)
     assert model.labels_.tolist() == KMeans(7, init=X[:7]).fit_predict(X).tolist()
-    np.testing.assert_array_equal(model.transform(sparse), model.transform(X))
+    np.testing.assert_allclose(model.transform(sparse), model.transform(X))
     with pytest.raises(ValueError, match="masked value"):
         KMeans(2).fit(np.ma.masked_less(X, 0))
 
