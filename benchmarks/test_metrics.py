@@ -48,23 +48,28 @@ def documents(words, dtype, n=100_000, d=100_000, topics=200):
     return TfidfTransformer().fit_transform(counts)
 
 
-@pytest.mark.parametrize("library", ["gpukmeans", "gpukmeans, cosine", "scikit-learn"])
+@pytest.mark.parametrize("library", ["gpukmeans", "scikit-learn"])
 @pytest.mark.parametrize(
-    ("words", "dtype", "k", "seeded"),
-    [(15, "f4", 20, False), (100, "f8", 5, False), (100, "f8", 20, True), (100, "f8", 100, False)],
+    ("words", "dtype", "k", "metric", "seeded"),
+    [
+        (15, "f4", 20, "euclidean", True),
+        (15, "f4", 100, "euclidean", False),
+        (100, "f8", 8, "euclidean", False),
+        (100, "f8", 20, "cosine", False),
+    ],
 )
-def test_sparse(measure, threads, words, dtype, k, seeded, library):
+def test_sparse(measure, threads, words, dtype, k, metric, seeded, library):
+    """scikit-learn has no cosine metric, and takes the same unit rows as Euclidean."""
     X = documents(words, dtype)
-    init = "k-means++" if seeded else X[:k].toarray()
+    options = {"max_iter": SPARSE_ROUNDS, "tol": 0, "n_init": 1, "random_state": 0}
+    options["init"] = "k-means++" if seeded else X[:k].toarray()
 
-    def job(rounds=SPARSE_ROUNDS):
-        options = {"init": init, "max_iter": rounds, "tol": 0, "n_init": 1, "random_state": 0}
+    def job(rows=X):
         if library == "scikit-learn":
-            return KMeans(k, **options).fit(X)
-        metric = "cosine" if "cosine" in library else "euclidean"
-        return gpukmeans.fit(X, k, metric=metric, n_threads=threads, **options)
+            return KMeans(k, **options).fit(rows)
+        return gpukmeans.fit(rows, k, metric=metric, n_threads=threads, **options)
 
     start = "k-means++" if seeded else "the same centres"
-    case = f"{X.nnz // X.shape[0]} {X.dtype} values a row, k = {k}, from {start}"
+    case = f"{X.nnz // X.shape[0]} {X.dtype} values a row, k = {k}, {metric}, from {start}"
     table = f"Sparse TF-IDF 100,000×100,000, for {SPARSE_ROUNDS} rounds"
-    measure(table, case, library, job, lambda: job(1), shortened=SPARSE_ROUNDS / 2)
+    measure(table, case, library, job, functools.partial(job, X[:5000]), shortened=10)

@@ -153,6 +153,7 @@ def _reader(dtype: np.dtype, unit_size: int) -> Any:
                     out[r * pitch + j] = _value_at((column, offset), kind, size, swapped)
         if unit_size > 0:
             values = _as_array(out, count * pitch)
+            with_padding = min(pitch, (columns + ROW_LANES - 1) & -ROW_LANES)
             # Apart from the scaling, so that the rows' roots and divisions overlap.
             for r in range(count):
                 row = first + r if first >= 0 else picks[r]
@@ -160,7 +161,7 @@ def _reader(dtype: np.dtype, unit_size: int) -> Any:
                     scales[row] = row_scale(values, r * pitch, columns, tolerance)
             for r in range(count):
                 scale = scales[first + r if first >= 0 else picks[r]]
-                scale_row(values, r * pitch, columns, scale, unit_size == 4)
+                scale_row(values, r * pitch, with_padding, scale, unit_size == 4)
 
     return c_function(read, _READER)
 

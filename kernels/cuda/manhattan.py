@@ -182,7 +182,7 @@ def assign_manhattan(kind: Kind, real: type[np.floating]) -> Kernel:
 def estimate_manhattan_gains(kind: Kind, real: type[np.floating]) -> Kernel:
     sweep = _sweeper(kind, real)
 
-    @kernel(threads=THREADS, blocks_per_sm=3, Real=real)
+    @kernel(threads=THREADS, blocks_per_sm=2, Real=real)
     def estimate_manhattan_gains(
         rows: Rows,
         every: Selection,
