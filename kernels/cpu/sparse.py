@@ -171,13 +171,19 @@ def _screen(
     return least(upper), 2 * greatest(widest)
 
 
-@routine
-def _estimate(rows: Csr, row: int, centers: Centers, problem: int, c: int) -> tuple[float, float]:
-    """A squared distance, and how far the reference's can be from it.
+@inline
+def estimate_error(estimate: Any, squared_norm: Any, terms: int) -> Any:
+    """How far the reference's squared distance can be from `_estimate`'s.
 
-    Three sums here and the reference's have at most m terms. Two are within (m + 2) 2**-53 of the
+    Three sums there and the reference's have at most m terms. Two are within (m + 2) 2**-53 of the
     distance, and two of the centre's squared norm. The bound doubles that.
     """
+    return (terms + 4) * 2.0**-51 * (estimate + squared_norm) + UNDERFLOW_ERROR
+
+
+@routine
+def _estimate(rows: Csr, row: int, centers: Centers, problem: int, c: int) -> tuple[float, float]:
+    """A squared distance, and its error."""
     center, norm = centers.exact[problem, c], centers.squared_norms[problem, c]
     first, stop, inside, taken = rows.starts[row], rows.starts[row + 1], 0.0, 0.0
     for at in range(np.uint64(first), np.uint64(stop)):
@@ -185,7 +191,7 @@ def _estimate(rows: Csr, row: int, centers: Centers, problem: int, c: int) -> tu
         difference = rows.values[at] - partner
         inside, taken = inside + difference * difference, taken + partner * partner
     estimate, terms = inside + max(norm - taken, 0.0), stop - first + centers.counts[problem, c]
-    return estimate, (terms + 4) * 2.0**-51 * (estimate + norm) + UNDERFLOW_ERROR
+    return estimate, estimate_error(estimate, norm, terms)
 
 
 @routine

@@ -19,9 +19,6 @@ from .workers import PerWorker
 SURVEY_BATCH = 2048
 # The square of the panel's unit must not vanish.
 SMALLEST_UNIT = 2.0**-400
-# Estimates of squared distances that are this close may be in another order than the reference's.
-# It is the bound of `sparse._estimate`, for each column, at the most cancellation that is reported.
-NEAR_TIE_A_COLUMN = 2.0**-48 / sparse.LEAST_SHARE
 
 
 class SparseTable(Blocks):
@@ -200,12 +197,18 @@ class SparseEngine(CompiledEngine):
         return squared
 
     def _order_the_farthest(self, problem: int, squared: np.ndarray) -> None:
-        """Empty centres pass over at most k different rows, and take at most k."""
+        """Measure exactly the far rows whose estimates leave their order open.
+
+        Empty centres pass over at most k different rows, and take at most k.
+        """
         table, span, centers = self._table, self.problems.span(problem), self._points.centers
         rows = np.arange(span.start, span.stop)
         rows = rows[table.weights[span] > 0] if len(table.weights) else rows
-        rows = rows[np.argsort(-squared[rows])]
-        apart = squared[rows[1:]] < squared[rows[:-1]] * (1 - (table.d + 4) * NEAR_TIE_A_COLUMN)
+        norms = centers.squared_norms[problem, self._labels[rows]]
+        errors = sparse.estimate_error(squared[rows], norms, 2 * table.d)
+        order = np.argsort(-(squared[rows] + errors))
+        rows, errors = rows[order], errors[order]
+        apart = (squared[rows] + errors)[1:] < np.minimum.accumulate(squared[rows] - errors)[:-1]
         (tied,) = np.nonzero(~apart & (apart.cumsum() <= 2 * self._centers.shape[1]))
         rows = rows[np.union1d(tied, tied + 1)]
         blocks = np.column_stack(np.broadcast_arrays(problem, rows, 1, 0))
