@@ -14,6 +14,8 @@ import numpy as np
 from .backends.engine import Array
 from .backends.placement import beside, device_of, to_host
 
+Converter = Callable[[Array], Any]
+
 DLPACK_CUDA = 2
 
 
@@ -30,10 +32,11 @@ class Home:
         """For centres, which must be those used even where the library would narrow their type."""
         return self.give_back(array)
 
-    def _export(self, from_dlpack: Callable[[Array], Any], array: Array) -> Any:
-        """The caller's library may reuse X's memory on any stream, so work on X must be over."""
-        array = beside(self._view, array)
+    def _convert(self, array: Array, from_host: Converter, from_dlpack: Converter) -> Any:
+        if device_of(array) is None or device_of(array) != device_of(self._view):
+            return from_host(to_host(array))
         with array.device:
+            # The caller's library may reuse X's memory on any stream, so work on X must be over.
             sys.modules["cupy"].cuda.get_current_stream().synchronize()
             return from_dlpack(array)
 
@@ -44,9 +47,9 @@ class TorchHome(Home):
 
     def give_back(self, array: Array) -> Any:
         torch = sys.modules["torch"]
-        if device_of(self._view) is None:
-            return torch.from_numpy(to_host(array)).to(self._device)
-        return self._export(torch.from_dlpack, array)
+        return self._convert(
+            array, lambda host: torch.from_numpy(host).to(self._device), torch.from_dlpack
+        )
 
 
 class JaxHome(Home):
@@ -57,9 +60,9 @@ class JaxHome(Home):
 
     def give_back(self, array: Array) -> Any:
         jax = sys.modules["jax"]
-        if device_of(self._view) is None:
-            return jax.device_put(to_host(array), self._device)
-        return self._export(jax.dlpack.from_dlpack, array)
+        return self._convert(
+            array, lambda host: jax.device_put(host, self._device), jax.dlpack.from_dlpack
+        )
 
     def give_back_exactly(self, array: Array) -> Any:
         with sys.modules["jax"].enable_x64(True):
@@ -90,7 +93,8 @@ def bfloat16() -> np.dtype:
 
 def _cupy_for(value: Any) -> Any:
     """CuPy, if `value` is on an NVIDIA GPU. Without it, the rows can still go to the CPU."""
-    with contextlib.suppress(ImportError, BufferError):
+    # Sharded JAX arrays, and Arrow arrays with gaps, refuse to name a device.
+    with contextlib.suppress(ImportError, BufferError, TypeError):
         if value.__dlpack_device__()[0] == DLPACK_CUDA:
             return importlib.import_module("cupy")
     return None
