@@ -9,7 +9,8 @@ from . import _checks
 from ._checks import allowing_underflow
 from ._data import Data, as_array
 from .backends.dispatch import Request, open_engine
-from .backends.engine import Engine, Problems, Summary, center_dtype
+from .backends.engine import Array, Engine, Problems, Summary, center_dtype
+from .backends.metrics import distances_from
 from .backends.ranking import Ranking, open_ranking
 
 
@@ -36,8 +37,7 @@ class Query(NamedTuple):
         if self.data.rows.shape[0] == 0:
             indices, distances = np.empty((0, count), np.int32), np.empty((0, count))
         elif count == 1:
-            summary = self.summary()
-            indices, distances = summary.labels.reshape(-1, 1), summary.distances.reshape(-1, 1)
+            indices, distances = (part.reshape(-1, 1) for part in self._labels_and_distances())
         else:
             indices, distances = self._ranking().nearest(count)
         return self.data.home.give_back(indices), self.data.home.give_back(distances)
@@ -56,6 +56,13 @@ class Query(NamedTuple):
         if not engine.label_if_within(self.centers[None], _checks.LARGEST_VALUE):
             _checks.check_values(engine, self.data.columns)
         return engine
+
+    def _labels_and_distances(self) -> tuple[Array, Array]:
+        """A summary's labels and distances. On the host, its exact E would take a fifth longer."""
+        engine = self._labelled()
+        if engine.name.startswith("cuda"):
+            return engine.summary()[:2]
+        return engine.labels(), distances_from(engine.squared_distances(), self.metric)
 
     def _ranking(self) -> Ranking:
         engine = self.open()

@@ -155,7 +155,7 @@ def _key_reached_by(count: int, keys: Any, k: int) -> int:
         middle, own = i32(low + ((high - low) >> 1)), i32(0)
         for center in strided_in_fours(warp.lane(), k, warp.LANES):
             own = i32(own + (keys[center] & 0x7FFFFFFF <= middle))
-        reached = ptx.shuffle_i32(warp.running_sum_i32(own), warp.LANES - 1)
+        reached = warp.sum_i32(own, warp.LANES)
         if reached < count:
             low = middle
         else:
