@@ -79,7 +79,7 @@ def allot_members(
             span.problem * members.k + own,
         )
         size = members.parts[part]
-        through, start = i32(warp.running_sum_i32(size)), i32(0)
+        through, start = i32(warp.running_sum_i64(i64(size))), i32(0)
         if lane == warp.LANES - 1:
             start = i32(
                 span.first + ptx.atomic_add_i32(global_address(taken, span.problem), through)

@@ -29,7 +29,9 @@ class ManhattanEngine(CompiledEngine):
     def _prepare(self, points: np.ndarray) -> tuple[np.ndarray, PerWorker[manhattan.Scratch]]:
         """(problems, m, d) points as the kernels take them, and the scratch that they need."""
         (count, given, d), table, lanes = points.shape, self._table, self._lanes
-        room = np.zeros((count, padded(given, manhattan.CENTERS_AT_ONCE), d), self._real)
+        room: np.ndarray = np.zeros(
+            (count, padded(given, manhattan.CENTERS_AT_ONCE), d), self._real
+        )
         room[:, :given] = points
         return room, PerWorker(
             lambda: manhattan.Scratch(

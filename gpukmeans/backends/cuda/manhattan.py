@@ -22,7 +22,7 @@ class ManhattanEngine(CudaEngine):
     run_round = Engine.run_round
 
     @property
-    def real(self) -> type[np.floating]:
+    def real(self) -> type:
         return np.float32 if in_float32(self.problems) else np.float64
 
     def transposing(self, given: DeviceArray) -> tuple[manhattan.Points, Step]:
