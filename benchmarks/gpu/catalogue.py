@@ -19,7 +19,9 @@ from gpukmeans.kernels.cuda import (
     maxima,
     means,
     medians,
+    ranking,
     rows,
+    scatter,
     seeding,
     summary,
     survey,
@@ -32,10 +34,12 @@ from gpukmeans.kernels.cuda.products import Tile
 from gpukmeans.kernels.cuda.rows import Kind
 
 BY_KIND = [
+    *(ranking.score_all, ranking.rank_scores, ranking.all_distances),
     *(survey.survey, rows.gather, halves.round_rows, direct.screen_directly, verify.verify),
     *(verify.referee, distances.measure, seeding.estimate_gains),
 ]
 SINGLE = [
+    scatter.scatter,
     *(medians.count_members, medians.allot_members, medians.place_members),
     *(expiry.advance_clocks, expiry.list_due),
     *(

@@ -15,6 +15,7 @@ from .direct import CENTERS_AT_ONCE, TILE_ROWS, ErrorBound, fill_tile, screen_ti
 from .distances import Referee, nearest_candidate
 from .jit import inline, kernel
 from .rows import Source, read_picks, read_range
+from .seats import Piece, shared
 from .simd import (
     F64x4,
     I32x16,
@@ -162,8 +163,9 @@ def _write_labels(cells: Cells, cell: int, tile: int, nearest: Any, labels: np.n
             changed &= changed - 1
 
 
-@kernel
+@shared
 def assign_in_cells(
+    piece: Piece,
     source: Source,
     regions: np.ndarray,
     cells: Cells,
@@ -181,7 +183,7 @@ def assign_in_cells(
     `lists` is (LEVELS + 1, k + 4) uint32 and `counts` (LEVELS + 1,). The last list has all k.
     """
     k = len(centers) // len(active)
-    for region in range(len(regions)):
+    for region in range(piece[0], piece[1]):
         problem, first_cell = regions[region, 0], regions[region, 3]
         if not active[problem]:
             continue

@@ -12,6 +12,7 @@ import numpy as np
 from .distances import Referee, nearest_of_all
 from .jit import inline, kernel
 from .rows import Source, read_range
+from .seats import Piece, shared
 from .simd import (
     F32x16,
     I32x16,
@@ -91,8 +92,9 @@ def fill_tile(
             store(tile, (j, 0), where(far, 0, load(F32x16, tile, (j, 0))))
 
 
-@kernel
+@shared
 def make_tiles(
+    piece: Piece,
     source: Source,
     blocks: np.ndarray,
     origins: np.ndarray,
@@ -102,7 +104,7 @@ def make_tiles(
     batch: np.ndarray,
 ) -> None:
     """`tiles` is (blocks, tiles in a block, d + 1, 16); `batch` is scratch for 16 rows."""
-    for b in range(len(blocks)):
+    for b in range(piece[0], piece[1]):
         problem, first, count, block = blocks[b, 0], blocks[b, 1], blocks[b, 2], blocks[b, 3]
         for at in range(0, count, TILE_ROWS):
             read_range(source, first + at, min(TILE_ROWS, count - at), batch)
@@ -165,8 +167,9 @@ def screen_tile(
     return best & mask, mask_bits(runner_up <= reach * reach)
 
 
-@kernel
+@shared
 def assign_direct(
+    piece: Piece,
     source: Source,
     blocks: np.ndarray,
     tiles: np.ndarray,
@@ -180,7 +183,7 @@ def assign_direct(
 ) -> None:
     """`numbers` lists all k centres."""
     k = len(centers) // len(active)
-    for b in range(len(blocks)):
+    for b in range(piece[0], piece[1]):
         problem, first, count, block = blocks[b, 0], blocks[b, 1], blocks[b, 2], blocks[b, 3]
         if not active[problem]:
             continue

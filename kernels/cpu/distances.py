@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..exact import ANY_PRODUCT, product_digits
-from .jit import inline, kernel, routine
+from .jit import inline, routine
 from .rows import ROW_LANES, Source, read_range
+from .seats import Piece, shared
 from .simd import F64x4, load, multiply_add, splat, total
 
 PRODUCT_BASE = ANY_PRODUCT.base
@@ -111,8 +112,9 @@ def nearest_of_all(
     return nearest_candidate(source, row, centers, k, referee) - problem * k
 
 
-@kernel
+@shared
 def assign_row_by_row(
+    piece: Piece,
     source: Source,
     blocks: np.ndarray,
     centers: np.ndarray,
@@ -122,15 +124,16 @@ def assign_row_by_row(
 ) -> None:
     """For rows that are too few, or too scattered, to share a vector."""
     k = len(centers) // len(active)
-    for block in range(len(blocks)):
+    for block in range(piece[0], piece[1]):
         problem, first, count = blocks[block, 0], blocks[block, 1], blocks[block, 2]
         if active[problem]:
             for row in range(first, first + count):
                 labels[row] = nearest_of_all(source, row, centers, problem, k, referee)
 
 
-@kernel
+@shared
 def measure(
+    piece: Piece,
     source: Source,
     blocks: np.ndarray,
     centers: np.ndarray,
@@ -140,7 +143,7 @@ def measure(
     batch: np.ndarray,
 ) -> None:
     """Each row's squared distance to its own centre. `batch` is scratch for 4 or more rows."""
-    for block in range(len(blocks)):
+    for block in range(piece[0], piece[1]):
         offset, first = blocks[block, 0] * k, blocks[block, 1]
         stop = first + blocks[block, 2]
         for start in range(first, stop, len(batch)):
@@ -166,8 +169,9 @@ def add_product(limbs: np.ndarray, at: int, value: float, weight: float, base: i
             limbs[at, first + i] += digits[i]
 
 
-@kernel
+@shared
 def summarise(
+    piece: Piece,
     blocks: np.ndarray,
     labels: np.ndarray,
     weights: np.ndarray,
@@ -180,7 +184,7 @@ def summarise(
 
     `weights` is empty if all are one. `inertia` has the limbs of ANY_PRODUCT for each problem.
     """
-    for block in range(len(blocks)):
+    for block in range(piece[0], piece[1]):
         problem, first = np.uint64(blocks[block, 0]), np.uint64(blocks[block, 1])
         for row in range(first, first + np.uint64(blocks[block, 2])):
             squared = distances[row]

@@ -24,6 +24,7 @@ from .quantize import (
     round_to_grid,
 )
 from .rows import CACHE_LINE, Source
+from .seats import Piece, shared
 from .simd import (
     F32x16,
     I16x2,
@@ -243,8 +244,9 @@ def _screen_rows(
     return undecided
 
 
-@kernel
+@shared
 def assign_flat(
+    piece: Piece,
     source: Source,
     blocks: np.ndarray,
     rows: GridRows,
@@ -256,13 +258,14 @@ def assign_flat(
     scratch: FlatScratch,
     referee: Referee,
     stream: Stream,
-) -> tuple[int, float]:
-    """Returns how many distances were left to float64, and the most that `quantize_block` did.
+    tally: np.ndarray,
+) -> None:
+    """`tally` gathers how many distances were left to float64, and `quantize_block`'s largest.
 
     `expiries` is (blocks, rows in a block) float32, and zero before the first round.
     """
     listed, undecided, largest = scratch.listed, 0, 0.0
-    for b in range(len(blocks)):
+    for b in range(piece[0], piece[1]):
         problem, first, length = blocks[b, 0], blocks[b, 1], blocks[b, 2]
         if not active[problem]:
             continue
@@ -306,4 +309,4 @@ def assign_flat(
         )
         for at in range(np.uint64(0 if whole else count)):
             in_place[2][listed[at]], in_place[3][listed[at]] = gathered[2][at], gathered[3][at]
-    return undecided, largest
+    tally[0], tally[1] = tally[0] + undecided, max(tally[1], largest)

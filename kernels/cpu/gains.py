@@ -6,8 +6,9 @@ import numpy as np
 
 from .direct import CENTERS_AT_ONCE, FARTHEST_ROW_SQUARED, TILE_ROWS, four_distances
 from .distances import four_in_any_order
-from .jit import apart, inline, kernel
+from .jit import apart, inline
 from .rows import Source, read_range
+from .seats import Piece, shared
 from .simd import (
     F32x16,
     load,
@@ -50,8 +51,9 @@ def _square_distances(tile: np.ndarray, points: np.ndarray, squares: np.ndarray)
             store(squares, (c + i, 0), four[i])
 
 
-@kernel
+@shared
 def estimate_gains(
+    piece: Piece,
     source: Source,
     blocks: np.ndarray,
     tiles: np.ndarray,
@@ -71,7 +73,7 @@ def estimate_gains(
     width = candidates.framed.shape[1]
     gap_line, mass_line, squares = width, width + 1, lines[width + 2 :]
     zero, one = splat(F32x16, 0), splat(F32x16, 1)
-    for b in range(len(blocks)):
+    for b in range(piece[0], piece[1]):
         problem, first, count, block = blocks[b, 0], blocks[b, 1], blocks[b, 2], blocks[b, 3]
         scale, framed = scales[problem], candidates.framed[problem]
         heaviest = 0.0

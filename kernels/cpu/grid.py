@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .distances import Referee, nearest_candidate
-from .jit import inline, kernel
+from .jit import inline
 from .lists import list_lanes
 from .pairs import add_pair_products
 from .panels import least_scores, panel_scores
@@ -25,6 +25,7 @@ from .quantize import (
     upper_bounds,
 )
 from .rows import CACHE_LINE, Source
+from .seats import Piece, shared
 from .simd import (
     F32x4,
     I16x16,
@@ -334,8 +335,9 @@ def _settle(
     return nearest, candidates if candidates > 1 else 0
 
 
-@kernel
+@shared
 def assign_on_grid(
+    piece: Piece,
     source: Source,
     blocks: np.ndarray,
     rows: GridRows,
@@ -350,14 +352,15 @@ def assign_on_grid(
     labels: np.ndarray,
     scratch: Scratch,
     referee: Referee,
-) -> int:
-    """Label the rows inside the ball. Returns how many distances were left to float64.
+    tally: np.ndarray,
+) -> None:
+    """Label the rows inside the ball, and add to tally[0] the distances left to float64.
 
     A `fresh` problem has no bounds yet.
     """
     k, slots = len(centers) // len(active), len(grid.centers) // len(active)
     undecided = 0
-    for b in range(len(blocks)):
+    for b in range(piece[0], piece[1]):
         problem, kept = blocks[b, 0], blocks[b, 3]
         if not active[problem]:
             continue
@@ -389,4 +392,4 @@ def assign_on_grid(
             nearest, checked = _settle(source, block, r, rows, grid, centers, scratch, referee)
             labels[block.first + r] = nearest - problem * k
             undecided += checked
-    return undecided
+    tally[0] += undecided

@@ -63,10 +63,10 @@ class _DiskCache(caching.NullCache):
             write_atomically(self._path(sig, cres.codegen), content)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """A function that Python calls. It runs without the GIL."""
+def kernel(function: Callable[..., Any], known_as: Callable[..., Any] | None = None) -> Any:
+    """A function that Python calls, and that runs without the GIL. It may wrap `known_as`."""
     dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
-    dispatcher._cache = _DiskCache(function)
+    dispatcher._cache = _DiskCache(known_as or function)
     return dispatcher
 
 
@@ -83,15 +83,16 @@ class _UnfinishedLibrary(codegen.JITCodeLibrary):
         self._finalized = True
 
 
-def _callee(function: Callable[..., Any], attributes: tuple[str, ...] = (), **options: bool) -> Any:
+def compile_callee(function: Callable[..., Any], args: tuple[Any, ...], **options: bool) -> Any:
     flags = cpu_target.options.parse_as_flags(compiler.Flags(), {**_OPTIONS, **options})
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    typing, target = cpu_target.typing_context, cpu_target.target_context
+    library = _UnfinishedLibrary(target.codegen(), function.__qualname__)
+    return compiler.compile_extra(typing, target, function, args, None, flags, {}, library)
 
-    @functools.cache
-    def compiled(args: tuple[Any, ...]) -> Any:
-        typing, target = cpu_target.typing_context, cpu_target.target_context
-        library = _UnfinishedLibrary(target.codegen(), function.__qualname__)
-        return compiler.compile_extra(typing, target, function, args, None, flags, {}, library)
+
+def _callee(function: Callable[..., Any], attributes: tuple[str, ...] = (), **options: bool) -> Any:
+    compiled = functools.cache(functools.partial(compile_callee, function, **options))
 
     class Typing(templates.AbstractTemplate):
         key = function

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..unit import scale_of
-from .jit import inline, kernel
+from .jit import inline
+from .seats import Piece, shared
 from .simd import F32x4, F64x4, F64x8, convert, load, pack, splat, store, total
 
 LANES = 8
@@ -49,8 +50,9 @@ def scale_row(values: np.ndarray, start: int, columns: int, scale: float, single
             values[np.uint64(at + rest)] = np.float32(value) if single else value
 
 
-@kernel
+@shared
 def normalise_centers(
+    piece: Piece,
     centers: np.ndarray,
     before: np.ndarray,
     empty: np.ndarray,
@@ -59,7 +61,7 @@ def normalise_centers(
     single: bool,
 ) -> None:
     """A mean with no direction goes back to where its centre was `before`."""
-    for cluster in range(len(centers)):
+    for cluster in range(piece[0], piece[1]):
         if not empty[cluster]:
             scale = row_scale(centers[cluster], 0, columns, tolerance)
             if np.isnan(scale):

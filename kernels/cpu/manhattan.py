@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .jit import inline, kernel
+from .jit import inline
 from .rows import Source, read_range
+from .seats import Piece, shared
 from .simd import (
     F32x16,
     F64x8,
@@ -47,8 +48,9 @@ def _cost(row: np.ndarray, center: np.ndarray, columns: int) -> float:
     return cost
 
 
-@kernel
+@shared
 def measure(
+    piece: Piece,
     source: Source,
     blocks: np.ndarray,
     centers: np.ndarray,
@@ -58,7 +60,7 @@ def measure(
     batch: np.ndarray,
 ) -> None:
     """From each row to its own centre, to the last bit."""
-    for block in range(len(blocks)):
+    for block in range(piece[0], piece[1]):
         own, first = centers[blocks[block, 0] * k :], blocks[block, 1]
         stop = first + blocks[block, 2]
         for start in range(first, stop, len(batch)):
@@ -107,8 +109,9 @@ def assigner(single: bool) -> Any:
     kind, numbers = (F32x16, I32x16) if single else (F64x8, I32x8)
     lanes = kind.lanes
 
-    @kernel
+    @shared
     def assign_manhattan(
+        piece: Piece,
         source: Source,
         blocks: np.ndarray,
         points: np.ndarray,
@@ -120,7 +123,7 @@ def assigner(single: bool) -> Any:
     ) -> None:
         """`points` is `centers` in the tile's type, filled out. `bound` is a `RoundingBound`."""
         batch, (factor, exact_below) = scratch.batch, bound
-        for b in range(len(blocks)):
+        for b in range(piece[0], piece[1]):
             problem, first = blocks[b, 0], blocks[b, 1]
             stop = first + blocks[b, 2] * active[problem]
             for start in range(first, stop, len(batch)):
@@ -154,8 +157,9 @@ def gain_estimator(single: bool) -> Any:
     kind = F32x16 if single else F64x8
     lanes = kind.lanes
 
-    @kernel
+    @shared
     def estimate_manhattan_gains(
+        piece: Piece,
         source: Source,
         blocks: np.ndarray,
         points: np.ndarray,
@@ -166,7 +170,7 @@ def gain_estimator(single: bool) -> Any:
     ) -> None:
         """gains[block, c] += the sum of weight * max(0, gap - cost) over the block's rows."""
         batch = scratch.batch
-        for b in range(len(blocks)):
+        for b in range(piece[0], piece[1]):
             problem, first, block = blocks[b, 0], blocks[b, 1], blocks[b, 3]
             stop = first + blocks[b, 2]
             for start in range(first, stop, len(batch)):

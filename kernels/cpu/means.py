@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..exact import LIMB_BITS, LIMB_MASK, approximate, power_of_two, rounded_mean
-from .jit import inline, kernel
+from .jit import inline
 from .rows import ROW_LANES
+from .seats import Piece, shared
 from .simd import (
     F32x4,
     F64x4,
@@ -94,13 +95,12 @@ def _gather_copies(totals: Totals, cluster: int) -> bool:
     return touched
 
 
-@kernel
+@shared
 def take_means(
+    piece: Piece,
     totals: Totals,
     flat_sums: np.ndarray,
     flat_weights: np.ndarray,
-    first: int,
-    stop: int,
     precision: int,
     centers: np.ndarray,
     before: np.ndarray,
@@ -114,7 +114,7 @@ def take_means(
     weight_limbs, base = totals.weights.shape[2], totals.base - totals.weight_base
     quick = max(limbs, weight_limbs) <= MOST_QUICK_LIMBS and abs(base) <= LARGEST_QUICK_BASE
     zero = splat(F64x4, 0)
-    for cluster in range(first, stop):
+    for cluster in range(piece[0], piece[1]):
         for j in range(0, pitch, ROW_LANES):
             store(before, (cluster, j), load(F64x4, centers, (cluster, j)))
         if not _gather_copies(totals, cluster):

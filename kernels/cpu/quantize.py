@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .jit import inline, kernel
+from .jit import inline
 from .panels import LINE
 from .rows import ROW_LANES, Source, read_range
+from .seats import Piece, shared
 from .simd import (
     F32x4,
     F64x4,
@@ -146,8 +147,9 @@ def quantize_block(
     return largest
 
 
-@kernel
+@shared
 def quantize_rows(
+    piece: Piece,
     source: Source,
     blocks: np.ndarray,
     origins: np.ndarray,
@@ -155,7 +157,7 @@ def quantize_rows(
     grid: GridRows,
     batch: np.ndarray,
 ) -> None:
-    for b in range(len(blocks)):
+    for b in range(piece[0], piece[1]):
         problem, first, count = blocks[b, 0], blocks[b, 1], blocks[b, 2]
         quantize_block(
             source, (first, count), origins[problem], scales[problem], grid, first, batch
@@ -180,20 +182,19 @@ def move_since(centers: np.ndarray, center: int, seen: np.ndarray) -> float:
     return moved
 
 
-@kernel
+@shared
 def quantize_centers(
+    piece: Piece,
     centers: np.ndarray,
     origins: np.ndarray,
     scales: np.ndarray,
     active: np.ndarray,
     grid: GridCenters,
-    first: int,
-    stop: int,
 ) -> None:
     """Bring a range of groups, counted through all the problems, up to date with the centres."""
     width, groups = len(grid.lanes), grid.group_drifts.shape[1]
     step, size = LINE // width, len(grid.centers) // grid.group_drifts.size
-    for at in range(first, stop):
+    for at in range(piece[0], piece[1]):
         problem, group = at // groups, at % groups
         if not active[problem]:
             continue

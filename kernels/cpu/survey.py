@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .jit import kernel
 from .rows import Source, read_range
+from .seats import Piece, shared
 from .simd import (
     F64x8,
     I64x8,
@@ -21,17 +21,18 @@ from .simd import (
 LANES = 8
 
 
-@kernel
-def survey_rows(source: Source, first: int, stop: int, block: np.ndarray) -> tuple[float, float]:
-    """The largest magnitude (infinite if any value is not finite), and the least lowest set bit.
+@shared
+def survey_rows(piece: Piece, source: Source, block: np.ndarray, found: np.ndarray) -> None:
+    """Raise found[0] to the largest magnitude, and lower found[1] to the least lowest set bit.
 
-    `block` is zeroed scratch of shape (a multiple of 8, d), with no padding between its rows.
+    A value that is not finite counts as infinite. `block` is zeroed scratch of shape
+    (a multiple of 8, d), with no padding between its rows.
     """
     largest, poison = splat(F64x8, 0), splat(F64x8, 0)
     # Bit patterns less one: a zero then reads as NaN, which `minimum` passes over.
     lowest = view(F64x8, view(I64x8, splat(F64x8, np.inf)) - 1)
-    for start in range(first, stop, len(block)):
-        count = min(len(block), stop - start)
+    for start in range(piece[0], piece[1], len(block)):
+        count = min(len(block), piece[1] - start)
         read_range(source, start, count, block)
         for at in range(0, count * source.columns, LANES):
             value = absolute(load(F64x8, block, (0, at)))
@@ -41,6 +42,5 @@ def survey_rows(source: Source, first: int, stop: int, block: np.ndarray) -> tup
             bits = view(I64x8, value)
             low_bit = absolute(value - view(F64x8, bits & (bits - 1)))
             lowest = minimum(view(F64x8, view(I64x8, low_bit) - 1), lowest)
-    return greatest(largest) if total(poison) == 0 else np.inf, least(
-        view(F64x8, view(I64x8, lowest) + 1)
-    )
+    found[0] = max(found[0], greatest(largest) if total(poison) == 0 else np.inf)
+    found[1] = min(found[1], least(view(F64x8, view(I64x8, lowest) + 1)))

@@ -16,8 +16,9 @@ from ..exact import (
     product_digits,
 )
 from .distances import add_product
-from .jit import inline, kernel, routine
+from .jit import inline, routine
 from .rows import ROW_LANES, Source, prefetch_row, read_picks
+from .seats import Piece, shared
 from .simd import (
     F64x4,
     I32x32,
@@ -154,8 +155,9 @@ def _apply(
                     add_product(cluster_weights, cluster, float(sign), weight, totals.weight_base)
 
 
-@kernel
+@shared
 def move_rows(
+    piece: Piece,
     source: Source,
     blocks: np.ndarray,
     weights: np.ndarray,
@@ -165,19 +167,24 @@ def move_rows(
     active: np.ndarray,
     totals: Totals,
     copy: int,
-    owned: tuple[int, int],
+    owners: int,
     moved: np.ndarray,
     moves: Moves,
 ) -> None:
     """Move each row from the cluster in `summed` to that in `labels`, and count it in `moved`.
 
-    Only the `owned` range of clusters is written. If that is all of them, `summed` is brought up
-    to date too. `weights` is empty if all are one, and `moves.errors` unless products split in
-    float64. `labels` and `summed` have 32 values to spare.
+    With one owner, the piece is of the blocks, and `summed` is brought up to date too. With more,
+    it is of the owners: all the blocks are read, and only those owners' clusters are written.
+
+    `weights` is empty if all are one, and `moves.errors` unless products split in float64.
+    `labels` and `summed` have 32 values to spare.
     """
-    clusters = totals.touched.shape[1]
-    k, count, sole_owner = clusters // len(active), 0, owned[1] - owned[0] == clusters
-    for b in range(len(blocks)):
+    clusters, sole_owner = totals.touched.shape[1], owners == 1
+    k, count, owned = clusters // len(active), 0, (0, clusters)
+    if not sole_owner:
+        owned = clusters * piece[0] // owners, clusters * piece[1] // owners
+        piece = 0, len(blocks)
+    for b in range(piece[0], piece[1]):
         problem, first = blocks[b, 0], blocks[b, 1]
         stop, joining = first + blocks[b, 2], 0
         for start in range(first, stop if active[problem] else first, LABEL_LANES):

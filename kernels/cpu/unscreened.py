@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .jit import inline, kernel
+from .jit import inline
 from .rows import Source, read_range
+from .seats import Piece, shared
 from .simd import F64x8, lane, load, minimum, splat, where
 
 TILE_ROWS = 8
@@ -19,8 +20,9 @@ def _push(best: Any, nearest: Any, squared: Any, center: int) -> tuple[Any, Any]
     return minimum(squared, best), where(squared < best, center, nearest)
 
 
-@kernel
+@shared
 def assign_unscreened(
+    piece: Piece,
     source: Source,
     blocks: np.ndarray,
     centers: np.ndarray,
@@ -31,7 +33,7 @@ def assign_unscreened(
 ) -> None:
     """`batch` is scratch for a multiple of eight rows, and `tile` of shape (d, 8)."""
     k, columns = len(centers) // len(active), np.uint64(source.columns)
-    for b in range(len(blocks)):
+    for b in range(piece[0], piece[1]):
         problem, first = blocks[b, 0], blocks[b, 1]
         own, stop = centers[problem * k :], first + blocks[b, 2] * active[problem]
         for start in range(first, stop, len(batch)):

@@ -40,7 +40,7 @@ def test_fits_from_eight_threads_at_once():
 def test_threads_do_not_pile_up():
     before = threading.active_count()
     for _ in range(300):
-        workers.Workers(4).run(lambda *_: None, 100, 10 * workers.WORTH_A_THREAD)
+        workers.Workers(4).run(lambda *_: None, 100, 10 * workers.WORTH_A_TASK)
     assert threading.active_count() <= before + 3
 
 
@@ -66,7 +66,7 @@ def test_an_interrupt_leaves_the_other_pieces_undone():
         done.append(start)
 
     with pytest.raises(KeyboardInterrupt):
-        workers.Workers(2).run(task, 1000, 1000 * workers.LONGEST_PIECE)
+        workers.Workers(2).run(task, 1000, 1000 * workers.LONGEST_WAIT)
     assert len(done) < 500
 
 

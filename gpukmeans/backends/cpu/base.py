@@ -65,11 +65,18 @@ class CompiledEngine(HostEngine):
         lengths, roots = self.squared_distances(), metric == "euclidean"
         sizes = PerWorker(lambda: np.zeros((count, k), np.int64))
         limbs = PerWorker(lambda: np.zeros((count, ANY_PRODUCT.limbs), np.int64))
-        table.for_blocks(
-            lambda worker, blocks: summarise(
-                blocks, self._labels, table.weights, roots, lengths, sizes[worker], limbs[worker]
-            ),
+        table.share(
+            summarise,
             8,
+            lambda worker: (
+                table.blocks,
+                self._labels,
+                table.weights,
+                roots,
+                lengths,
+                sizes[worker],
+                limbs[worker],
+            ),
         )
         inertia = [ANY_PRODUCT.value(row) for row in reduce(np.add, limbs.values()).tolist()]
         if metric == "cosine":

@@ -65,19 +65,10 @@ class CellScreen:
         table = self._table
         flat = self._centers.reshape(-1, table.pitch)
         self._frame.place(self._centers, self._framed)
-        table.workers.run(
-            lambda worker, start, stop: cells.assign_in_cells(
-                table.source,
-                self._regions[start:stop],
-                self._cells,
-                self._framed,
-                self._frame.bound,
-                flat,
-                active,
-                labels,
-                *self._lists[worker],
-                table.referees[worker],
-            ),
+        given = table.source, self._regions, self._cells, self._framed, self._frame.bound, flat
+        table.workers.share(
+            cells.assign_in_cells,
             len(self._regions),
             table.n * self._row_time(),
+            lambda worker: (*given, active, labels, *self._lists[worker], table.referees[worker]),
         )

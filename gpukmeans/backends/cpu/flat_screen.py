@@ -23,11 +23,17 @@ class Int16Screen:
     def _quantize_all_rows(self) -> quantize.GridRows:
         table = self._table
         rows = _room_for_rows(table.n, self._columns)
-        table.for_blocks(
-            lambda worker, blocks: quantize.quantize_rows(
-                table.source, blocks, self._origins, self._scales, rows, table.batches[worker]
-            ),
+        table.share(
+            quantize.quantize_rows,
             2 * table.reading_time(),
+            lambda worker: (
+                table.source,
+                table.blocks,
+                self._origins,
+                self._scales,
+                rows,
+                table.batches[worker],
+            ),
         )
         return rows
 
@@ -79,28 +85,29 @@ class FlatScreen(Int16Screen):
         )
 
     def assign(self, active: np.ndarray, labels: np.ndarray) -> None:
-        table, k, results = self._table, len(self._centers) // len(active), []
+        table, k = self._table, len(self._centers) // len(active)
+        tallies = np.zeros((table.workers.limit, 2))
         flat.quantize_flat_centers(self._centers, self._origins, self._scales, active, self._flat)
         batch_rows = None if self.streamed else 0
-        table.for_blocks(
-            lambda worker, blocks: results.append(
-                flat.assign_flat(
-                    table.source,
-                    blocks,
-                    self._rows[worker],
-                    self._flat,
-                    self._centers,
-                    active,
-                    self._expiries[worker],
-                    labels,
-                    self._scratch[worker],
-                    table.referees[worker],
-                    flat.Stream(self._origins, self._scales, table.batches[worker][:batch_rows]),
-                )
-            ),
+        table.share(
+            flat.assign_flat,
             2 + (k + 4) * (table.d + 6) / 80 + self.streamed * table.reading_time(),
+            lambda worker: (
+                table.source,
+                table.blocks,
+                self._rows[worker],
+                self._flat,
+                self._centers,
+                active,
+                self._expiries[worker],
+                labels,
+                self._scratch[worker],
+                table.referees[worker],
+                flat.Stream(self._origins, self._scales, table.batches[worker][:batch_rows]),
+                tallies[worker],
+            ),
         )
-        in_float64, self._outside = zip(*results, strict=True)
+        in_float64, self._outside = tallies.T.tolist()
         self.left_to_float64 = sum(in_float64)
 
 

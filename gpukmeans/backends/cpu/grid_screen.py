@@ -115,35 +115,32 @@ class GridScreen(Int16Screen):
     def assign(self, active: np.ndarray, labels: np.ndarray) -> None:
         table, k = self._table, self._centers.shape[1]
         flat = self._centers.reshape(-1, table.pitch)
-        table.workers.run(
-            lambda _, first, stop: quantize.quantize_centers(
-                flat, self._origins, self._scales, active, self._grid, first, stop
-            ),
-            self._grid.blurs.size,
-            2 * flat.size,
+        given = flat, self._origins, self._scales, active, self._grid
+        table.workers.share(
+            quantize.quantize_centers, self._grid.blurs.size, 2 * flat.size, lambda _: given
         )
         blurs = self._grid.blurs.max(axis=1)
-        in_float64 = [len(self._outside) * k]
-        table.for_blocks(
-            lambda worker, blocks: in_float64.append(
-                grid.assign_on_grid(
-                    table.source,
-                    blocks,
-                    self._rows,
-                    self._grid,
-                    flat,
-                    active,
-                    blurs,
-                    self._fresh,
-                    *self._bounds,
-                    labels,
-                    self._scratch[worker],
-                    table.referees[worker],
-                )
-            ),
+        tallies = np.zeros((table.workers.limit, 1), np.int64)
+        table.share(
+            grid.assign_on_grid,
             10 + k * table.d / 200,
+            lambda worker: (
+                table.source,
+                table.blocks,
+                self._rows,
+                self._grid,
+                flat,
+                active,
+                blurs,
+                self._fresh,
+                *self._bounds,
+                labels,
+                self._scratch[worker],
+                table.referees[worker],
+                tallies[worker],
+            ),
         )
         self._fresh &= ~active
         if len(self._outside):
             assign_scattered(table, self._outside, self._centers, active, labels)
-        self.left_to_float64 = sum(in_float64)
+        self.left_to_float64 = int(tallies.sum()) + len(self._outside) * k

@@ -62,9 +62,10 @@ class ManhattanEngine(CompiledEngine):
         table, kernel = self._table, manhattan.assigner(self._single)
         points, scratch = self._prepare(self._centers)
         arguments = points, self._padded_centers, self._bound, active, self._labels
-        table.for_blocks(
-            lambda worker, blocks: kernel(table.source, blocks, *arguments, scratch[worker]),
+        table.share(
+            kernel,
             self._row_time(points.shape[1]),
+            lambda worker: (table.source, table.blocks, *arguments, scratch[worker]),
         )
 
     def update(self, active: np.ndarray) -> Change:
@@ -117,10 +118,17 @@ class ManhattanEngine(CompiledEngine):
         points, scratch = self._prepare(self.rows_at(candidates))
         weights = np.divide(masses, gaps, out=np.zeros_like(gaps), where=gaps > 0)
         by_block = np.zeros((len(table.blocks), points.shape[1]))
-        table.for_blocks(
-            lambda worker, blocks: kernel(
-                table.source, blocks, points, gaps, weights, by_block, scratch[worker]
-            ),
+        table.share(
+            kernel,
             self._row_time(points.shape[1]),
+            lambda worker: (
+                table.source,
+                table.blocks,
+                points,
+                gaps,
+                weights,
+                by_block,
+                scratch[worker],
+            ),
         )
         return np.add.reduceat(by_block, table.first_blocks)[:, : candidates.shape[1]]

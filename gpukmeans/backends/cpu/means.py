@@ -48,23 +48,21 @@ class Means(ABC):
         before, (count, k, pitch) = self.before, centers.shape
         own, squared = np.arange(count * k, dtype=np.int32), np.empty(count * k)
         everything, batch = np.array([[0, 0, count * k, 0]]), np.empty((4, pitch))
-        measure(source_of(before), everything, centers.reshape(-1, pitch), k, own, squared, batch)
+        given = source_of(before), everything, centers.reshape(-1, pitch), k, own, squared, batch
+        self._table.workers.share(measure, 1, 0, lambda _: given)
         return squared.reshape(count, k)
 
     def update(self, active: np.ndarray, labels: np.ndarray, centers: np.ndarray) -> Change:
         table = self._table
         moved, empties = self._move_rows(active, labels), np.zeros(len(active), np.int64)
-        flat_centers, empty = centers.reshape(-1, table.pitch), self.empty.ravel()
-        dtype = table.problems.center_dtype
-
-        def average(_: int, first: int, stop: int) -> None:
-            arrays = flat_centers, self.before, empty
-            take_means(self._totals, *self._flat, first, stop, self._precision, *arrays)
-            if table.problems.metric == "cosine":
-                own, tolerance = (a[first:stop] for a in arrays), unit_tolerance(dtype, table.d)
-                normalise_centers(*own, table.d, tolerance, dtype == np.float32)
-
-        table.workers.run(average, self._clusters, self._clusters * table.d * MEAN_NANOSECONDS)
+        empty, time = self.empty.ravel(), self._clusters * table.d * MEAN_NANOSECONDS
+        arrays = centers.reshape(-1, table.pitch), self.before, empty
+        given: tuple = self._totals, *self._flat, self._precision, *arrays
+        table.workers.share(take_means, self._clusters, time, lambda _: given)
+        if table.problems.metric == "cosine":
+            dtype = table.problems.center_dtype
+            given = *arrays, table.d, unit_tolerance(dtype, table.d), dtype == np.float32
+            table.workers.share(normalise_centers, self._clusters, time / 4, lambda _: given)
         if np.count_nonzero(empty):
             empties = self.empty.sum(axis=1)
         return Change(moved, empties)
@@ -95,29 +93,21 @@ class DenseMeans(Means):
         return 0.5 + share * (20 + self._table.d)
 
     def _move_rows(self, active: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        table, clusters = self._table, self._clusters
-        row_time = self._moving_time(self._share_moving)
-        threads = table.workers.count_for(table.n * row_time)
+        table, time = self._table, self._table.n * self._moving_time(self._share_moving)
+        threads = table.workers.count_for(time)
         moved = np.zeros((threads, len(active)), np.int64)
-
-        def move(worker: int, blocks: np.ndarray, copy: int, owned: tuple[int, int]) -> None:
-            totals.move_rows(
-                *(table.source, blocks, table.weights, table.survey.largest, labels, self._summed),
-                *(active, self._totals, copy, owned, moved[worker], self._moves[worker]),
-            )
-
-        if threads <= len(self._totals.sums):
-            table.for_blocks(
-                lambda worker, blocks: move(worker, blocks, worker, (0, clusters)), row_time
-            )
-        else:
-
-            def move_own(worker: int, first: int, stop: int) -> None:
-                owned = clusters * first // threads, clusters * stop // threads
-                move(worker, table.blocks, 0, owned)
-
-            threads = min(threads, clusters)
-            table.workers.run(move_own, threads, table.n * row_time)
+        owners = 1 if threads <= len(self._totals.sums) else threads
+        given = table.source, table.blocks, table.weights, table.survey.largest, labels
+        table.workers.share(
+            totals.move_rows,
+            len(table.blocks) if owners == 1 else owners,
+            time,
+            lambda worker: (
+                *(*given, self._summed, active, self._totals, worker if owners == 1 else 0),
+                *(owners, moved[worker], self._moves[worker]),
+            ),
+        )
+        if owners > 1:
             for problem in active.nonzero()[0].tolist():
                 span = table.problems.span(problem)
                 self._summed[span] = labels[span]

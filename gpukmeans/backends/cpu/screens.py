@@ -29,12 +29,11 @@ def assign_scattered(
 ) -> None:
     """In float64, for blocks of a row or so each."""
     flat = centers.reshape(-1, table.pitch)
-    table.workers.run(
-        lambda worker, start, stop: assign_row_by_row(
-            table.source, blocks[start:stop], flat, active, labels, table.referees[worker]
-        ),
+    table.workers.share(
+        assign_row_by_row,
         len(blocks),
         len(blocks) * centers.shape[1] * (2 + table.d / 8),
+        lambda worker: (table.source, blocks, flat, active, labels, table.referees[worker]),
     )
 
 
@@ -45,11 +44,18 @@ def assign_in_float64(
         assign_scattered(table, table.blocks, centers, active, labels)
         return
     flat = centers.reshape(-1, table.pitch)
-    table.for_blocks(
-        lambda worker, blocks: unscreened.assign_unscreened(
-            table.source, blocks, flat, active, labels, table.batches[worker], table.tiles[worker]
-        ),
+    table.share(
+        unscreened.assign_unscreened,
         table.reading_time() + centers.shape[1] * (table.d + 2) / 12,
+        lambda worker: (
+            table.source,
+            table.blocks,
+            flat,
+            active,
+            labels,
+            table.batches[worker],
+            table.tiles[worker],
+        ),
     )
 
 
@@ -81,11 +87,18 @@ class DirectScreen:
         shape = (len(table.blocks), tiles_in_block, table.d + 1, direct.TILE_ROWS)
         self._tiles = tiles = aligned_zeros(shape, np.float32)
         batches = PerWorker(lambda: np.zeros((direct.TILE_ROWS, table.d)))
-        table.for_blocks(
-            lambda worker, blocks: direct.make_tiles(
-                table.source, blocks, own.origins, own.scales, own.bound, tiles, batches[worker]
-            ),
+        table.share(
+            direct.make_tiles,
             2 * table.reading_time(),
+            lambda worker: (
+                table.source,
+                table.blocks,
+                own.origins,
+                own.scales,
+                own.bound,
+                tiles,
+                batches[worker],
+            ),
         )
 
     def _row_time(self, points: int) -> float:
@@ -101,10 +114,12 @@ class DirectScreen:
         table = self._table
         flat = self._centers.reshape(-1, table.pitch)
         self._frame.place(self._centers, self._framed)
-        table.for_blocks(
-            lambda worker, blocks: direct.assign_direct(
+        table.share(
+            direct.assign_direct,
+            self._row_time(self._centers.shape[1]),
+            lambda worker: (
                 table.source,
-                blocks,
+                table.blocks,
                 self._tiles,
                 self._framed,
                 self._numbers,
@@ -114,7 +129,6 @@ class DirectScreen:
                 labels,
                 table.referees[worker],
             ),
-            self._row_time(self._centers.shape[1]),
         )
 
     def gains(self, points: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
@@ -126,10 +140,12 @@ class DirectScreen:
         room.exact[:, :given, :d] = points
         self._frame.place(room.exact, room.framed)
         by_block = np.zeros((len(table.blocks), width))
-        table.for_blocks(
-            lambda worker, blocks: estimate_gains(
+        table.share(
+            estimate_gains,
+            self._row_time(width),
+            lambda worker: (
                 table.source,
-                blocks,
+                table.blocks,
                 self._tiles,
                 scales,
                 room,
@@ -139,6 +155,5 @@ class DirectScreen:
                 np.zeros((2 * width + 2, direct.TILE_ROWS), np.float32),
                 table.referees[worker].row,
             ),
-            self._row_time(width),
         )
         return np.add.reduceat(by_block, table.first_blocks)[:, :given]

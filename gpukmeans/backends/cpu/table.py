@@ -5,6 +5,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -47,13 +48,14 @@ def cut_into_blocks(edges: np.ndarray, block_rows: int) -> np.ndarray:
 
 
 def survey_source(source: Source, rows: int, batch_rows: int, workers: Workers) -> Survey:
-    parts, batches = [], PerWorker(lambda: np.zeros((batch_rows, source.columns)))
-    workers.run(
-        lambda worker, first, stop: parts.append(survey_rows(source, first, stop, batches[worker])),
+    found = np.array([(0, np.inf)] * workers.limit)
+    workers.share(
+        survey_rows,
         rows,
         rows * (1 + source.columns / 4),
+        lambda worker: (source, np.zeros((batch_rows, source.columns)), found[worker]),
     )
-    largest, low_bits = zip(*parts, strict=True)
+    largest, low_bits = found.T.tolist()
     return Survey(max(largest), math.frexp(min(low_bits))[1] - 1)
 
 
@@ -80,6 +82,10 @@ class Blocks(ABC):
     def first_blocks(self) -> np.ndarray:
         """Where each problem's blocks start."""
         return self.blocks[:, 0].searchsorted(np.arange(self.problems.count))
+
+    def share(self, kernel: Any, row_nanoseconds: float, arguments: Callable[[int], tuple]) -> None:
+        """Cover the blocks with a shared kernel."""
+        self.workers.share(kernel, len(self.blocks), self.n * row_nanoseconds, arguments)
 
     def for_blocks(self, task: Callable[[int, np.ndarray], object], row_nanoseconds: float) -> None:
         """Cover the blocks with calls of task(worker, some blocks)."""
@@ -129,12 +135,8 @@ class Table(Blocks):
     ) -> np.ndarray:
         """Each row's cost from the one of (problems, k, pitch) centres that it is labelled with."""
         flat, k, costs = centers.reshape(-1, self.pitch), centers.shape[1], np.empty(self.n)
-        self.for_blocks(
-            lambda worker, blocks: kernel(
-                self.source, blocks, flat, k, labels, costs, self.batches[worker]
-            ),
-            2 * self.reading_time(),
-        )
+        given = self.source, self.blocks, flat, k, labels, costs
+        self.share(kernel, 2 * self.reading_time(), lambda worker: (*given, self.batches[worker]))
         return costs
 
     def reading_time(self) -> float:

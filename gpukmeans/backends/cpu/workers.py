@@ -5,20 +5,29 @@ Numba's own `parallel=True` aborts the process under concurrent callers or after
 
 import contextlib
 import functools
+import math
 import os
+import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, TypeVar
+from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 import numba
+import numpy as np
 
-# In nanoseconds of work. Waking a thread takes up to 200,000, so the caller must be able to take
-# over its share, in pieces that cost about 10,000 each in Python.
-WORTH_A_THREAD = 100_000
-WORTH_A_PIECE = 60_000
-LONGEST_PIECE = 50_000_000  # Ctrl-C is seen only between pieces
-PIECES_A_THREAD = 8
+from ...kernels.cpu import seats
+
+# In nanoseconds of work. Handing a thread its arguments takes the caller about 10,000.
+WORTH_A_THREAD = 25_000
+WORTH_A_PIECE = 10_000
+PIECES_A_THREAD = 16
+# A Python task has to wake its threads, and each of its pieces waits for the GIL.
+WORTH_A_TASK = 200_000
+LONGEST_WAIT = 100_000_000  # Ctrl-C is seen this often
+CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 T = TypeVar("T")
 
@@ -29,12 +38,37 @@ def _pool(helpers: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(helpers, thread_name_prefix="gpukmeans")
 
 
+class _Teams(threading.local):
+    """Each calling thread has its own seats, for each limit on the threads."""
+
+    def __init__(self) -> None:
+        self.by_limit: dict[int, _Team] = {}
+
+
+_teams = _Teams()
+
+
+def _forget_threads() -> None:
+    _pool.cache_clear()
+    _teams.by_limit.clear()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_forget_threads)
+
+
+@functools.cache
+def available_cores() -> int:
+    """Threads beyond a container's quota would spend it on waiting for each other."""
+    cores: int = numba.config.NUMBA_NUM_THREADS
+    with contextlib.suppress(OSError, ValueError):  # With no quota, the file says "max".
+        quota, period = map(int, CPU_QUOTA.read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
 
 
 class PerWorker(dict[int, T], Generic[T]):
-    """Scratch for each worker, made when it first asks."""
+    """Scratch for each worker, made when it is first asked for."""
 
     def __init__(self, make: Callable[[], T]) -> None:
         self._make = make
@@ -43,23 +77,77 @@ class PerWorker(dict[int, T], Generic[T]):
         return self.setdefault(worker, self._make())
 
 
+class _Team:
+    def __init__(self, limit: int) -> None:
+        self.seats = np.zeros((limit, seats.SEAT_WORDS), np.int64)
+        self._addresses = [seat.ctypes.data for seat in self.seats]
+        self._claimed = self.seats[:, seats.CLAIMED]
+        self._job = self.seats[0, seats.FIRST : seats.PIECES_EACH + 1]
+        self._kept_alive: list[tuple] = []
+        # A helper that compiled it could hold the compiler's lock just as the caller forks.
+        seats.serve.compile((numba.typeof(self.seats), numba.int64))
+
+    def run(self, kernel: Any, arguments: list[tuple], items: range, pieces_each: int) -> None:
+        """With one thread for each tuple of `arguments`."""
+        team, self._kept_alive = self.seats, arguments
+        self._job[:] = items.start, len(items), len(arguments), pieces_each
+        self._claimed.fill(0)
+        try:
+            for seat, own in enumerate(arguments):
+                kernel(self._addresses[seat], 0, 0, *own)
+                if seat and seats.post(team, seat):
+                    # Once the main thread has ended, the pool takes no more work.
+                    with contextlib.suppress(RuntimeError):
+                        _pool(len(team) - 1).submit(seats.serve, team, seat)
+        except BaseException:
+            self._claimed.fill(pieces_each)
+            raise
+        finally:
+            while not seats.lead(team):
+                time.sleep(0)
+            self._kept_alive = []
+        if team[0, seats.FAILED]:
+            team[0, seats.FAILED] = 0
+            raise RuntimeError(f"{kernel.py_func.__qualname__} failed; n_threads=1 shows why")
+
+
 class Workers:
     def __init__(self, n_threads: int | None) -> None:
-        self.limit: int = n_threads or numba.config.NUMBA_NUM_THREADS
+        self.limit = n_threads or available_cores()
 
     def count_for(self, nanoseconds: float) -> int:
-        if nanoseconds < 2 * WORTH_A_THREAD:
+        """Handing out arguments is serial, so the best count grows as the root of the work."""
+        if nanoseconds < 4 * WORTH_A_THREAD:
             return 1
-        return min(self.limit, int(nanoseconds / WORTH_A_THREAD))
+        return min(self.limit, int(math.sqrt(nanoseconds / WORTH_A_THREAD * 2)))
+
+    def share(
+        self, kernel: Any, items: int, nanoseconds: float, arguments: Callable[[int], tuple]
+    ) -> None:
+        """Cover range(items) with a `seats.shared` kernel, given arguments(worker)."""
+        threads = min(self.count_for(nanoseconds), items)
+        if threads <= 1 and nanoseconds <= LONGEST_WAIT:
+            kernel(0, 0, items, *arguments(0))
+            return
+        given = [arguments(worker) for worker in range(threads)]
+        stages = min(math.ceil(nanoseconds / (threads * LONGEST_WAIT)), items // threads)
+        each = max(1, min(PIECES_A_THREAD, int(nanoseconds / (stages * threads * WORTH_A_PIECE))))
+        if self.limit not in _teams.by_limit:
+            _teams.by_limit[self.limit] = _Team(self.limit)
+        for stage in range(stages):
+            span = range(items * stage // stages, items * (stage + 1) // stages)
+            _teams.by_limit[self.limit].run(kernel, given, span, each)
 
     def run(self, task: Callable[[int, int, int], object], items: int, nanoseconds: float) -> None:
         """Cover range(items) with calls of task(worker, start, stop). The caller is worker 0."""
-        workers = min(self.count_for(nanoseconds), items)
-        if workers <= 1 and nanoseconds <= LONGEST_PIECE:
+        workers = min(self.count_for(nanoseconds), items, int(nanoseconds / WORTH_A_TASK))
+        if workers <= 1 and nanoseconds <= LONGEST_WAIT:
             task(0, 0, items)
             return
-        each = min(PIECES_A_THREAD, int(nanoseconds / (workers * WORTH_A_PIECE)))
-        count = min(items, max(workers * max(1, each), int(nanoseconds / LONGEST_PIECE)))
+        if team := _teams.by_limit.get(self.limit):
+            seats.dismiss(team.seats)
+        each = min(PIECES_A_THREAD // 2, int(nanoseconds / (workers**2 * WORTH_A_TASK / 4)))
+        count = min(items, max(workers * max(1, each), int(2 * nanoseconds / LONGEST_WAIT)))
         pieces = deque(
             (task, items * at // count, items * (at + 1) // count) for at in range(count)
         )

@@ -1,0 +1,204 @@
+"""Running one kernel on several threads, none of which touches the GIL.
+
+A thread that waits for the GIL sleeps, and wakes a tenth of a millisecond late. With one wait for
+each piece of work, sixteen threads would spend a round queueing. So the caller writes each thread's
+arguments to a seat, and helpers that spin there take them up.
+
+A team is a (seats, SEAT_WORDS) int64 array, in which seat 0 is the caller's. Each thread works
+through its own share of the pieces, which its cache may still hold, and then helps with the others.
+"""
+
+import functools
+import platform
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from .jit import compile_callee, inline, kernel
+
+Piece = tuple[int, int]
+"""The first and stop of the items that one call of a shared kernel works on."""
+
+# The words of a seat. Every thread writes CLAIMED, so it has a cache line to itself.
+STATE, FUNCTION, FAILED, CLAIMED, ARGUMENTS, SEAT_WORDS = 0, 1, 2, 16, 32, 512
+# The job is described in seat 0.
+FIRST, ITEMS, THREADS, PIECES_EACH = range(4, 8)
+AWAY, IDLE, POSTED, BUSY, DISMISSED = range(5)
+# About half a millisecond, which outlasts the Python between two kernels.
+PATIENCE = 20_000
+
+_WORD = ir.IntType(64)
+_PAUSES: dict[str, tuple] = {
+    **dict.fromkeys(["x86_64", "amd64"], ("llvm.x86.sse2.pause",)),
+    **dict.fromkeys(["aarch64", "arm64"], ("llvm.aarch64.isb", ir.IntType(32)(15))),
+}
+_RESUME = ir.FunctionType(_WORD, [_WORD] * 3)
+
+
+def shared(function: Callable[..., None]) -> Any:
+    """A kernel whose first parameter is a `Piece`, for `Workers.share`.
+
+    Python calls it with a seat's address, a first, a stop and the other arguments. Seat 0 means
+    none: the call then runs at once.
+    """
+
+    compiled = functools.cache(functools.partial(compile_callee, function))
+
+    @intrinsic
+    def run_or_leave(_: Any, seat: Any, piece: Any, arguments: Any) -> Any:
+        body = compiled((piece, *arguments))
+
+        def codegen(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            seat, piece, packed = values
+            assert context.get_abi_sizeof(packed.type) <= 8 * (SEAT_WORDS - ARGUMENTS)
+            context.add_linking_libs([body.library])
+            with builder.if_else(cgutils.is_not_null(builder, seat)) as (leave, run):
+                with leave:
+                    resume = _define_resume(context, builder.module, body, packed.type)
+                    builder.store(packed, _field(builder, seat, ARGUMENTS, packed.type))
+                    builder.store(builder.ptrtoint(resume, _WORD), _field(builder, seat, FUNCTION))
+                with run:
+                    status = _call(context, builder, body, piece, packed)
+                    with builder.if_then(status.is_error, likely=False):
+                        context.call_conv.return_status_propagate(builder, status)
+
+        return types.void(seat, piece, arguments), codegen
+
+    def entry(seat: int, first: int, stop: int, *arguments: Any) -> None:
+        run_or_leave(seat, (first, stop), arguments)
+
+    # The symbol and the cache's file are named after these.
+    entry.__qualname__ = f"share_{function.__qualname__}"
+    return kernel(entry, known_as=function)
+
+
+def _field(builder: Any, seat: Any, word: int, kind: Any = _WORD) -> Any:
+    return builder.inttoptr(builder.add(seat, _WORD(8 * word)), kind.as_pointer())
+
+
+def _call(context: Any, builder: Any, body: Any, piece: Any, packed: Any) -> Any:
+    callee = context.declare_function(builder.module, body.fndesc)
+    values, kinds = [piece, *cgutils.unpack_tuple(builder, packed)], body.signature.args
+    call = context.call_conv.call_function
+    return call(builder, callee, types.none, kinds, values, attrs=("noinline",))[0]
+
+
+def _define_resume(context: Any, module: Any, body: Any, packed_type: Any) -> Any:
+    """resume(seat, first, stop) runs a piece with the seat's arguments. It returns 1 on failure."""
+    resume = ir.Function(module, _RESUME, module.get_unique_name("resume"))
+    resume.linkage, builder = "internal", ir.IRBuilder(resume.append_basic_block())
+    seat, *piece = resume.args
+    packed = builder.load(_field(builder, seat, ARGUMENTS, packed_type))
+    status = _call(context, builder, body, cgutils.pack_array(builder, piece), packed)
+    builder.ret(builder.zext(status.is_error, _WORD))
+    return resume
+
+
+def _on_word(operation: Callable[..., Any]) -> Any:
+    """An intrinsic that gives `operation` the address of team[seat, word], and its other values."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        team, seat, word, *values = cgutils.unpack_tuple(builder, args[0])
+        start = context.make_array(signature.args[0][0])(context, builder, team).data
+        place = builder.add(builder.mul(seat, _WORD(SEAT_WORDS)), word)
+        return operation(builder, builder.gep(start, [place]), *values)
+
+    def typing(_: Any, *arguments: Any) -> Any:
+        return types.int64(types.StarArgTuple.from_types(arguments)), codegen
+
+    return intrinsic(typing)
+
+
+_peek = _on_word(lambda builder, at: builder.load_atomic(at, "acquire", 8))
+_add = _on_word(lambda builder, at, value: builder.atomic_rmw("add", at, value, "monotonic"))
+_swap = _on_word(lambda builder, at, value: builder.atomic_rmw("xchg", at, value, "acq_rel"))
+_swap_if = _on_word(
+    lambda builder, at, old, new: builder.extract_value(
+        builder.cmpxchg(at, old, new, "acq_rel", "acquire"), 0
+    )
+)
+_resume = _on_word(
+    lambda builder, at, first, stop: builder.call(
+        builder.inttoptr(builder.load(builder.gep(at, [_WORD(FUNCTION)])), _RESUME.as_pointer()),
+        [builder.ptrtoint(at, _WORD), first, stop],
+    )
+)
+
+
+@intrinsic
+def _pause(_: Any) -> Any:
+    """Lets the core's other thread run, and takes some tens of nanoseconds."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        if pause := _PAUSES.get(platform.machine().lower()):
+            name, *values = pause
+            kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+            builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+    return types.void(), codegen
+
+
+@inline
+def _work(team: np.ndarray, seat: int) -> None:
+    first, items = team[0, FIRST], team[0, ITEMS]
+    threads, each = team[0, THREADS], team[0, PIECES_EACH]
+    for turn in range(threads):
+        owner, pieces = (seat + turn) % threads, threads * each
+        while _peek(team, owner, CLAIMED) < each:
+            piece = owner * each + _add(team, owner, CLAIMED, 1)
+            start, stop = first + items * piece // pieces, first + items * (piece + 1) // pieces
+            if piece < (owner + 1) * each and start < stop and _resume(team, seat, 0, start, stop):
+                team[0, FAILED] = 1
+
+
+@kernel
+def serve(team: np.ndarray, seat: int) -> None:
+    """Take up what is posted at a seat, until nothing has been for a while."""
+    waited = 0
+    while True:
+        state = _peek(team, seat, STATE)
+        if state == POSTED and _swap_if(team, seat, STATE, POSTED, BUSY) == POSTED:
+            _work(team, seat)
+            _swap(team, seat, STATE, IDLE)
+            waited = 0
+        elif state == DISMISSED or (state == IDLE and waited > PATIENCE):
+            if _swap_if(team, seat, STATE, state, AWAY) == state:
+                return
+        else:
+            _pause()
+            waited += 1
+
+
+@kernel
+def post(team: np.ndarray, seat: int) -> bool:
+    """Hand over the arguments at a seat. Returns whether a helper must be sent there."""
+    return _swap(team, seat, STATE, POSTED) == AWAY
+
+
+@kernel
+def lead(team: np.ndarray) -> bool:
+    """Work at seat 0, and then wait a while. Returns whether the helpers are done too."""
+    _work(team, 0)
+    for seat in range(1, team[0, THREADS]):
+        # A helper that has not come yet finds its arguments withdrawn.
+        _swap_if(team, seat, STATE, POSTED, IDLE)
+    waited = 0
+    for seat in range(1, team[0, THREADS]):
+        while _peek(team, seat, STATE) == BUSY:
+            _pause()
+            waited += 1
+            if waited > PATIENCE:
+                return False
+    return True
+
+
+@kernel
+def dismiss(team: np.ndarray) -> None:
+    """Send the idle helpers away, because the pool's threads are wanted for other work."""
+    for seat in range(1, len(team)):
+        _swap_if(team, seat, STATE, IDLE, DISMISSED)
