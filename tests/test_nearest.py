@@ -71,9 +71,9 @@ def test_nearest_under_each_metric(backend, metric, kind):
 def test_the_screens_leave_close_calls_for_last_place_to_float64(backend, dtype):
     """Each row has one clear winner, and lies all but midway between the next two centres."""
     rng = np.random.default_rng(0)
-    sites = problems.noise(rng, 40, 24)
-    axes = problems.noise(rng, 40, 24) / 10
-    centers = np.vstack([sites, sites + axes, sites - axes])
+    sites, axes = problems.noise(rng, 40, 24), problems.noise(rng, 40, 24) / 2
+    # Neighbours fall in different groups on the CPU, and so can both set the threshold.
+    centers = np.stack([sites, sites + axes, sites - axes], axis=1).reshape(-1, 24)
     X = np.tile(sites, (4, 1)) + problems.noise(rng, 160, 24) * 1e-8
     assert_textbook(X.astype(dtype), centers.astype(dtype), 2, backend)
 
@@ -124,6 +124,17 @@ def test_nearest_checks_its_arguments():
     ]:
         with pytest.raises(ValueError, match=cause):
             model.nearest(X, n)
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.inf, 2e150])
+def test_a_bad_value_is_found_in_a_row_that_the_frame_does_not_sample(backend, value):
+    X = problems.noise(np.random.default_rng(0), 299, 3)
+    model = model_of(X[:50].copy(), backend)
+    X[-1, 2] = value
+    with pytest.raises(ValueError, match="at row 298, column 2"):
+        model.nearest(X, 2)
+    with pytest.raises(ValueError, match="at row 298, column 2"):
+        model._query(X).all_distances(X.dtype)
 
 
 def test_members_come_nearest_first_and_ties_to_the_lowest():
