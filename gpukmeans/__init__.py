@@ -4,16 +4,30 @@ from typing import TYPE_CHECKING
 
 from . import datasets
 from ._batch import Batch, fit_batch
+from ._choose import Choice, choose_k
 from ._fit import fit
 from ._model_file import load
 from ._result import Clustering, Step
 from ._scaling import Scaling
+from ._scores import Scores
 
 if TYPE_CHECKING:
     from ._estimator import KMeans as KMeans
 
 # Without KMeans, so that `import *` does not need scikit-learn.
-__all__ = ["Batch", "Clustering", "Scaling", "Step", "datasets", "fit", "fit_batch", "load"]
+__all__ = [
+    "Batch",
+    "Choice",
+    "Clustering",
+    "Scaling",
+    "Scores",
+    "Step",
+    "choose_k",
+    "datasets",
+    "fit",
+    "fit_batch",
+    "load",
+]
 
 
 def __getattr__(name: str) -> type:

@@ -130,7 +130,7 @@ class Job:
         self._shift_limits = options.tol * mean_column_variances(engine) if options.tol else None
 
     @allowing_underflow
-    def run(self, start: Start) -> Outcome:
+    def run(self, start: Start, max_iter: int | None = None) -> Outcome:
         """Lloyd's loop, to its end."""
         engine, options = self.engine, self.options
         if isinstance(start, str):
@@ -139,7 +139,7 @@ class Job:
             centers = start() if callable(start) else start
             centers = centers if engine.name == f"cuda:{device_of(centers)}" else to_host(centers)
         on_round = None if options.callback is None else self._report
-        run = lloyd(engine, centers, options.max_iter, self._shift_limits, on_round)
+        run = lloyd(engine, centers, max_iter or options.max_iter, self._shift_limits, on_round)
         return Outcome(run, engine.summary(), engine.centers())
 
     def best_run(self, start: Start) -> Outcome:

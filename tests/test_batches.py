@@ -164,9 +164,9 @@ def test_too_few_distinct_rows_give_one_warning():
 @pytest.mark.parametrize("pooled", [False, True])
 def test_each_problem_is_seeded_from_its_own_rows(backend, Xs, pooled, monkeypatch):
     if pooled:
-        monkeypatch.setattr(_starts, "SMALLEST_POOL", 32)
-        monkeypatch.setattr(_starts, "POOL_COST", 0)
-        monkeypatch.setattr(_starts, "POOL_ROWS_PER_SEED", 1)
+        monkeypatch.setattr(_starts.plain, "SMALLEST_POOL", 32)
+        monkeypatch.setattr(_starts.plain, "POOL_COST", 0)
+        monkeypatch.setattr(_starts.plain, "POOL_ROWS_PER_SEED", 1)
     seeds = _starts.kmeans_plus_plus(open_batch(Xs, None, backend), np.random.default_rng(0))
     for X, points in zip(Xs, seeds, strict=True):
         rows, chosen = set(map(tuple, X.tolist())), set(map(tuple, points.tolist()))

@@ -42,11 +42,11 @@ def test_the_callback_sees_each_round_and_can_stop_all_the_runs(backend):
         step.centers[:] = 0
         return step.number == 3
 
-    result = fit(X, 8, n_init=4, random_state=0, backend=backend, callback=stop_at_three)
+    result = fit(X, 8, "random", n_init=4, random_state=0, backend=backend, callback=stop_at_three)
     assert [step.number for step in steps] == [1, 2, 3]
     assert steps[0].moved == 300 > steps[1].moved > 0
     assert (result.n_iter, result.converged) == (3, False)
-    three_rounds = fit(X, 8, random_state=0, max_iter=3, backend=backend)
+    three_rounds = fit(X, 8, "random", random_state=0, max_iter=3, backend=backend)
     assert result.centers.tolist() == three_rounds.centers.tolist()
     assert result.labels.tolist() == three_rounds.labels.tolist()
 

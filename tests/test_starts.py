@@ -20,8 +20,8 @@ def engine_over(X, k, backend, weights=None):
 
 @pytest.fixture
 def small_pools(monkeypatch):
-    monkeypatch.setattr(_starts, "SMALLEST_POOL", 128)
-    monkeypatch.setattr(_starts, "POOL_COST", 0)
+    monkeypatch.setattr(_starts.plain, "SMALLEST_POOL", 128)
+    monkeypatch.setattr(_starts.plain, "POOL_COST", 0)
 
 
 def textbook_seeds(X, k, rng):

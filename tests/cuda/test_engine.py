@@ -89,10 +89,10 @@ def test_peak_memory(method, d, dtype):
     rows = problems.as_dtype(problems.blobs(rng, n, d), np.dtype(dtype))
     options = {"sample_weight": rng.random(n), "n_init": 2, "max_iter": 1, "backend": "cuda"}
     with emulated() as cupy, forcing(method):
-        fit(rows[:9], k, backend="cuda")
+        fit(rows[:9], k, "k-means++", backend="cuda")
         memory = cupy.gpus[0].memory
         memory.peak_bytes = 0
-        fit(rows, k, random_state=0, **options)
+        fit(rows, k, "k-means++", random_state=0, **options)
     padding = 2 * 128 * (d + 64)  # of the float16 centres, to a whole tile
     assert memory.peak_bytes - rows.nbytes <= n * (4 * d + 128) + 200 * k * d + padding
     estimate = plans.needed_bytes(Problems(rows, None, np.array([0, n]), k, rows.dtype))

@@ -14,8 +14,9 @@ import math
 
 import numpy as np
 
-from .backends.engine import Engine, Problems, Seeding
-from .backends.host import draw_by_mass
+from ..backends import metrics
+from ..backends.engine import Engine, Problems, Seeding
+from ..backends.host import draw_by_mass
 
 # A batch adds at most this share to the seeds, so that the gains it was chosen on stay fresh.
 BATCH_SHARE = 16
@@ -32,16 +33,18 @@ SPENT_POOL = 1 / 8
 GAIN_TOLERANCE = 1e-4
 
 
-def random_rows(engine: Engine, rng: np.random.Generator) -> np.ndarray:
+def random_rows(engine: Engine, rng: np.random.Generator, k: int | None = None) -> np.ndarray:
     """k different rows of each problem, drawn in proportion to their weight."""
     problems = engine.problems
-    picks = [_draw_rows(problems, problem, rng) for problem in range(problems.count)]
+    picks = [_draw_rows(problems, p, k or problems.k, rng) for p in range(problems.count)]
     return engine.rows_at(np.array(picks))
 
 
-def _draw_rows(problems: Problems, problem: int, rng: np.random.Generator) -> np.ndarray:
-    """Without replacement, unless fewer than k rows have any weight."""
-    span, count = problems.span(problem), problems.k
+def _draw_rows(
+    problems: Problems, problem: int, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Without replacement, unless fewer rows have any weight."""
+    span = problems.span(problem)
     if problems.weights is None:
         return span.start + rng.choice(span.stop - span.start, count, replace=False)
     rows = np.flatnonzero(problems.weights[span])
@@ -81,11 +84,11 @@ class _Seeds:
         return self.points[np.arange(len(counts))[:, None], places]
 
 
-def kmeans_plus_plus(engine: Engine, rng: np.random.Generator) -> np.ndarray:
-    problems = engine.problems
-    seeds = _Seeds(engine.rows_at(_first_rows(problems, rng)), problems.k)
-    pool_size = max(SMALLEST_POOL, POOL_ROWS_PER_SEED * problems.k)
-    if problems.k == 1:
+def kmeans_plus_plus(engine: Engine, rng: np.random.Generator, k: int | None = None) -> np.ndarray:
+    problems, k = engine.problems, k or engine.problems.k
+    seeds = _Seeds(engine.rows_at(_first_rows(problems, rng)), k)
+    pool_size = max(SMALLEST_POOL, POOL_ROWS_PER_SEED * k)
+    if k == 1:
         return seeds.points
     if problems.weighted_rows().mean() <= 2 * pool_size + POOL_COST // problems.rows.shape[1]:
         _add_seeds(engine, seeds, rng, spent=0)
@@ -130,7 +133,8 @@ def _add_seeds(engine: Engine, seeds: _Seeds, rng: np.random.Generator, spent: f
             seeds.counts[wanting] += 1
         else:
             before = seeds.counts.copy()
-            _accept(seeds, wanting, proposals[wanting], gaps.take(best[wanting]), rng)
+            stale_gaps, metric = gaps.take(best[wanting]), engine.problems.metric
+            _accept(seeds, wanting, proposals[wanting], stale_gaps, metric, rng)
             proposals = seeds.since(before)
         if not np.count_nonzero(seeds.counts < seeds.k):
             break
@@ -142,19 +146,16 @@ def _accept(
     problems: np.ndarray,
     proposals: np.ndarray,
     stale_gaps: np.ndarray,
+    metric: str,
     rng: np.random.Generator,
 ) -> None:
     """Take each proposal that no earlier one brings nearer than a random share of its gap."""
     limits = stale_gaps * rng.random(stale_gaps.shape)
     accepted = np.ones(stale_gaps.shape, bool)
     for slot in range(proposals.shape[1] - 1):
-        offsets = proposals[:, slot + 1 :] - proposals[:, slot, None]
-        too_near = np.einsum("pbd,pbd->pb", offsets, offsets) <= limits[:, slot + 1 :]
+        apart = metrics.costs(proposals[:, slot + 1 :], proposals[:, slot, None], metric)
+        too_near = apart <= limits[:, slot + 1 :]
         accepted[:, slot + 1 :] &= ~(too_near & accepted[:, slot, None])
     places = seeds.counts[problems, None] + accepted.cumsum(axis=1) - 1
     seeds.points[problems[accepted.nonzero()[0]], places[accepted]] = proposals[accepted]
     seeds.counts[problems] = places[:, -1] + 1
-
-
-# Each takes an engine and a generator, and returns (problems, k, d) centres.
-STARTS = {"auto": kmeans_plus_plus, "k-means++": kmeans_plus_plus, "random": random_rows}

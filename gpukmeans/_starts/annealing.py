@@ -1,0 +1,124 @@
+"""Mini-batch passes: each batch pulls the centres towards its own means, less and less hard.
+
+Lloyd's rounds stall in many dimensions, because each row has pulled its own centre towards it.
+Fresh batches have no such hold, and their noise shakes the centres out of poor minima.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..backends import metrics
+from ..backends.placement import to_host
+from .moves import Layout, merge, split
+from .samples import Clusters, Population, as_centers, spread_fractions
+
+PASSES = 3.0
+POLISH_PASSES, POLISH_STEPS = 2.0, 12
+# A step has a fixed cost, which about this many products of a row's and a centre's values repay.
+FEWEST_STEPS, MOST_STEPS, PRODUCTS_A_STEP = 12, 36, 2e7
+FEWEST_ROWS_A_CENTER, MOST_ROWS_A_CENTER = 8, 1024
+
+# A centre resists as if it held this many rows already, at first and at last. That number is the
+# same for all, or small clusters would jitter most, lose their rows, and die.
+FIRST_DRAG, LAST_DRAG, DRAG_POWER = 6, 80, 4
+# Early steps go beyond the mean by up to this share, since the centres keep their course.
+OVERSHOOT = 1.0
+WEIGHT_MEMORY = 0.85
+
+# Seeds start near their mean. One left on its row would keep little else in many dimensions.
+SEED_SPREAD = 0.1
+# Shares of k: the centres too many at first, and those moved at a time in the first half.
+SURPLUS, CHURN = 0.3, 0.15
+STEPS_A_MOVE = 4
+SURPLUS_ENDS, CHURN_ENDS = 0.9, 0.5
+
+PROBE_ROWS = 128
+FEWEST_COLUMNS, FEWEST_CENTERS, FEWEST_ROWS = 24, 8, 4096
+DIFFUSE = 0.15
+
+
+def is_diffuse(population: Population, k: int, rng: np.random.Generator) -> bool:
+    """Whether the data is large, and k random rows leave most of its variance unexplained."""
+    problems, count = population.engine.problems, population.count
+    if problems.rows.shape[1] < FEWEST_COLUMNS or k < FEWEST_CENTERS:
+        return False
+    if population.longest < max(FEWEST_ROWS, 2 * FEWEST_ROWS_A_CENTER * k):
+        return False
+    probe = population.drawn(spread_fractions(rng, count, PROBE_ROWS), k, passes=1).engine
+    seeds = population.points(k, rng)
+    probe.label(as_centers(seeds, problems))
+    gaps = np.median(to_host(probe.squared_distances()).reshape(count, -1), axis=1)
+    some = seeds[:, :: -(-k // PROBE_ROWS)]
+    pairs = metrics.costs(some, np.roll(some, some.shape[1] // 2, axis=1), problems.metric)
+    return bool(np.mean(gaps > DIFFUSE * np.median(pairs, axis=1) / 2) > 0.5)
+
+
+def anneal(population: Population, k: int, rng: np.random.Generator) -> Layout:
+    """Start with centres to spare, move some every few steps, and merge the surplus away."""
+    problems, surplus = population.engine.problems, 1 + int(SURPLUS * k)
+    products = population.count * population.longest * (k + 100) * (problems.rows.shape[1] + 8)
+    steps = int(min(max(products / PRODUCTS_A_STEP, FEWEST_STEPS), MOST_STEPS))
+    seeds = population.points(k + surplus, rng)
+    middle = seeds.mean(axis=1, keepdims=True)
+    seeds = as_centers(middle + SEED_SPREAD * (seeds - middle), problems)
+    layout = Layout(seeds, np.zeros(seeds.shape[:2]))
+
+    batches = _batches(population, k, PASSES / (1 + SURPLUS / 2), steps, rng)
+    for number, (progress, fractions) in enumerate(batches, 1):
+        layout, clusters = _step(population, fractions, layout, progress)
+        if number % STEPS_A_MOVE == 0:
+            goal = k + int(surplus * max(0, 1 - progress / SURPLUS_ENDS))
+            moving = 1 + int(CHURN * k) if progress < CHURN_ENDS else 0
+            layout, _ = merge(layout, goal - moving, problems.metric, rng)
+            if moving:
+                added = split(clusters, moving, rng)
+                layout = layout.joined(Layout(added, np.zeros(added.shape[:2])))
+    return merge(layout, k, problems.metric, rng)[0]
+
+
+def polish(population: Population, layout: Layout, rng: np.random.Generator) -> Layout:
+    """Fit centres that have seen only a sample to all the rows."""
+    k = layout.weights.shape[1]
+    for progress, fractions in _batches(population, k, POLISH_PASSES, POLISH_STEPS, rng):
+        layout, _ = _step(population, fractions, layout, progress)
+    return layout
+
+
+def _batches(
+    population: Population, k: int, passes: float, steps: int, rng: np.random.Generator
+) -> Iterator[tuple[float, np.ndarray]]:
+    """How far along each step is, and where its rows are.
+
+    A batch has a row from each of some equal slices of the rows, and the next has the row after.
+    So no row returns before all have been seen, and nothing of size n is shuffled.
+    """
+    n = population.longest
+    size = min(max(int(passes * n / steps), FEWEST_ROWS_A_CENTER * k), MOST_ROWS_A_CENTER * k, n)
+    slices, places = np.arange(size), rng.random((population.count, size))
+    for number in range(steps):
+        yield number / (steps - 1), (slices + places) / size
+        places += size / n
+        places -= places >= 1
+
+
+def _step(
+    population: Population, fractions: np.ndarray, layout: Layout, progress: float
+) -> tuple[Layout, Clusters]:
+    problems = population.engine.problems
+    centers = as_centers(layout.centers, problems)
+    batch = population.drawn(fractions, centers.shape[1], passes=1)
+    clusters = batch.settle(centers, 1)
+
+    rows = clusters.weights / batch.weights[:, :1]
+    drag = FIRST_DRAG * (LAST_DRAG / FIRST_DRAG) ** progress**DRAG_POWER
+    rates = rows / (rows / (1 + OVERSHOOT * (1 - progress)) + drag)
+    # Near the end of the range of float32 a step can overflow, and the mean stands in for it.
+    rates = rates.astype(centers.dtype)[..., None]
+    with np.errstate(over="ignore", invalid="ignore"):
+        moved = clusters.centers - centers
+        moved *= rates
+        moved += centers
+    np.copyto(moved, clusters.centers, where=~np.isfinite(moved))
+    weights = WEIGHT_MEMORY * layout.weights + (1 - WEIGHT_MEMORY) * clusters.weights
+    return Layout(moved, weights), clusters

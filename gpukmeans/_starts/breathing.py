@@ -1,0 +1,133 @@
+"""Search on a fixed sample: add centres where the error is large, then merge the cheapest away.
+
+A breath is kept if it lowers E. The idea is Fritzke's breathing k-means; merging by Ward's cost
+in place of removing centres lets a breath be deep, so that a few do the work of dozens.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .moves import Layout, cheapest_merges, merge, split
+from .samples import Clusters, Population, Sample, spread_fractions
+
+# The first breaths run on a small sample, and clear clusters need no more.
+SMALL_ROWS, SMALL_ROWS_A_CENTER = 512, 24
+LARGE_ROWS, LARGE_ROWS_A_CENTER = 2400, 128
+LARGE_SHARE, MOST_ROWS_A_CENTER = 8, 512
+
+# Shares of k: the random rows that come first, and what each growth adds to them.
+FIRST_SEEDS, GROWTH, GROWTHS = 0.6, 0.5, 2
+DEEPEST, SHALLOWEST = 0.5, 0.2
+ROUNDS_IN, ROUNDS_OUT = 3, 2
+BREATHS_A_DOUBLING = 1.2
+# With so few centres, a breath that fails has tried most of what there is to try.
+FEW_CENTERS = 32
+# From this k, the merges on the host cost more than the rounds, unless the rows are many.
+LARGE_K, ROWS_A_CENTER_A_BREATH, MOST_LARGE_BREATHS = 200, 64, 6
+
+# Small problems search from several starts at once, for little more than the Python of one.
+MOST_COPIES, MOST_TINY_COPIES, TINY_ROWS = 8, 32, 1024
+NANOSECONDS_A_ROUND = 140_000
+# Rows times centres. Below this, a problem's rounds take less time than the Python around them.
+SMALL_PROBLEM = 1_000_000
+
+
+class Plan(NamedTuple):
+    """How hard to search. It depends on the shape of the problems, and never on a clock."""
+
+    copies: int
+    first_rows: int  # in the sample for the first breath
+    later_rows: int
+    depths: list[int]  # how many centres each breath adds
+    polish: bool  # whether mini-batches should follow
+
+
+def plan_breaths(count: int, n: int, d: int, k: int) -> Plan:
+    """For `count` problems of up to n rows."""
+    small = max(SMALL_ROWS, SMALL_ROWS_A_CENTER * k)
+    large = max(LARGE_ROWS, LARGE_ROWS_A_CENTER * k, min(n // LARGE_SHARE, MOST_ROWS_A_CENTER * k))
+    large = n if n <= 1.5 * large else large
+    most = max(min(k, MOST_COPIES), min(TINY_ROWS // n, MOST_TINY_COPIES))
+    round_time = count * n * (8 + k * (d + 4) / 40)
+    copies = max(1, min(int(NANOSECONDS_A_ROUND / round_time), most))
+    breaths = round(BREATHS_A_DOUBLING * math.log2(k))
+    if k >= LARGE_K:
+        breaths = min(1 + n // (ROWS_A_CENTER_A_BREATH * k), MOST_LARGE_BREATHS)
+    if count > MOST_COPIES and copies == 1 and n * k < SMALL_PROBLEM:
+        # A single small fit hides its search behind its Python. In a batch that is shared.
+        breaths, large = 1, min(small, n)
+    fall = (SHALLOWEST / DEEPEST) ** (1 / max(1, breaths - 1))
+    depths = [math.ceil(k * DEEPEST * fall**number) for number in range(breaths)]
+    first = large if copies > 1 or large <= 2 * small else small
+    return Plan(copies, first, large, depths, polish=n * k >= SMALL_PROBLEM)
+
+
+def breathe(
+    population: Population, k: int, plan: Plan, rng: np.random.Generator
+) -> tuple[Layout, bool]:
+    """The best centres found, and whether they are so clear that no move could improve them."""
+    copies = plan.copies
+    sample = _sample(population, plan.first_rows, k, copies, rng)
+    clusters = sample.settle(population.points(math.ceil(FIRST_SEEDS * k), rng, copies), 1)
+    for _ in range(GROWTHS):
+        clusters = _inhale(clusters, math.ceil(GROWTH * k), ROUNDS_OUT, rng)
+    clusters = _exhale(clusters, k, rng)
+
+    for number, depth in enumerate(plan.depths):
+        if clear := number <= 2 and _is_clear(clusters, copies, rng):
+            break
+        if number == 1 and plan.later_rows > plan.first_rows:
+            sample = _sample(population, plan.later_rows, k, copies, rng)
+            clusters = sample.settle(clusters.centers, ROUNDS_OUT)
+        before = clusters.errors.sum(axis=1)
+        tried = _exhale(_inhale(clusters, depth, ROUNDS_IN, rng), k, rng)
+        clusters = _fittest(clusters, tried, copies)
+        if number and k <= FEW_CENTERS and (clusters.errors.sum(axis=1) >= before).all():
+            break
+    best = _ranking(clusters, copies)[:, 0]
+    return Layout(clusters.centers[best], clusters.weights[best]), clear
+
+
+def _sample(
+    population: Population, size: int, k: int, copies: int, rng: np.random.Generator
+) -> Sample:
+    room, passes = 2 * k + GROWTHS, 30
+    if size >= population.longest:
+        return population.whole(room, passes, copies)
+    return population.drawn(spread_fractions(rng, population.count, size), room, passes, copies)
+
+
+def _inhale(clusters: Clusters, extra: int, rounds: int, rng: np.random.Generator) -> Clusters:
+    added = split(clusters, extra, rng)
+    return clusters.sample.settle(np.concatenate([clusters.centers, added], axis=1), rounds)
+
+
+def _exhale(clusters: Clusters, k: int, rng: np.random.Generator) -> Clusters:
+    metric = clusters.sample.engine.problems.metric
+    merged, _ = merge(Layout(clusters.centers, clusters.weights), k, metric, rng)
+    return clusters.sample.settle(merged.centers, ROUNDS_OUT)
+
+
+def _is_clear(clusters: Clusters, copies: int, rng: np.random.Generator) -> bool:
+    """Whether in every problem any merge would cost more than any cluster's whole error."""
+    metric = clusters.sample.engine.problems.metric
+    cheapest = cheapest_merges(Layout(clusters.centers, clusters.weights), metric, rng)
+    return bool((clusters.errors.max(axis=1) <= cheapest).reshape(-1, copies).any(axis=1).all())
+
+
+def _ranking(clusters: Clusters, copies: int) -> np.ndarray:
+    """(problems, copies) numbers of each problem's copies, lowest E first."""
+    errors = clusters.errors.sum(axis=1).reshape(-1, copies)
+    return errors.argsort(axis=1, kind="stable") + copies * np.arange(len(errors))[:, None]
+
+
+def _fittest(old: Clusters, new: Clusters, copies: int) -> Clusters:
+    """Each copy's better state. Then the better half of the copies replaces the worse."""
+    (failed,) = (old.errors.sum(axis=1) < new.errors.sum(axis=1)).nonzero()
+    new.replace(failed, old, failed)
+    if half := copies // 2:
+        ranking = _ranking(new, copies)
+        new.replace(ranking[:, -half:].ravel(), new, ranking[:, :half].ravel())
+    return new

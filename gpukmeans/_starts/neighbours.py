@@ -1,0 +1,55 @@
+"""For each centre a near one, in host time that is linear in k."""
+
+import numpy as np
+
+# Centres are compared within blocks of about this many values.
+BLOCK_VALUES = 3072
+SMALLEST_BLOCK, LARGEST_BLOCK = 40, 160
+PAIRS_AT_ONCE = 1 << 15
+# With fewer columns than this, NumPy's inner loop should run along the centres.
+LONG_ROW = 24
+
+
+def block_size(d: int) -> int:
+    """Among this many centres or fewer, the neighbour found is the nearest."""
+    return min(max(BLOCK_VALUES // d, SMALLEST_BLOCK), LARGEST_BLOCK)
+
+
+def find_neighbours(
+    points: np.ndarray, weights: np.ndarray, groups: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """For each of (problems, m) indices into float64 `points`, a near one in its line.
+
+    Points with no weight are passed over. Where that leaves none, the answer is any in the line.
+    """
+    d, blocks = points.shape[1], groups
+    while blocks.shape[1] > block_size(d):
+        blocks = _halved(points, blocks, rng)
+    size, neighbours = blocks.shape[1], np.empty(len(points), np.int64)
+    step = max(1, PAIRS_AT_ONCE // size**2)
+    for first in range(0, len(blocks), step):
+        some = blocks[first : first + step]
+        lines, theirs = np.arange(len(some))[:, None], weights[some]
+        # Squares cancel least around the heaviest centre, which is no outlier.
+        origins = points[some[lines, theirs.argmax(axis=1, keepdims=True)]]
+        offsets = points[some] - origins
+        # BLAS would be faster, but has threads of its own, whose number can change a bit.
+        if d < LONG_ROW:
+            columns = np.ascontiguousarray(offsets.transpose(0, 2, 1))
+            closeness = np.einsum("bdi,bdj->bij", columns, columns, order="C")
+        else:
+            closeness = np.einsum("bid,bjd->bij", offsets, offsets, order="C")
+        squares = closeness.reshape(len(some), -1)[:, :: size + 1]
+        closeness -= np.where(theirs > 0, squares / 2, np.inf)[:, None]
+        squares[:] = -np.inf
+        neighbours[some] = some[lines, closeness.argmax(axis=2)]
+    return neighbours[groups]
+
+
+def _halved(points: np.ndarray, blocks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each block, cut across the line between two members. An odd middle one is in both halves."""
+    size = blocks.shape[1]
+    ends = points[blocks[:, rng.choice(size, 2, replace=False)]]
+    along = np.einsum("bid,bd->bi", points[blocks], ends[:, 0] - ends[:, 1])
+    ordered = np.take_along_axis(blocks, along.argsort(axis=1, kind="stable"), axis=1)
+    return np.concatenate([ordered[:, : size - size // 2], ordered[:, size // 2 :]])

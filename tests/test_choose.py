@@ -1,0 +1,142 @@
+"""`choose_k`: the answer, the table, and the options."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import calinski_harabasz_score, silhouette_score
+
+import gpukmeans
+from gpukmeans import choose_k, fit
+from tests import problems
+from tests.test_auto import missed, planted
+
+THREE, _ = planted(np.random.default_rng(0), 90, 2, 3)
+
+
+@pytest.mark.parametrize(("n", "d", "k"), [(3000, 2, 35), (2000, 64, 2), (2000, 64, 17)])
+def test_the_true_k_is_found_in_the_default_range(n, d, k):
+    X, means = planted(np.random.default_rng(0), n, d, k)
+    choice = choose_k(X, random_state=0)
+    assert choice.k == len(choice.clustering.centers) == k
+    assert missed(means, choice.clustering.centers) == 0
+    assert choice.scores.k.tolist() == list(range(1, int(n**0.5) + 1))
+    assert choice.clustering.converged
+
+
+def test_one_column_does_not_run_off_to_the_largest_candidate():
+    X = np.repeat([0, 8, 16], 500) + np.random.default_rng(0).normal(size=1500)
+    choice = choose_k(X, random_state=0)
+    assert np.nanargmax(choice.scores.calinski_harabasz) > 20
+    assert choice.k == 3
+
+
+def test_a_rare_far_cluster_counts():
+    X, _ = planted(np.random.default_rng(0), 100_000, 2, 4)
+    X[:5] += 2000
+    assert choose_k(X, range(1, 9), random_state=0).k == 5
+
+
+@pytest.mark.parametrize("shape", [(40, 1), (3000, 1), (100, 2), (3000, 2), (1000, 5), (500, 64)])
+@pytest.mark.parametrize("kind", ["uniform", "normal"])
+def test_data_with_no_clusters_gives_one(shape, kind):
+    rng = np.random.default_rng(0)
+    X = getattr(rng, kind)(size=shape)
+    for rows in (X, X @ rng.normal(size=(shape[1], shape[1]))):
+        choice = choose_k(rows, range(1, 13), random_state=0)
+        assert (choice.k, choice.clustering.sizes.tolist()) == (1, [len(X)])
+    assert choose_k(X, [4, 2, 3, 3], random_state=0).k in (2, 3, 4)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
+def test_each_metric_tells_clusters_from_noise(metric):
+    rng = np.random.default_rng(0)
+    X, _ = planted(rng, 600, 16, 7)
+    assert choose_k(X, metric=metric, random_state=0).k == 7
+    assert choose_k(problems.noise(rng, 600, 16), metric=metric, random_state=0).k == 1
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
+def test_the_scores_are_scikit_learns(metric):
+    X = problems.blobs(np.random.default_rng(0), 300, 4)
+    choice = choose_k(X, [9], metric=metric, random_state=0)
+    scores, labels = choice.scores, choice.clustering.labels
+    assert scores.inertia.tolist() == [choice.clustering.inertia]
+    assert scores.silhouette[0] == pytest.approx(silhouette_score(X, labels, metric=metric))
+    if metric != "manhattan":
+        rows = X / np.linalg.norm(X, axis=1, keepdims=True) if metric == "cosine" else X
+        assert scores.calinski_harabasz[0] == pytest.approx(calinski_harabasz_score(rows, labels))
+
+
+def test_the_errors_in_the_table_are_near_those_of_separate_fits():
+    X = problems.noise(np.random.default_rng(0), 2000, 3)
+    scores = choose_k(X, range(2, 25), random_state=0).scores
+    alone = [fit(X, k, random_state=0).inertia for k in range(2, 25)]
+    np.testing.assert_allclose(scores.inertia, alone, rtol=0.04)
+
+
+def test_weights_act_as_copies():
+    counts = np.random.default_rng(0).integers(0, 4, len(THREE))
+    X = np.where(counts[:, None] > 0, THREE, 1e6)
+    weighted = choose_k(X, range(1, 4), sample_weight=counts, random_state=0)
+    repeated = choose_k(X.repeat(counts, axis=0), range(1, 4), random_state=0)
+    assert weighted.k == repeated.k == 3
+    for column, tolerance in (("inertia", 1e-9), ("calinski_harabasz", 1e-9), ("silhouette", 0.03)):
+        columns = (getattr(choice.scores, column) for choice in (weighted, repeated))
+        np.testing.assert_allclose(*columns, rtol=tolerance)
+
+
+@pytest.mark.parametrize("scale", [1e-140, 1e140])
+def test_scale_does_not_matter(scale):
+    assert choose_k(THREE * scale, sample_weight=np.full(90, 1e200), random_state=0).k == 3
+
+
+def test_every_backend_gives_the_same_table(fast_backend):
+    ours, reference = (
+        choose_k(THREE[::2], [3, 1, 7, 8], "random", random_state=0, max_iter=2, backend=backend)
+        for backend in (fast_backend, "numpy")
+    )
+    assert ours.clustering.backend.startswith(fast_backend)
+    np.testing.assert_equal(vars(ours.scores), vars(reference.scores))
+
+
+@pytest.mark.parametrize(
+    ("X", "k"), [([5], 1), ([1, 2], 1), ([7] * 20, 1), ([1, 5, 9] * 10, 3), (np.eye(6), 1)]
+)
+def test_few_distinct_rows_give_an_answer_and_no_warning(X, k):
+    assert choose_k(X, random_state=0).k == k
+
+
+def test_the_table_is_readable():
+    table = str(choose_k(gpukmeans.datasets.watermelon(), [1, 3], random_state=0).scores)
+    head, one, three = map(str.split, table.splitlines())
+    assert head == ["k", "E", "Calinski-Harabasz", "silhouette", "gap"]
+    assert (one, three[:3]) == (["1", "1.26216", "-", "-", "0.000"], ["3", "0.409663", "28.1"])
+
+
+def test_the_callback_can_stop_the_search():
+    seen = []
+
+    def stop_at_two(step):
+        seen.append(len(step.centers))
+        return len(step.centers) == 2
+
+    choice = choose_k(THREE, range(1, 6), callback=stop_at_two, random_state=0)
+    assert (seen[0], seen.count(2), seen[-1]) == (5, 1, 2)
+    assert (choice.k, choice.scores.k.tolist()) == (3, [2, 3, 4, 5])
+    assert choice.clustering.predict(THREE).tolist() == choice.clustering.labels.tolist()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"ks": 5}, "ks must list the candidates"),
+        ({"ks": []}, "ks is empty"),
+        ({"ks": [0, 2]}, "each of ks must be a whole number of at least 1, but is 0"),
+        ({"ks": [2.5]}, "each of ks must be a whole number"),
+        ({"ks": range(1, 10**12)}, "ks holds 91, which is more than the 90 rows"),
+        ({"init": THREE[:3]}, "init must be one of"),
+        ({"max_iter": 0}, "max_iter must be"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        choose_k(THREE, **options)
