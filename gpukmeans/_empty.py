@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -23,16 +24,14 @@ def refill_empty_clusters(engine: Engine, wanting: np.ndarray) -> np.ndarray:
     squared, centers = engine.squared_distances(), engine.centers()
     if len(wanting) > FEW_PROBLEMS:
         squared, centers = to_host(squared), to_host(centers)
-    searches = open_searches = [
+    searches = [
         _Search(engine, problem, to_host(centers[problem]), squared) for problem in wanting.tolist()
     ]
-    while asked := [
-        (s, rows) for s in open_searches if (rows := next(s.batches, None)) is not None
-    ]:
-        keys, start = _as_keys(engine.rows_at(np.concatenate([rows for _, rows in asked]))), 0
+    # One fetch serves the next batch of every search that is still going.
+    while asked := [(search, rows) for search in searches for rows in search.next_batch()]:
+        keys = iter(_as_keys(engine.rows_at(np.concatenate([rows for _, rows in asked]))))
         for search, rows in asked:
-            search.offer(keys[start : (start := start + len(rows))])
-        open_searches = [search for search, _ in asked if not search.done]
+            search.offer(list(islice(keys, len(rows))))
 
     counts = [len(search.taken) for search in searches]
     if any(counts):
@@ -47,7 +46,7 @@ class _Search:
 
     def __init__(self, engine: Engine, problem: int, centers: np.ndarray, squared: Array) -> None:
         self.clusters = engine.empty_clusters(problem)
-        self.batches = _farthest_first(engine.problems, problem, squared, len(self.clusters))
+        self._batches = _farthest_first(engine.problems, problem, squared, len(self.clusters))
         self.taken: list[bytes] = []
         self._centers = _as_keys(centers)
         self._centers_on = Counter(self._centers)
@@ -57,6 +56,10 @@ class _Search:
     @property
     def done(self) -> bool:
         return len(self.taken) == len(self.clusters)
+
+    def next_batch(self) -> Iterator[np.ndarray]:
+        """One batch of row numbers, or none."""
+        return islice(self._batches, 0 if self.done else 1)
 
     def offer(self, rows: list[bytes]) -> None:
         for row in dict.fromkeys(rows):

@@ -164,9 +164,8 @@ class Job:
 
     def _report(self, number: int, moved: np.ndarray) -> bool:
         assert self.options.callback is not None
-        step = Step(
-            number, self.data.home.give_back_exactly(self.engine.centers()[0]), int(moved[0])
-        )
+        centers = self.data.home.give_back_exactly(self.engine.centers()[0])
+        step = Step(number, centers, int(moved[0]))
         with np.errstate(**self.options.callers_errors):
             answer = self.options.callback(step)
         # Not any true value: `lambda step: log.write(...)` returns a count.
