@@ -92,7 +92,7 @@ def compile_callee(function: Callable[..., Any], args: tuple[Any, ...], **option
 
 
 def _callee(function: Callable[..., Any], attributes: tuple[str, ...] = (), **options: bool) -> Any:
-    compiled = functools.cache(functools.partial(compile_callee, function, **options))
+    compiled = functools.cache(lambda args: compile_callee(function, args, **options))
 
     class Typing(templates.AbstractTemplate):
         key = function

@@ -15,6 +15,7 @@ import pytest
 
 import gpukmeans
 from gpukmeans.backends.cpu import workers
+from gpukmeans.kernels.cpu import seats
 from tests import problems
 from tests.routes import CPU_ROUTES, take_route
 
@@ -68,6 +69,41 @@ def test_an_interrupt_leaves_the_other_pieces_undone():
     with pytest.raises(KeyboardInterrupt):
         workers.Workers(2).run(task, 1000, 1000 * workers.LONGEST_WAIT)
     assert len(done) < 500
+
+
+@seats.shared
+def count_visits(piece, visits, own):
+    for item in range(piece[0], piece[1]):
+        visits[item] += 1
+        own[0] += 1
+        if visits[item] > 100:
+            raise IndexError
+
+
+@pytest.mark.parametrize("nanoseconds", [1, 3e5, 1e7, 1e10])
+def test_a_shared_kernel_visits_each_item_once(nanoseconds):
+    visits, own, team = np.zeros(1001, np.int64), np.zeros((5, 1), np.int64), workers.Workers(5)
+    for _ in range(50):
+        team.share(count_visits, len(visits), nanoseconds, lambda worker: (visits, own[worker]))
+        team.run(lambda *_: None, 10, nanoseconds % 1e10)
+    assert set(visits) == {50}
+    assert own.sum() == visits.sum()
+
+
+def test_a_shared_kernel_that_fails_is_reported_once():
+    visits, own, team = np.zeros(1001, np.int64), np.zeros((3, 1), np.int64), workers.Workers(3)
+    visits[-1] = 100
+    with pytest.raises(RuntimeError, match="count_visits failed"):
+        team.share(count_visits, len(visits), 1e7, lambda worker: (visits, own[worker]))
+    team.share(count_visits, len(visits) - 1, 1e7, lambda worker: (visits, own[worker]))
+
+
+@pytest.mark.parametrize(("limits", "cores"), [("150000 100000", 2), ("max 100000", 8)])
+def test_a_containers_quota_limits_the_threads(limits, cores, tmp_path, monkeypatch):
+    (tmp_path / "cpu.max").write_text(limits)
+    monkeypatch.setattr(workers, "CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 8)
+    assert workers.available_cores.__wrapped__() == cores
 
 
 @pytest.mark.parametrize("init", ["k-means++", "random"])

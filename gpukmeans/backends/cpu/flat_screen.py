@@ -12,7 +12,7 @@ from .workers import PerWorker
 class Int16Screen:
     """What the flat and grid screens share."""
 
-    left_to_float64 = 0  # distances, in the last `assign`
+    left_to_float64: float = 0  # distances, in the last `assign`
 
     def __init__(self, table: Table, frame: Frame, columns: int) -> None:
         self._table, self._columns = table, columns
