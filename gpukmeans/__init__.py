@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from . import datasets
+from . import datasets, plot
 from ._batch import Batch, fit_batch
 from ._choose import Choice, choose_k
 from ._fit import fit
@@ -27,6 +27,7 @@ __all__ = [
     "fit",
     "fit_batch",
     "load",
+    "plot",
 ]
 
 

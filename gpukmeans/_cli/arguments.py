@@ -1,0 +1,105 @@
+"""The subcommands and their options."""
+
+import argparse
+import codecs
+import re
+from pathlib import Path
+from typing import NoReturn
+
+DELIMITER_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"gpukmeans: error: {message} (see `{self.prog} --help`)\n")
+
+
+def parser() -> Parser:
+    top = Parser(prog="gpukmeans", description="Exact k-means on NVIDIA GPUs and CPUs.")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, about: str) -> Parser:
+        return commands.add_parser(name, help=about, description=about)
+
+    add = (fit := command("fit", "cluster the rows of tables or arrays")).add_argument
+    _add_files(fit)
+    add("-k", required=True, type=_clusters, help="how many clusters: a number, auto, or 2-12")
+    add("--columns", metavar="A,B", help="the columns to use, by name or by place (2,5-9)")
+    add("--ignore", metavar="A,B", help="columns to leave out")
+    add("--scale", action="store_true", help="give each column mean 0 and variance 1 first")
+    add("--metric", choices=("euclidean", "cosine", "manhattan"), default="euclidean")
+    add("--init", default="auto", help="auto, k-means++, random, or a file of starting centres")
+    add("--seed", type=_whole_number, default=0, help="for the random choices (default: 0)")
+    add("--model", type=Path, metavar="FILE", help="save the model, for predict")
+    add("--plot", type=Path, metavar="FILE", help="draw the clusters to a .png, .svg or .pdf")
+    _add_shared(fit)
+
+    predict = command("predict", "assign rows to the clusters of a saved model")
+    predict.add_argument("model", type=Path, metavar="MODEL", help="from fit --model")
+    _add_files(predict)
+    _add_shared(predict)
+
+    command("info", "say which backends work here")
+
+    command("demo", "print the textbook's watermelon example, round by round").add_argument(
+        "--plot",
+        type=Path,
+        nargs="?",
+        const=Path("watermelon.png"),
+        metavar="FILE",
+        help="also draw the rounds side by side (default: watermelon.png)",
+    )
+    return top
+
+
+def _add_files(command: Parser) -> None:
+    about = "CSV, TSV, Parquet or .npy files, or folders of them"
+    command.add_argument("files", type=Path, nargs="+", metavar="FILE", help=about)
+
+
+def _add_shared(command: Parser) -> None:
+    add = command.add_argument
+    about = "write the rows with their cluster and distance: .csv, .tsv or .parquet"
+    add("-o", "--output", type=Path, metavar="FILE", help=about)
+    add("--json", action="store_true", help="print the summary as JSON")
+    add("--backend", default="auto", help="auto, cpu, cuda, cuda:N or numpy")
+
+    add = command.add_argument_group("text files (all worked out, unless given)").add_argument
+    add("--encoding", type=_encoding, help="such as utf-8, gbk or shift_jis")
+    add("--delimiter", type=_delimiter, help="one character, tab or space")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
+    add("--header", action=argparse.BooleanOptionalAction, help="the table starts with names")
+    add("--skip", type=_whole_number, metavar="N", help="the lines above the table")
+    about = "another spelling of a missing value; may be repeated"
+    add("--missing", action="append", default=[], metavar="WORD", help=about)
+
+
+def _clusters(text: str) -> int | range | None:
+    """A count, or the candidates for one. None is the library's own range."""
+    if text == "auto":
+        return None
+    match = re.fullmatch("([0-9]+)(?:-([0-9]+))?", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not auto, a count from 1, or a range")
+    return range(int(match[1]), int(match[2]) + 1) if match[2] else int(text)
+
+
+def _whole_number(text: str) -> int:
+    if not re.fullmatch("[0-9]+", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 0")
+    return int(text)
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name!r} is not a known encoding") from None
+    return codecs.lookup(name).name
+
+
+def _delimiter(text: str) -> str:
+    character = DELIMITER_NAMES.get(text, text)
+    if len(character) != 1 or not character.isascii() or character in '"\r\n':
+        raise argparse.ArgumentTypeError(f"{text!r} is not one ASCII character, tab or space")
+    return character

@@ -1,0 +1,160 @@
+"""`gpukmeans fit`."""
+
+import dataclasses
+import math
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import gpukmeans
+
+from .. import plot
+from .._tables.columns import named, usable
+from .._tables.features import Features, gather
+from .._tables.files import expand
+from .._tables.numbers import NumberReader
+from .._tables.output import Output
+from . import summary
+from .advice import advice
+from .progress import Progress
+from .rows import account, check_directions, gather_like, open_files, save_rows
+from .spread import standardizing
+from .targets import check_picture, check_targets, save_picture
+from .text import counted, listed
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+NAMED_STARTS = ("auto", "k-means++", "random")
+
+
+def run(options: Namespace) -> None:
+    files = expand(options.files)
+    _check(options, files)
+    with Progress("reading") as progress:
+        readers = open_files(files, options, flat_is_a_row=len(files) > 1)
+        columns, left_out = _choose_columns(readers, options)
+        features = gather(readers, columns)
+        _check_row_count(features, options.k)
+
+        progress.doing = "finding a start (the first fit also compiles)"
+        model, choice = _cluster(features, options, progress)
+
+        progress.doing = "writing"
+        if options.model:
+            model.save(options.model, labels=False)
+        if options.output:
+            save_rows(Output(features, model.labels, model.distances), options.output)
+        if options.plot:
+            save_picture(_picture(features, model, choice), options.plot)
+
+    facts = {**account(features), "left_out": left_out, **_findings(model, choice)}
+    facts["notes"] += advice(features, options.scale)
+    if choice and choice.k == 1 and (most := choice.scores.k[-1]) > 1:
+        facts["notes"].append(f"no clear clusters were found; -k 2-{most} finds the best split")
+    written = [path for path in (options.model, options.output, options.plot) if path]
+    summary.show(facts, options.json, written, str(choice.scores) if choice else None)
+
+
+def _check(options: Namespace, files: list[Path]) -> None:
+    if options.init not in NAMED_STARTS:
+        if not Path(options.init).is_file():
+            raise ValueError(f"--init {options.init} is not a file, nor {', '.join(NAMED_STARTS)}")
+        if not isinstance(options.k, int):
+            raise ValueError("starting centres fix k, so give -k their number")
+        files = [*files, Path(options.init)]
+    targets = {"--output": options.output, "--model": options.model, "--plot": options.plot}
+    check_targets(targets, files)
+    if options.plot:
+        check_picture(options.plot)
+
+
+def _choose_columns(
+    readers: list[NumberReader], options: Namespace
+) -> tuple[list[str], dict[str, str]]:
+    table = readers[0].table
+    ignored = named(table, options.ignore) if options.ignore else []
+    if options.columns is None:
+        columns, left_out = usable(readers, ignored)
+    else:
+        columns = [name for name in named(table, options.columns) if name not in ignored]
+        left_out = {name: "not asked for" for name in table.names if name not in columns}
+    if not columns:
+        reasons = listed([f"{name}: {reason}" for name, reason in left_out.items()])
+        raise ValueError(
+            f"{table.path} has no column to cluster ({reasons}); name some with --columns, or "
+            "check --delimiter"
+        )
+    return columns, left_out
+
+
+def _check_row_count(features: Features, k: int | range | None) -> None:
+    most = k[-1] if isinstance(k, range) else k or 1
+    if most > len(features.X):
+        gaps = f" with no value missing (see {listed([*features.missing])})" * bool(
+            features.missing
+        )
+        raise ValueError(f"k = {most} is more than the {counted(len(features.X), 'row')}{gaps}")
+
+
+def _cluster(
+    features: Features, options: Namespace, progress: Progress
+) -> tuple[gpukmeans.Clustering, "gpukmeans.Choice | None"]:
+    X, init = features.X, options.init
+    if init not in NAMED_STARTS:
+        start = gather_like(open_files([Path(init)], options, False), features.names, X.shape[1])
+        if len(init := start.X) != options.k:
+            raise ValueError(f"{options.init} has {len(init)} complete rows, but k = {options.k}")
+    scaling = standardizing(X) if options.scale else None
+    if scaling:
+        X, init = scaling.apply(X), init if isinstance(init, str) else scaling.apply(init)
+    if options.metric == "cosine":
+        check_directions(features, X)
+
+    settings = {
+        "init": init,
+        "metric": options.metric,
+        "random_state": options.seed,
+        "backend": options.backend,
+        "callback": progress.on_round,
+    }
+    choice = None if isinstance(options.k, int) else gpukmeans.choose_k(X, options.k, **settings)
+    result = choice.clustering if choice else gpukmeans.fit(X, options.k, **settings)
+    first = features.tables[0]
+    nameless = first.headings is None and features.names == first.names
+    names = None if nameless else tuple(features.names)
+    return dataclasses.replace(result, columns=names, scaling=scaling), choice
+
+
+def _findings(model: gpukmeans.Clustering, choice: "gpukmeans.Choice | None") -> dict[str, Any]:
+    centers = model.scaling.undo(model.centers) if model.scaling else model.centers
+    findings = {
+        "k": len(centers),
+        "metric": model.metric,
+        "scaled": model.scaling is not None,
+        "backend": model.backend,
+        "n_iter": model.n_iter,
+        "converged": model.converged,
+        "inertia": model.inertia,
+        "sizes": model.sizes.tolist(),
+        "centers": centers.tolist(),
+    }
+    if choice:
+        # JSON has no NaN or infinity.
+        findings["scores"] = {
+            name: [score if math.isfinite(score) else None for score in column.tolist()]
+            for name, column in dataclasses.asdict(choice.scores).items()
+        }
+    return findings
+
+
+def _picture(
+    features: Features, model: gpukmeans.Clustering, choice: "gpukmeans.Choice | None"
+) -> "Figure":
+    if choice is None:
+        return plot.clusters(features.X, model)
+    figure = plot.new_figure(13, 5.5)
+    axes = figure.subplot_mosaic("abc;ade", width_ratios=(2.2, 1, 1))
+    plot.clusters(features.X, model, ax=axes.pop("a"))
+    plot.scores(choice, axes=list(axes.values()))
+    return figure

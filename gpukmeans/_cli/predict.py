@@ -1,0 +1,49 @@
+"""`gpukmeans predict`."""
+
+import sys
+from argparse import Namespace
+
+import numpy as np
+
+import gpukmeans
+
+from .._tables.files import expand
+from .._tables.output import Output
+from . import summary
+from .progress import Progress
+from .rows import account, check_directions, gather_like, open_files, save_rows
+from .targets import check_targets
+
+
+def run(options: Namespace) -> None:
+    files = expand(options.files)
+    check_targets({"--output": options.output}, [options.model, *files])
+    model = gpukmeans.load(options.model, backend=options.backend)
+    k, d = model.centers.shape
+    with Progress("reading") as progress:
+        features = gather_like(open_files(files, options, flat_is_a_row=d > 1), model.columns, d)
+        if model.metric == "cosine":
+            X = features.X
+            check_directions(features, model.scaling.apply(X) if model.scaling else X)
+        progress.doing = "assigning"
+        labels, distances = (found[:, 0] for found in model.nearest(features.X, 1))
+        output = Output(features, labels, distances)
+        if options.output:
+            progress.doing = "writing"
+            save_rows(output, options.output)
+
+    facts = account(features)
+    facts["sizes"] = np.bincount(labels, minlength=k).tolist()
+    if model.columns and features.tables[0].headings is None:
+        facts["notes"].append("the file has no names to match, so its columns were taken in order")
+    if options.json:
+        facts["labels"] = output.labels.to_pylist()
+    if options.json or options.output:
+        summary.show(facts, options.json, [options.output] if options.output else [])
+    else:
+        dialect = output.dialect("")
+        if sys.stdout.isatty():
+            dialect = dialect._replace(encoding=sys.stdout.encoding, bom=False)
+        output.write(sys.stdout.buffer, dialect)
+        sys.stdout.flush()
+        print(*summary.lines(facts), sep="\n", file=sys.stderr)

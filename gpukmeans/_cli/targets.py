@@ -1,0 +1,44 @@
+"""The files that a command writes. They are checked first, so that no work is lost to a typo."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .._atomic import replacing
+from ..plot import new_figure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".gz", ".zip", ".npz", ".feather")
+
+
+def check_targets(targets: dict[str, Path | None], inputs: Sequence[Path]) -> None:
+    """`targets` are keyed by their option."""
+    taken: dict[Path, str] = {}
+    for option, path in targets.items():
+        if path is None:
+            continue
+        if path.exists() and any(path.samefile(source) for source in inputs):
+            raise ValueError(f"{option} {path} would replace an input; choose another name")
+        if (other := taken.setdefault(real := path.resolve(), option)) != option:
+            raise ValueError(f"{other} and {option} both name {path}")
+        if str(path) == "-" or (path.exists() and not path.is_file()):
+            raise ValueError(f"{option} {path} is not a regular file")
+        if not real.parent.is_dir():
+            raise ValueError(f"{option} {path}: there is no folder {real.parent}")
+        if not all(os.access(part, os.W_OK) for part in (real, real.parent) if part.exists()):
+            raise ValueError(f"{option} {path}: no permission to write there")
+        if option == "--output" and path.suffix.lower() in NOT_WRITTEN:
+            raise ValueError(f"--output {path}: the name must end in .csv, .tsv, .parquet or .npy")
+
+
+def check_picture(path: Path) -> None:
+    if path.suffix.lower()[1:] not in new_figure(1, 1).canvas.get_supported_filetypes():
+        raise ValueError(f"--plot {path}: the name must end in a format such as .png, .svg or .pdf")
+
+
+def save_picture(figure: "Figure", path: Path) -> None:
+    with replacing(path) as partial:
+        figure.savefig(partial, format=path.suffix.lower()[1:])

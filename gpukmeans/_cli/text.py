@@ -1,0 +1,43 @@
+"""Lay out text for a terminal."""
+
+import shutil
+import unicodedata
+from collections.abc import Sequence
+
+GAP = "  "
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a file's text cannot drive the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(items: Sequence[str], most: int = 20) -> str:
+    if len(items) <= most:
+        return ", ".join(items)
+    return f"{', '.join(items[:3])}, ... {items[-1]} ({len(items):,} in all)"
+
+
+def aligned(columns: Sequence[Sequence[str]]) -> list[str]:
+    """Right-aligned columns. Those past the terminal's edge go below, after the first again."""
+    first, *others = (_padded([printable(cell) for cell in column]) for column in columns)
+    blocks, room = [first], shutil.get_terminal_size((100, 24)).columns
+    for column in others:
+        if blocks[-1] is not first and _width(blocks[-1][0] + GAP + column[0]) > room:
+            blocks.append(first)
+        blocks[-1] = [line + GAP + cell for line, cell in zip(blocks[-1], column, strict=True)]
+    return [line for block in blocks for line in ("", *block)]
+
+
+def _padded(cells: list[str]) -> list[str]:
+    widest = max(map(_width, cells))
+    return [" " * (widest - _width(cell)) + cell for cell in cells]
+
+
+def _width(text: str) -> int:
+    wide = sum(unicodedata.east_asian_width(character) in "WF" for character in text)
+    return len(text) + wide - sum(unicodedata.combining(character) > 0 for character in text)

@@ -1,0 +1,80 @@
+"""Open the files that the user named, each by its format."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from .delimited import read_delimited
+from .table import Hints, Table, unique_names
+
+PARQUET_SUFFIXES = (".parquet", ".pq")
+SUFFIXES = (".csv", ".tsv", ".npy", *PARQUET_SUFFIXES)
+# The first bytes of workbooks, archives and compressed files, which would decode as nonsense.
+PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
+
+
+def expand(paths: Sequence[Path]) -> list[Path]:
+    """A folder stands for its tables, with part-2 before part-10."""
+
+    def natural_order(path: Path) -> list[str | int]:
+        return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]
+
+    files = []
+    for path in paths:
+        if not path.is_dir():
+            files.append(path)
+            continue
+        inside = [file for file in path.glob("[!.]*") if file.suffix.lower() in SUFFIXES]
+        if not inside:
+            raise ValueError(f"{path}: the folder has no {', '.join(SUFFIXES)} file")
+        files += sorted(inside, key=natural_order)
+    return files
+
+
+def read_tables(files: Sequence[Path], hints: Hints, flat_is_a_row: bool) -> list[Table]:
+    tables = []
+    for path in files:
+        try:
+            table = _read(path, hints, flat_is_a_row)
+            if not len(table):
+                raise ValueError("there are no rows")
+        except (ValueError, EOFError, pa.ArrowException) as error:
+            raise ValueError(f"{path}: {error}") from None
+        tables.append(table)
+    if len({table.array is None for table in tables}) > 1:
+        raise ValueError(".npy files have no column names, so they cannot be mixed with tables")
+    return tables
+
+
+def _read(path: Path, hints: Hints, flat_is_a_row: bool) -> Table:
+    magic = b""
+    if not path.is_fifo():
+        with path.open("rb") as file:
+            magic = file.read(8)
+    if magic.startswith(PACKED) or path.suffix.lower() in (".json", ".jsonl"):
+        raise ValueError("workbooks, archives and JSON are not read; save it as CSV or .npy")
+    if magic.startswith(b"\x93NUMPY") or path.suffix.lower() == ".npy":
+        return _read_array(path, flat_is_a_row)
+    if magic.startswith(b"PAR1") or path.suffix.lower() in PARQUET_SUFFIXES:
+        from pyarrow.parquet import ParquetFile
+
+        cells = ParquetFile(path).read()
+        headings = cells.column_names
+        return Table(path, cells.rename_columns(unique_names(headings)), headings)
+    return read_delimited(path, hints)
+
+
+def _read_array(path: Path, flat_is_a_row: bool) -> Table:
+    array = np.lib.format.open_memmap(path, mode="r")
+    if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
+        raise ValueError(
+            f"expected rows of real numbers, but found shape {array.shape} and type {array.dtype}"
+        )
+    # Each map holds a file open, and a folder may have thousands of one-row files.
+    rows = np.array(array) if flat_is_a_row and array.nbytes < 1 << 24 else np.asarray(array)
+    if rows.ndim == 1:
+        rows = rows[None] if flat_is_a_row else rows[:, None]
+    return Table(path, pa.table({"row": np.arange(len(rows))}), None, rows)

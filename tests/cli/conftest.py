@@ -1,0 +1,52 @@
+import shlex
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from gpukmeans._cli import main
+
+
+class Done(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs a command line in an empty folder, on the reference, which needs no compiling."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "100")
+    monkeypatch.setattr("gpukmeans._cli.progress.QUIET_SECONDS", 1000)
+
+    def run(line, status=0):
+        words = shlex.split(line)
+        if words[0] in ("fit", "predict") and "--backend" not in words:
+            words += ["--backend", "numpy"]
+        try:
+            main(words)
+        except SystemExit as stop:
+            done = Done(stop.code, *capsys.readouterr())
+        else:
+            done = Done(0, *capsys.readouterr())
+        assert done.status == status, done
+        return done
+
+    return run
+
+
+@pytest.fixture
+def shops(command):
+    """Two plain clusters, and a row with a gap."""
+    path = Path("shops.csv")
+    path.write_text(
+        "no,name,zip,staff,sales\n"
+        "1,North,00501,2,1000\n"
+        "2,South,01002,4,1000\n"
+        "3,East,02134,NA,5000\n"
+        "4,West,10001,20,9000\n"
+        "5,Docks,94105,22,9000\n"
+    )
+    Path("start.csv").write_text("sales,staff\n1000,2\n9000,22\n")
+    return path

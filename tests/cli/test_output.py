@@ -1,0 +1,104 @@
+"""`--output` keeps the user's cells, runs none of them, and harms no file."""
+
+import csv
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from gpukmeans._tables import output
+
+FIT = "fit shops.csv -k 2 --init start.csv"
+
+
+def rows_of(path, **options):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.reader(file, **options))
+
+
+def test_rows_keep_their_cells_and_their_order(command, shops, monkeypatch):
+    monkeypatch.setattr(output, "BATCH_CELLS", 14)
+    command(f"{FIT} -o out.csv")
+    added = ["cluster,distance", "0,1", "0,1", ",", "1,1", "1,1"]
+    lines = zip(shops.read_text().splitlines(), added, strict=True)
+    assert Path("out.csv").read_text() == "".join(f"{old},{new}\n" for old, new in lines)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [("utf-8-sig", "名"), ("utf-16", "名"), ("gbk", "名称"), ("latin-1", "é"), ("cp1251", "имя")],
+)
+def test_the_file_is_saved_as_the_input_was(command, encoding, name):
+    lines = [
+        f"{name};long;x",
+        f"{name};12345678901234567890;1,50",
+        '"a;b";98765432109876543210;+2,5',
+    ]
+    Path("t.csv").write_bytes("".join(f"{line}\r\n" for line in lines).encode(encoding))
+    command("fit t.csv -k 1 -o out.csv")
+    expected = f"{lines[0]};cluster;distance\r\n{lines[1]};0;0,5\r\n{lines[2]};0;0,5\r\n"
+    assert Path("out.csv").read_bytes() == expected.encode(encoding)
+
+
+@pytest.mark.parametrize("source", ["t.csv", "t.parquet"])
+def test_text_stays_text(command, source):
+    formulas = ["=1+1", "@SUM(A1)", "+1-555-0100", "-2+3", " =A1", "\tx", '=HYPERLINK("a","b")']
+    harmless = ["-5", "+1.5e-3", "-", "a=b", 'say "hi", twice', "two\nlines", "007", " é ", "a;=1"]
+    texts = formulas + harmless
+    pq.write_table(pa.table({"=name": texts, "x": [-1.5] * len(texts)}), "t.parquet")
+    with open("t.csv", "w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([["=name", "x"], *([text, -1.5] for text in texts)])
+    command(f"fit {source} -k 1 -o out.csv")
+    header, *rows = rows_of("out.csv")
+    assert header == ["'=name", "x", "cluster", "distance"]
+    expected = [f"'{text}" for text in formulas] + harmless
+    assert rows == [[text, "-1.5", "0", "0"] for text in expected]
+
+
+def test_other_formats(command, shops):
+    for name in ("out.tsv", "out.parquet", "out.npy"):
+        command(f"{FIT} -o {name}")
+    assert rows_of("out.tsv", delimiter="\t")[1] == ["1", "North", "00501", "2", "1000", "0", "1"]
+    table = pq.read_table("out.parquet").to_pydict()
+    assert (table["zip"][0], table["cluster"]) == ("00501", [0, 0, None, 1, 1])
+    assert np.load("out.npy").tolist() == [0, 0, -1, 1, 1]
+
+
+def test_rows_of_arrays_are_named_by_file_and_number(command):
+    np.save("a.npy", [[0.0], [np.nan]])
+    np.save("b.npy", [[2.0]])
+    command("fit a.npy b.npy -k 1 -o out.csv")
+    expected = "row,file,cluster,distance\n0,a.npy,0,1\n1,a.npy,,\n0,b.npy,0,1\n"
+    assert Path("out.csv").read_text() == expected
+
+
+def test_an_output_can_be_fitted_again(command, shops):
+    command(f"{FIT} -o out.csv")
+    found = json.loads(command("fit out.csv -k 2 -o again.csv --json").out)
+    assert found["columns"] == ["staff", "sales"]
+    assert rows_of("again.csv")[0][-4:] == ["cluster", "distance", "cluster_2", "distance_2"]
+
+
+@pytest.mark.parametrize("option", ["--output", "--model", "--plot"])
+@pytest.mark.parametrize("name", ["shops.csv", "./start.csv", "soft.png", "hard.png"])
+def test_an_input_is_never_replaced(command, shops, option, name):
+    os.symlink(shops, "soft.png")
+    os.link(shops, "hard.png")
+    before = Path(name).read_bytes()
+    assert "would replace an input" in command(f"{FIT} {option} {name}", status=1).err
+    assert Path(name).read_bytes() == before
+
+
+def test_a_failed_write_leaves_the_old_file(command, shops, monkeypatch):
+    def fill_the_disk(cells, decimal):
+        raise OSError(28, "No space left on device")
+
+    Path("out.csv").write_text("old")
+    monkeypatch.setattr(output, "_as_text", fill_the_disk)
+    assert "No space left" in command(f"{FIT} -o out.csv", status=1).err
+    assert Path("out.csv").read_text() == "old"
+    assert sorted(os.listdir()) == ["out.csv", "shops.csv", "start.csv"]

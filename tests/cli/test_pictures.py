@@ -1,0 +1,88 @@
+"""What the pictures hold. matplotlib's warnings, such as of a missing glyph, are errors here."""
+
+import dataclasses
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gpukmeans
+from gpukmeans import plot
+
+pytest.importorskip("matplotlib")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+MELONS = gpukmeans.datasets.watermelon()
+
+
+def fit(X, k, init="random", **options):
+    return gpukmeans.fit(X, k, init, random_state=0, backend="numpy", **options)
+
+
+def drawn(figure):
+    """The first axes, with the positions of its rows and of its centres."""
+    figure.savefig(io.BytesIO(), format="png")
+    ax = figure.axes[0]
+    return ax, *(np.asarray(marks.get_offsets()) for marks in ax.collections)
+
+
+def test_two_columns_are_drawn_in_their_own_units():
+    scaling = gpukmeans.Scaling(MELONS.mean(0), MELONS.std(0))
+    result = fit(scaling.apply(MELONS), 3)
+    result = dataclasses.replace(result, scaling=scaling, columns=("$ a $^", "密度"))
+    ax, points, centers = drawn(plot.clusters(MELONS, result))
+    order = [MELONS.tolist().index(point) for point in points.tolist()]
+    assert sorted(order) == list(range(30))
+    np.testing.assert_allclose(centers, scaling.undo(result.centers))
+    colors, rims = ax.collections[0].get_facecolors(), ax.collections[1].get_edgecolors()
+    np.testing.assert_array_equal(colors[:, :3], rims[result.labels[order], :3])
+    assert ax.get_xlabel() == "$ a $^"
+
+
+def test_a_plane_in_many_dimensions_keeps_its_distances():
+    basis = np.linalg.qr(np.random.default_rng(0).normal(size=(40, 2))).Q
+    X = MELONS @ basis.T + 5
+    result = fit(X, 3)
+    _, _, centers = drawn(plot.clusters(X, result))
+    gaps = [np.linalg.norm(c[:, None] - c, axis=2) for c in (centers, result.centers)]
+    np.testing.assert_allclose(*gaps, atol=1e-9)
+
+
+def test_a_sample_keeps_a_rare_cluster():
+    X = np.random.default_rng(0).normal(size=(20_000, 2))
+    X[:3] += 100
+    ax, points, _ = drawn(plot.clusters(X, fit(X, 2, X[[0, 9]]), most_rows=200))
+    assert 150 < len(points) < 250
+    assert np.count_nonzero(points[:, 0] > 50) == 3
+    assert ax.get_title() == f"{len(points)} of 20,000 rows in 2 clusters"
+
+
+@pytest.mark.parametrize(("n", "d", "k"), [(30, 1, 3), (1, 5, 1), (2, 3, 2), (60, 3, 25)])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_odd_shapes(n, d, k, metric):
+    X = np.random.default_rng(0).normal(size=(n, d))
+    k = min(k, 2) if d == 1 else k
+    _, points, centers = drawn(plot.clusters(X, fit(X, k, "k-means++", metric=metric)))
+    assert (points.shape, centers.shape, np.isfinite(points).all()) == ((n, 2), (k, 2), True)
+
+
+def test_the_scores_of_choose_k():
+    choice = gpukmeans.choose_k(MELONS, range(1, 6), random_state=0, backend="numpy")
+    table = choice.scores
+    curves = table.inertia, table.calinski_harabasz, table.silhouette, table.gap
+    for ax, values in zip(plot.scores(choice).axes, curves, strict=True):
+        curve, mark = ax.lines
+        np.testing.assert_array_equal(curve.get_xydata(), np.c_[table.k, values])
+        assert mark.get_xdata()[0] == choice.k
+
+
+def test_the_watermelon_rounds(command):
+    axes = plot.watermelon().axes
+    errors = ["0.732", "0.626", "0.499", "0.413"]
+    assert [ax.get_title() for ax in axes] == [
+        f"Round {n}: E = {e}" for n, e in enumerate(errors, 1)
+    ]
+    means = axes[-1].collections[1].get_offsets()
+    np.testing.assert_allclose(means, [(0.633, 0.162), (0.335, 0.214), (0.6005, 0.405)], atol=5e-4)
+    command("demo --plot")
+    assert Path("watermelon.png").read_bytes().startswith(b"\x89PNG")
