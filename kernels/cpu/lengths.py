@@ -5,7 +5,7 @@ import numpy as np
 from ..unit import scale_of
 from .jit import inline
 from .seats import Piece, shared
-from .simd import F32x4, F64x4, F64x8, convert, load, pack, splat, store, total
+from .simd import F64x8, load, pack, splat, total
 
 LANES = 8
 
@@ -36,20 +36,6 @@ def row_scale(values: np.ndarray, start: int, columns: int, tolerance: float) ->
     return scale_of(total(sums), tolerance)
 
 
-@inline
-def scale_row(values: np.ndarray, start: int, columns: int, scale: float, single: bool) -> None:
-    """Multiply values[start : start + columns], and round them to float32 if `single`."""
-    at, stop = start, start + columns
-    while at + 4 <= stop:
-        part = load(F64x4, values, at) * scale
-        store(values, at, convert(F64x4, convert(F32x4, part)) if single else part)
-        at += 4
-    for rest in range(3):
-        if at + rest < stop:
-            value = values[np.uint64(at + rest)] * scale
-            values[np.uint64(at + rest)] = np.float32(value) if single else value
-
-
 @shared
 def normalise_centers(
     piece: Piece,
@@ -68,4 +54,6 @@ def normalise_centers(
                 for j in range(columns):
                     centers[cluster, j] = before[cluster, j]
             elif scale != 1:
-                scale_row(centers[cluster], 0, columns, scale, single)
+                for j in range(columns):
+                    value = centers[cluster, j] * scale
+                    centers[cluster, j] = np.float32(value) if single else value

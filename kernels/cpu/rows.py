@@ -14,7 +14,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from .jit import c_function, inline, kernel
-from .lengths import row_scale, scale_row
+from .lengths import row_scale
 from .simd import prefetch
 
 # Float64 rows in scratch are padded with zeros to whole vectors of this many values.
@@ -136,32 +136,45 @@ def _reader(dtype: np.dtype, unit_size: int) -> Any:
         pitch: int,
     ) -> None:
         """Rows first, first + 1 and so on; or, if `first` is negative, those in `picks`."""
-        length, runs = columns, count
-        if first >= 0 and column_stride == size and row_stride == columns * size == pitch * size:
-            length, runs = columns * count, 1
-        if column_stride == size and length >= 8:
-            for r in range(runs):
-                row = address + row_stride * (first + r if first >= 0 else picks[r])
-                for j in range(length):
-                    out[r * pitch + j] = _value_at((row, j * size), kind, size, swapped)
-        else:
+
+        def row_at(r: int) -> int:
+            return first + r if first >= 0 else picks[r]
+
+        def finish(value: float, scale: float, scaled: bool) -> float:
+            unit = np.float64(np.float32(value * scale)) if unit_size == 4 else value * scale
+            return unit if scaled else value
+
+        def copy(scaled: bool) -> None:
+            length, runs = columns, count
+            packed = column_stride == size and row_stride == columns * size == pitch * size
+            if first >= 0 and packed and not scaled:
+                length, runs = columns * count, 1
+            if column_stride == size and length >= 8:
+                for r in range(runs):
+                    row = address + row_stride * row_at(r)
+                    scale = scales[row_at(r)] if scaled else 1.0
+                    for j in range(length):
+                        value = _value_at((row, j * size), kind, size, swapped)
+                        out[r * pitch + j] = finish(value, scale, scaled)
+                return
             # Narrow rows are too short for vectors, and Fortran order wants this order of loops.
             for j in range(length):
                 column = address + j * column_stride
                 for r in range(runs):
-                    offset = row_stride * (first + r if first >= 0 else picks[r])
-                    out[r * pitch + j] = _value_at((column, offset), kind, size, swapped)
+                    value = _value_at((column, row_stride * row_at(r)), kind, size, swapped)
+                    scale = scales[row_at(r)] if scaled else 1.0
+                    out[r * pitch + j] = finish(value, scale, scaled)
+
         if unit_size > 0:
-            values = _as_array(out, count * pitch)
-            with_padding = min(pitch, (columns + ROW_LANES - 1) & -ROW_LANES)
-            # Apart from the scaling, so that the rows' roots and divisions overlap.
+            unknown = 0
             for r in range(count):
-                row = first + r if first >= 0 else picks[r]
-                if scales[row] == 0:
-                    scales[row] = row_scale(values, r * pitch, columns, tolerance)
-            for r in range(count):
-                scale = scales[first + r if first >= 0 else picks[r]]
-                scale_row(values, r * pitch, with_padding, scale, unit_size == 4)
+                unknown += scales[row_at(r)] == 0
+            if unknown:
+                copy(False)
+                values = _as_array(out, count * pitch)
+                for r in range(count):
+                    scales[row_at(r)] = row_scale(values, r * pitch, columns, tolerance)
+        copy(unit_size > 0)
 
     return c_function(read, _READER)
 
@@ -205,3 +218,5 @@ def prefetch_row(source: Source, row: int) -> None:
     start = source.address + row * source.row_stride
     for offset in range(0, min(source.columns * source.column_stride, 512), CACHE_LINE):
         prefetch(start + offset)
+    if source.scales:
+        prefetch(source.scales + 8 * row)
