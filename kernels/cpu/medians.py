@@ -7,6 +7,7 @@ import numpy as np
 from ..halving import advance, begin, rounded, weight_digit
 from .jit import apart, inline, kernel
 from .rows import Source, prefetch_row, read_picks
+from .seats import Piece, shared
 from .simd import F64x8, I64x8, greatest, least, load, maximum, minimum, splat, total, where
 
 LANES = 8
@@ -105,23 +106,24 @@ def _gather(source: Source, rows: np.ndarray, strip: Strip) -> None:
             values[j, at] = np.inf
 
 
-@kernel
+@shared
 def take_medians(
+    piece: Piece,
     source: Source,
     weights: np.ndarray,
     bits: tuple[int, int],
     members: Members,
     clusters: np.ndarray,
-    first: int,
-    stop: int,
+    parts: int,
     single: bool,
     centers: np.ndarray,
     strip: Strip,
 ) -> None:
-    """Do a range of the strips, counted through `clusters`, none of which is empty."""
+    """The strips of `clusters`, none of which is empty, are cut into so many `parts`."""
     width = len(strip.values)
     strips = (source.columns + width - 1) // width
-    whole = 0
+    items, whole = len(clusters) * strips, 0
+    first, stop = items * piece[0] // parts, items * piece[1] // parts
     for item in range(first, stop):
         cluster, column = clusters[item // strips], item % strips * width
         rows = members.rows[members.starts[cluster] : members.starts[cluster + 1]]

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .distances import UNDERFLOW_ERROR
-from .jit import inline, kernel, routine
+from .jit import inline, routine
 from .rows import ROW_LANES
+from .seats import Piece, shared
 from .simd import (
     F32x8,
     F32x16,
@@ -75,11 +76,11 @@ class Scratch(NamedTuple):
     candidates: np.ndarray  # the same in int64
 
 
-@kernel
-def index_centers(centers: Centers, first: int, stop: int) -> None:
+@shared
+def index_centers(piece: Piece, centers: Centers) -> None:
     """Fill in the norms and lists of a range of centres, counted through all the problems."""
     k = centers.exact.shape[1]
-    for at in range(first, stop):
+    for at in range(piece[0], piece[1]):
         problem, c = at // k, at % k
         values, columns = centers.exact[problem, c], centers.columns[problem, c]
         squares, count = splat(F64x4, 0), np.uint64(0)
@@ -93,10 +94,10 @@ def index_centers(centers: Centers, first: int, stop: int) -> None:
         centers.norms[problem, c] = np.sqrt(total(squares))
 
 
-@kernel
-def fill_panel(centers: Centers, first: int, stop: int) -> None:
+@shared
+def fill_panel(piece: Piece, centers: Centers) -> None:
     """For a range of columns."""
-    scale = 1 / centers.unit
+    (first, stop), scale = piece, 1 / centers.unit
     for problem in range(len(centers.exact)):
         exact, panel = centers.exact[problem], centers.panel[problem]
         for start in range(first, stop, COLUMNS_AT_ONCE):
@@ -242,8 +243,9 @@ def _settle(
     return nearest
 
 
-@kernel
+@shared
 def assign_sparse(
+    piece: Piece,
     rows: Csr,
     blocks: np.ndarray,
     centers: Centers,
@@ -251,7 +253,7 @@ def assign_sparse(
     labels: np.ndarray,
     scratch: Scratch,
 ) -> None:
-    for b in range(len(blocks)):
+    for b in range(piece[0], piece[1]):
         problem, first = blocks[b, 0], blocks[b, 1]
         for row in range(first, first + blocks[b, 2] * active[problem]):
             (upper, _), count = _screen(rows, row, centers, problem, scratch), 0
@@ -265,8 +267,9 @@ def assign_sparse(
                 labels[row] = _settle(rows, row, centers, problem, count, scratch)
 
 
-@kernel
+@shared
 def measure_sparse(
+    piece: Piece,
     rows: Csr,
     blocks: np.ndarray,
     centers: Centers,
@@ -275,7 +278,7 @@ def measure_sparse(
     squared: np.ndarray,
 ) -> None:
     """From each row to its own centre."""
-    for b in range(len(blocks)):
+    for b in range(piece[0], piece[1]):
         problem, first = blocks[b, 0], blocks[b, 1]
         for row in range(first, first + blocks[b, 2]):
             own = np.int64(labels[row])
@@ -285,8 +288,9 @@ def measure_sparse(
                 squared[row] = _squared_distance(rows, row, centers, problem, own)
 
 
-@kernel
+@shared
 def estimate_sparse_gains(
+    piece: Piece,
     rows: Csr,
     blocks: np.ndarray,
     candidates: Centers,
@@ -296,7 +300,7 @@ def estimate_sparse_gains(
     scratch: Scratch,
 ) -> None:
     """gains[block, c] += the sum of mass * max(0, 1 - distance² / gap) over the block's rows."""
-    for b in range(len(blocks)):
+    for b in range(piece[0], piece[1]):
         problem, first, block = blocks[b, 0], blocks[b, 1], blocks[b, 3]
         for row in range(first, first + blocks[b, 2]):
             gap, mass = gaps[row], masses[row]
@@ -321,19 +325,20 @@ def _is_nearer(
     return squared < _in_order(rows, row, centers, 0, np.int64(other[0]))
 
 
-@kernel
+@shared
 def rank_sparse(
+    piece: Piece,
     rows: Csr,
     blocks: np.ndarray,
     centers: Centers,
     indices: np.ndarray,
     squared: np.ndarray,
-    scratch: Scratch,
     best: np.ndarray,
+    scratch: Scratch,
 ) -> None:
     """Each row's nearest centres, in the reference's order. `best` is (count + 1, 3) float64."""
     count = indices.shape[1]
-    for b in range(len(blocks)):
+    for b in range(piece[0], piece[1]):
         for row in range(blocks[b, 1], blocks[b, 1] + blocks[b, 2]):
             _screen(rows, row, centers, 0, scratch)
             for c in range(centers.exact.shape[1]):

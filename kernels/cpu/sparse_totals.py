@@ -4,8 +4,9 @@ import numpy as np
 
 from ..exact import LIMB_BITS, power_of_two, product_digits
 from .distances import add_product
-from .jit import inline, kernel
+from .jit import inline
 from .lengths import LANES
+from .seats import Piece, shared
 from .simd import F64x8, load, splat, store, total
 from .sparse import Csr
 from .totals import Totals
@@ -14,11 +15,11 @@ from .totals import Totals
 MOST_CUT_LIMBS = 4
 
 
-@kernel
-def square_rows(rows: Csr, blocks: np.ndarray, sums: np.ndarray) -> None:
+@shared
+def square_rows(piece: Piece, rows: Csr, blocks: np.ndarray, sums: np.ndarray) -> None:
     """Fill in `squared_norms`, as `lengths` would add them up if the rows were dense."""
     starts, columns, values, squared_norms = rows
-    for b in range(len(blocks)):
+    for b in range(piece[0], piece[1]):
         for row in range(blocks[b, 1], blocks[b, 1] + blocks[b, 2]):
             store(sums, 0, splat(F64x8, 0))
             for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
@@ -27,9 +28,11 @@ def square_rows(rows: Csr, blocks: np.ndarray, sums: np.ndarray) -> None:
             squared_norms[row] = total(load(F64x8, sums, 0))
 
 
-@kernel
-def scale_rows(rows: Csr, blocks: np.ndarray, scales: np.ndarray, units: np.ndarray) -> None:
-    for b in range(len(blocks)):
+@shared
+def scale_rows(
+    piece: Piece, rows: Csr, blocks: np.ndarray, scales: np.ndarray, units: np.ndarray
+) -> None:
+    for b in range(piece[0], piece[1]):
         for row in range(blocks[b, 1], blocks[b, 1] + blocks[b, 2]):
             scale = scales[row]
             for at in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
@@ -62,12 +65,21 @@ def _deposit(
                 sums[first + i, columns[at]] += sign * product[i]
 
 
-@kernel
+@shared
 def move_sparse_rows(
-    rows: Csr, moves: np.ndarray, weights: np.ndarray, totals: Totals, rest: np.ndarray
+    piece: Piece,
+    rows: Csr,
+    moves: np.ndarray,
+    starts: np.ndarray,
+    weights: np.ndarray,
+    totals: Totals,
+    rest: np.ndarray,
 ) -> None:
-    """Each move is (cluster, row, 1 to join or -1 to leave). `rest` is scratch for a row."""
-    for at in range(len(moves)):
+    """For a range of clusters, whose moves begin at `starts`. `rest` is scratch for a row.
+
+    Each move is (cluster, row, 1 to join or -1 to leave).
+    """
+    for at in range(starts[piece[0]], starts[piece[1]]):
         cluster, row, sign = moves[at, 0], moves[at, 1], moves[at, 2]
         weight = weights[row] if len(weights) else 1.0
         _deposit(rows, row, weight, sign, totals.sums[0, cluster], totals.base, rest)

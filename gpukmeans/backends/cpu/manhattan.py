@@ -8,7 +8,7 @@ from ..engine import Change, Problems
 from ..manhattan import in_float32, rounding_bound, shifts_between, weight_bits
 from .base import CompiledEngine
 from .table import Table, aligned_zeros
-from .workers import PerWorker, Workers
+from .workers import PerWorker
 
 # A cache line of float32 values, unless the cluster is too large for that to stay in the cache.
 WIDEST_STRIP, NARROWEST_STRIP = 16, 4
@@ -93,15 +93,16 @@ class ManhattanEngine(CompiledEngine):
         )
         # All the threads' strips together stay within the memory that a fit may take.
         room = max(STRIP_BYTES, table.n * (4 * table.d + 64)) // (8 * length * (width + 2))
+        items = len(clusters) * -(-table.d // width)
+        parts = items if room >= table.workers.limit else max(1, room)
+        given = table.source, table.weights, self._bits, self._members, clusters, parts
         centers = self._padded_centers.reshape(-1, table.pitch)
         single = self.problems.center_dtype == np.float32
-        Workers(max(1, min(table.workers.limit, room))).run(
-            lambda worker, first, stop: medians.take_medians(
-                *(table.source, table.weights, self._bits, self._members),
-                *(clusters, first, stop, single, centers, strips[worker]),
-            ),
-            len(clusters) * -(-table.d // width),
+        table.workers.share(
+            medians.take_medians,
+            parts,
             int(sizes.sum()) * table.d * MEDIAN_NANOSECONDS,
+            lambda worker: (*given, single, centers, strips[worker]),
         )
 
     def empty_clusters(self, problem: int) -> np.ndarray:
@@ -118,17 +119,8 @@ class ManhattanEngine(CompiledEngine):
         points, scratch = self._prepare(self.rows_at(candidates))
         weights = np.divide(masses, gaps, out=np.zeros_like(gaps), where=gaps > 0)
         by_block = np.zeros((len(table.blocks), points.shape[1]))
+        given = table.source, table.blocks, points, gaps, weights, by_block
         table.share(
-            kernel,
-            self._row_time(points.shape[1]),
-            lambda worker: (
-                table.source,
-                table.blocks,
-                points,
-                gaps,
-                weights,
-                by_block,
-                scratch[worker],
-            ),
+            kernel, self._row_time(points.shape[1]), lambda worker: (*given, scratch[worker])
         )
         return np.add.reduceat(by_block, table.first_blocks)[:, : candidates.shape[1]]

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 
@@ -33,17 +34,16 @@ class SparseTable(Blocks):
         if problems.metric == "cosine":
             units = np.empty(len(values), problems.center_dtype)
             scales = scales_from(self.rows.squared_norms, unit_tolerance(units.dtype, self.d))
-            self.for_blocks(
-                lambda _, blocks: sparse_totals.scale_rows(self.rows, blocks, scales, units),
-                10 + self.row_values,
-            )
+            arguments = self.rows, self.blocks, scales, units
+            self.share(sparse_totals.scale_rows, 10 + self.row_values, lambda _: arguments)
             self.rows = self._with_norms(self.rows._replace(values=units))
             self._undirected = np.isnan(scales)
 
     def _with_norms(self, rows: sparse.Csr) -> sparse.Csr:
-        self.for_blocks(
-            lambda _, blocks: sparse_totals.square_rows(rows, blocks, np.empty(LENGTH_LANES)),
+        self.share(
+            sparse_totals.square_rows,
             10 + self.row_values,
+            lambda _: (rows, self.blocks, np.empty(LENGTH_LANES)),
         )
         return rows
 
@@ -66,12 +66,8 @@ class SparseTable(Blocks):
     def measure(self, centers: sparse.Centers, labels: np.ndarray) -> np.ndarray:
         """Each row's squared distance from the centre that it is labelled with."""
         squared = np.empty(self.n)
-        self.for_blocks(
-            lambda _, blocks: sparse.measure_sparse(
-                self.rows, blocks, centers, labels, False, squared
-            ),
-            10 + 3 * self.row_values,
-        )
+        given = self.rows, self.blocks, centers, labels, False, squared
+        self.share(sparse.measure_sparse, 10 + 3 * self.row_values, lambda _: given)
         return squared
 
 
@@ -81,26 +77,23 @@ class SparseMeans(Means):
     def _move_rows(self, active: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Cluster by cluster, so that the sums stay in the cache, and threads share none."""
         table, summed, k = self._table, self._summed, self.empty.shape[1]
-        rows = np.flatnonzero(labels[: table.n] != summed[: table.n])
-        rows = rows[active[table.problems.edges.searchsorted(rows, "right") - 1]]
-        rows = rows[table.weights[rows] > 0] if len(table.weights) else rows
-        problems = table.problems.edges.searchsorted(rows, "right") - 1
+        edges = table.problems.edges
+        moving = (labels[: table.n] != summed[: table.n]) & active.repeat(np.diff(edges))
+        if len(table.weights):
+            moving &= table.weights > 0
+        rows = np.flatnonzero(moving).astype(np.int32)
+        problems = edges.searchsorted(rows, "right").astype(np.int32) - 1
         joining = np.column_stack([problems * k + labels[rows], rows, np.ones_like(rows)])
         leaving = np.column_stack([problems * k + summed[rows], rows, -np.ones_like(rows)])
         moves = np.vstack([joining, leaving[summed[rows] >= 0]])
         moves = moves[moves[:, 0].argsort(kind="stable")]
         starts = moves[:, 0].searchsorted(np.arange(self.empty.size + 1))
-        rests = PerWorker(lambda: np.empty(table.longest_row))
-        table.workers.run(
-            lambda worker, first, stop: sparse_totals.move_sparse_rows(
-                table.rows,
-                moves[starts[first] : starts[stop]],
-                table.weights,
-                self._totals,
-                rests[worker],
-            ),
+        given = table.rows, moves, starts, table.weights, self._totals
+        table.workers.share(
+            sparse_totals.move_sparse_rows,
             self.empty.size,
             len(moves) * (20 + 5 * table.row_values),
+            lambda _: (*given, np.empty(table.longest_row)),
         )
         summed[rows] = labels[rows]
         return np.bincount(problems, minlength=len(active))
@@ -111,8 +104,8 @@ class Points:
 
     def __init__(self, table: SparseTable, exact: np.ndarray) -> None:
         (count, k, _), width = exact.shape, padded(exact.shape[1], sparse.PANEL_LANES)
-        self._table, self.row_time = table, 20 + width + table.row_values * (1 + width / 8)
-        self.centers = sparse.Centers(
+        self._table, self._row_time = table, 20 + width + table.row_values * (1 + width / 8)
+        self._centers = sparse.Centers(
             exact=exact,
             columns=np.empty(exact.shape, np.int32),
             counts=np.empty((count, k), np.int64),
@@ -121,7 +114,7 @@ class Points:
             panel=aligned_zeros((count, table.d + sparse.WIDEST_SWEEP, k), np.float32),
             unit=max(2.0 ** math.frexp(table.survey.largest)[1], SMALLEST_UNIT),
         )
-        self.scratch = PerWorker(
+        self._scratch = PerWorker(
             lambda: sparse.Scratch(
                 values=np.empty(table.longest_row, np.float32),
                 dots=aligned_zeros((padded(k, sparse.WIDEST_SWEEP),), np.float32),
@@ -137,12 +130,23 @@ class Points:
         exact[:, :, : table.d] = points
         return cls(table, exact)
 
-    def refresh(self, *, panel: bool) -> sparse.Centers:
-        centers, run = self.centers, self._table.workers.run
-        steps = [(sparse.index_centers, centers.counts.size), (sparse.fill_panel, self._table.d)]
-        for kernel, items in steps[: 1 + panel]:
-            run(lambda _, *span, kernel=kernel: kernel(centers, *span), items, centers.exact.size)
+    def refresh(self) -> sparse.Centers:
+        """Bring the norms and lists up to date with the points."""
+        centers, workers = self._centers, self._table.workers
+        workers.share(
+            sparse.index_centers, centers.counts.size, centers.exact.size, lambda _: (centers,)
+        )
         return centers
+
+    def screen(self, kernel: Any, arguments: Callable[[], tuple], more_time: float = 0) -> None:
+        """Cover the rows with a kernel that takes dot products. Each thread has its `arguments`."""
+        table, centers = self._table, self.refresh()
+        table.workers.share(sparse.fill_panel, table.d, centers.exact.size, lambda _: (centers,))
+        table.share(
+            kernel,
+            self._row_time + more_time,
+            lambda worker: (table.rows, table.blocks, centers, *arguments(), self._scratch[worker]),
+        )
 
 
 class SparseEngine(CompiledEngine):
@@ -165,15 +169,8 @@ class SparseEngine(CompiledEngine):
     def assign(self, active: np.ndarray) -> None:
         if self._centers.shape[1] == 1:
             self._labels.fill(0)
-            return
-        table, points = self._table, self._points
-        centers = points.refresh(panel=True)
-        table.for_blocks(
-            lambda worker, blocks: sparse.assign_sparse(
-                table.rows, blocks, centers, active, self._labels, points.scratch[worker]
-            ),
-            points.row_time,
-        )
+        else:
+            self._points.screen(sparse.assign_sparse, lambda: (active, self._labels))
 
     def update(self, active: np.ndarray) -> Change:
         assert self._means is not None
@@ -189,19 +186,21 @@ class SparseEngine(CompiledEngine):
 
     def squared_distances(self) -> np.ndarray:
         """Where clusters are empty, the farthest rows are in the reference's order."""
-        squared = self._table.measure(self._points.refresh(panel=False), self._labels)
-        for problem in (
-            np.flatnonzero(self._means.empty.any(axis=1)).tolist() if self._means else ()
-        ):
-            self._order_the_farthest(problem, squared)
+        centers = self._points.refresh()
+        squared = self._table.measure(centers, self._labels)
+        if self._means is not None:
+            for problem in np.flatnonzero(self._means.empty.any(axis=1)).tolist():
+                self._order_the_farthest(problem, centers, squared)
         return squared
 
-    def _order_the_farthest(self, problem: int, squared: np.ndarray) -> None:
+    def _order_the_farthest(
+        self, problem: int, centers: sparse.Centers, squared: np.ndarray
+    ) -> None:
         """Measure exactly the far rows whose estimates leave their order open.
 
         Empty centres pass over at most k different rows, and take at most k.
         """
-        table, span, centers = self._table, self.problems.span(problem), self._points.centers
+        table, span = self._table, self.problems.span(problem)
         rows = np.arange(span.start, span.stop)
         rows = rows[table.weights[span] > 0] if len(table.weights) else rows
         norms = centers.squared_norms[problem, self._labels[rows]]
@@ -212,24 +211,14 @@ class SparseEngine(CompiledEngine):
         (tied,) = np.nonzero(~apart & (apart.cumsum() <= 2 * self._centers.shape[1]))
         rows = rows[np.union1d(tied, tied + 1)]
         blocks = np.column_stack(np.broadcast_arrays(problem, rows, 1, 0))
-        table.workers.run(
-            lambda _, first, stop: sparse.measure_sparse(
-                table.rows, blocks[first:stop], centers, self._labels, True, squared
-            ),
-            len(blocks),
-            int(centers.counts[problem, self._labels[rows]].sum()),
-        )
+        given = table.rows, blocks, centers, self._labels, True, squared
+        time = int(centers.counts[problem, self._labels[rows]].sum())
+        table.workers.share(sparse.measure_sparse, len(rows), time, lambda _: given)
 
     def gains(self, candidates: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
         table, points = self._table, Points.of(self._table, self.rows_at(candidates))
         by_block = np.zeros((len(table.blocks), candidates.shape[1]))
-        centers = points.refresh(panel=True)
-        table.for_blocks(
-            lambda worker, blocks: sparse.estimate_sparse_gains(
-                table.rows, blocks, centers, gaps, masses, by_block, points.scratch[worker]
-            ),
-            points.row_time,
-        )
+        points.screen(sparse.estimate_sparse_gains, lambda: (gaps, masses, by_block))
         return np.add.reduceat(by_block, table.first_blocks)
 
 
@@ -239,19 +228,17 @@ class SparseRanking:
         self._points = Points.of(self._table, centers[None])
 
     def nearest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        table, points, centers = self._table, self._points, self._points.refresh(panel=True)
+        table = self._table
         indices, squared = np.empty((table.n, count), np.int32), np.empty((table.n, count))
-        best = PerWorker(lambda: np.empty((count + 1, 3)))
-        table.for_blocks(
-            lambda worker, blocks: sparse.rank_sparse(
-                table.rows, blocks, centers, indices, squared, points.scratch[worker], best[worker]
-            ),
-            points.row_time + 8 * count * table.row_values,
+        self._points.screen(
+            sparse.rank_sparse,
+            lambda: (indices, squared, np.empty((count + 1, 3))),
+            more_time=8 * count * table.row_values,
         )
         return indices, distances_from(squared, self._metric)
 
     def all_distances(self, dtype: np.dtype) -> np.ndarray:
-        table, centers = self._table, self._points.refresh(panel=False)
+        table, centers = self._table, self._points.refresh()
         distances = np.empty((table.n, centers.counts.size), dtype)
         with np.errstate(over="ignore"):
             for center, column in enumerate(distances.T):
