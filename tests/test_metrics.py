@@ -52,7 +52,7 @@ def test_hard_values(route, kind):
 @pytest.mark.parametrize("backend", ["cpu", "cuda"])
 def test_other_types(metric, backend):
     with take_route(backend):
-        for seed, dtype in enumerate(problems.DTYPES[2:]):
+        for seed, dtype in enumerate(map(np.dtype, ["f2", "u1", "i8", "bfloat16"])):
             route = {"metric": metric, "backend": backend}
             assert_equals_reference(np.random.default_rng(seed), problems.blobs, dtype, route)
 

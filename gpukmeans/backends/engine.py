@@ -105,7 +105,8 @@ class Seeding(ABC):
 class Engine(ABC):
     """Rows on one device. Masks named `active` choose problems; the others are left as they are.
 
-    A "squared distance" here is the metric's cost, that of `reference.costs` to the last bit.
+    A "squared distance" here is the metric's cost, that of `reference.costs` to the last bit
+    (for sparse rows, nearly).
     Under "cosine" the rows are seen as `metrics.unit_rows` in every method, so that a row with no
     direction is NaN. Centres are taken as given, and only `update` brings them to unit length.
     """
