@@ -1,5 +1,7 @@
 """The `gpukmeans` command. A subcommand's module is imported only when it runs."""
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -12,6 +14,11 @@ from .text import printable
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = parser().parse_args(argv)
+    if argv is None:
+        # The process is ours. Sweeping over Numba's many objects, as they load and again at
+        # exit, takes as long as reading a million rows.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
     try:

@@ -56,10 +56,12 @@ def read_delimited(path: Path, hints: Hints) -> Table:
 def _decode(data: bytes, encoding: str | None) -> tuple[str, str, bool]:
     """The text, the codec that gives the same bytes back, and whether a BOM came first."""
     if encoding is None:
-        wide = 8 * data[:1024].count(0) > len(data[:1024])
+        start = data[:1024]
+        wide = 8 * start.count(0) > len(start)
+        evidence = start if data.isascii() else data
         candidates = WIDE_ENCODINGS if wide else ENCODINGS
         # Tables are not prose, so no candidate is rejected for looking untidy.
-        found = charset_normalizer.from_bytes(data, cp_isolation=candidates, threshold=1e9)
+        found = charset_normalizer.from_bytes(evidence, cp_isolation=candidates, threshold=1e9)
         # Valid UTF-8 is no accident, however well the bytes read in another encoding.
         encoding = max(found, key=lambda match: "utf_8" in match.could_be_from_charset).encoding
     encoding = codecs.lookup(encoding).name.removesuffix("-sig")
