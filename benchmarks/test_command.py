@@ -3,6 +3,7 @@
 Each time is a whole process: imports, reading, the plain fit and, in one case, writing.
 """
 
+import os
 import subprocess
 import sys
 
@@ -54,7 +55,10 @@ def test_a_million_rows(measure, table, library, writes):
         command = [sys.executable, "-c", SCRIPT, table, str(K), *output]
     case = f"{ROWS:,}×{COLUMNS}, k = {K}, {'rows written back' if writes else 'summary only'}"
 
+    # Both keep their bytecode, as installed packages do and a read-only checkout cannot.
+    bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(table.parent / "pyc")}
+
     def job():
-        subprocess.run(command, check=True, capture_output=True)
+        subprocess.run(command, env=os.environ | bytecode, check=True, capture_output=True)
 
     measure("A CSV file, from end to end", case, library, job)
