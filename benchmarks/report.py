@@ -33,6 +33,7 @@ def _ratios(cases: dict[str, Case]) -> dict[str, float]:
 # What is shown of us and of the fastest peer, where it was recorded.
 DETAILS = {
     "error": ("E / peer's", lambda ours, peer: f"{ours / peer:.4f}"),
+    "gap": ("Gap to the best, ours / peer's", lambda ours, peer: f"{ours:.2%} / {peer:.2%}"),
     "rounds": ("Rounds, ours / peer's", lambda ours, peer: f"{ours} / {peer}"),
     "peak_mb": ("Peak MB, ours / peer's", lambda ours, peer: f"{ours:.0f} / {peer:.0f}"),
 }
