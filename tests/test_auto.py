@@ -34,11 +34,12 @@ def large_path(request, monkeypatch):
     monkeypatch.setattr(breathing, "SMALL_ROWS_A_CENTER", 8)
     monkeypatch.setattr(breathing, "LARGE_ROWS_A_CENTER", 20)
     monkeypatch.setattr(breathing, "SMALL_PROBLEM", 0)
-    monkeypatch.setattr(annealing, "POLISH_STEPS", 2)
+    monkeypatch.setattr(annealing, "STEPS", (5, 5))
+    monkeypatch.setattr(annealing, "POLISH_STEPS", (2, 2))
+    monkeypatch.setattr("gpukmeans._starts.auto.CALMING_ROUNDS", 1)
     if request.param == "annealed":
         for name in ("FEWEST_COLUMNS", "FEWEST_CENTERS", "FEWEST_ROWS", "DIFFUSE"):
             monkeypatch.setattr(annealing, name, 0)
-        monkeypatch.setattr(annealing, "FEWEST_STEPS", 5)
 
 
 def test_the_melons_reach_the_lowest_error():

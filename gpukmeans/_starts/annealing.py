@@ -13,23 +13,25 @@ from ..backends.placement import to_host
 from .moves import Layout, merge, split
 from .samples import Clusters, Population, as_centers, spread_fractions
 
-PASSES = 3.0
-POLISH_PASSES, POLISH_STEPS = 2.0, 12
+# Each centre should meet a few hundred rows more than the fewest passes bring it.
+FEWEST_PASSES, MORE_ROWS_A_CENTER, MOST_PASSES = 2.2, 240, 3.6
+POLISH_PASSES = 2.5
 # A step has a fixed cost, which about this many products of a row's and a centre's values repay.
-FEWEST_STEPS, MOST_STEPS, PRODUCTS_A_STEP = 12, 36, 2e7
+PRODUCTS_A_STEP = 2e7
+STEPS, POLISH_STEPS = (12, 40), (7, 24)  # the fewest and the most
 FEWEST_ROWS_A_CENTER, MOST_ROWS_A_CENTER = 8, 1024
 
 # A centre resists as if it held this many rows already, at first and at last. That number is the
 # same for all, or small clusters would jitter most, lose their rows, and die.
 FIRST_DRAG, LAST_DRAG, DRAG_POWER = 6, 80, 4
 # Early steps go beyond the mean by up to this share, since the centres keep their course.
-OVERSHOOT = 1.0
+OVERSHOOT = 0.7
 WEIGHT_MEMORY = 0.85
 
 # Seeds start near their mean. One left on its row would keep little else in many dimensions.
 SEED_SPREAD = 0.1
 # Shares of k: the centres too many at first, and those moved at a time in the first half.
-SURPLUS, CHURN = 0.3, 0.15
+SURPLUS, CHURN = 0.3, 0.1
 STEPS_A_MOVE = 4
 SURPLUS_ENDS, CHURN_ENDS = 0.9, 0.5
 
@@ -57,14 +59,14 @@ def is_diffuse(population: Population, k: int, rng: np.random.Generator) -> bool
 def anneal(population: Population, k: int, rng: np.random.Generator) -> Layout:
     """Start with centres to spare, move some every few steps, and merge the surplus away."""
     problems, surplus = population.engine.problems, 1 + int(SURPLUS * k)
-    products = population.count * population.longest * (k + 100) * (problems.rows.shape[1] + 8)
-    steps = int(min(max(products / PRODUCTS_A_STEP, FEWEST_STEPS), MOST_STEPS))
+    passes = min(FEWEST_PASSES + MORE_ROWS_A_CENTER * k / population.longest, MOST_PASSES)
     seeds = population.points(k + surplus, rng)
     middle = seeds.mean(axis=1, keepdims=True)
     seeds = as_centers(middle + SEED_SPREAD * (seeds - middle), problems)
     layout = Layout(seeds, np.zeros(seeds.shape[:2]))
 
-    batches = _batches(population, k, PASSES / (1 + SURPLUS / 2), steps, rng)
+    steps = _steps(population, k, *STEPS)
+    batches = _batches(population, k, passes / (1 + SURPLUS / 2), steps, rng)
     for number, (progress, fractions) in enumerate(batches, 1):
         layout, clusters = _step(population, fractions, layout, progress)
         if number % STEPS_A_MOVE == 0:
@@ -80,9 +82,17 @@ def anneal(population: Population, k: int, rng: np.random.Generator) -> Layout:
 def polish(population: Population, layout: Layout, rng: np.random.Generator) -> Layout:
     """Fit centres that have seen only a sample to all the rows."""
     k = layout.weights.shape[1]
-    for progress, fractions in _batches(population, k, POLISH_PASSES, POLISH_STEPS, rng):
+    steps = _steps(population, k, *POLISH_STEPS)
+    for progress, fractions in _batches(population, k, POLISH_PASSES, steps, rng):
         layout, _ = _step(population, fractions, layout, progress)
     return layout
+
+
+def _steps(population: Population, k: int, fewest: int, most: int) -> int:
+    """Reading and summing a row costs about as much as comparing it with 100 centres."""
+    d = population.engine.problems.rows.shape[1]
+    products = population.count * population.longest * (k + 100) * (d + 8)
+    return int(min(max(products / PRODUCTS_A_STEP, fewest), most))
 
 
 def _batches(

@@ -2,29 +2,36 @@
 
 import numpy as np
 
+from .._lloyd import lloyd
 from ..backends.engine import Engine
+from ..backends.placement import to_host
 from .annealing import anneal, is_diffuse, polish
 from .breathing import breathe, plan_breaths
 from .plain import kmeans_plus_plus
 from .rescue import rescue_far_rows
 from .samples import Population, as_centers
 
+# Mini-batches leave the centres jittering. Rounds that move so little cost a fraction of a pass.
+CALMING_ROUNDS = 8
 
-def auto(engine: Engine, rng: np.random.Generator, k: int | None = None) -> np.ndarray:
+
+def searched_centers(engine: Engine, rng: np.random.Generator, k: int | None = None) -> np.ndarray:
     problems = engine.problems
     k = k or problems.k
     # The moves work on dense centres, which cost far more than a pass over sparse rows.
     if k == 1 or problems.sparse:
         return kmeans_plus_plus(engine, rng, k)
+
     population = Population.of(engine)
     if is_diffuse(population, k, rng):
-        return rescue_far_rows(population, anneal(population, k, rng), rng)
-
-    n = population.longest
-    plan = plan_breaths(population.count, n, problems.rows.shape[1], k)
-    layout, clear = breathe(population, k, plan, rng)
-    if plan.polish and not clear:
+        layout = anneal(population, k, rng)
+    else:
+        plan = plan_breaths(population.count, population.longest, problems.rows.shape[1], k)
+        layout, clear = breathe(population, k, plan, rng)
+        if plan.first_rows == population.longest and not plan.polish:
+            return as_centers(layout.centers, problems)
+        if clear or not plan.polish:
+            return rescue_far_rows(population, layout, rng)
         layout = polish(population, layout, rng)
-    if plan.first_rows == n:
-        return as_centers(layout.centers, problems)
-    return rescue_far_rows(population, layout, rng)
+    lloyd(engine, rescue_far_rows(population, layout, rng), CALMING_ROUNDS)
+    return to_host(engine.centers())

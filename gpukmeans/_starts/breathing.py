@@ -19,13 +19,13 @@ LARGE_SHARE, MOST_ROWS_A_CENTER = 8, 512
 
 # Shares of k: the random rows that come first, and what each growth adds to them.
 FIRST_SEEDS, GROWTH, GROWTHS = 0.6, 0.5, 2
-DEEPEST, SHALLOWEST = 0.5, 0.2
+DEEPEST, SHALLOWEST = 0.5, 0.12
 ROUNDS_IN, ROUNDS_OUT = 3, 2
 BREATHS_A_DOUBLING = 1.2
 # With so few centres, a breath that fails has tried most of what there is to try.
 FEW_CENTERS = 32
 # From this k, the merges on the host cost more than the rounds, unless the rows are many.
-LARGE_K, ROWS_A_CENTER_A_BREATH, MOST_LARGE_BREATHS = 200, 64, 6
+LARGE_K, ROWS_A_CENTER_A_BREATH, MOST_LARGE_BREATHS = 200, 64, 8
 
 # Small problems search from several starts at once, for little more than the Python of one.
 MOST_COPIES, MOST_TINY_COPIES, TINY_ROWS = 8, 32, 1024
