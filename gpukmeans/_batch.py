@@ -127,7 +127,7 @@ def fit_batch(
     )
     start = _as_starts(init, (len(lengths), k, data.rows.shape[1]), data, options)
     weights = None if sample_weight is None else _as_weights(sample_weight, lengths.tolist())
-    job = Job(data, weights, k, options, options.runs_from(start), edges)
+    job = Job(data, weights, k, options, options.passes_from(start), edges)
     outcome = job.best_run(start)
     if outcome.run.out_of_rows.any():
         job.warn_of_too_few_rows(outcome)

@@ -73,7 +73,9 @@ def choose_k(
     candidates = _default_candidates(counted) if ks is None else _as_candidates(ks, n)
     if not isinstance(init, str) or init not in STARTS:
         raise ValueError(f"init must be one of {list(STARTS)}, but is {init!r:.60}")
-    job = Job(data, weights, candidates[-1], Options(**options), runs=len(candidates))
+    checked = Options(**options)
+    passes = checked.passes_from(init) + len(candidates) * min(SCORING_ROUNDS, checked.max_iter)
+    job = Job(data, weights, candidates[-1], checked, passes)
     return _choose(job, candidates, init)
 
 

@@ -96,7 +96,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if (n := data.rows.shape[0]) < k:
             raise ValueError(f"n_samples={n} should be >= n_clusters={k}.")
         weights, start = _as_weights(sample_weight, n), self._start(data, k, options)
-        job = Job(data, weights, k, options, options.runs_from(start))
+        job = Job(data, weights, k, options, options.passes_from(start))
         outcome = job.best_run(start)
         self._keep(job.clustering(outcome), cluster_weights(outcome.summary, weights), steps=0)
         # Last, so that a fit that fails leaves the one before it whole.

@@ -67,5 +67,5 @@ def fit(
         callback=callback,
     )
     start = as_start(init, (k, d), data, options)
-    job = Job(data, weights, k, options, options.runs_from(start))
+    job = Job(data, weights, k, options, options.passes_from(start))
     return job.clustering(job.best_run(start))

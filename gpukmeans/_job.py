@@ -14,6 +14,7 @@ from ._data import Data, as_array
 from ._lloyd import Run, lloyd, mean_column_variances
 from ._result import Clustering, Step
 from ._starts import STARTS
+from ._starts.auto import CALMING_ROUNDS
 from .backends.dispatch import open_engine
 from .backends.engine import Array, Problems, Summary, center_dtype
 from .backends.notices import warn
@@ -64,6 +65,11 @@ class Options:
     def runs_from(self, start: Start) -> int:
         return self.n_init if isinstance(start, str) or callable(start) else 1
 
+    def passes_from(self, start: Start) -> int:
+        """About how often all the runs together assign the rows."""
+        searching = CALMING_ROUNDS + 1 if isinstance(start, str) and start == "auto" else 0
+        return self.runs_from(start) * min(searching + self.max_iter, TYPICAL_ROUNDS)
+
 
 def as_start(init: object, shape: tuple[int, ...], data: Data, options: Options) -> Start:
     """The name of a start, or centres that are given in this shape."""
@@ -108,7 +114,7 @@ class Outcome(NamedTuple):
 
 
 class Job:
-    """An engine over checked rows, for about `runs` runs of up to k centres a problem."""
+    """An engine over checked rows, for about `passes` assignments to up to k centres a problem."""
 
     @allowing_underflow
     def __init__(
@@ -117,13 +123,12 @@ class Job:
         weights: np.ndarray | None,
         k: int,
         options: Options,
-        runs: int = 1,
+        passes: int,
         edges: np.ndarray | None = None,
     ) -> None:
         self.data, self.options, rows = data, options, data.rows
         edges = np.array([0, rows.shape[0]]) if edges is None else edges
         problems = Problems(rows, weights, edges, k, center_dtype(rows), options.metric)
-        passes = runs * min(options.max_iter, TYPICAL_ROUNDS)
         self.engine = engine = open_engine(problems, options.request, passes)
         _checks.check_values(engine, data.columns)
         _checks.check_spread(engine)

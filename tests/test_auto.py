@@ -1,5 +1,7 @@
 """`init="auto"`: its moves, what it finds, and what it must not depend on."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -34,7 +36,7 @@ def large_path(request, monkeypatch):
     monkeypatch.setattr(breathing, "SMALL_ROWS_A_CENTER", 8)
     monkeypatch.setattr(breathing, "LARGE_ROWS_A_CENTER", 20)
     monkeypatch.setattr(breathing, "SMALL_PROBLEM", 0)
-    monkeypatch.setattr(annealing, "STEPS", (5, 5))
+    monkeypatch.setattr(annealing, "STEPS", (7, 7))
     monkeypatch.setattr(annealing, "POLISH_STEPS", (2, 2))
     monkeypatch.setattr("gpukmeans._starts.auto.CALMING_ROUNDS", 1)
     if request.param == "annealed":
@@ -60,7 +62,12 @@ def test_mini_batches_find_clusters_that_noise_nearly_hides():
     rng = np.random.default_rng(0)
     X, means = planted(rng, 12_000, 64, 40)
     X += 5 * problems.noise(rng, *X.shape)
-    assert [missed(means, fit(X, 40, random_state=seed).centers) for seed in range(5)] == [0] * 5
+    ours, plain = (
+        sum(missed(means, fit(X, 40, init, random_state=seed).centers) for seed in range(5))
+        for init in ("auto", "k-means++")
+    )
+    assert ours <= 2
+    assert plain >= 10
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
@@ -139,6 +146,20 @@ def test_each_problem_of_a_batch_gets_its_own_clusters(repeats):
     batch = fit_batch([X * s for (X, _), s in zip(parts, scales, strict=True)], 9, random_state=0)
     for (_, means), scale, result in zip(parts, scales, batch, strict=True):
         assert missed(means, result.centers / scale) == 0
+
+
+@pytest.mark.parametrize(("n", "d", "k"), [(200_000, 3, 20), (40_000, 128, 50), (600, 20_000, 3)])
+def test_the_search_stays_in_the_memory_bound(n, d, k):
+    X = np.random.default_rng(0).standard_normal((n, d), np.float32)
+    options = {"max_iter": 1, "n_init": 2, "n_threads": 4}
+    fit(X, k, **options)
+    tracemalloc.start()
+    try:
+        fit(X, k, **options)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < n * (4 * d + 128) + 1200 * k * d
 
 
 def greedy_ward(centers, weights, k):

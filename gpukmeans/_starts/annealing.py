@@ -4,6 +4,7 @@ Lloyd's rounds stall in many dimensions, because each row has pulled its own cen
 Fresh batches have no such hold, and their noise shakes the centres out of poor minima.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,7 +19,7 @@ FEWEST_PASSES, MORE_ROWS_A_CENTER, MOST_PASSES = 2.2, 240, 3.6
 POLISH_PASSES = 2.5
 # A step has a fixed cost, which about this many products of a row's and a centre's values repay.
 PRODUCTS_A_STEP = 2e7
-STEPS, POLISH_STEPS = (12, 40), (7, 24)  # the fewest and the most
+STEPS, POLISH_STEPS = (14, 40), (7, 24)  # the fewest and the most
 FEWEST_ROWS_A_CENTER, MOST_ROWS_A_CENTER = 8, 1024
 
 # A centre resists as if it held this many rows already, at first and at last. That number is the
@@ -30,10 +31,10 @@ WEIGHT_MEMORY = 0.85
 
 # Seeds start near their mean. One left on its row would keep little else in many dimensions.
 SEED_SPREAD = 0.1
-# Shares of k: the centres too many at first, and those moved at a time in the first half.
-SURPLUS, CHURN = 0.3, 0.1
-STEPS_A_MOVE = 4
-SURPLUS_ENDS, CHURN_ENDS = 0.9, 0.5
+# In shares of k: the centres too many at first. Then, at even intervals, the surplus to merge down
+# to and the centres to add. Merging to below k would lose small clusters.
+SURPLUS = 0.3
+MOVES = ((0.1, 0.25), (0.1, 0.25), (0.1, 0.2), (0.18, 0), (0.08, 0), (0, 0))
 
 PROBE_ROWS = 128
 FEWEST_COLUMNS, FEWEST_CENTERS, FEWEST_ROWS = 24, 8, 4096
@@ -57,8 +58,8 @@ def is_diffuse(population: Population, k: int, rng: np.random.Generator) -> bool
 
 
 def anneal(population: Population, k: int, rng: np.random.Generator) -> Layout:
-    """Start with centres to spare, move some every few steps, and merge the surplus away."""
-    problems, surplus = population.engine.problems, 1 + int(SURPLUS * k)
+    """Start with centres to spare, move some now and then, and merge the surplus away."""
+    problems, surplus = population.engine.problems, math.ceil(SURPLUS * k)
     passes = min(FEWEST_PASSES + MORE_ROWS_A_CENTER * k / population.longest, MOST_PASSES)
     seeds = population.points(k + surplus, rng)
     middle = seeds.mean(axis=1, keepdims=True)
@@ -66,17 +67,17 @@ def anneal(population: Population, k: int, rng: np.random.Generator) -> Layout:
     layout = Layout(seeds, np.zeros(seeds.shape[:2]))
 
     steps = _steps(population, k, *STEPS)
-    batches = _batches(population, k, passes / (1 + SURPLUS / 2), steps, rng)
+    batches = _batches(population, k, passes / (1 + SURPLUS * 2 / 3), steps, rng)
+    moves = {steps * at // (len(MOVES) + 1): move for at, move in enumerate(MOVES, 1)}
     for number, (progress, fractions) in enumerate(batches, 1):
         layout, clusters = _step(population, fractions, layout, progress)
-        if number % STEPS_A_MOVE == 0:
-            goal = k + int(surplus * max(0, 1 - progress / SURPLUS_ENDS))
-            moving = 1 + int(CHURN * k) if progress < CHURN_ENDS else 0
-            layout, _ = merge(layout, goal - moving, problems.metric, rng)
-            if moving:
-                added = split(clusters, moving, rng)
+        if number in moves:
+            spare, extra = (math.ceil(share * k) for share in moves[number])
+            layout, _ = merge(layout, k + spare, problems.metric, rng)
+            if extra:
+                added = split(clusters, extra, rng)
                 layout = layout.joined(Layout(added, np.zeros(added.shape[:2])))
-    return merge(layout, k, problems.metric, rng)[0]
+    return layout
 
 
 def polish(population: Population, layout: Layout, rng: np.random.Generator) -> Layout:

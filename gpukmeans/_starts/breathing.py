@@ -16,6 +16,7 @@ from .samples import Clusters, Population, Sample, spread_fractions
 SMALL_ROWS, SMALL_ROWS_A_CENTER = 512, 24
 LARGE_ROWS, LARGE_ROWS_A_CENTER = 2400, 128
 LARGE_SHARE, MOST_ROWS_A_CENTER = 8, 512
+CHEAP_VALUES = 1 << 18  # past this, a sample has only the rows that its centres need
 
 # Shares of k: the random rows that come first, and what each growth adds to them.
 FIRST_SEEDS, GROWTH, GROWTHS = 0.6, 0.5, 2
@@ -46,8 +47,9 @@ class Plan(NamedTuple):
 
 def plan_breaths(count: int, n: int, d: int, k: int) -> Plan:
     """For `count` problems of up to n rows."""
-    small = max(SMALL_ROWS, SMALL_ROWS_A_CENTER * k)
-    large = max(LARGE_ROWS, LARGE_ROWS_A_CENTER * k, min(n // LARGE_SHARE, MOST_ROWS_A_CENTER * k))
+    small = max(min(SMALL_ROWS, CHEAP_VALUES // d), SMALL_ROWS_A_CENTER * k)
+    large = max(min(LARGE_ROWS, CHEAP_VALUES // d), LARGE_ROWS_A_CENTER * k)
+    large = max(large, min(n // LARGE_SHARE, MOST_ROWS_A_CENTER * k))
     large = n if n <= 1.5 * large else large
     most = max(min(k, MOST_COPIES), min(TINY_ROWS // n, MOST_TINY_COPIES))
     round_time = count * n * (8 + k * (d + 4) / 40)

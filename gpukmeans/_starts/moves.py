@@ -81,7 +81,7 @@ def merge(
     everyone = pool = numbers.reshape(count, have)
     # A centre that has gone has no weight, and an infinite cost.
     neighbours, costs, left = numbers.copy(), np.zeros(len(numbers)), np.full((count, 1), have - k)
-    searches, rechecks, dearest = FULL_SEARCHES, RECHECKS, np.inf
+    searches, rechecks, dearest = FULL_SEARCHES, RECHECKS, np.full((count, 1), np.inf)
     while most := left.max():
         if searches <= 0 and have > (size := max(block_size(d), 4 * most)):
             pool = everyone[lines, costs[everyone].argsort(axis=1, kind="stable")[:, :size]]
@@ -100,7 +100,7 @@ def merge(
             if rechecks and (prices > SUSPECT_RISE * dearest).any():
                 pool, searches, rechecks = everyone, 1, rechecks - 1
                 continue
-            dearest = prices
+            dearest = np.where(prices > 0, prices, np.inf)
         # A merge waits if a cheaper one changes its own cluster, or removes its heir.
         leaves, inherits = np.full((2, len(numbers)), have)
         leaves[order] = places
