@@ -57,9 +57,9 @@ def plan_breaths(count: int, n: int, d: int, k: int) -> Plan:
     breaths = round(BREATHS_A_DOUBLING * math.log2(k))
     if k >= LARGE_K:
         breaths = min(1 + n // (ROWS_A_CENTER_A_BREATH * k), MOST_LARGE_BREATHS)
-    if count > MOST_COPIES and copies == 1 and n * k < SMALL_PROBLEM:
-        # A single small fit hides its search behind its Python. In a batch that is shared.
-        breaths, large = 1, min(small, n)
+    if count > MOST_COPIES and copies == 1:
+        # In a batch the rounds are cheap beside the host's merges, so the first merge must do.
+        breaths, large = 0, min(small, n)
     fall = (SHALLOWEST / DEEPEST) ** (1 / max(1, breaths - 1))
     depths = [math.ceil(k * DEEPEST * fall**number) for number in range(breaths)]
     first = large if copies > 1 or large <= 2 * small else small
@@ -77,6 +77,7 @@ def breathe(
         clusters = _inhale(clusters, math.ceil(GROWTH * k), ROUNDS_OUT, rng)
     clusters = _exhale(clusters, k, rng)
 
+    clear = False
     for number, depth in enumerate(plan.depths):
         if clear := number <= 2 and _is_clear(clusters, copies, rng):
             break

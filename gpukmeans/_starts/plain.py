@@ -23,7 +23,7 @@ BATCH_SHARE = 16
 LARGEST_BATCH = 64
 
 POOL_ROWS_PER_SEED = 32
-SMALLEST_POOL = 2048
+SMALLEST_POOL = 2048  # in all the problems together
 # Setting up the pools costs as much as a pass over this many values for each seed.
 POOL_COST = 40_000
 # With less of its mass left than this, a pool speaks for too few rows.
@@ -87,10 +87,11 @@ class _Seeds:
 def kmeans_plus_plus(engine: Engine, rng: np.random.Generator, k: int | None = None) -> np.ndarray:
     problems, k = engine.problems, k or engine.problems.k
     seeds = _Seeds(engine.rows_at(_first_rows(problems, rng)), k)
-    pool_size = max(SMALLEST_POOL, POOL_ROWS_PER_SEED * k)
+    pool_size = max(SMALLEST_POOL // problems.count, POOL_ROWS_PER_SEED * k)
     if k == 1:
         return seeds.points
-    if problems.weighted_rows().mean() <= 2 * pool_size + POOL_COST // problems.rows.shape[1]:
+    set_up = POOL_COST // (problems.count * problems.rows.shape[1])
+    if problems.weighted_rows().mean() <= 2 * pool_size + set_up:
         _add_seeds(engine, seeds, rng, spent=0)
         return seeds.points
 

@@ -10,7 +10,7 @@ from .samples import TINY, Population, Sample, as_centers, spread_fractions
 FAR = 32
 TAIL_ROWS, TAIL_ROWS_A_CENTER = 256, 4
 # Far rows with this share of E raise the mean enough to hide others, so another look follows.
-HIDING_SHARE = 1 / 3
+HIDING_SHARE = 3 / 4
 MOST_LOOKS = 8
 
 
