@@ -78,7 +78,7 @@ def test_one_round_from_it_beats_converged_kmeans_plus_plus_in_many_dimensions(m
     assert fit(X, 200, max_iter=1, **options).inertia < fit(X, 200, "k-means++", **options).inertia
 
 
-@pytest.mark.parametrize(("d", "k", "n"), [(2, 12, 1_000_000), (32, 12, 100_000)])
+@pytest.mark.parametrize(("d", "k", "n"), [(2, 12, 1_000_000), (32, 16, 100_000)])
 def test_rare_far_clusters_survive_sampling(d, k, n):
     """The farthest hides the others at first, and each is 1 row in 20,000."""
     X = np.random.default_rng(0).standard_normal((n, d), np.float32)

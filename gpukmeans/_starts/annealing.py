@@ -14,8 +14,9 @@ from ..backends.placement import to_host
 from .moves import Layout, merge, split
 from .samples import Clusters, Population, as_centers, spread_fractions
 
-# Each centre should meet a few hundred rows more than the fewest passes bring it.
-FEWEST_PASSES, MORE_ROWS_A_CENTER, MOST_PASSES = 2.2, 240, 3.6
+# Fewer rows a centre need more passes: one and a bit, and enough to bring each this many rows more.
+BASE_PASSES, MORE_ROWS_A_CENTER = 1.2, 750
+FEWEST_PASSES, MOST_PASSES = 2, 3.6
 POLISH_PASSES = 2.5
 # A step has a fixed cost, which about this many products of a row's and a centre's values repay.
 PRODUCTS_A_STEP = 2e7
@@ -36,13 +37,14 @@ SEED_SPREAD = 0.1
 SURPLUS = 0.3
 MOVES = ((0.1, 0.25), (0.1, 0.25), (0.1, 0.2), (0.18, 0), (0.08, 0), (0, 0))
 
-PROBE_ROWS = 128
-FEWEST_COLUMNS, FEWEST_CENTERS, FEWEST_ROWS = 24, 8, 4096
+# Short of these, or where seeds leave less than this share of the variance, breaths do better.
+FEWEST_COLUMNS, FEWEST_CENTERS, FEWEST_ROWS = 24, 16, 4096
 DIFFUSE = 0.15
+PROBE_ROWS = 128
 
 
 def is_diffuse(population: Population, k: int, rng: np.random.Generator) -> bool:
-    """Whether the data is large, and k random rows leave most of its variance unexplained."""
+    """Whether the data is large, and k random rows leave much of its variance unexplained."""
     problems, count = population.engine.problems, population.count
     if problems.rows.shape[1] < FEWEST_COLUMNS or k < FEWEST_CENTERS:
         return False
@@ -60,7 +62,8 @@ def is_diffuse(population: Population, k: int, rng: np.random.Generator) -> bool
 def anneal(population: Population, k: int, rng: np.random.Generator) -> Layout:
     """Start with centres to spare, move some now and then, and merge the surplus away."""
     problems, surplus = population.engine.problems, math.ceil(SURPLUS * k)
-    passes = min(FEWEST_PASSES + MORE_ROWS_A_CENTER * k / population.longest, MOST_PASSES)
+    passes = BASE_PASSES + MORE_ROWS_A_CENTER * k / population.longest
+    passes = min(max(passes, FEWEST_PASSES), MOST_PASSES)
     seeds = population.points(k + surplus, rng)
     middle = seeds.mean(axis=1, keepdims=True)
     seeds = as_centers(middle + SEED_SPREAD * (seeds - middle), problems)
