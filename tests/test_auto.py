@@ -191,6 +191,13 @@ def test_merging_costs_about_what_wards_linkage_does():
     assert ours.sum() / best.sum() == pytest.approx(1, abs=0.05)
 
 
+def test_merging_removes_empty_clusters_first():
+    rng = np.random.default_rng(0)
+    weights = (np.arange(400) % 150 == 0) * 1.0
+    merged, kept = merge(Layout(rng.random((1, 400, 64)), weights[None]), 3, "euclidean", rng)
+    assert (kept.tolist(), merged.weights.tolist()) == ([[0, 150, 300]], [[1, 1, 1]])
+
+
 @pytest.mark.parametrize("d", [2, 64])
 def test_merging_many_centres_finds_every_twin(d):
     rng = np.random.default_rng(0)

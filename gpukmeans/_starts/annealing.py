@@ -21,7 +21,7 @@ POLISH_PASSES = 2.5
 # A step has a fixed cost, which about this many products of a row's and a centre's values repay.
 PRODUCTS_A_STEP = 2e7
 STEPS, POLISH_STEPS = (14, 40), (7, 24)  # the fewest and the most
-FEWEST_ROWS_A_CENTER, MOST_ROWS_A_CENTER = 8, 1024
+FEWEST_ROWS_A_CENTER, MOST_ROWS_A_CENTER = 7, 1024
 
 # A centre resists as if it held this many rows already, at first and at last. That number is the
 # same for all, or small clusters would jitter most, lose their rows, and die.
@@ -69,8 +69,9 @@ def anneal(population: Population, k: int, rng: np.random.Generator) -> Layout:
     seeds = as_centers(middle + SEED_SPREAD * (seeds - middle), problems)
     layout = Layout(seeds, np.zeros(seeds.shape[:2]))
 
-    steps = _steps(population, k, *STEPS)
-    batches = _batches(population, k, passes / (1 + SURPLUS * 2 / 3), steps, rng)
+    passes /= 1 + SURPLUS * 2 / 3  # about the mean number of centres, over k
+    steps = _steps(population, k, passes, *STEPS)
+    batches = _batches(population, k, passes, steps, rng)
     moves = {steps * at // (len(MOVES) + 1): move for at, move in enumerate(MOVES, 1)}
     for number, (progress, fractions) in enumerate(batches, 1):
         layout, clusters = _step(population, fractions, layout, progress)
@@ -86,17 +87,18 @@ def anneal(population: Population, k: int, rng: np.random.Generator) -> Layout:
 def polish(population: Population, layout: Layout, rng: np.random.Generator) -> Layout:
     """Fit centres that have seen only a sample to all the rows."""
     k = layout.weights.shape[1]
-    steps = _steps(population, k, *POLISH_STEPS)
+    steps = _steps(population, k, POLISH_PASSES, *POLISH_STEPS)
     for progress, fractions in _batches(population, k, POLISH_PASSES, steps, rng):
         layout, _ = _step(population, fractions, layout, progress)
     return layout
 
 
-def _steps(population: Population, k: int, fewest: int, most: int) -> int:
+def _steps(population: Population, k: int, passes: float, fewest: int, most: int) -> int:
     """Reading and summing a row costs about as much as comparing it with 100 centres."""
     d = population.engine.problems.rows.shape[1]
     products = population.count * population.longest * (k + 100) * (d + 8)
-    return int(min(max(products / PRODUCTS_A_STEP, fewest), most))
+    filled = math.ceil(passes * population.longest / (FEWEST_ROWS_A_CENTER * k))
+    return max(min(int(products / PRODUCTS_A_STEP), filled, most), fewest)
 
 
 def _batches(

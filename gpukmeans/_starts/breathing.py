@@ -63,7 +63,8 @@ def plan_breaths(count: int, n: int, d: int, k: int) -> Plan:
     fall = (SHALLOWEST / DEEPEST) ** (1 / max(1, breaths - 1))
     depths = [math.ceil(k * DEEPEST * fall**number) for number in range(breaths)]
     first = large if copies > 1 or large <= 2 * small else small
-    return Plan(copies, first, large, depths, polish=n * k >= SMALL_PROBLEM)
+    polish = n * k >= SMALL_PROBLEM and n >= SMALL_ROWS_A_CENTER * k
+    return Plan(copies, first, large, depths, polish)
 
 
 def breathe(

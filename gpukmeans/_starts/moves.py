@@ -16,6 +16,7 @@ NUDGE = 0.04
 FULL_SEARCHES = 2
 # So do a few more, if a round's dearest merge costs this many times the last round's.
 RECHECKS, SUSPECT_RISE = 4, 2
+NO_NEIGHBOUR = np.finfo(float).max / 4  # the cost of a merge with nothing to merge into
 
 
 class Layout(NamedTuple):
@@ -91,6 +92,7 @@ def merge(
             found, apart = _nearer(points, weights, pool, found, apart, neighbours[pool], metric)
         neighbours[pool], searches = found, searches - 1
         now = _ward(apart, weights[pool], weights[found])
+        now[(weights[pool] > 0) & ((found == pool) | (weights[found] == 0))] = NO_NEIGHBOUR
         costs[pool] = now = np.where(costs[pool] < np.inf, now, np.inf)
 
         order = pool[lines, now.argsort(axis=1, kind="stable")[:, :most]]
