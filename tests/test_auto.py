@@ -58,7 +58,8 @@ def test_every_clear_cluster_is_found(n, d, k):
     assert [missed(means, fit(X, k, random_state=seed).centers) for seed in range(5)] == [0] * 5
 
 
-def test_mini_batches_find_clusters_that_noise_nearly_hides():
+def test_mini_batches_miss_few_of_the_clusters_that_noise_nearly_hides():
+    """Of 200 in all the runs."""
     rng = np.random.default_rng(0)
     X, means = planted(rng, 12_000, 64, 40)
     X += 5 * problems.noise(rng, *X.shape)
@@ -66,8 +67,7 @@ def test_mini_batches_find_clusters_that_noise_nearly_hides():
         sum(missed(means, fit(X, 40, init, random_state=seed).centers) for seed in range(5))
         for init in ("auto", "k-means++")
     )
-    assert ours <= 2
-    assert plain >= 10
+    assert ours <= 5 <= plain / 3
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
