@@ -17,15 +17,18 @@ from .samples import Clusters, Population, as_centers, spread_fractions
 # Fewer rows a centre need more passes: one and a bit, and enough to bring each this many rows more.
 BASE_PASSES, MORE_ROWS_A_CENTER = 1.2, 750
 FEWEST_PASSES, MOST_PASSES = 2, 3.6
+# From this k, each doubling may take one more pass, up to two.
+VERY_LARGE_K = 1024
 POLISH_PASSES = 2.5
 # A step has a fixed cost, which about this many products of a row's and a centre's values repay.
 PRODUCTS_A_STEP = 2e7
 STEPS, POLISH_STEPS = (14, 40), (7, 24)  # the fewest and the most
-FEWEST_ROWS_A_CENTER, MOST_ROWS_A_CENTER = 7, 1024
+FEWEST_ROWS_A_CENTER, MOST_ROWS_A_CENTER = 4, 1024
 
 # A centre resists as if it held this many rows already, at first and at last. That number is the
 # same for all, or small clusters would jitter most, lose their rows, and die.
 FIRST_DRAG, LAST_DRAG, DRAG_POWER = 6, 80, 4
+FULL_DRAG_ROWS = 70  # with fewer rows a centre than this, the drag is less in proportion
 # Early steps go beyond the mean by up to this share, since the centres keep their course.
 OVERSHOOT = 0.7
 WEIGHT_MEMORY = 0.85
@@ -48,7 +51,7 @@ def is_diffuse(population: Population, k: int, rng: np.random.Generator) -> bool
     problems, count = population.engine.problems, population.count
     if problems.rows.shape[1] < FEWEST_COLUMNS or k < FEWEST_CENTERS:
         return False
-    if population.longest < max(FEWEST_ROWS, 2 * FEWEST_ROWS_A_CENTER * k):
+    if population.longest < max(FEWEST_ROWS, 4 * FEWEST_ROWS_A_CENTER * k):
         return False
     probe = population.drawn(spread_fractions(rng, count, PROBE_ROWS), k, passes=1).engine
     seeds = population.points(k, rng)
@@ -63,7 +66,8 @@ def anneal(population: Population, k: int, rng: np.random.Generator) -> Layout:
     """Start with centres to spare, move some now and then, and merge the surplus away."""
     problems, surplus = population.engine.problems, math.ceil(SURPLUS * k)
     passes = BASE_PASSES + MORE_ROWS_A_CENTER * k / population.longest
-    passes = min(max(passes, FEWEST_PASSES), MOST_PASSES)
+    most = MOST_PASSES + min(max(math.log2(k / VERY_LARGE_K), 0), 2)
+    passes = min(max(passes, FEWEST_PASSES), most)
     seeds = population.points(k + surplus, rng)
     middle = seeds.mean(axis=1, keepdims=True)
     seeds = as_centers(middle + SEED_SPREAD * (seeds - middle), problems)
@@ -128,6 +132,7 @@ def _step(
 
     rows = clusters.weights / batch.weights[:, :1]
     drag = FIRST_DRAG * (LAST_DRAG / FIRST_DRAG) ** progress**DRAG_POWER
+    drag *= min(1, population.longest / (FULL_DRAG_ROWS * centers.shape[1]))
     rates = rows / (rows / (1 + OVERSHOOT * (1 - progress)) + drag)
     # Near the end of the range of float32 a step can overflow, and the mean stands in for it.
     rates = rates.astype(centers.dtype)[..., None]
