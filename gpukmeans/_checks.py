@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -23,19 +24,21 @@ MOST_COLUMNS = 2**24
 # Underflow is part of the arithmetic here, whatever the caller has asked NumPy to do about it.
 allowing_underflow = np.errstate(under="ignore")
 
+Backend = str | list[str] | tuple[str, ...]
+
 REAL_TYPES = "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]
 # These turn into a float, but are not real numbers.
 NOT_REAL = (str, bytes, np.complexfloating, np.datetime64, np.timedelta64, np.ndarray)
 
 
-def as_rows(array: Array, name: str, columns: int | None = None) -> Array:
+def as_rows(array: Array, name: str, columns: int | None = None, any_length: bool = False) -> Array:
     """An array as (n, d) rows, with no copy. A flat one is one column."""
     shape = array.shape
     rows = array.reshape(-1, 1) if array.ndim == 1 else array
     if rows.ndim != 2:
         raise ValueError(f"{name} must have shape (rows, columns), but has shape {shape}")
     n, d = rows.shape
-    if columns is None and n == 0:
+    if columns is None and n == 0 and not any_length:
         raise ValueError(f"{name} has no rows: its shape is {shape}")
     if d == 0:
         raise ValueError(f"{name} has no columns: its shape is {shape}")
@@ -123,8 +126,14 @@ def as_generator(random_state: object) -> np.random.Generator:
         ) from None
 
 
-def as_request(backend: str, n_threads: object) -> Request:
-    return Request(backend, None if n_threads is None else as_count(n_threads, "n_threads"))
+def as_request(backend: Backend, n_threads: object, memory_limit: object = None) -> Request:
+    if isinstance(memory_limit, float) and memory_limit.is_integer():
+        memory_limit = int(memory_limit)  # 4e9 is how many write it
+    return Request(
+        tuple(backend) if isinstance(backend, list) else backend,
+        None if n_threads is None else as_count(n_threads, "n_threads"),
+        None if memory_limit is None else as_count(memory_limit, "memory_limit, in bytes,"),
+    )
 
 
 def as_metric(metric: object) -> str:
@@ -180,7 +189,7 @@ def as_directions(centers: np.ndarray, name: str) -> np.ndarray:
     return units
 
 
-def check_values(engine: Engine, columns: Sequence[str] | None = None) -> None:
+def check_values(engine: Any, columns: Sequence[str] | None = None) -> None:
     """Refuse rows that are not finite, too large to square, or under "cosine" of no direction."""
     if engine.survey().largest <= LARGEST_VALUE:
         return
@@ -188,19 +197,31 @@ def check_values(engine: Engine, columns: Sequence[str] | None = None) -> None:
     blocks: Iterable[np.ndarray] = _blocks(engine, slice(0, problems.rows.shape[0]))
     if problems.sparse:
         blocks = _sparse.suspect_rows(problems.rows, problems.metric)[:, None]
+    elif engine.in_parts:
+        blocks = np.array([[engine.first_beyond(LARGEST_VALUE)]])
     for indices in blocks:
         if (place := _first_bad_value(engine.rows_at(indices), LARGEST_VALUE)) is None:
             continue
         row = int(indices[place[0]])
         problem = int(problems.edges.searchsorted(row, "right")) - 1
         name, own_row = name_of(problems, problem), row - int(problems.edges[problem])
+        if problems.locate is not None:
+            name, own_row = problems.locate(row)
         # Under "cosine" the engine sees such a row as all NaN, whatever is wrong with it.
-        given = problems.rows[row : row + 1]
+        given = engine.given_rows(indices) if engine.in_parts else problems.rows[row : row + 1]
         values = (given.toarray() if problems.sparse else to_host(given)).astype(np.float64)[0]
         if (place := _first_bad_value(values, LARGEST_VALUE)) is None:
             raise _no_direction(values, name, own_row)
         column = place[0] if columns is None else repr(columns[place[0]])
         raise _bad_value(values[place], name, _position((own_row, column)), LARGEST_VALUE)
+
+
+def check_metric(engine: Engine) -> None:
+    if engine.in_parts and engine.problems.metric == "manhattan":
+        raise ValueError(
+            'metric="manhattan" needs all the rows in the memory of one device, because the '
+            "medians of parts do not add up to the median of the whole; fit a sample, and predict"
+        )
 
 
 def name_of(problems: Problems, problem: int) -> str:

@@ -9,10 +9,10 @@ import numpy as np
 
 from . import _checks
 from ._checks import allowing_underflow
-from ._data import as_data
 from ._job import Job, Options, Outcome
 from ._result import Clustering
 from ._scores import Scorer, Scores
+from ._sources import as_source
 from ._starts import STARTS
 from ._starts.moves import Layout, merge
 from ._starts.samples import as_centers
@@ -66,7 +66,7 @@ def choose_k(
         ValueError: An argument has a bad value or shape.
         RuntimeError: A GPU was asked for and cannot be used.
     """
-    data = as_data(X)
+    data = as_source(X)
     n = data.rows.shape[0]
     weights = _checks.as_weights(sample_weight, n)
     counted = n if weights is None else int(np.count_nonzero(weights))

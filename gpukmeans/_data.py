@@ -7,13 +7,26 @@ import numpy as np
 from . import _checks, _sparse
 from ._dataframes import as_frame, as_matrix
 from ._libraries import Home, unwrap
-from .backends.engine import Array
+from .backends.engine import Array, Problems
+from .backends.shards import LazyRows
 
 
 class Data(NamedTuple):
-    rows: Array  # in NumPy or CuPy, or a SciPy CSR array
+    rows: Array  # in NumPy or CuPy, or a SciPy CSR array; from `as_source`, perhaps `LazyRows`
     home: Home
     columns: tuple[str, ...] | None  # a table's names
+
+    def problems(
+        self,
+        weights: np.ndarray | None,
+        k: int,
+        dtype: np.dtype,
+        metric: str,
+        edges: np.ndarray | None = None,
+    ) -> Problems:
+        edges = np.array([0, self.rows.shape[0]]) if edges is None else edges
+        locate = self.rows.locate if isinstance(self.rows, LazyRows) else None
+        return Problems(self.rows, weights, edges, k, dtype, metric, locate)
 
 
 def as_array(value: object, name: str, columns: tuple[str, ...] | None = None) -> Data:

@@ -101,6 +101,9 @@ def _largest(values: Array, wanted: int) -> tuple[np.ndarray, np.ndarray]:
         from .backends.cuda.largest import shortlist
 
         return shortlist(values, wanted)
+    if not isinstance(values, np.ndarray):  # Dask's, which stays on the cluster
+        chosen = values >= values.topk(wanted).min().compute()
+        return np.flatnonzero(chosen).compute(), values[chosen].compute()  # type: ignore[attr-defined]
     positions = np.flatnonzero(values >= np.partition(values, -wanted)[-wanted])
     return positions, values[positions]
 

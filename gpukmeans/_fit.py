@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from . import _checks
-from ._data import as_data
 from ._job import Job, Options, as_start
 from ._result import Clustering, Step
+from ._sources import as_source
 
 
 def fit(
@@ -21,8 +21,9 @@ def fit(
     tol: float = 0.0,
     n_init: int = 1,
     random_state: int | np.random.Generator | None = None,
-    backend: str = "auto",
+    backend: _checks.Backend = "auto",
     n_threads: int | None = None,
+    memory_limit: int | None = None,
     callback: Callable[[Step], object] | None = None,
 ) -> Clustering:
     """Cluster the rows of X with Lloyd's algorithm, exactly.
@@ -32,6 +33,8 @@ def fit(
     Args:
         X: (n, d) real numbers: a NumPy, CuPy, PyTorch or JAX array, a pandas, polars or Arrow
             table, or anything `np.asarray` takes. A flat array is one column. X is never changed.
+            For more than memory holds: a .npy or Parquet path, a memory-mapped array, a list of
+            such shards, or a Dask array.
         k: The number of clusters, from 1 to n.
         init: "auto" for a start that needs no restarts, "k-means++" for greedy k-means++,
             "random" for k random rows, or a (k, d) array of centres.
@@ -42,15 +45,18 @@ def fit(
             times the mean variance of X's columns.
         n_init: How many starts to try; the lowest inertia wins. An array is tried once.
         random_state: A seed or NumPy generator, for the same result on every run.
-        backend: "auto", "cuda" (or "cuda:1"), "cpu", or "numpy" for the slow reference.
+        backend: "auto", "cuda" (or "cuda:1"), a list of GPUs to share the rows, "cpu", or
+            "numpy" for the slow reference.
         n_threads: The most CPU threads to use. By default, one for each available core.
+        memory_limit: The most bytes of rows and caches to hold, on the host and on each GPU or
+            worker. What does not fit is streamed. By default it follows from the free memory.
         callback: Called with a `Step` after each round. Returning True stops the fit.
 
     Raises:
         ValueError: An argument has a bad value or shape.
         RuntimeError: A GPU was asked for and cannot be used.
     """
-    data = as_data(X)
+    data = as_source(X)
     n, d = data.rows.shape
     k = _checks.as_count(k, "k")
     if k > n:
@@ -64,6 +70,7 @@ def fit(
         random_state=random_state,
         backend=backend,
         n_threads=n_threads,
+        memory_limit=memory_limit,
         callback=callback,
     )
     start = as_start(init, (k, d), data, options)

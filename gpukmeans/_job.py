@@ -40,8 +40,9 @@ class Options:
         tol: object = 0.0,
         n_init: object = 1,
         random_state: object = None,
-        backend: str = "auto",
+        backend: _checks.Backend = "auto",
         n_threads: object = None,
+        memory_limit: object = None,
         callback: Callable[[Step], object] | None = None,
         warning: type[Warning] = UserWarning,
     ) -> None:
@@ -53,7 +54,7 @@ class Options:
         self.max_iter = _checks.as_count(max_iter, "max_iter")
         self.n_init = _checks.as_count(n_init, "n_init")
         self.tol = _checks.as_tolerance(tol)
-        self.request = _checks.as_request(backend, n_threads)
+        self.request = _checks.as_request(backend, n_threads, memory_limit)
         if random_state is not None:
             self.rng = _checks.as_generator(random_state)
 
@@ -126,10 +127,10 @@ class Job:
         passes: int,
         edges: np.ndarray | None = None,
     ) -> None:
-        self.data, self.options, rows = data, options, data.rows
-        edges = np.array([0, rows.shape[0]]) if edges is None else edges
-        problems = Problems(rows, weights, edges, k, center_dtype(rows), options.metric)
+        self.data, self.options = data, options
+        problems = data.problems(weights, k, center_dtype(data.rows), options.metric, edges)
         self.engine = engine = open_engine(problems, options.request, passes)
+        _checks.check_metric(engine)
         _checks.check_values(engine, data.columns)
         _checks.check_spread(engine)
         self._shift_limits = options.tol * mean_column_variances(engine) if options.tol else None
@@ -142,7 +143,8 @@ class Job:
             centers = STARTS[start](engine, options.rng)
         else:
             centers = start() if callable(start) else start
-            centers = centers if engine.name == f"cuda:{device_of(centers)}" else to_host(centers)
+            beside = engine.name == f"cuda:{device_of(centers)}" and not engine.in_parts
+            centers = centers if beside else to_host(centers)
         on_round = None if options.callback is None else self._report
         run = lloyd(engine, centers, max_iter or options.max_iter, self._shift_limits, on_round)
         return Outcome(run, engine.summary(), engine.centers())

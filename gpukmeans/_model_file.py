@@ -59,7 +59,11 @@ def save(model: Clustering, path: str | os.PathLike[str], labels: bool) -> None:
 
 
 def load(
-    path: str | os.PathLike[str], *, backend: str = "auto", n_threads: int | None = None
+    path: str | os.PathLike[str],
+    *,
+    backend: _checks.Backend = "auto",
+    n_threads: int | None = None,
+    memory_limit: int | None = None,
 ) -> Clustering:
     """Read a file that `Clustering.save` wrote. Its arrays come back in NumPy; no GPU is needed.
 
@@ -67,6 +71,7 @@ def load(
         path: The file.
         backend: Where `predict` and `nearest` will run, as for `fit`.
         n_threads: The most CPU threads that they will use.
+        memory_limit: The most bytes of rows that they will hold.
 
     Raises:
         ValueError: The file is damaged, holds something else, or has a newer format.
@@ -74,7 +79,7 @@ def load(
     """
     import safetensors
 
-    request = _checks.as_request(backend, n_threads)
+    request = _checks.as_request(backend, n_threads, memory_limit)
     # Python's errors for a missing or forbidden file are clearer than those of safetensors.
     with open(path, "rb"):
         pass

@@ -9,7 +9,7 @@ from . import _checks
 from ._checks import allowing_underflow
 from ._data import Data, as_array
 from .backends.dispatch import Request, open_engine
-from .backends.engine import Array, Engine, Problems, Summary, center_dtype
+from .backends.engine import Array, Engine, Summary, center_dtype
 from .backends.metrics import distances_from
 from .backends.ranking import Ranking, open_ranking
 
@@ -60,7 +60,7 @@ class Query(NamedTuple):
     def _labels_and_distances(self) -> tuple[Array, Array]:
         """A summary's labels and distances. On the host, its exact E would take a fifth longer."""
         engine = self._labelled()
-        if engine.name.startswith("cuda"):
+        if engine.in_parts or engine.name.startswith("cuda"):
             return engine.summary()[:2]
         return engine.labels(), distances_from(engine.squared_distances(), self.metric)
 
@@ -70,7 +70,6 @@ class Query(NamedTuple):
         return open_ranking(engine, self.centers, check)
 
     def open(self, passes: int = 1) -> Engine:
-        rows, centers = self.data.rows, self.centers
-        edges = np.array([0, rows.shape[0]])
-        problems = Problems(rows, self.weights, edges, len(centers), centers.dtype, self.metric)
+        centers = self.centers
+        problems = self.data.problems(self.weights, len(centers), centers.dtype, self.metric)
         return open_engine(problems, self.request, passes)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import _checks
-from ._data import as_array, as_data
+from ._data import as_array
 from ._query import Query, own_centers
 from ._scaling import Scaling
+from ._sources import as_source
 from .backends.dispatch import Request
 from .backends.engine import Array
 from .backends.placement import selecting
@@ -42,7 +43,7 @@ class Clustering:
         inertia: E, the weighted sum of the distances; for "euclidean", of their squares.
         n_iter: The rounds run, counting a last one that changed nothing.
         converged: False if `max_iter` or the callback ended the fit first.
-        backend: What ran: "numpy", "cpu", or a GPU such as "cuda:0".
+        backend: What ran: "numpy", "cpu", "dask", or GPUs such as "cuda:0" or "cuda:0,cuda:1".
         metric: "euclidean", "cosine" or "manhattan".
         columns: The names of the columns, if X was a table that had them.
         scaling: What new rows go through first, if the fit was made on scaled rows.
@@ -73,8 +74,8 @@ class Clustering:
     def predict(self, X: object) -> Array:
         """The nearest centre of each row of X, as (n,) int32 in X's library, on X's device.
 
-        A table's columns are matched by name, if the fit's had names. It runs under the `backend`
-        and `n_threads` that the fit was given.
+        A table's columns are matched by name, if the fit's had names. It runs under the `backend`,
+        `n_threads` and `memory_limit` that the fit was given. X may be all that `fit` takes.
         """
         return self._query(X).labels()
 
@@ -114,7 +115,7 @@ class Clustering:
 
     def _query(self, X: object) -> Query:
         centers = own_centers(self.centers, self.centers.shape[1])
-        data = as_data(X, width=centers.shape[1], columns=self.columns)
+        data = as_source(X, width=centers.shape[1], columns=self.columns)
         if self.scaling is not None:
             data = data._replace(rows=self.scaling.scaled_rows(data.rows, centers.dtype))
         return Query(data, None, centers, self.metric, self._request)

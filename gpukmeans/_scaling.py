@@ -1,5 +1,6 @@
 """A shift and a scale for each column, which a model carries and applies to new rows."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from ._data import as_data
 from ._sparse import is_sparse
 from .backends.engine import Array, center_dtype
 from .backends.placement import beside, library_of, selecting, to_host
+from .backends.shards import LazyRows
 
 BLOCK_VALUES = 1 << 16
 BLOCK_VALUES_ON_A_GPU = 1 << 24
@@ -44,6 +46,8 @@ class Scaling:
         return to_host(rows).astype(np.float64) * self.scales + self.offsets
 
     def scaled_rows(self, rows: Array, dtype: np.dtype) -> Array:
+        if isinstance(rows, LazyRows):
+            return rows.mapped(partial(self.scaled_rows, dtype=dtype), dtype)
         if is_sparse(rows):
             raise ValueError("X is sparse, and shifting would fill it in; pass X.toarray()")
         library = library_of(rows)

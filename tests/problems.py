@@ -128,7 +128,7 @@ def trace(X, k, init, backend, **options):
                 raise
             return {"refused": str(error)}
     assert all("distinct rows" in str(warning.message) for warning in caught), caught[0]
-    assert result.backend.startswith(backend)
+    assert result.backend.startswith(backend if isinstance(backend, str) else backend[0])
     np.testing.assert_array_equal(result.predict(X), result.labels)
     return {
         "moved": [step.moved for step in steps],

@@ -90,7 +90,9 @@ def test_a_gpu_that_was_asked_for_is_an_error(monkeypatch):
         fit(X, 3, backend="cuda")
 
 
-@pytest.mark.parametrize("backend", ["cuda:", "cuda:0 ", "CUDA", "cuda:1:2", ["cuda"]], ids=repr)
+@pytest.mark.parametrize(
+    "backend", ["cuda:", "cuda:0 ", "CUDA", "cuda:1:2", ["cuda"], [], ["cpu"]], ids=repr
+)
 def test_a_misspelt_backend(backend):
     with pytest.raises(ValueError, match=r"^backend must be"):
         fit(X, 3, backend=backend)

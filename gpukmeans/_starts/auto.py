@@ -5,6 +5,7 @@ import numpy as np
 from .._lloyd import lloyd
 from ..backends.engine import Engine
 from ..backends.placement import to_host
+from .afar import stand_in
 from .annealing import anneal, is_diffuse, polish
 from .breathing import breathe, plan_breaths
 from .plain import kmeans_plus_plus
@@ -23,6 +24,8 @@ def searched_centers(engine: Engine, rng: np.random.Generator, k: int | None = N
         return kmeans_plus_plus(engine, rng, k)
 
     population = Population.of(engine)
+    if engine.remote:
+        return searched_centers(stand_in(population, k, rng), rng, k)
     if is_diffuse(population, k, rng):
         layout = anneal(population, k, rng)
     else:

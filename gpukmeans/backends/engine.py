@@ -6,9 +6,10 @@ case of one problem. Row indices count through all the rows; labels count within
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,12 +25,13 @@ def center_dtype(rows: Array) -> np.dtype:
 
 @dataclass(frozen=True)
 class Problems:
-    rows: Array  # (n, d), of any real type and layout; never written
+    rows: Array  # (n, d), of any real type and layout, or `shards.LazyRows`; never written
     weights: np.ndarray | None  # (n,) float64, finite and not negative; None means all ones
     edges: np.ndarray  # (problems + 1,) int64: problem p has rows edges[p] to edges[p + 1]
     k: int  # no call to `start` brings more centres a problem than this
     center_dtype: np.dtype  # float32 or float64; holds every centre, but not always every row
     metric: str = "euclidean"  # one of `metrics.METRICS`
+    locate: Callable[[int], tuple[str, int]] | None = None  # a row's file, and its number there
 
     @property
     def count(self) -> int:
@@ -111,8 +113,10 @@ class Engine(ABC):
     direction is NaN. Centres are taken as given, and only `update` brings them to unit length.
     """
 
-    name: str  # what ran: "numpy", "cpu" or "cuda:0"
+    name: str  # what ran: "numpy", "cpu", "cuda:0", "cuda:0,cuda:1" or "dask"
     problems: Problems
+    in_parts = False  # whether it is a `split.engine.SplitEngine`
+    remote = False  # whether rows are costly to fetch; arrays as long as them are then Dask's
 
     @abstractmethod
     def survey(self) -> Survey:
@@ -130,7 +134,7 @@ class Engine(ABC):
         *,
         k: int | None = None,
         passes: int = 1,
-    ) -> Self:
+    ) -> "Engine":
         """An engine on the same device, over (any number of problems, m) rows with new weights.
 
         It takes up to `k` centres, by default as many as this one, for about `passes` assignments.

@@ -26,7 +26,7 @@ def selecting(array: Array) -> contextlib.AbstractContextManager[object]:
 
 def to_host(array: Array) -> np.ndarray:
     if device_of(array) is None:
-        return array
+        return array.compute() if hasattr(array, "__dask_graph__") else array
     with array.device:
         return array.get()
 

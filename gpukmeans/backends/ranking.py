@@ -23,6 +23,11 @@ class Ranking(Protocol):
 
 def open_ranking(engine: Any, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
     """For an engine of one problem, and (k, d) centres. `check` raises if the rows are bad."""
+    if engine.in_parts:
+        from .split.engine import SplitRanking
+
+        check()
+        return SplitRanking(engine, centers)
     if engine.name == "cpu" and not engine.problems.sparse:
         from .cpu.ranking import CpuRanking
 

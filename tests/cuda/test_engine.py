@@ -118,7 +118,7 @@ def test_running_out_of_memory_says_how_much_was_needed(pooled, monkeypatch):
     monkeypatch.setattr("gpukmeans.backends.cuda.device.LARGEST_POOLED_BYTES", pooled)
     message = r"GPU 0 is out of memory: this call needs about 5\d\d(.\d)? KiB.*backend='cpu'"
     with emulated(memory_bytes=150_000), pytest.raises(MemoryError, match=message):
-        fit(np.tile(X, (5, 1)), 3, X[:3], backend="cuda")
+        fit(np.tile(X, (5, 1)), 3, X[:3], metric="manhattan", backend="cuda")
 
 
 @pytest.mark.parametrize("choose", ["__enter__", "use"])

@@ -5,6 +5,7 @@ kernels.
 """
 
 import ctypes
+import threading
 import weakref
 
 import numpy as np
@@ -24,13 +25,15 @@ class Memory:
         self.capacity = capacity
         self.peak_bytes = 0
         self._live = weakref.WeakValueDictionary()
+        self._lock = threading.Lock()
 
     @property
     def used_bytes(self):
         return sum(end - start for start, end in self.regions())
 
     def regions(self):
-        return [region for region, _ in list(self._live.items())]
+        with self._lock:
+            return [region for region, _ in list(self._live.items())]
 
     def allocate(self, shape, dtype, poison=True):
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
@@ -44,7 +47,8 @@ class Memory:
             buffer.fill(0xFF)
         offset = -buffer.ctypes.data % ALIGNMENT
         start = buffer.ctypes.data + offset
-        self._live[start, start + size] = buffer
+        with self._lock:
+            self._live[start, start + size] = buffer
         return DeviceArray(np.ndarray(shape, dtype, buffer, offset), self.device)
 
 
@@ -133,6 +137,7 @@ def copyto(destination, source):
     if not (isinstance(destination, DeviceArray) and isinstance(source, DeviceArray)):
         raise TypeError("copyto takes two device arrays")
     destination.device.require_current()
+    source.device.require_current()
     destination.device.stream.submit(
         "copy", lambda: np.copyto(destination._contents, source._contents)
     )

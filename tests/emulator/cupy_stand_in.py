@@ -76,7 +76,6 @@ class StandIn(ModuleType):
         self.traffic = None  # Set it to a list to have each launch add its name and Traffic.
         self.gpus = [_Gpu(self.selection, self.log, index, memory_bytes) for index in range(count)]
         self.pooled_bytes = 0
-        self._pooling = True
         self.sources = {}
         self.cuda = SimpleNamespace(
             Device=self.gpus.__getitem__,
@@ -115,17 +114,20 @@ class StandIn(ModuleType):
         try:
             array = self.current.memory.allocate(shape, dtype)
         except MemoryError:
-            if self._pooling:
+            if self.selection.pooling:
                 raise
             raise CUDARuntimeError(2, "cudaErrorMemoryAllocation: out of memory") from None
-        self.pooled_bytes += array.nbytes * self._pooling
+        self.pooled_bytes += array.nbytes * self.selection.pooling
         return array
 
     @contextlib.contextmanager
     def _using_allocator(self, allocator):
         assert allocator is None
-        with mock.patch.object(self, "_pooling", False):
+        self.selection.pooling = False
+        try:
             yield
+        finally:
+            self.selection.pooling = True
 
     def asarray(self, host_array):
         array = self.empty(host_array.shape, host_array.dtype)
@@ -162,6 +164,7 @@ class _Selection(threading.local):
         self.streams = collections.defaultdict(list)
         self.stream_in_use = {}
         self.in_transit = []
+        self.pooling = True
 
 
 class _Gpu:

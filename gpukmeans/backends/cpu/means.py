@@ -1,6 +1,7 @@
 """The update step: totals from the rows that moved, and centres from the totals."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ...kernels.cpu.rows import source_of
 from ..engine import Change
 from ..layouts import TotalsLayout
 from ..metrics import unit_tolerance
+from ..split.totals import Totals, places_in
 from .table import Blocks, Table, aligned_zeros
 from .workers import PerWorker
 
@@ -20,11 +22,13 @@ from .workers import PerWorker
 COPIES_BYTES_A_ROW = 8
 COPIES_BYTES = 1 << 18
 MEAN_NANOSECONDS = 4
+# About this share of the rows moves in a round after the first.
+LATER_SHARE = 0.05
 
 
 class Means(ABC):
     def __init__(self, table: Blocks, layout: TotalsLayout, k: int, copies: int = 1) -> None:
-        self._table, self._precision = table, layout.precision
+        self._table, self._d, self._precision = table, table.d, layout.precision
         count, pitch, (base, limbs) = table.problems.count, table.pitch, layout.sums
         self._clusters = clusters = count * k
         self._totals = totals.Totals(
@@ -114,3 +118,45 @@ class DenseMeans(Means):
         total = moved.sum(axis=0) if len(moved) > 1 else moved[0]
         self._share_moving = sum(total.tolist()) / table.n
         return total
+
+
+class DenseTally(DenseMeans):
+    """The `Tally` of the CPU."""
+
+    _moved = 0
+
+    def add(self, engine: Any, labels: np.ndarray, before: np.ndarray | None) -> None:
+        self._table, self._share_moving = engine._table, 1.0 if before is None else LATER_SHARE
+        joined, self._summed = np.full((2, len(labels) + totals.LABEL_LANES), -1, np.int32)
+        joined[: len(labels)], self._summed[: len(labels)] = (
+            labels,
+            -1 if before is None else before,
+        )
+        self._moved += int(self._move_rows(np.ones(1, bool), joined)[0])
+        del self._table  # and with it the rows
+
+    def totals(self) -> Totals:
+        own, d = self._totals, self._d
+        clusters = np.flatnonzero(own.touched.any(axis=0))
+        places = places_in(self._clusters, clusters)
+        sums = np.zeros((len(clusters), own.sums.shape[2], d + 1), np.int64)
+        for copy in np.flatnonzero(own.touched.any(axis=1)):
+            sums[..., :d] += own.sums[copy][places, :, :d]
+            sums[:, : own.weights.shape[2], d] += own.weights[copy][places]
+        return Totals(self._moved, clusters, sums)
+
+
+class GatheredMeans(Means):
+    """Centres from totals that were taken elsewhere."""
+
+    def take(self, change: Totals | None, centers: np.ndarray) -> Change:
+        self._moved, own, d = 0, self._totals, self._d
+        if change is not None:
+            self._moved, places = change.moved, places_in(self._clusters, change.clusters)
+            own.sums[0][places, :, :d] += change.sums[..., :d]
+            own.weights[0][places] += change.sums[:, : own.weights.shape[2], d]
+            own.touched[0][places] = True
+        return self.update(np.ones(1, bool), self._summed, centers)
+
+    def _move_rows(self, active: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return np.array([self._moved])

@@ -128,6 +128,7 @@ class Device:
         self._lock = threading.Lock()
         self._needed_bytes = 0
         self._from_host = False
+        self._side_streams: list[Any] = []  # one at most, shared with the copies for jobs
 
     def for_job(self, needed_bytes: int, *, from_host: bool) -> Self:
         """The same GPU, for work that takes about `needed_bytes`.
@@ -136,7 +137,7 @@ class Device:
         it, so that their memory goes back to the driver as soon as they are dropped.
         """
         job = copy.copy(self)
-        job._needed_bytes, job._from_host = needed_bytes, from_host
+        job._needed_bytes, job._from_host = needed_bytes, from_host or self._from_host
         if from_host:
             with self._selected():
                 if needed_bytes > self._cupy.cuda.runtime.memGetInfo()[0]:
@@ -183,23 +184,23 @@ class Device:
             out.set(array)
         return out
 
-    def upload_rows(self, rows: np.ndarray, threads: int) -> DeviceArray:
+    def upload_rows(self, rows: np.ndarray, threads: int, out: DeviceArray = None) -> DeviceArray:
         """Copy a matrix of any size, layout and byte order, with no whole copy on the host.
 
         Each thread packs a chunk into its pinned buffer while the others' are on the bus.
         """
         dtype, (n, d) = rows.dtype.newbyteorder("="), rows.shape
         if rows.nbytes <= CHUNK_BYTES:
-            return self.upload(rows.astype(dtype, copy=False))
-        out, step = self.empty((n, d), dtype), max(1, CHUNK_BYTES // (d * dtype.itemsize))
+            return self.upload(rows.astype(dtype, copy=False), out)
+        out = self.empty((n, d), dtype) if out is None else out
+        step = max(1, CHUNK_BYTES // (d * dtype.itemsize))
         with self._selected():
             stream = self._cupy.cuda.get_current_stream()
             # The per-thread default stream is another stream in each of the threads.
             stream.synchronize()
 
         def send(thread: int) -> None:
-            # Leaving a `with` block would select GPU 0 in this new thread, and so open it.
-            self._selected().use()
+            self.adopt_thread()
             pinned = self._cupy.cuda.alloc_pinned_memory(step * d * dtype.itemsize)
             buffer = np.frombuffer(pinned, dtype, step * d).reshape(step, d)
             for start in range(thread * step, n, threads * step):
@@ -211,6 +212,30 @@ class Device:
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(send, range(threads)))
         return out
+
+    def adopt_thread(self) -> None:
+        """For a new thread, in which leaving a `with` block would select GPU 0, and so open it."""
+        self._selected().use()
+
+    @contextlib.contextmanager
+    def on_side_stream(self) -> Iterator[None]:
+        """Work in this block runs beside the caller's stream, and is over when the block ends.
+
+        CuPy's pool keeps each stream's memory apart. So an array that was made here may be
+        dropped only once no other stream has work queued on it.
+        """
+        with self._selected(), self._keeping_the_stream():
+            if not self._side_streams:
+                self._side_streams.append(self._cupy.cuda.Stream(non_blocking=True))
+            with self._side_streams[0] as stream:
+                try:
+                    yield
+                finally:
+                    stream.synchronize()
+
+    def synchronize(self) -> None:
+        with self._selected():
+            self._cupy.cuda.get_current_stream().synchronize()
 
     def download(self, array: DeviceArray) -> np.ndarray:
         """Wait for the work queued so far, and copy `array` to the host."""
@@ -291,8 +316,7 @@ class Device:
     def has_faulted(self) -> bool:
         """After a kernel's illegal access or instruction, all CUDA work in the process fails."""
         try:
-            with self._selected():
-                self._cupy.cuda.get_current_stream().synchronize()
+            self.synchronize()
         except RuntimeError:
             return True
         return False

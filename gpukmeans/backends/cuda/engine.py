@@ -34,6 +34,10 @@ FRAME_VALUES = 1 << 15
 Chooser = Callable[[Table, int, bool], plans.Method]
 
 
+def upload_threads(n_threads: int | None) -> int:
+    return min(UPLOAD_THREADS, n_threads or UPLOAD_THREADS)
+
+
 def open_cuda_engine(
     problems: Problems, device: Device, passes: int, n_threads: int | None
 ) -> "CudaEngine":
@@ -50,7 +54,7 @@ def open_cuda_engine(
     job = device.for_job(plans.needed_bytes(problems), from_host=from_host)
     if from_host:
         bits = rows.view(np.uint16) if rows.dtype.name == "bfloat16" else rows
-        rows = job.upload_rows(bits, min(UPLOAD_THREADS, n_threads or UPLOAD_THREADS))
+        rows = job.upload_rows(bits, upload_threads(n_threads))
     table = Table.of(job, rows, problems)
     if problems.metric == "manhattan":
         from .manhattan import ManhattanEngine

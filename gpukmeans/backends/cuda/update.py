@@ -1,21 +1,50 @@
 """The launches of an update: totals from the rows that moved, and centres from the totals."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from ...kernels.cuda import lengths, totals
 from ...kernels.cuda.means import pause_finished, take_means
 from ...kernels.cuda.selection import Selection
-from ..engine import Change, Problems
+from ..engine import Array, Change, Problems
 from ..layouts import TotalsLayout
 from ..metrics import unit_tolerance
-from .device import NULL, DeviceArray
+from ..placement import device_of
+from ..split.totals import Totals, places_in
+from .device import NULL, Device, DeviceArray, Step
 from .plans import bits_to_count, ceil_div
 from .routines import Query
 from .table import Table
 
 SHORTEST_RUN = 64
+
+
+def _unit_bit(layout: TotalsLayout) -> int:
+    """The lowest bit of any value: as the weight column's value, it fits the sums' layout."""
+    return layout.sums.base - layout.weights.base
+
+
+def _moving_rows(
+    table: Table,
+    layout: TotalsLayout,
+    running: Selection,
+    moves: totals.Moves,
+    sums: totals.Totals,
+    moved: DeviceArray,
+) -> Step:
+    # Long runs need fewer atomics, but there must be enough of them to fill the card.
+    resident = 3 * table.card.sm_count
+    run_rows = min(max(SHORTEST_RUN, ceil_div(table.n, resident)), totals.MOST_RUN_ROWS)
+    plain = table.kind.real is np.float32 and not moves.weighted
+    team = ceil_div(table.d, totals.columns_a_thread(plain))
+    team_bits = min(bits_to_count(team), totals.MOST_TEAM_BITS)
+    return table.device.bind(
+        totals.move_rows(table.kind, plain),
+        table.grid(run_rows, 4 * resident),
+        *(table.rows, running, moves, run_rows, team_bits, 2.0 ** _unit_bit(layout), sums, moved),
+    )
 
 
 class Update:
@@ -37,25 +66,12 @@ class Update:
         sums = totals.Totals(device.zeros((count, k, limbs, d + 1), np.int64), k, limbs, base)
         summed = device.filled(table.n, np.int32, 0xFF)
         moves = totals.Moves(labels, summed, weights, weights is not NULL)
-        # The lowest bit of any value: as the weight column's value, it fits the sums' layout.
-        unit_bit = base - layout.weights.base
-
-        # Long runs need fewer atomics, but there must be enough of them to fill the card.
-        resident = 3 * table.card.sm_count
-        run_rows = min(max(SHORTEST_RUN, ceil_div(table.n, resident)), totals.MOST_RUN_ROWS)
-        plain = table.kind.real is np.float32 and weights is NULL
-        team = ceil_div(d, totals.columns_a_thread(plain))
-        team_bits = min(bits_to_count(team), totals.MOST_TEAM_BITS)
-        moving = device.bind(
-            totals.move_rows(table.kind, plain),
-            table.grid(run_rows, 4 * resident),
-            *(table.rows, running, moves, run_rows, team_bits, 2.0**unit_bit, sums, counts[0]),
-        )
+        moving = _moving_rows(table, layout, running, moves, sums, counts[0])
         bits = table.column_bits(7)
         averaging = device.bind(
             take_means,
             table.team_grid(take_means.threads, bits, k),
-            *(running, sums, d, bits, unit_bit, layout.precision),
+            *(running, sums, d, bits, _unit_bit(layout), layout.precision),
             *(centers, self.before, self.empty, counts[1]),
         )
         steps = [device.filling(counts, 0), moving, averaging]
@@ -72,3 +88,26 @@ class Update:
     def run(self, meanwhile: Callable[[], object] | None = None) -> Change:
         """The round's one read-back. It leaves running only the problems that simply go on."""
         return Change(*self._query.ask(meanwhile).astype(np.int64))
+
+
+class CudaTally:
+    """The `Tally` of a GPU."""
+
+    def __init__(self, device: Device, layout: TotalsLayout, k: int, d: int) -> None:
+        self._device, self._layout, (base, limbs) = device, layout, layout.sums
+        self._limbs = device.zeros((k, limbs, d + 1), np.int64)
+        self._sums = totals.Totals(self._limbs, k, limbs, base)
+        self._moved = device.zeros(1, np.int32)
+
+    def add(self, engine: Any, labels: Array, before: Array | None) -> None:
+        device, table, weights = self._device, engine.table, engine._weights
+        if before is None:
+            before = device.filled(table.n, np.int32, 0xFF)
+        labels, before = (device.upload(a) if device_of(a) is None else a for a in (labels, before))
+        moves = totals.Moves(labels, before, weights, weights is not NULL)
+        device.run([_moving_rows(table, self._layout, table.every, moves, self._sums, self._moved)])
+
+    def totals(self) -> Totals:
+        sums, (moved,) = self._device.download(self._limbs), self._device.download(self._moved)
+        clusters = np.flatnonzero(sums.any(axis=(1, 2)))
+        return Totals(int(moved), clusters, sums[places_in(len(sums), clusters)])

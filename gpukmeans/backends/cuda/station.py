@@ -1,0 +1,61 @@
+"""A GPU as a station: rows cross the bus on a stream of their own, beside the kernels."""
+
+import numpy as np
+
+from ..engine import Engine, Problems, Survey
+from ..frame import Frame
+from ..layouts import TotalsLayout
+from ..placement import device_of, to_host
+from ..shards import Shards
+from ..split.stations import Station
+from ..split.totals import Tally
+from .device import Device, DeviceArray
+from .engine import CudaEngine, open_cuda_engine, upload_threads
+from .update import CudaTally
+
+# What is mapped or decoded on the host at one time, unless `memory_limit` asks for less.
+WINDOW_BYTES = 1 << 27
+
+
+class CudaStation(Station):
+    def __init__(self, device: Device, n_threads: int | None, host_bytes: int | None) -> None:
+        self.name, self.device, self._n_threads = f"cuda:{device.index}", device, n_threads
+        self._window = min(WINDOW_BYTES, host_bytes // 4) if host_bytes else WINDOW_BYTES
+
+    def adopt_thread(self) -> None:
+        self.device.adopt_thread()
+
+    def bring(self, rows: Shards, span: slice, keep: bool) -> DeviceArray:
+        if rows.in_memory and device_of(rows.read(slice(0, 1))) == self.device.index:
+            return rows.read(span)
+        # Blocks that come and go stay in CuPy's pool: `cudaFree` would wait for both streams.
+        device = self.device.for_job(0, from_host=keep)
+        bits = np.dtype(np.uint16) if rows.dtype.name == "bfloat16" else rows.dtype
+        with device.on_side_stream():
+            out = device.empty((span.stop - span.start, rows.shape[1]), bits)
+            for _, window in rows.windows(span, self._window):
+                own = out[window.start - span.start : window.stop - span.start]
+                block = to_host(rows.read(window)).view(bits)
+                device.upload_rows(block, upload_threads(self._n_threads), own)
+        return out if bits == rows.dtype else out.view(rows.dtype)
+
+    def open(
+        self,
+        problems: Problems,
+        passes: int,
+        survey: Survey | None = None,
+        frame: Frame | None = None,
+    ) -> Engine:
+        device = self.device.for_job(0, from_host=passes > 1)
+        engine = open_cuda_engine(problems, device, passes, self._n_threads)
+        engine._survey = survey
+        if frame is not None:
+            engine.frame = frame
+        return engine
+
+    def tally(self, layout: TotalsLayout, k: int, engine: Engine) -> Tally:
+        assert isinstance(engine, CudaEngine)
+        return CudaTally(self.device, layout, k, engine.table.d)
+
+    def finish(self) -> None:
+        self.device.synchronize()

@@ -1,0 +1,90 @@
+"""How much of the rows a station keeps, and the size of the blocks in which it streams the rest."""
+
+import contextlib
+import dataclasses
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine import Problems
+
+# A container's limit, under cgroups 2 and 1.
+CONTAINER_LIMITS = [
+    Path("/sys/fs/cgroup/memory.max"),
+    Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
+]
+# One block is worked on and the next is read, perhaps to be copied; the rest is for the allocator.
+BLOCKS_AT_ONCE = 4
+# An engine costs as much to open as some thousand rows do to assign. More rows than these bytes
+# gain nothing, and leave less to keep.
+CPU_BLOCK_BYTES, GPU_BLOCK_BYTES = 1 << 25, 1 << 29
+FEWEST_BLOCK_ROWS = 64
+# What the host holds for each streamed row, in a fit: its label and margin, and its results.
+STATE_BYTES_A_ROW = 24
+
+
+class Prices(NamedTuple):
+    """In bytes, on one station."""
+
+    fixed: int  # for the centres and totals
+    kept_row: int
+    streamed_row: int  # while it is in a block
+    largest_block: int
+    state_row: int = 0  # for every row, once some are streamed
+
+    def whole(self, n: int) -> int:
+        return self.fixed + n * self.kept_row
+
+    def least(self, n: int) -> int:
+        """The smallest budget for n rows."""
+        streaming = BLOCKS_AT_ONCE * FEWEST_BLOCK_ROWS * self.streamed_row
+        return min(self.whole(n), self.fixed + streaming)
+
+
+class Plan(NamedTuple):
+    kept_rows: int
+    block_rows: int
+
+
+def plan(prices: Prices, n: int, budget: int, keeping: bool) -> Plan:
+    """For n rows. A single pass gains nothing by `keeping` rows, and much by reading ahead."""
+    room = budget - prices.fixed
+    block_bytes = min(prices.largest_block, room // (2 * BLOCKS_AT_ONCE))
+    block_rows = max(FEWEST_BLOCK_ROWS, block_bytes // prices.streamed_row)
+    if keeping and prices.whole(n) <= budget:
+        return Plan(n, block_rows)
+    # An engine that is kept has centres of its own, beside those of the block's engine.
+    room -= prices.fixed + n * prices.state_row + BLOCKS_AT_ONCE * block_rows * prices.streamed_row
+    kept_rows = room // prices.kept_row if keeping else 0
+    return Plan(kept_rows if kept_rows >= FEWEST_BLOCK_ROWS else 0, block_rows)
+
+
+def cpu_prices(problems: Problems) -> Prices:
+    """An engine's cache is under the rows' size as float32, and 128 bytes a row."""
+    d = problems.rows.shape[1]
+    row = d * problems.rows.dtype.itemsize
+    kept = 4 * d + 128 + (0 if getattr(problems.rows, "in_memory", True) else row)
+    return Prices(120 * problems.k * (d + 1), kept, row + 64, CPU_BLOCK_BYTES, STATE_BYTES_A_ROW)
+
+
+def gpu_prices(problems: Problems) -> Prices:
+    from ..cuda.plans import needed_bytes
+
+    def needed(n: int) -> int:
+        rows = np.broadcast_to(np.zeros((), problems.rows.dtype), (n, problems.rows.shape[1]))
+        return needed_bytes(dataclasses.replace(problems, rows=rows))
+
+    row = needed(1) - needed(0)
+    return Prices(needed(0), row, row, GPU_BLOCK_BYTES)
+
+
+def default_memory_limit() -> int:
+    """Half of what is free. The page cache, which streaming reads from, needs the rest."""
+    import psutil
+
+    free = psutil.virtual_memory().available
+    for path in CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):  # With no limit, the file says "max".
+            free = min(free, int(path.read_text()) - psutil.Process().memory_info().rss)
+    return max(0, free // 2)

@@ -1,0 +1,247 @@
+"""Parts on the workers of a Dask cluster, one for each chunk of a Dask array.
+
+Every task is a pure function of its chunk and of centres that the scheduler holds. So Dask may run
+it again or elsewhere, as it does when a worker dies, and the result is the same.
+"""
+
+import dataclasses
+import threading
+import uuid
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import dask
+import dask.array as da
+import distributed
+import numpy as np
+
+from ..dispatch import Request, choose_offer
+from ..engine import Array, Problems
+from ..layouts import TotalsLayout
+from ..shards import ArrayShard, LazyRows, Shards
+from .engine import Column, Crew, SplitEngine
+from .parts import KeptPart, Part, PerRow, Round, StreamedPart
+from .stations import over
+from .totals import Totals, added
+
+# How many totals one task adds up.
+FAN_IN = 8
+# Copies of an array that come to less travel sooner with each task than as a task of their own.
+SMALL_BYTES = 1 << 21
+# By default, the engines on a worker take this share of its memory. Dask spills above 0.6.
+WORKER_SHARE = 0.25
+
+
+class DaskRows(LazyRows):
+    def __init__(self, array: da.Array) -> None:
+        self.array, self.shape, self.dtype = array.rechunk({1: -1}), array.shape, array.dtype
+
+    def locate(self, row: int) -> tuple[str, int]:
+        return "X", row
+
+    def mapped(self, function: Callable[[Array], Array], dtype: np.dtype) -> Self:
+        return type(self)(self.array.map_blocks(function, meta=np.empty((0, 0), dtype)))
+
+
+def open_cluster(problems: Problems, request: Request, passes: int) -> SplitEngine:
+    try:
+        client = distributed.get_client()
+    except ValueError:
+        raise ValueError(
+            "X is a Dask array, and there is no dask.distributed.Client; "
+            "start one, or pass X.compute()"
+        ) from None
+    # The caller's machine need not have what the workers have.
+    for_samples = Request("cpu" if request.backend == "cpu" else "auto", request.n_threads)
+    return SplitEngine(problems, DaskCrew(client, problems, request, passes), for_samples)
+
+
+class DaskCrew(Crew):
+    name, remote = "dask", True
+
+    def __init__(self, client: Any, problems: Problems, request: Request, passes: int) -> None:
+        self._client, self._problems, self._passes = client, problems, passes
+        lengths = np.array(problems.rows.array.chunks[0])
+        self._filled, self.edges = np.flatnonzero(lengths), np.unique([0, *lengths.cumsum()])
+        threads = list(client.nthreads().values()) or [1]
+        idle = min(*threads, sum(threads) // len(self._filled))
+        self._request = request._replace(n_threads=request.n_threads or max(1, idle))
+        self._sent: deque[tuple[np.ndarray, Any]] = deque(maxlen=3)
+        self._opened: list[Any] = []
+
+    @property
+    def _chunks(self) -> list[Any]:
+        """For a single pass they stay lazy, so that Dask drops each as soon as it is done."""
+        if not self._opened:
+            problems, weights = self._problems, self._problems.weights
+            blocks = problems.rows.array.to_delayed().ravel()[self._filled]
+            for block, first, stop in zip(blocks, self.edges, self.edges[1:], strict=False):
+                own = None if weights is None else weights[first:stop]
+                # No row of this is ever read: it carries the shape and type that were promised.
+                promised = np.empty((stop - first, 0), problems.rows.dtype)
+                order = _Order(
+                    *(over(problems, promised, own), problems.rows.shape[1], int(first)),
+                    *(self._request, self._passes),
+                )
+                self._opened.append(_task(_Chunk)(block, order))
+            if self._passes > 1:
+                self._opened = self._compute(self._opened)
+        return self._opened
+
+    def _compute(self, tasks: list[Any]) -> list[Any]:
+        # Centres go through the scheduler on purpose: what is scattered dies with its worker.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+            return self._client.compute(tasks, optimize_graph=False)
+
+    def _results(self, tasks: list[Any]) -> list[Any]:
+        return self._client.gather(self._compute(tasks))
+
+    def _shared(self, value: Any) -> Any:
+        """A large array is sent once, and then from worker to worker. It serves two rounds."""
+        if not isinstance(value, np.ndarray) or value.nbytes * len(self._filled) < SMALL_BYTES:
+            return value
+        for array, future in self._sent:
+            if array is value:
+                return future
+        (future,) = self._compute([_task(np.asarray)(value)])
+        self._sent.append((value, future))
+        return future
+
+    def _calls(self, method: Callable[..., Any], *arguments: Any) -> list[Any]:
+        call, shared = _task(_Chunk.call, method), [*map(self._shared, arguments)]
+        return [call(chunk, method, *shared) for chunk in self._chunks]
+
+    def ask_all(self, method: Callable[..., Any], *arguments: Any) -> list[Any]:
+        return self._results(self._calls(method, *arguments))
+
+    def ask_some(self, method: Callable[..., Any], own: dict[int, Any], *shared: Any) -> list[Any]:
+        call, rest = _task(_Chunk.call, method), [*map(self._shared, shared)]
+        return self._results([call(self._chunks[at], method, own[at], *rest) for at in own])
+
+    def per_row(
+        self, columns: list[Column], method: Callable[..., PerRow], *arguments: Any
+    ) -> tuple[list[Array], list[Any]]:
+        answers, joined = self._compute(self._calls(method, *arguments)), []
+        for at, (dtype, shape) in enumerate(columns):
+            pieces = [
+                da.from_delayed(_task(_array_of)(answer, at), (length, *shape), dtype)
+                for answer, length in zip(answers, np.diff(self.edges).tolist(), strict=True)
+            ]
+            joined.append(da.concatenate(pieces))
+        return joined, self._results([_task(_rest_of)(answer) for answer in answers])
+
+    def totals(
+        self, centers: np.ndarray, before: np.ndarray | None, layout: TotalsLayout
+    ) -> Totals | None:
+        """Each worker's are added up there, so that one set leaves it."""
+        leaves = self._calls(_moves, centers, before, layout)
+        if before is None:
+            self._by_worker = self._grouped_by_worker()
+        by_worker = [_tree([leaves[at] for at in own]) for own in self._by_worker]
+        return self._results([_tree(by_worker)])[0]
+
+    def _grouped_by_worker(self) -> list[list[int]]:
+        if self._passes == 1:
+            return [list(range(len(self._chunks)))]
+        homes, groups = self._client.who_has(self._chunks), defaultdict(list)
+        for at, chunk in enumerate(self._chunks):
+            groups[min(homes.get(chunk.key) or [""])].append(at)
+        return list(groups.values())
+
+
+def _task(function: Callable[..., Any], named_after: Any = None) -> Callable[..., Any]:
+    """Dask learns how long tasks take by their names, and moves those that seem worth it."""
+    name = "gpukmeans-" + (named_after or function).__name__.strip("_").lower()
+    task = dask.delayed(function)
+    return lambda *arguments: task(*arguments, dask_key_name=f"{name}-{uuid.uuid4().hex}")
+
+
+def _tree(tasks: list[Any]) -> Any:
+    while len(tasks) > 1:
+        tasks = [_task(added)(*tasks[at : at + FAN_IN]) for at in range(0, len(tasks), FAN_IN)]
+    return tasks[0]
+
+
+def _moves(
+    part: Part, centers: np.ndarray, before: np.ndarray | None, layout: TotalsLayout
+) -> Totals | None:
+    part.add_moves(round_ := Round(centers, before, layout))
+    return round_.totals()
+
+
+def _array_of(answer: PerRow, at: int) -> np.ndarray:
+    return answer.arrays[at]
+
+
+def _rest_of(answer: PerRow) -> Any:
+    return answer.rest
+
+
+class _Order:
+    """What a chunk is to be. Dask would take a tuple or a dataclass apart, to look for tasks."""
+
+    def __init__(
+        self, problems: Problems, width: int, first: int, request: Request, passes: int
+    ) -> None:
+        self.problems, self.width, self.first = problems, width, first
+        self.request, self.passes = request, passes
+
+
+class _Claim(NamedTuple):
+    station: str
+    size: int
+    budget: int  # as it was found then
+
+
+_claims: weakref.WeakKeyDictionary["_Chunk", _Claim] = weakref.WeakKeyDictionary()
+_keeping = threading.Lock()
+
+
+class _Chunk:
+    """A part on a worker. If Dask moves or spills it, only its rows go along."""
+
+    def __init__(self, rows: Array, order: _Order) -> None:
+        promised = order.problems.rows
+        if (rows.shape, rows.dtype) != ((len(promised), order.width), promised.dtype):
+            raise ValueError(
+                f"the chunk of X at row {order.first} should be {len(promised)}×{order.width} "
+                f"{promised.dtype}, but has shape {rows.shape} and holds {rows.dtype}"
+            )
+        self._rows, self._order, self._lock = rows, order, threading.Lock()
+        self._part: Part | None = None
+
+    def __reduce__(self) -> tuple:
+        return _Chunk, (self._rows, self._order)
+
+    def __sizeof__(self) -> int:
+        return int(self._rows.nbytes)
+
+    def _open(self) -> Part:
+        order, n = self._order, len(self._rows)
+        problems = dataclasses.replace(order.problems, rows=self._rows)
+        limit = distributed.get_worker().memory_manager.memory_limit
+        with _keeping:
+            station, prices, budget = choose_offer(problems, order.request, order.passes)
+            if station.name == "cpu" and limit and order.request.memory_limit is None:
+                budget = int(WORKER_SHARE * limit)
+            problems = dataclasses.replace(problems, rows=Shards([ArrayShard(self._rows)]))
+            claim = _Claim(station.name, prices.whole(n), budget)
+            claims = [
+                claim,
+                *(other for other in _claims.values() if other.station == claim.station),
+            ]
+            # What is free has shrunk since the first claim, by some of what that counts already.
+            if order.passes == 1 or sum(c.size for c in claims) > max(c.budget for c in claims):
+                return StreamedPart(problems, slice(0, n), station)
+            _claims[self] = claim
+            return KeptPart(problems, slice(0, n), station, order.passes)
+
+    def call(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        with self._lock:
+            self._part = part = self._part or self._open()
+            try:
+                return method(part, *arguments)
+            finally:
+                part.release()
