@@ -114,3 +114,19 @@ def test_wrapper(measure, load, threads, name, k, way):
         return gpukmeans.fit(given, k, start, **options)
 
     measure("25 rounds, by each way in", f"{name} {len(X):,}×{X.shape[1]}, k = {k}", way, job)
+
+
+@pytest.mark.parametrize("option", ["neither", "progress", "checkpoint"])
+@pytest.mark.parametrize(("name", "k"), [("flights", 100), ("sift", 256)])
+def test_long_run_options(measure, load, threads, tmp_path, name, k, option):
+    X, path = load(name).astype(np.float32), tmp_path / "checkpoint"
+    start = starting_centers(X, k)
+    extra = {"neither": {}, "progress": {"progress": True}, "checkpoint": {"checkpoint": path}}
+    options = {"max_iter": 50, "backend": "cpu", "n_threads": threads, **extra[option]}
+
+    def job():
+        path.unlink(missing_ok=True)
+        return gpukmeans.fit(X, k, start, **options)
+
+    case = f"{name} {len(X):,}×{X.shape[1]}, k = {k}"
+    measure("50 rounds, with a bar or a checkpoint", case, option, job)

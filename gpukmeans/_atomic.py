@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import uuid
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,7 +15,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(os.path.realpath(path))  # A link stays a link.
     if target.exists() and not target.is_file():
         raise OSError(f"cannot write {os.fspath(path)!r}: it is not a regular file")
-    partial = target.with_name(f".partial-{uuid.uuid4().hex}{target.suffix}")
+    partial = target.with_name(f"{_prefix(target)}{uuid.uuid4().hex}{target.suffix}")
     try:
         partial.touch(exist_ok=False)
     except OSError as error:
@@ -29,3 +30,15 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_leftovers(path: Path) -> None:
+    """Delete what processes left behind that were killed while they were replacing `path`."""
+    target = path.resolve()
+    for partial in target.parent.glob(f"{_prefix(target)}*"):
+        partial.unlink(missing_ok=True)
+
+
+def _prefix(target: Path) -> str:
+    """Not the name itself, which may be as long as a name can be."""
+    return f".partial-{zlib.crc32(os.fsencode(target.name)):08x}-"

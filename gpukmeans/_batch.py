@@ -6,7 +6,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from . import _checks
+from . import _checks, _progress
 from ._data import Data, as_array, as_data
 from ._job import Job, Options, Outcome, Start, as_float, as_start
 from ._result import Clustering
@@ -100,6 +100,7 @@ def fit_batch(
     random_state: int | np.random.Generator | None = None,
     backend: str = "auto",
     n_threads: int | None = None,
+    progress: bool = False,
 ) -> Batch:
     """Cluster B independent problems at once. From the same centres, each equals its own `fit`.
 
@@ -127,8 +128,9 @@ def fit_batch(
     )
     start = _as_starts(init, (len(lengths), k, data.rows.shape[1]), data, options)
     weights = None if sample_weight is None else _as_weights(sample_weight, lengths.tolist())
-    job = Job(data, weights, k, options, options.passes_from(start), edges)
-    outcome = job.best_run(start)
+    with _progress.showing(progress):
+        job = Job(data, weights, k, options, options.passes_from(start), edges)
+        outcome = job.best_run(start)
     if outcome.run.out_of_rows.any():
         job.warn_of_too_few_rows(outcome)
     return Batch(job, outcome)

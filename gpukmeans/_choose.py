@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _checks
+from . import _checks, _progress
 from ._checks import allowing_underflow
 from ._job import Job, Options, Outcome
 from ._result import Clustering
@@ -49,6 +49,7 @@ def choose_k(
     init: str = "auto",
     *,
     sample_weight: object = None,
+    progress: bool = False,
     **options: Any,
 ) -> Choice:
     """Choose the number of clusters, and cluster X with it.
@@ -58,9 +59,9 @@ def choose_k(
         ks: The candidates. By default 1 to √n, and to 64 at most. If 1 is among them, it is the
             answer for data with no clusters.
         init: The name of a start, for the largest candidate and for the chosen one.
-        sample_weight: As for `fit`.
-        **options: Any of `fit`'s other options. `callback` sees every candidate's rounds; if it
-            stops one, the choice is among the candidates so far, which come largest first.
+        sample_weight, progress: As for `fit`.
+        **options: Any of `fit`'s other options but `checkpoint`. `callback` sees every candidate's
+            rounds; if it stops one, the choice is among those so far, which come largest first.
 
     Raises:
         ValueError: An argument has a bad value or shape.
@@ -73,10 +74,12 @@ def choose_k(
     candidates = _default_candidates(counted) if ks is None else _as_candidates(ks, n)
     if not isinstance(init, str) or init not in STARTS:
         raise ValueError(f"init must be one of {list(STARTS)}, but is {init!r:.60}")
+    if options.pop("checkpoint", None) is not None:
+        raise ValueError("choose_k takes no checkpoint; choose k on a sample, and give one to fit")
     checked = Options(**options)
     passes = checked.passes_from(init) + len(candidates) * min(SCORING_ROUNDS, checked.max_iter)
-    job = Job(data, weights, candidates[-1], checked, passes)
-    return _choose(job, candidates, init)
+    with _progress.showing(progress):
+        return _choose(Job(data, weights, candidates[-1], checked, passes), candidates, init)
 
 
 def _default_candidates(n: int) -> list[int]:

@@ -1,10 +1,11 @@
 """`fit`: check the call, run the loop from each start, and keep the best."""
 
+import os
 from collections.abc import Callable
 
 import numpy as np
 
-from . import _checks
+from . import _checks, _progress
 from ._job import Job, Options, as_start
 from ._result import Clustering, Step
 from ._sources import as_source
@@ -24,7 +25,9 @@ def fit(
     backend: _checks.Backend = "auto",
     n_threads: int | None = None,
     memory_limit: int | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     callback: Callable[[Step], object] | None = None,
+    progress: bool = False,
 ) -> Clustering:
     """Cluster the rows of X with Lloyd's algorithm, exactly.
 
@@ -50,10 +53,13 @@ def fit(
         n_threads: The most CPU threads to use. By default, one for each available core.
         memory_limit: The most bytes of rows and caches to hold, on the host and on each GPU or
             worker. What does not fit is streamed. By default it follows from the free memory.
+        checkpoint: A file in which the fit saves its place. If it exists, the same call goes on
+            from there, to the same result.
         callback: Called with a `Step` after each round. Returning True stops the fit.
+        progress: Whether to show the phase, the round and the rows moved.
 
     Raises:
-        ValueError: An argument has a bad value or shape.
+        ValueError: An argument has a bad value or shape, or the checkpoint is not this call's.
         RuntimeError: A GPU was asked for and cannot be used.
     """
     data = as_source(X)
@@ -74,5 +80,12 @@ def fit(
         callback=callback,
     )
     start = as_start(init, (k, d), data, options)
-    job = Job(data, weights, k, options, options.passes_from(start))
-    return job.clustering(job.best_run(start))
+    with _progress.showing(progress):
+        job = Job(data, weights, k, options, options.passes_from(start))
+        if checkpoint is None:
+            outcome = job.best_run(start)
+        else:
+            from ._checkpoint import Checkpoint
+
+            outcome = Checkpoint(checkpoint, job, start).best_run()
+    return job.clustering(outcome)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import _checks
+from . import _checks, _progress
 from ._checks import allowing_underflow
 from ._data import Data, as_array
-from ._lloyd import Run, lloyd, mean_column_variances
+from ._lloyd import OnRound, Replay, Run, lloyd, mean_column_variances
 from ._result import Clustering, Step
 from ._starts import STARTS
 from ._starts.auto import CALMING_ROUNDS
@@ -55,7 +55,8 @@ class Options:
         self.n_init = _checks.as_count(n_init, "n_init")
         self.tol = _checks.as_tolerance(tol)
         self.request = _checks.as_request(backend, n_threads, memory_limit)
-        if random_state is not None:
+        self.seeded = random_state is not None
+        if self.seeded:
             self.rng = _checks.as_generator(random_state)
 
     @cached_property
@@ -135,31 +136,47 @@ class Job:
         _checks.check_spread(engine)
         self._shift_limits = options.tol * mean_column_variances(engine) if options.tol else None
 
-    @allowing_underflow
     def run(self, start: Start, max_iter: int | None = None) -> Outcome:
-        """Lloyd's loop, to its end."""
-        engine, options = self.engine, self.options
+        on_round = None if self.options.callback is None else self.report
+        return self.iterate(self.centers_from(start), on_round, max_iter)
+
+    @allowing_underflow
+    def centers_from(self, start: Start) -> Array:
         if isinstance(start, str):
-            centers = STARTS[start](engine, options.rng)
-        else:
-            centers = start() if callable(start) else start
-            beside = engine.name == f"cuda:{device_of(centers)}" and not engine.in_parts
-            centers = centers if beside else to_host(centers)
-        on_round = None if options.callback is None else self._report
-        run = lloyd(engine, centers, max_iter or options.max_iter, self._shift_limits, on_round)
+            return STARTS[start](self.engine, self.options.rng)
+        return start() if callable(start) else start
+
+    @allowing_underflow
+    def iterate(
+        self,
+        centers: Array,
+        on_round: OnRound | None,
+        max_iter: int | None = None,
+        replay: Replay | None = None,
+    ) -> Outcome:
+        """Lloyd's loop, to its end."""
+        engine, max_iter = self.engine, max_iter or self.options.max_iter
+        beside = engine.name == f"cuda:{device_of(centers)}" and not engine.in_parts
+        centers = centers if beside else to_host(centers)
+        first = replay.number if replay else 1
+        on_round = _progress.telling_rounds(on_round, centers.shape[1], first, max_iter)
+        run = lloyd(engine, centers, max_iter, self._shift_limits, on_round, replay)
         return Outcome(run, engine.summary(), engine.centers())
 
     def best_run(self, start: Start) -> Outcome:
         """Each problem's lowest E in `n_init` runs, the earliest of equals."""
+        runs = self.options.runs_from(start)
+        _progress.tell_run(0, runs)
         best = self.run(start)
-        for _ in range(self.options.runs_from(start) - 1):
+        for done in range(1, runs):
             if best.run.interrupted:
                 break
-            best = self._better_of(best, self.run(start))
+            _progress.tell_run(done, runs)
+            best = self.better_of(best, self.run(start))
         return best
 
     @allowing_underflow
-    def _better_of(self, old: Outcome, new: Outcome) -> Outcome:
+    def better_of(self, old: Outcome, new: Outcome) -> Outcome:
         wins = np.array(new.summary.inertia) < np.array(old.summary.inertia)
         ends = [np.where(wins, *pair) for pair in zip(new.run[:3], old.run[:3], strict=True)]
         run = Run(ends[0], ends[1], ends[2], new.run.interrupted)
@@ -169,7 +186,7 @@ class Job:
         self.engine.label(np.where(wins[:, None, None], *map(to_host, (new.centers, old.centers))))
         return Outcome(run, self.engine.summary(), self.engine.centers())
 
-    def _report(self, number: int, moved: np.ndarray) -> bool:
+    def report(self, number: int, moved: np.ndarray) -> bool:
         assert self.options.callback is not None
         centers = self.data.home.give_back_exactly(self.engine.centers()[0])
         step = Step(number, centers, int(moved[0]))

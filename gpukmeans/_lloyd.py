@@ -11,6 +11,16 @@ from ._empty import refill_empty_clusters
 from .backends.engine import Engine
 from .backends.metrics import inertia_share
 
+# Follows each round, with its number and the rows moved, and ends the run by returning True.
+OnRound = Callable[[int, np.ndarray], bool]
+
+
+class Replay(NamedTuple):
+    """A round to run again. A new engine has no earlier labels to count the moves from."""
+
+    number: int
+    moved: np.ndarray
+
 
 class Run(NamedTuple):
     """How the loop ended, for each problem."""
@@ -26,11 +36,12 @@ def lloyd(
     centers: np.ndarray,
     max_iter: int,
     shift_limits: np.ndarray | None = None,
-    on_round: Callable[[int, np.ndarray], bool] | None = None,
+    on_round: OnRound | None = None,
+    replay: Replay | None = None,
 ) -> Run:
     """Run from (problems, k, d) centres, and leave the engine with their final labels.
 
-    `on_round(number, moved)` follows each round, and ends the run by returning True.
+    With `replay`, the centres are those before that round, and the run goes on as it first did.
     """
     running = np.ones(len(centers), bool)
     n_iter = np.zeros(len(centers), np.int64)
@@ -38,8 +49,10 @@ def lloyd(
     interrupted = False
 
     engine.start(centers)
-    for number in range(1, max_iter + 1):
+    for number in range(replay.number if replay else 1, max_iter + 1):
         moved, empty = engine.run_round(running)
+        if replay:
+            moved, replay = replay.moved, None
         n_iter[running] = number
         np.logical_and(running, moved, out=running)
         if np.count_nonzero(empty) and len(wanting := np.flatnonzero(running & (empty > 0))):

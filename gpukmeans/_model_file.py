@@ -85,7 +85,7 @@ def load(
         pass
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            fields = _read_fields(file.metadata() or {})
+            fields = _read_fields(file)
             tensors = _read_tensors(file)
         return _as_model(fields, tensors, request)
     except safetensors.SafetensorError as error:
@@ -95,21 +95,27 @@ def load(
     raise ValueError(f"cannot load {os.fspath(path)!r}: {cause}")
 
 
-def _read_fields(metadata: dict[str, str]) -> dict[str, Any]:
-    if METADATA_KEY not in metadata:
-        raise ValueError("it is a safetensors file, but not a gpukmeans model")
+def read_metadata(file: Any, key: str, kind: str, newest: int) -> dict[str, Any]:
+    """The JSON object under `key`, which marks a file of this `kind`, if its version is known."""
+    if key not in (metadata := file.metadata() or {}):
+        raise ValueError(f"it is a safetensors file, but not a gpukmeans {kind}")
     try:
-        fields = json.loads(metadata[METADATA_KEY])
+        fields = json.loads(metadata[key])
     except json.JSONDecodeError as error:
         raise ValueError(f"its metadata is damaged ({error})") from None
     version = fields.get("version") if isinstance(fields, dict) else None
     if not isinstance(version, int) or version < 1:
         raise ValueError("its metadata has no format version")
-    if version > VERSION:
+    if version > newest:
         raise ValueError(
-            f"it has format version {version}, and this gpukmeans reads up to version {VERSION}; "
+            f"it has format version {version}, and this gpukmeans reads up to version {newest}; "
             "upgrade gpukmeans"
         )
+    return fields
+
+
+def _read_fields(file: Any) -> dict[str, Any]:
+    fields = read_metadata(file, METADATA_KEY, "model", VERSION)
     for name, kind in FIELDS.items():
         if name not in fields or not isinstance(fields[name], kind):
             raise ValueError(f"its metadata lacks a valid {name!r}")

@@ -31,6 +31,7 @@ def parser() -> Parser:
     add("--init", default="auto", help="auto, k-means++, random, or a file of starting centres")
     add("--seed", type=_whole_number, default=0, help="for the random choices (default: 0)")
     add("--model", type=Path, metavar="FILE", help="save the model, for predict")
+    add("--checkpoint", type=Path, metavar="FILE", help="save progress there, and resume from it")
     add("--plot", type=Path, metavar="FILE", help="draw the clusters to a .png, .svg or .pdf")
     _add_shared(fit)
 

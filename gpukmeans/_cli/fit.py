@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import gpukmeans
 
 from .. import plot
+from .._progress import Progress, tell
 from .._tables.columns import named, usable
 from .._tables.features import Features, gather
 from .._tables.files import expand
@@ -16,7 +17,6 @@ from .._tables.numbers import NumberReader
 from .._tables.output import Output
 from . import summary
 from .advice import advice
-from .progress import Progress
 from .rows import account, check_directions, gather_like, open_files, save_rows
 from .spread import standardizing
 from .targets import check_picture, check_targets, save_picture
@@ -31,16 +31,16 @@ NAMED_STARTS = ("auto", "k-means++", "random")
 def run(options: Namespace) -> None:
     files = expand(options.files)
     _check(options, files)
-    with Progress("reading") as progress:
+    with Progress("reading", quiet=True):
         readers = open_files(files, options, flat_is_a_row=len(files) > 1)
         columns, left_out = _choose_columns(readers, options)
         features = gather(readers, columns)
         _check_row_count(features, options.k)
 
-        progress.doing = "finding a start (the first fit also compiles)"
-        model, choice = _cluster(features, options, progress)
+        tell("checking the rows (the first fit also compiles)")
+        model, choice = _cluster(features, options)
 
-        progress.doing = "writing"
+        tell("writing")
         if options.model:
             model.save(options.model, labels=False)
         if options.output:
@@ -64,7 +64,9 @@ def _check(options: Namespace, files: list[Path]) -> None:
             raise ValueError("starting centres fix k, so give -k their number")
         files = [*files, Path(options.init)]
     targets = {"--output": options.output, "--model": options.model, "--plot": options.plot}
-    check_targets(targets, files)
+    if options.checkpoint and not isinstance(options.k, int):
+        raise ValueError("--checkpoint needs one number for -k")
+    check_targets({**targets, "--checkpoint": options.checkpoint}, files)
     if options.plot:
         check_picture(options.plot)
 
@@ -98,7 +100,7 @@ def _check_row_count(features: Features, k: int | range | None) -> None:
 
 
 def _cluster(
-    features: Features, options: Namespace, progress: Progress
+    features: Features, options: Namespace
 ) -> tuple[gpukmeans.Clustering, "gpukmeans.Choice | None"]:
     X, init = features.X, options.init
     if init not in NAMED_STARTS:
@@ -116,7 +118,7 @@ def _cluster(
         "metric": options.metric,
         "random_state": options.seed,
         "backend": options.backend,
-        "callback": progress.on_round,
+        "checkpoint": options.checkpoint,
     }
     choice = None if isinstance(options.k, int) else gpukmeans.choose_k(X, options.k, **settings)
     result = choice.clustering if choice else gpukmeans.fit(X, options.k, **settings)

@@ -7,10 +7,10 @@ import numpy as np
 
 import gpukmeans
 
+from .._progress import Progress, tell
 from .._tables.files import expand
 from .._tables.output import Output
 from . import summary
-from .progress import Progress
 from .rows import account, check_directions, gather_like, open_files, save_rows
 from .targets import check_targets
 
@@ -20,16 +20,16 @@ def run(options: Namespace) -> None:
     check_targets({"--output": options.output}, [options.model, *files])
     model = gpukmeans.load(options.model, backend=options.backend)
     k, d = model.centers.shape
-    with Progress("reading") as progress:
+    with Progress("reading", quiet=True):
         features = gather_like(open_files(files, options, flat_is_a_row=d > 1), model.columns, d)
         if model.metric == "cosine":
             X = features.X
             check_directions(features, model.scaling.apply(X) if model.scaling else X)
-        progress.doing = "assigning"
+        tell("assigning")
         labels, distances = (found[:, 0] for found in model.nearest(features.X, 1))
         output = Output(features, labels, distances)
         if options.output:
-            progress.doing = "writing"
+            tell("writing")
             save_rows(output, options.output)
 
     facts = account(features)

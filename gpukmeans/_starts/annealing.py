@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .._progress import tell
 from ..backends import metrics
 from ..backends.placement import to_host
 from .moves import Layout, merge, split
@@ -125,6 +126,7 @@ def _batches(
 def _step(
     population: Population, fractions: np.ndarray, layout: Layout, progress: float
 ) -> tuple[Layout, Clusters]:
+    tell("start: mini-batches", progress)
     problems = population.engine.problems
     centers = as_centers(layout.centers, problems)
     batch = population.drawn(fractions, centers.shape[1], passes=1)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._lloyd import lloyd
+from .._progress import tell
 from ..backends.engine import Engine
 from ..backends.placement import to_host
 from .afar import stand_in
@@ -23,6 +24,7 @@ def searched_centers(engine: Engine, rng: np.random.Generator, k: int | None = N
     if k == 1 or problems.sparse:
         return kmeans_plus_plus(engine, rng, k)
 
+    tell("start: sampling")
     population = Population.of(engine)
     if engine.remote:
         return searched_centers(stand_in(population, k, rng), rng, k)
@@ -36,5 +38,7 @@ def searched_centers(engine: Engine, rng: np.random.Generator, k: int | None = N
         if clear or not plan.polish:
             return rescue_far_rows(population, layout, rng)
         layout = polish(population, layout, rng)
-    lloyd(engine, rescue_far_rows(population, layout, rng), CALMING_ROUNDS)
+    centers = rescue_far_rows(population, layout, rng)
+    tell("start: settling")
+    lloyd(engine, centers, CALMING_ROUNDS)
     return to_host(engine.centers())

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._progress import tell
 from .moves import Layout, cheapest_merges, merge, split
 from .samples import Clusters, Population, Sample, spread_fractions
 
@@ -80,6 +81,7 @@ def breathe(
 
     clear = False
     for number, depth in enumerate(plan.depths):
+        tell("start: moving centres", number / len(plan.depths))
         if clear := number <= 2 and _is_clear(clusters, copies, rng):
             break
         if number == 1 and plan.later_rows > plan.first_rows:

@@ -14,6 +14,7 @@ import math
 
 import numpy as np
 
+from .._progress import tell
 from ..backends import metrics
 from ..backends.engine import Engine, Problems, Seeding
 from ..backends.host import draw_by_mass
@@ -86,6 +87,7 @@ class _Seeds:
 
 def kmeans_plus_plus(engine: Engine, rng: np.random.Generator, k: int | None = None) -> np.ndarray:
     problems, k = engine.problems, k or engine.problems.k
+    tell("start: k-means++")
     seeds = _Seeds(engine.rows_at(_first_rows(problems, rng)), k)
     pool_size = max(SMALLEST_POOL // problems.count, POOL_ROWS_PER_SEED * k)
     if k == 1:
@@ -122,6 +124,7 @@ def _add_seeds(engine: Engine, seeds: _Seeds, rng: np.random.Generator, spent: f
     floors = masses * spent
     while len(wanting := ((seeds.counts < seeds.k) & (masses > floors)).nonzero()[0]):
         counts = seeds.counts[wanting].tolist()
+        tell("start: k-means++", counts[0] / seeds.k)
         batch = max(1, min(min(counts) // BATCH_SHARE, LARGEST_BATCH, seeds.k - max(counts)))
         candidates, gaps = seeding.draw(rng.random((count, batch * trials)))
         gains = seeding.gains(candidates).reshape(-1, trials)

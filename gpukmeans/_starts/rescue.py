@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._progress import tell
 from ..backends.placement import to_host
 from .moves import Layout, cheapest_merges, merge
 from .samples import TINY, Population, Sample, as_centers, spread_fractions
@@ -18,6 +19,7 @@ def rescue_far_rows(population: Population, layout: Layout, rng: np.random.Gener
     """The centres, with some moved to far rows if that pays. The engine is left started on them."""
     engine, firsts = population.engine, population.firsts
     problems, k = engine.problems, layout.weights.shape[1]
+    tell("start: far rows")
     for _ in range(MOST_LOOKS):
         centers = as_centers(layout.centers, problems)
         # As for a run, so that Lloyd's loop can go on from this pass if nothing moves.

@@ -18,7 +18,7 @@ def command(tmp_path, monkeypatch, capsys):
     """Runs a command line in an empty folder, on the reference, which needs no compiling."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "100")
-    monkeypatch.setattr("gpukmeans._cli.progress.QUIET_SECONDS", 1000)
+    monkeypatch.setattr("gpukmeans._progress.QUIET_SECONDS", 1000)
 
     def run(line, status=0):
         words = shlex.split(line)

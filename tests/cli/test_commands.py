@@ -1,11 +1,11 @@
 """The subcommands, from their arguments to what they print."""
 
+import functools
 import json
 import os
 import re
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpukmeans
-from gpukmeans._cli import progress
+from gpukmeans import _progress
+from tests.test_progress import wait_for
 
 PAGE = Path(__file__).parents[2] / "docs" / "command-line.md"
 FIT = "fit shops.csv -k 2 --init start.csv"
@@ -199,17 +200,24 @@ def test_control_characters_do_not_reach_the_terminal(command):
     assert ("\x1b" in out, r"\x1b[31mred" in out) == (False, True)
 
 
-def test_long_work_shows_progress(monkeypatch, capsys):
-    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
-    monkeypatch.setattr(progress, "LOG_SECONDS", 0.001)
-    err = ""
-    with progress.Progress("reading") as told:
-        told.on_round(gpukmeans.Step(7, np.zeros((3, 2)), 1200))
-        for _ in range(3000):
-            if "round 7" in (err := err + capsys.readouterr().err):
-                break
-            time.sleep(0.01)
-    assert " s] k = 3, round 7: 1,200 rows moved\n" in err
+def test_long_work_shows_progress(command, shops, monkeypatch, capsys):
+    monkeypatch.setattr(_progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(_progress, "LOG_SECONDS", 0.001)
+    fit = gpukmeans.fit
+
+    def wait_to_be_shown(step):
+        wait_for(lambda: f"s] k = 2, round {step.number}: " in capsys.readouterr().err)
+
+    monkeypatch.setattr(gpukmeans, "fit", functools.partial(fit, callback=wait_to_be_shown))
+    assert "converged after 2 rounds" in command(FIT).out
+
+
+def test_a_checkpoint_serves_the_same_command_only(command, shops):
+    line = f"{FIT} --checkpoint place"
+    assert command(line).out == command(line).out == command(FIT).out
+    assert "from another fit" in command(f"{line} --scale", status=1).err
+    assert "both name" in command(f"{line} --model place", status=1).err
+    assert "one number" in command("fit shops.csv -k 1-2 --checkpoint other", status=1).err
 
 
 def test_info_says_what_to_install(command, monkeypatch):
