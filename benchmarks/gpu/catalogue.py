@@ -39,17 +39,10 @@ BY_KIND = [
     *(verify.referee, distances.measure, seeding.estimate_gains),
 ]
 SINGLE = [
-    scatter.scatter,
+    *(expiry.advance_clocks, expiry.list_due, halves.prepare_centers, tensor.decide),
+    *(means.take_means, means.pause_finished, lengths.normalise_centers, summary.summarise),
+    *(seeding.approach, seeding.draw, maxima.take_maxima, scatter.scatter),
     *(medians.count_members, medians.allot_members, medians.place_members),
-    *(expiry.advance_clocks, expiry.list_due),
-    *(
-        halves.prepare_centers,
-        tensor.decide,
-        means.take_means,
-        means.pause_finished,
-        summary.summarise,
-    ),
-    *(seeding.approach, seeding.draw, lengths.normalise_centers, maxima.take_maxima),
 ]
 
 
@@ -95,7 +88,7 @@ def every_kernel() -> list[Entry]:
     for kind in Kind:
         entries += [Entry(make(kind).name, make(kind), kind) for make in BY_KIND]
         entries.append(Entry("move_rows, weighted", totals.move_rows(kind, False), kind))
-        if kind not in (Kind.NARROW_UNIT, Kind.WIDE_UNIT):
+        if not kind.name.endswith("UNIT"):
             entries.append(Entry("scale_rows", lengths.scale_rows(kind), kind))
             entries += _manhattan_kernels(kind)
         if kind.real is np.float32:

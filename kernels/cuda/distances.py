@@ -76,7 +76,8 @@ def measure(kind: Kind) -> Kernel:
             cuda.syncwarp()
         return total
 
-    @kernel(threads=THREADS, blocks_per_sm=3)
+    # A scale in flight with each value takes more registers.
+    @kernel(threads=THREADS, blocks_per_sm=2 if kind is Kind.NARROW_UNIT else 3)
     def measure(
         rows: Rows,
         every: Selection,

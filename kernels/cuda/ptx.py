@@ -46,14 +46,9 @@ load_f64 = _load("ld.global.nc.f64 $0, [$1];", "d", "l")
 load_f32x2 = _load("ld.global.nc.v2.f32 {$0, $1}, [$2];", "ff", "l")
 load_f32x4 = _load("ld.global.nc.v4.f32 {$0, $1, $2, $3}, [$4];", "ffff", "l")
 # An address, and how many bytes lie there. With no branch, several can be in flight.
-load_low_word = _load(
+load_narrow = _load(
     "{.reg .pred p, q, r; setp.eq.s32 p, $2, 1; setp.eq.s32 q, $2, 2; setp.gt.s32 r, $2, 2;"
     " @p ld.global.nc.u8 $0, [$1]; @q ld.global.nc.u16 $0, [$1]; @r ld.global.nc.b32 $0, [$1];}",
-    "r",
-    "lr",
-)
-load_high_word = _load(
-    "{.reg .pred p; setp.eq.s32 p, $2, 8; @p ld.global.nc.b32 $0, [$1+4]; @!p mov.b32 $0, 0;}",
     "r",
     "lr",
 )

@@ -28,7 +28,8 @@ class Kind(enum.Enum):
     SMALL = enum.auto()  # any type of 1 or 2 bytes
     LARGE_INTEGER = enum.auto()
     NARROW_UNIT = enum.auto()  # FLOAT32 or SMALL, for float32 centres
-    WIDE_UNIT = enum.auto()  # any type, for any centres
+    FLOAT64_UNIT = enum.auto()  # for float64 centres
+    ANY_UNIT = enum.auto()
 
     @classmethod
     def of(cls, dtype: np.dtype) -> "Kind":
@@ -39,7 +40,9 @@ class Kind(enum.Enum):
         return cls.FLOAT32 if dtype.itemsize == 4 else cls.FLOAT64
 
     def unit(self, center_dtype: np.dtype) -> "Kind":
-        return Kind.NARROW_UNIT if self.real == center_dtype == np.float32 else Kind.WIDE_UNIT
+        if self.real != center_dtype or self is Kind.LARGE_INTEGER:
+            return Kind.ANY_UNIT
+        return Kind.FLOAT64_UNIT if self is Kind.FLOAT64 else Kind.NARROW_UNIT
 
     @property
     def real(self) -> type[np.floating]:
@@ -92,49 +95,48 @@ def _decode_small(rows: Rows, bits: int) -> float:
 
 
 @device_function
-def _decode_narrow(rows: Rows, bits: int) -> float:
-    small = _decode_small(rows, bits)
-    return ptx.f32_from_bits(bits) if rows.item_bytes == 4 else small
-
-
-@device_function
-def _decode_large_integer(rows: Rows, low: int, high: int) -> float:
-    """The product is exact, so the value is rounded once."""
-    top = low if rows.item_bytes == 4 else high
-    value = f64(top if rows.encoding == SIGNED else top & 0xFFFFFFFF)
-    return value if rows.item_bytes == 4 else value * 2.0**32 + f64(low & 0xFFFFFFFF)
-
-
-@device_function
-def _load_words(rows: Rows, row: int, column: int) -> tuple[int, int]:
-    address, size = _address(rows, row, column), rows.item_bytes
-    return ptx.load_low_word(address, size), ptx.load_high_word(address, size)
-
-
-@device_function
 def _read_small(rows: Rows, row: int, column: int) -> float:
     return _decode_small(rows, ptx.load_small(_address(rows, row, column), rows.item_bytes))
 
 
 @device_function
 def _read_large_integer(rows: Rows, row: int, column: int) -> float:
-    low, high = _load_words(rows, row, column)
-    return _decode_large_integer(rows, low, high)
+    """The product is exact, so the value is rounded once."""
+    address, signed = _address(rows, row, column), rows.encoding == SIGNED
+    low, top = ptx.load_i32(address), ptx.load_i32(address + rows.item_bytes - 4)
+    high = f64(top if signed else top & 0xFFFFFFFF)
+    return high if rows.item_bytes == 4 else high * 2.0**32 + f64(low & 0xFFFFFFFF)
+
+
+@device_function
+def _scaled(rows: Rows, row: int, value: float) -> float:
+    return f64(value) * ptx.load_f64(rows.scales + 8 * row)
 
 
 @device_function
 def _read_narrow_unit(rows: Rows, row: int, column: int) -> float:
-    value = _decode_narrow(rows, ptx.load_low_word(_address(rows, row, column), rows.item_bytes))
-    return f32(f64(value) * ptx.load_f64(rows.scales + 8 * row))
+    bits = ptx.load_narrow(_address(rows, row, column), rows.item_bytes)
+    small = _decode_small(rows, bits)
+    return f32(_scaled(rows, row, ptx.f32_from_bits(bits) if rows.item_bytes == 4 else small))
 
 
 @device_function
-def _read_wide_unit(rows: Rows, row: int, column: int) -> float:
-    low, high = _load_words(rows, row, column)
-    narrow, integer = f64(_decode_narrow(rows, low)), _decode_large_integer(rows, low, high)
-    real = ptx.f64_from_bits(ptx.pack_words(low, high)) if rows.item_bytes == 8 else narrow
-    value = integer if (rows.encoding < FLOAT) & (rows.item_bytes > 2) else real
-    unit = value * ptx.load_f64(rows.scales + 8 * row)
+def _read_float64_unit(rows: Rows, row: int, column: int) -> float:
+    return _scaled(rows, row, _read_float64(rows, row, column))
+
+
+@device_function
+def _read_any_unit(rows: Rows, row: int, column: int) -> float:
+    """Its branches keep only one load in flight, which the rare pairs of types can afford."""
+    if rows.item_bytes <= 2:
+        value = f64(_read_small(rows, row, column))
+    elif rows.encoding != FLOAT:
+        value = _read_large_integer(rows, row, column)
+    elif rows.item_bytes == 4:
+        value = f64(_read_float32(rows, row, column))
+    else:
+        value = _read_float64(rows, row, column)
+    unit = _scaled(rows, row, value)
     return f64(f32(unit)) if rows.unit_bytes == 4 else unit
 
 
@@ -144,7 +146,8 @@ READERS: dict[Kind, Callable[[Rows, int, int], float]] = {
     Kind.SMALL: _read_small,
     Kind.LARGE_INTEGER: _read_large_integer,
     Kind.NARROW_UNIT: _read_narrow_unit,
-    Kind.WIDE_UNIT: _read_wide_unit,
+    Kind.FLOAT64_UNIT: _read_float64_unit,
+    Kind.ANY_UNIT: _read_any_unit,
 }
 
 

@@ -12,7 +12,7 @@ ARCHITECTURES = ["sm_90a", "sm_75", "sm_80", "sm_89", "sm_100", "sm_120"]
 WORK_IN_FLOAT64 = {
     *("assign_manhattan", "assign_manhattan, float64", "estimate_manhattan_gains"),
     *("measure_manhattan", "take_medians", "transpose_points"),
-    *("advance_clocks", "take_maxima", "rank_scores", "all_distances"),
+    *("advance_clocks", "rank_scores", "all_distances"),
     *("gather", "prepare_centers", "verify", "referee", "take_means", "measure", "summarise"),
     *(
         "approach",
@@ -36,5 +36,5 @@ def test_each_kernel_stays_in_registers(entry):
         assert faults == (0, 0, ()), architecture
     assert not re.search(r"\.local\b|\bcall\b", binary.ptx)
     if entry.kind in (None, Kind.FLOAT32, Kind.SMALL):
-        uses_float64 = bool(re.search(r"(?m)^\s*(?!ld\.)[a-z][\w.]*\.f64\b", binary.ptx))
+        uses_float64 = bool(re.search(r"(?m)^\s*(?!ld\.|st\.)[a-z][\w.]*\.f64\b", binary.ptx))
         assert uses_float64 == (entry.name in WORK_IN_FLOAT64)
