@@ -14,11 +14,12 @@ CONTAINER_LIMITS = [
     Path("/sys/fs/cgroup/memory.max"),
     Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
 ]
-# One block is worked on and the next is read, perhaps to be copied; the rest is for the allocator.
-BLOCKS_AT_ONCE = 4
-# An engine costs as much to open as some thousand rows do to assign. More rows than these bytes
-# gain nothing, and leave less to keep.
-CPU_BLOCK_BYTES, GPU_BLOCK_BYTES = 1 << 25, 1 << 29
+# One block is worked on and the next is read, perhaps to be copied.
+BLOCKS_AT_ONCE = 3
+# A block costs a millisecond of Python, which no thread shares. So blocks are as large as they can
+# be without taking much from the rows that are kept, or leaving too few to read ahead.
+CPU_BLOCK_BYTES, GPU_BLOCK_BYTES = 1 << 27, 1 << 29
+FEWEST_BLOCKS, SMALL_BLOCK_BYTES = 16, 1 << 24
 FEWEST_BLOCK_ROWS = 64
 # What the host holds for each streamed row, in a fit: its label and margin, and its results.
 STATE_BYTES_A_ROW = 24
@@ -50,7 +51,8 @@ class Plan(NamedTuple):
 def plan(prices: Prices, n: int, budget: int, keeping: bool) -> Plan:
     """For n rows. A single pass gains nothing by `keeping` rows, and much by reading ahead."""
     room = budget - prices.fixed
-    block_bytes = min(prices.largest_block, room // (2 * BLOCKS_AT_ONCE))
+    share = max(SMALL_BLOCK_BYTES, n * prices.streamed_row // FEWEST_BLOCKS)
+    block_bytes = min(prices.largest_block, share, room // (BLOCKS_AT_ONCE + 1))
     block_rows = max(FEWEST_BLOCK_ROWS, block_bytes // prices.streamed_row)
     if keeping and prices.whole(n) <= budget:
         return Plan(n, block_rows)

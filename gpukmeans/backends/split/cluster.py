@@ -244,4 +244,5 @@ class _Chunk:
             try:
                 return method(part, *arguments)
             finally:
+                part.station.finish()
                 part.release()

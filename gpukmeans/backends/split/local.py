@@ -55,7 +55,8 @@ class LocalCrew(Crew):
                 try:
                     answers.append(call(part))
                 finally:
-                    part.release()
+                    part.station.finish()
+                    reader.submit(part.release)  # Unmapping a block takes a while.
         return answers
 
     def _walk_all(self, call: Callable[[Part], T]) -> list[T]:

@@ -83,7 +83,7 @@ class Part(ABC):
         """Fetch what the next call will read. This may run beside another part's call."""
 
     def release(self) -> None:  # noqa: B027
-        """After each call: let go of what was fetched for it."""
+        """After a call, once the station has finished: let go of what was fetched for it."""
 
     @abstractmethod
     def _engine(self) -> Engine:
@@ -259,7 +259,6 @@ class StreamedPart(Part):
         return engine
 
     def release(self) -> None:
-        self.station.finish()
         self._held = self._block = None
 
     def add_moves(self, round_: Round) -> None:
