@@ -6,7 +6,6 @@ import sys
 
 import numpy as np
 import pandas as pd
-import psutil
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
@@ -174,9 +173,10 @@ def test_a_shard_that_is_missing_or_changes(tmp_path):
 @pytest.mark.parametrize("form", ["npy", "memmap"])
 def test_streamed_pages_leave_the_process(tmp_path, form):
     source, resident = WRITERS[form](tmp_path / "large", np.tile(X, (16, 32))), []
+    process = pytest.importorskip("psutil").Process()
 
     def note(step):
-        resident.append(sum(m.rss for m in psutil.Process().memory_maps() if "large" in m.path))
+        resident.append(sum(m.rss for m in process.memory_maps() if "large" in m.path))
 
     fit(source, 3, "random", max_iter=2, memory_limit=1 << 22, callback=note)
     assert max(resident) < 6 << 20  # of 23 MiB

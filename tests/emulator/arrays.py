@@ -118,19 +118,29 @@ class DeviceArray:
 
     def set(self, array, stream=None):
         self.device.require_current()
-        (stream or self.device.stream).transfer("upload", self.nbytes)
         if not isinstance(array, np.ndarray) or array.dtype != self.dtype:
             raise TypeError(f"only a NumPy array of {self.dtype} can be set to this array")
         if array.shape != self.shape:
             raise ValueError(f"Shape mismatch: {self.shape} and {array.shape}")
         if not (self.flags.c_contiguous or self.flags.f_contiguous):
             raise RuntimeError("Cannot set to non-contiguous array")
-        self._contents[...] = array
+        # The driver takes pageable memory at once, and reads a pinned buffer when its turn comes.
+        source = array if _is_pinned(array) else array.copy()
+        (stream or self.device.stream).upload(
+            self.nbytes, lambda: np.copyto(self._contents, source)
+        )
 
     def _view_of(self, contents):
         if contents.size and not np.may_share_memory(contents, self._contents):
             raise NotImplementedError("the stand-in makes views only: copy with Device.copy")
         return DeviceArray(contents, self.device)
+
+
+def _is_pinned(array):
+    """The stand-in's pinned memory is a bytearray."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(getattr(array, "obj", array), bytearray)
 
 
 def copyto(destination, source):

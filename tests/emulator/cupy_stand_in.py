@@ -171,11 +171,11 @@ class _Gpu:
     def __init__(self, selection, log, index, memory_bytes):
         self.selection, self.log, self.id = selection, log, index
         self.memory = arrays.Memory(self, memory_bytes)
-        self._default_stream = Stream(self)
+        self.default_stream = Stream(self)
 
     @property
     def stream(self):
-        return self.selection.stream_in_use.get(self.id) or self._default_stream
+        return self.selection.stream_in_use.get(self.id) or self.default_stream
 
     @property
     def in_transit(self):

@@ -1,6 +1,10 @@
-"""Streams and graphs. Work runs at once, unless its stream is capturing, and is logged."""
+"""Streams and graphs. Work is logged, and runs at once unless its stream is capturing.
+
+An upload on any stream but the default one lands only when that stream is next used or awaited.
+"""
 
 import ctypes
+import threading
 from typing import NamedTuple
 
 from .program import KernelFault
@@ -16,6 +20,7 @@ class Stream:
     def __init__(self, gpu):
         self._gpu = gpu
         self._captured = None
+        self._uploads, self._lock = [], threading.Lock()
 
     def __enter__(self):
         self._gpu.require_current()
@@ -34,6 +39,7 @@ class Stream:
 
     def submit(self, kind, work, detail=None):
         if self._captured is None:
+            self.synchronize()
             self._gpu.log.append(Event(kind, detail, self))
             work()
         else:
@@ -47,6 +53,16 @@ class Stream:
     def synchronize(self):
         if self._captured is not None:
             raise KernelFault("the host waits for a stream that is capturing")
+        with self._lock:
+            while self._uploads:
+                self._uploads.pop(0)()
+
+    def upload(self, size, copy):
+        self.transfer("upload", size)
+        if self is self._gpu.default_stream:
+            copy()
+        else:
+            self._uploads.append(copy)
 
     def begin_capture(self):
         if self not in self._gpu.selection.streams[self._gpu.id]:
