@@ -28,9 +28,9 @@ def as_source(X: object, width: int | None = None, columns: tuple[str, ...] | No
         rows, columns = _as_shards(X, columns, single=False)
     else:
         return as_data(X, width=width, columns=columns)
-    name = rows.locate(0)[0] if rows.shape[0] and rows.shape[1] != (width or 0) > 0 else "X"
-    if rows.shape[0] == 0 and width:
-        return as_data(np.empty((0, width)), width=width)
+    if rows.shape[0] == 0:
+        return as_data(np.empty((0, width or rows.shape[1])), width=width)
+    name = "X" if width in (None, rows.shape[1]) else rows.locate(0)[0]
     return Data(_checks.as_rows(rows, name, width), Home(np.empty(0)), columns)
 
 

@@ -108,6 +108,8 @@ def test_other_calls_take_files(tmp_path):
     files, scaling = shards_of(X, tmp_path, "npy"), Scaling(X.mean(axis=0), X.std(axis=0))
     model = dataclasses.replace(fit(scaling.apply(X), 3, X[:3] / 9, **SMALL), scaling=scaling)
     np.testing.assert_array_equal(model.predict(files), model.labels)
+    with pytest.raises(ValueError, match=r"narrow.npy has shape \(3000, 3\), but the centres"):
+        model.predict(as_npy(tmp_path / "narrow", X[:, :3]))
     assert model.predict(as_npy(tmp_path / "none", X[:0])).shape == (0,)
     got, expected = (gpukmeans.choose_k(x, [5, 7], random_state=0, **SMALL) for x in (files, X))
     assert (got.k, got.clustering.inertia) == (expected.k, expected.clustering.inertia)

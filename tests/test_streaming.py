@@ -93,6 +93,8 @@ def test_nearest(split, metric, tmp_path):
             np.testing.assert_array_equal(
                 model.nearest(X[:99], count), whole.nearest(X[:99], count)
             )
+        got, expected = (m._query(X[:99]).all_distances(np.dtype("f4")) for m in (model, whole))
+        np.testing.assert_array_equal(got, expected)
 
 
 def test_medians_are_refused_before_a_row_is_read(split, monkeypatch):

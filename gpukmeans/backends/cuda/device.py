@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ...kernels.cuda.signature import Group, Parameter, Signature
+from .arguments import flatten
 
 if TYPE_CHECKING:
     from ...kernels.cuda.kernel import Kernel
@@ -141,8 +141,13 @@ class Device:
         if from_host:
             with self._selected():
                 if needed_bytes > self._cupy.cuda.runtime.memGetInfo()[0]:
-                    self._cupy.get_default_memory_pool().free_all_blocks()
+                    self.empty_the_pool()
         return job
+
+    def empty_the_pool(self) -> None:
+        """What CuPy's pool holds idle goes back to the driver."""
+        with self._selected():
+            self._cupy.get_default_memory_pool().free_all_blocks()
 
     def free_bytes(self) -> int:
         """What the driver has left, plus what CuPy's pool holds idle."""
@@ -278,10 +283,9 @@ class Device:
         blocks = tuple(map(operator.index, _as_tuple(grid)))
         if not all(0 < size <= limit for size, limit in zip(blocks, _MAX_GRID, strict=False)):
             raise ValueError(f"{kernel.name}: the grid {blocks} is empty or exceeds {_MAX_GRID}")
-        values: list[np.generic] = []
-        self._flatten(kernel.name, kernel.signature, arguments, values)
+        values = tuple(flatten(kernel.name, kernel.signature, arguments, self.index))
         function, block = self._load(kernel), (threads or kernel.threads,)
-        return _Launch(function, blocks, block, tuple(values), shared_bytes, arguments)
+        return _Launch(function, blocks, block, values, shared_bytes, arguments)
 
     def launch(self, kernel: "Kernel", grid: Shape, *arguments: Any, **options: int) -> None:
         self.run([self.bind(kernel, grid, *arguments, **options)])
@@ -340,36 +344,6 @@ class Device:
                 self._functions[kernel] = function
             return self._functions[kernel]
 
-    def _flatten(
-        self, owner: str, signature: Signature, values: Sequence[Any], flat: list[np.generic]
-    ) -> None:
-        """CuPy checks no argument, and would pass any Python number in 64 bits."""
-        if len(values) != len(signature):
-            raise TypeError(f"{owner} takes {len(signature)} arguments, not {len(values)}")
-        for parameter, value in zip(signature, values, strict=True):
-            if isinstance(parameter, Group):
-                name = f"{owner}.{parameter.name}"
-                if not isinstance(value, parameter.tuple_class):
-                    raise TypeError(f"{name} must be a {parameter.tuple_class.__name__}")
-                self._flatten(name, parameter.fields, value, flat)
-            elif parameter.is_pointer:
-                flat.append(self._pointer(owner, parameter, value))
-            else:
-                flat.append(_scalar(owner, parameter, value))
-
-    def _pointer(self, owner: str, parameter: Parameter, array: DeviceArray) -> np.uint64:
-        if array is NULL:
-            return np.uint64(0)
-        if not isinstance(array, self._cupy.ndarray) or array.data.device_id != self.index:
-            raise TypeError(f"{owner}.{parameter.name} must be an array on GPU {self.index}")
-        if array.dtype != parameter.dtype:
-            raise TypeError(
-                f"{owner}.{parameter.name} must hold {parameter.dtype}, not {array.dtype}"
-            )
-        if not array.flags.c_contiguous:
-            raise TypeError(f"{owner}.{parameter.name} must be C-contiguous")
-        return np.uint64(array.data.ptr)
-
 
 @dataclasses.dataclass
 class _Launch:
@@ -391,14 +365,3 @@ def spell_bytes(size: int) -> str:
 
 def _as_tuple(shape: Shape) -> tuple[int, ...]:
     return shape if isinstance(shape, tuple) else (shape,)
-
-
-def _scalar(owner: str, parameter: Parameter, value: Any) -> np.generic:
-    dtype = parameter.dtype
-    if isinstance(value, (int, np.integer)):
-        return dtype.type(int(value))  # NumPy checks the range of a Python int only.
-    if isinstance(value, (float, np.floating)) and dtype.kind == "f":
-        return dtype.type(value)
-    raise TypeError(
-        f"{owner}.{parameter.name} must be a scalar that fits {dtype}, not {type(value).__name__}"
-    )

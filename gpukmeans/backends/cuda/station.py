@@ -1,5 +1,7 @@
 """A GPU as a station: rows cross the bus on a stream of their own, beside the kernels."""
 
+import weakref
+
 import numpy as np
 
 from ..engine import Engine, Problems, Survey
@@ -21,6 +23,8 @@ class CudaStation(Station):
     def __init__(self, device: Device, n_threads: int | None, host_bytes: int | None) -> None:
         self.name, self.device, self._n_threads = f"cuda:{device.index}", device, n_threads
         self._window = min(WINDOW_BYTES, host_bytes // 4) if host_bytes else WINDOW_BYTES
+        # The streamed blocks would otherwise stay in the pool, for a caller who has no use for it.
+        weakref.finalize(self, device.empty_the_pool).atexit = False
 
     def adopt_thread(self) -> None:
         self.device.adopt_thread()
