@@ -1,0 +1,212 @@
+"""Seeded hostile problems through every way in, each held against the reference.
+
+    python -m tests.stress 100000 --backend cpu --first-seed 0
+
+A seed settles its problem, so `1 --first-seed N` repeats a failure. Set NUMBA_BOUNDSCHECK=1 to
+check every index of the CPU kernels as well. "cuda" takes a card, or else the emulator.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import sys
+import traceback
+import warnings
+from collections import Counter
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+from scipy import sparse
+
+import gpukmeans
+from gpukmeans.backends.engine import center_dtype
+from gpukmeans.backends.metrics import METRICS, row_scales, unit_rows
+from tests import problems
+from tests.routes import FAST_ROUTES, take_route
+from tests.test_batches import assert_equal_single_fits
+from tests.test_nearest import assert_textbook
+from tests.test_sparse import assert_equals_dense
+
+STARTS = ["auto", "auto", "k-means++", "random"]
+LAYOUTS = [
+    np.asarray,
+    np.asfortranarray,
+    lambda X: X[::-1].copy()[::-1],
+    lambda X: X.repeat(2, axis=1)[:, ::2],
+    lambda X: X.astype(X.dtype.newbyteorder()) if X.dtype.kind in "fiu" else X,
+]
+
+
+class Case(NamedTuple):
+    rng: np.random.Generator
+    X: np.ndarray
+    k: int
+    init: np.ndarray
+    options: dict
+
+
+def pick(rng, choices):
+    return choices[rng.integers(len(choices))]
+
+
+def hostile_rows(rng, n, d, dtype, metric):
+    X = problems.as_dtype(pick(rng, problems.KINDS)(rng, n, d), dtype)
+    X[rng.integers(n)] = 1  # Rows too close to square are refused.
+    return mended(X, metric)
+
+
+def mended(points, metric, dtype=None):
+    """Without the rows that "cosine" refuses."""
+    if metric == "cosine":
+        dtype = dtype or center_dtype(points)
+        points[np.isnan(row_scales(points.astype(dtype), dtype))] = 1
+    return points
+
+
+def draw_case(rng):
+    dtype = pick(rng, problems.DTYPES[:2] if rng.random() < 0.7 else problems.DTYPES)
+    X, k, init, options = problems.random_problem(rng, pick(rng, problems.KINDS), dtype)
+    metric = pick(rng, ["euclidean", *METRICS])
+    X, init = pick(rng, LAYOUTS)(mended(X, metric)), mended(init, metric, center_dtype(X))
+    return Case(rng, X, k, init, {**options, "metric": metric})
+
+
+def assert_belongs_to_its_centres(result, X):
+    labels, distances = model_on_numpy(result).nearest(X)
+    np.testing.assert_array_equal(result.labels, labels[:, 0])
+    np.testing.assert_array_equal(result.distances, distances[:, 0])
+    np.testing.assert_array_equal(result.sizes, np.bincount(labels[:, 0], None, len(result.sizes)))
+
+
+def model_on_numpy(result):
+    return dataclasses.replace(result, _request=result._request._replace(backend="numpy"))
+
+
+def given_start(case, backend):
+    problems.assert_equals_reference(case.X, case.k, case.init, backend, **case.options)
+
+
+def named_start(case, backend):
+    """A start need not be the reference's. The rounds after it must be, at any thread count."""
+    rng, X, k, _, options = case
+    options = {**options, "random_state": int(rng.integers(1000)), "tol": 0}
+    start = pick(rng, STARTS)
+    got = problems.trace(X, k, start, backend, **options)
+    if backend == "cpu" and rng.random() < 0.3:
+        assert got == problems.trace(X, k, start, backend, **{**options, "n_threads": 4})
+    if "refused" in got:
+        return
+    first, *later = got["rounds"]
+    centers = np.frombuffer(first, center_dtype(X)).reshape(k, -1)
+    if later:
+        expected = problems.trace(X, k, centers, "numpy", **{**options, "max_iter": len(later)})
+        assert expected["rounds"][: len(later)] == later
+        assert (expected["labels"], expected["distances"]) == (got["labels"], got["distances"])
+
+
+def batch(case, backend):
+    rng, X, k, init, options = case
+    options, metric = dict(options), options["metric"]
+    k, dtype = min(k, 17), X.dtype.newbyteorder("=")
+    lengths = k + rng.integers(0, 60, rng.choice([1, 2, 11]))
+    Xs = [hostile_rows(rng, n, X.shape[1], dtype, metric) for n in lengths]
+    weighted = options.pop("sample_weight", None) is not None
+    weights = [problems.random_weights(rng, n) for n in lengths] if weighted else None
+    if rng.random() < 0.6:
+        starts = [init[:k], *(rows[:k].astype(np.float64) for rows in Xs[1:])]
+        assert_equal_single_fits(Xs, starts, backend, weights, **options)
+        return
+    options |= {"sample_weight": weights, "random_state": 0, "n_init": int(rng.integers(1, 3))}
+    results = gpukmeans.fit_batch(Xs, k, pick(rng, STARTS), backend=backend, **options)
+    for result, rows in zip(results, Xs, strict=True):
+        assert_belongs_to_its_centres(result, rows)
+
+
+def sparse_rows(case, backend):
+    rng, X, k, init, options = case
+    metric = "cosine" if options["metric"] == "cosine" else "euclidean"
+    X, options = X.astype(center_dtype(X)), {**options, "metric": metric}
+    for points in (X, init):
+        points[rng.random(points.shape) < rng.choice([0.1, 0.8, 0.97])] = 0
+        mended(points, metric, X.dtype)
+    rows = sparse.csr_array(X)
+    if rng.random() < 0.6:
+        assert_equals_dense(rows, k, init, **options)
+        return
+    result = gpukmeans.fit(rows, k, pick(rng, STARTS), random_state=0, **options)
+    count = int(rng.integers(1, k + 1))
+    indices, distances = result.nearest(rows, count)
+    expected = model_on_numpy(result).nearest(X, count)
+    np.testing.assert_array_equal(result.labels, expected[0][:, 0])
+    np.testing.assert_array_equal(indices, expected[0])
+    np.testing.assert_allclose(distances, expected[1], 1e-9)
+
+
+def nearest(case, backend):
+    rng, X, k, init, options = case
+    metric, dtype = options["metric"], pick(rng, problems.DTYPES[:2])
+    others = hostile_rows(rng, int(rng.choice([1, 7, 130])), X.shape[1], dtype, metric)
+    centers = mended(np.vstack([problems.as_dtype(init, dtype), others]), metric)
+    centers = unit_rows(centers, dtype) if metric == "cosine" else centers
+    count = min(len(centers), int(rng.choice([1, 2, 3, 10, 100])))
+    with mock.patch("gpukmeans.backends.cpu.ranking.LEAST_PRODUCTS", 0):
+        assert_textbook(X, centers, count, backend, metric)
+
+
+def chosen_k(case, backend):
+    rng, X, k, _, options = case
+    ks = range(1, min(k, 9) + 1)
+    choice = gpukmeans.choose_k(X, ks, pick(rng, STARTS), backend=backend, random_state=0, **options)
+    assert choice.k == len(choice.clustering.centers)
+    assert choice.scores.inertia[choice.k - 1] == choice.clustering.inertia
+    assert_belongs_to_its_centres(choice.clustering, X)
+
+
+# Each check, and how many of every 20 seeds take it.
+SHARES = {given_start: 7, named_start: 4, batch: 2, sparse_rows: 3, nearest: 3, chosen_k: 1}
+CHECKS = [check for check, share in SHARES.items() for _ in range(share)]
+
+
+def check_of(seed, backend):
+    check = CHECKS[seed % len(CHECKS)]
+    return given_start if check is sparse_rows and backend != "cpu" else check
+
+
+def run_seed(seed, backend):
+    """Raises if the problem of this seed gets a wrong answer, an error or a stray warning."""
+    rng = np.random.default_rng(seed)
+    route = pick(rng, [route for route in FAST_ROUTES if route.startswith(backend)])
+    case = draw_case(rng)
+    with take_route(route), warnings.catch_warnings():
+        warnings.simplefilter("error")
+        warnings.filterwarnings("ignore", ".* fewer than k distinct rows")
+        try:
+            check_of(seed, backend)(case, backend)
+        except ValueError as error:
+            if "vanish" not in str(error):
+                raise
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("count", type=int)
+    parser.add_argument("--backend", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--first-seed", type=int, default=0)
+    given = parser.parse_args()
+    done, wrong = Counter(), []
+    with contextlib.suppress(KeyboardInterrupt):
+        for seed in range(given.first_seed, given.first_seed + given.count):
+            name = check_of(seed, given.backend).__name__
+            try:
+                run_seed(seed, given.backend)
+            except Exception:
+                wrong.append(seed)
+                print(f"Seed {seed}, {name}:", traceback.format_exc(-3), flush=True)
+            done[name] += 1
+    print(f"{done.total()} run, {len(wrong)} wrong {wrong[:20]}: {dict(done)}")
+    return bool(wrong)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
