@@ -24,6 +24,7 @@ from ...kernels.cpu import seats
 WORTH_A_THREAD = 25_000
 WORTH_A_PIECE = 10_000
 PIECES_A_THREAD = 16
+MOST_THREADS = 1024  # Each has a seat, whether or not it is ever used.
 # A Python task has to wake its threads, and each of its pieces waits for the GIL.
 WORTH_A_TASK = 200_000
 LONGEST_WAIT = 100_000_000  # Ctrl-C is seen this often
@@ -88,7 +89,7 @@ class _Team:
         seats.serve.compile((numba.typeof(self.seats), numba.int64))
 
     def run(self, kernel: Any, arguments: list[tuple], items: range, pieces_each: int) -> None:
-        """With one thread for each tuple of `arguments`."""
+        """With one thread for each tuple of `arguments`. If it raises, the team is of no more use."""
         team, self._kept_alive = self.seats, arguments
         self._job[:] = items.start, len(items), len(arguments), pieces_each
         self._claimed.fill(0)
@@ -98,22 +99,29 @@ class _Team:
                 if seat and seats.post(team, seat):
                     # Once the main thread has ended, the pool takes no more work.
                     with contextlib.suppress(RuntimeError):
-                        _pool(len(team) - 1).submit(seats.serve, team, seat)
+                        _pool(len(team) - 1).submit(self._serve, seat)
+            self._finish()
         except BaseException:
+            # Ctrl-C mostly lands in the wait above, with helpers still inside their pieces.
             self._claimed.fill(pieces_each)
+            self._finish()
             raise
-        finally:
-            while not seats.lead(team):
-                time.sleep(0)
-            self._kept_alive = []
         if team[0, seats.FAILED]:
-            team[0, seats.FAILED] = 0
             raise RuntimeError(f"{kernel.py_func.__qualname__} failed; n_threads=1 shows why")
+
+    def _finish(self) -> None:
+        while not seats.lead(self.seats):
+            time.sleep(0)
+        self._kept_alive = []
+
+    def _serve(self, seat: int) -> None:
+        """A method, so that a helper holds the arguments even if the caller has given up on it."""
+        seats.serve(self.seats, seat)
 
 
 class Workers:
     def __init__(self, n_threads: int | None) -> None:
-        self.limit = n_threads or available_cores()
+        self.limit = min(n_threads or available_cores(), MOST_THREADS)
 
     def count_for(self, nanoseconds: float) -> int:
         """Handing out arguments is serial, so the best count grows as the root of the work."""
@@ -132,11 +140,13 @@ class Workers:
         given = [arguments(worker) for worker in range(threads)]
         stages = min(math.ceil(nanoseconds / (threads * LONGEST_WAIT)), items // threads)
         each = max(1, min(PIECES_A_THREAD, int(nanoseconds / (stages * threads * WORTH_A_PIECE))))
-        if self.limit not in _teams.by_limit:
-            _teams.by_limit[self.limit] = _Team(self.limit)
+        # Taken out while it works: neither a signal's handler nor the call after an interrupt
+        # may post to seats whose state is unknown.
+        team = _teams.by_limit.pop(self.limit, None) or _Team(self.limit)
         for stage in range(stages):
             span = range(items * stage // stages, items * (stage + 1) // stages)
-            _teams.by_limit[self.limit].run(kernel, given, span, each)
+            team.run(kernel, given, span, each)
+        _teams.by_limit[self.limit] = team
 
     def run(self, task: Callable[[int, int, int], object], items: int, nanoseconds: float) -> None:
         """Cover range(items) with calls of task(worker, start, stop). The caller is worker 0."""
