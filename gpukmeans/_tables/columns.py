@@ -13,6 +13,9 @@ ID_NAME = re.compile(
     r"(.*[\W_])?(?i:id)|.*[a-z](ID|Id)|(?i:index|idx|row|no\.|nr\.?|#|unnamed: 0)"
     r"|__index_level_\d+__|.*(编号|序号)"
 )
+POSTCODE_NAME = re.compile(
+    r"(.*[\W_])?(zip|zip.?code|post(al)?.?code|plz)|邮编|邮政编码", re.IGNORECASE
+)
 YEAR_NAME = re.compile("year|yr|ano|año|anno|année|jahr|jaar|年|年份|年度", re.I)
 # Fewer rows could count up by chance, unless they are the first column and start at 0 or 1.
 ROWS_TO_TRUST_A_COUNT = 10
@@ -86,6 +89,8 @@ def _not_measurements(reader: NumberReader, name: str) -> str | None:
         return "calendar year"
     if whole and share(sample, "^0[0-9]+$"):
         return "codes with leading zeros"
+    if whole and POSTCODE_NAME.fullmatch(name):
+        return "postcode"
     if whole and share(sample, "^[0-9]{16}") >= 0.5:
         return "long identifier"
     return None

@@ -27,8 +27,11 @@ Piece = tuple[int, int]
 # The words of a seat. Every thread writes CLAIMED, so it has a cache line to itself.
 STATE, FUNCTION, FAILED, CLAIMED, ARGUMENTS, SEAT_WORDS = 0, 1, 2, 16, 32, 512
 # The job is described in seat 0.
-FIRST, ITEMS, THREADS, PIECES_EACH = range(4, 8)
+ITEMS, THREADS, PIECES_EACH = range(4, 7)
 AWAY, IDLE, POSTED, BUSY, DISMISSED = range(5)
+# Why `lead` returned.
+FINISHED, WORKING, WAITING = range(3)
+UNLIMITED = 2**62
 # About half a millisecond, which outlasts the Python between two kernels.
 PATIENCE = 20_000
 
@@ -144,16 +147,20 @@ def _pause(_: Any) -> Any:
 
 
 @inline
-def _work(team: np.ndarray, seat: int) -> None:
-    first, items = team[0, FIRST], team[0, ITEMS]
-    threads, each = team[0, THREADS], team[0, PIECES_EACH]
+def _work(team: np.ndarray, seat: int, most: int) -> bool:
+    """Run up to `most` pieces. Returns whether all have been claimed."""
+    items, threads, each = team[0, ITEMS], team[0, THREADS], team[0, PIECES_EACH]
     for turn in range(threads):
         owner, pieces = (seat + turn) % threads, threads * each
         while _peek(team, owner, CLAIMED) < each:
+            if most == 0:
+                return False
+            most -= 1
             piece = owner * each + _add(team, owner, CLAIMED, 1)
-            start, stop = first + items * piece // pieces, first + items * (piece + 1) // pieces
+            start, stop = items * piece // pieces, items * (piece + 1) // pieces
             if piece < (owner + 1) * each and start < stop and _resume(team, seat, 0, start, stop):
                 team[0, FAILED] = 1
+    return True
 
 
 @kernel
@@ -163,7 +170,7 @@ def serve(team: np.ndarray, seat: int) -> None:
     while True:
         state = _peek(team, seat, STATE)
         if state == POSTED and _swap_if(team, seat, STATE, POSTED, BUSY) == POSTED:
-            _work(team, seat)
+            _work(team, seat, UNLIMITED)
             _swap(team, seat, STATE, IDLE)
             waited = 0
         elif state == DISMISSED or (state == IDLE and waited > PATIENCE):
@@ -181,9 +188,10 @@ def post(team: np.ndarray, seat: int) -> bool:
 
 
 @kernel
-def lead(team: np.ndarray) -> bool:
-    """Work at seat 0, and then wait a while. Returns whether the helpers are done too."""
-    _work(team, 0)
+def lead(team: np.ndarray, most: int) -> int:
+    """Work at seat 0 on up to `most` pieces. Once none is left, wait a while for the helpers."""
+    if not _work(team, 0, most):
+        return WORKING
     for seat in range(1, team[0, THREADS]):
         # A helper that has not come yet finds its arguments withdrawn.
         _swap_if(team, seat, STATE, POSTED, IDLE)
@@ -193,8 +201,8 @@ def lead(team: np.ndarray) -> bool:
             _pause()
             waited += 1
             if waited > PATIENCE:
-                return False
-    return True
+                return WAITING
+    return FINISHED
 
 
 @kernel

@@ -27,7 +27,9 @@ PIECES_A_THREAD = 16
 MOST_THREADS = 1024  # Each has a seat, whether or not it is ever used.
 # A Python task has to wake its threads, and each of its pieces waits for the GIL.
 WORTH_A_TASK = 200_000
-LONGEST_WAIT = 100_000_000  # Ctrl-C is seen this often
+# Ctrl-C is seen between pieces. Where a screen rules out nothing, as among equal centres, a kernel
+# takes up to a hundred times its estimate.
+LONGEST_PIECE, LONGEST_WAIT = 4_000_000, 100_000_000
 CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 T = TypeVar("T")
@@ -83,15 +85,20 @@ class _Team:
         self.seats = np.zeros((limit, seats.SEAT_WORDS), np.int64)
         self._addresses = [seat.ctypes.data for seat in self.seats]
         self._claimed = self.seats[:, seats.CLAIMED]
-        self._job = self.seats[0, seats.FIRST : seats.PIECES_EACH + 1]
+        self._job = self.seats[0, seats.ITEMS : seats.PIECES_EACH + 1]
         self._kept_alive: list[tuple] = []
         # A helper that compiled it could hold the compiler's lock just as the caller forks.
         seats.serve.compile((numba.typeof(self.seats), numba.int64))
 
-    def run(self, kernel: Any, arguments: list[tuple], items: range, pieces_each: int) -> None:
-        """With one thread for each tuple of `arguments`. If it raises, the team is of no more use."""
+    def run(
+        self, kernel: Any, arguments: list[tuple], items: int, pieces_each: int, stint: int
+    ) -> None:
+        """With one thread for each tuple of `arguments`. If this raises, the team is spent.
+
+        The caller comes back to Python, where signals are seen, after each `stint` of pieces.
+        """
         team, self._kept_alive = self.seats, arguments
-        self._job[:] = items.start, len(items), len(arguments), pieces_each
+        self._job[:] = items, len(arguments), pieces_each
         self._claimed.fill(0)
         try:
             for seat, own in enumerate(arguments):
@@ -100,22 +107,23 @@ class _Team:
                     # Once the main thread has ended, the pool takes no more work.
                     with contextlib.suppress(RuntimeError):
                         _pool(len(team) - 1).submit(self._serve, seat)
-            self._finish()
+            self._finish(stint)
         except BaseException:
-            # Ctrl-C mostly lands in the wait above, with helpers still inside their pieces.
+            # Helpers may be inside their pieces, reading rows that only the caller keeps alive.
             self._claimed.fill(pieces_each)
-            self._finish()
+            self._finish(stint)
             raise
         if team[0, seats.FAILED]:
             raise RuntimeError(f"{kernel.py_func.__qualname__} failed; n_threads=1 shows why")
 
-    def _finish(self) -> None:
-        while not seats.lead(self.seats):
-            time.sleep(0)
+    def _finish(self, stint: int) -> None:
+        while (state := seats.lead(self.seats, stint)) != seats.FINISHED:
+            if state == seats.WAITING:
+                time.sleep(0)
         self._kept_alive = []
 
     def _serve(self, seat: int) -> None:
-        """A method, so that a helper holds the arguments even if the caller has given up on it."""
+        """A method, so that the arguments outlive a caller that was interrupted twice."""
         seats.serve(self.seats, seat)
 
 
@@ -134,18 +142,16 @@ class Workers:
     ) -> None:
         """Cover range(items) with a `seats.shared` kernel, given arguments(worker)."""
         threads = min(self.count_for(nanoseconds), items)
-        if threads <= 1 and nanoseconds <= LONGEST_WAIT:
+        if threads <= 1 and nanoseconds <= LONGEST_PIECE:
             kernel(0, 0, items, *arguments(0))
             return
-        given = [arguments(worker) for worker in range(threads)]
-        stages = min(math.ceil(nanoseconds / (threads * LONGEST_WAIT)), items // threads)
-        each = max(1, min(PIECES_A_THREAD, int(nanoseconds / (stages * threads * WORTH_A_PIECE))))
+        given, own_time = [arguments(worker) for worker in range(threads)], nanoseconds / threads
+        each = min(PIECES_A_THREAD, int(own_time / WORTH_A_PIECE))
+        each = min(max(each, math.ceil(own_time / LONGEST_PIECE)), math.ceil(items / threads))
         # Taken out while it works: neither a signal's handler nor the call after an interrupt
         # may post to seats whose state is unknown.
         team = _teams.by_limit.pop(self.limit, None) or _Team(self.limit)
-        for stage in range(stages):
-            span = range(items * stage // stages, items * (stage + 1) // stages)
-            team.run(kernel, given, span, each)
+        team.run(kernel, given, items, each, math.ceil(each * LONGEST_PIECE / own_time))
         _teams.by_limit[self.limit] = team
 
     def run(self, task: Callable[[int, int, int], object], items: int, nanoseconds: float) -> None:
