@@ -4,15 +4,17 @@ import contextlib
 import functools
 import hashlib
 import pickle
+import signal
 import sys
+import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numba
 from numba import types
-from numba.core import caching, codegen, compiler, serialize
+from numba.core import caching, codegen, compiler, event, serialize
 from numba.core.ccallback import CFunc
 from numba.core.registry import cpu_target
 from numba.core.typing import templates
@@ -63,10 +65,46 @@ class _DiskCache(caching.NullCache):
             write_atomically(self._path(sig, cres.codegen), content)
 
 
+class _HeldInterrupt(event.Listener):
+    """Ctrl-C, kept until the compiler's next pass begins.
+
+    Raised inside llvmlite, it can leave a module with two owners, or be lost in a callback.
+    """
+
+    def __init__(self, handler: Callable[..., object]) -> None:
+        self._handler = handler
+        self.caught: list[tuple] = []
+
+    def on_start(self, _: object = None) -> None:
+        if self.caught and threading.current_thread() is threading.main_thread():
+            caught, self.caught = self.caught[0], []
+            self._handler(*caught)
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+@contextlib.contextmanager
+def _holding_interrupts() -> Iterator[None]:
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held = _HeldInterrupt(handler)
+    try:
+        signal.signal(signal.SIGINT, lambda *caught: held.caught.append(caught))
+        with event.install_listener("numba:run_pass", held):
+            yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        held.on_start()
+
+
 def kernel(function: Callable[..., Any], known_as: Callable[..., Any] | None = None) -> Any:
     """A function that Python calls, and that runs without the GIL. It may wrap `known_as`."""
     dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
     dispatcher._cache = _DiskCache(known_as or function)
+    dispatcher.compile = _holding_interrupts()(dispatcher.compile)
     return dispatcher
 
 
@@ -136,5 +174,6 @@ def c_function(function: Callable[..., Any], signature: Any) -> Any:
     """A function that kernels call through its `address`, and so need not be compiled with."""
     compiled: Any = CFunc(function, (signature.args, signature.return_type), {}, _OPTIONS)
     compiled._cache = _DiskCache(function)
-    compiled.compile()
+    with _holding_interrupts():
+        compiled.compile()
     return compiled

@@ -38,6 +38,10 @@ def test_fits_from_eight_threads_at_once():
         assert set(pool.map(inertia, [3] * 8)) == {inertia()}
 
 
+def test_a_huge_limit_on_threads_costs_nothing():
+    assert inertia(10**12) == inertia()
+
+
 def test_threads_do_not_pile_up():
     before = threading.active_count()
     for _ in range(300):
@@ -188,6 +192,35 @@ def test_the_cache_is_used_and_survives_damage(tmp_path):
         content[len(content) // 3] ^= 0xFF
         path.write_bytes(content)
     assert [run(), run()] == [["7.0", "0"], ["7.0", "1"]]
+
+
+def test_processes_fill_a_cold_cache_together(tmp_path):
+    def run(_):
+        return run_python("-c", SURVEY, GPUKMEANS_CACHE_DIR=str(tmp_path)).split()
+
+    with ThreadPoolExecutor(2) as pool:
+        assert [largest for largest, _ in pool.map(run, range(2))] == ["7.0", "7.0"]
+    assert run(None) == ["7.0", "1"]
+    assert not list(tmp_path.rglob("*.partial"))
+
+
+# Permissions would not bind the superuser.
+NOTHING_WRITABLE = """
+import os, sys
+def refuse(event, arguments):
+    if event == "os.mkdir" or event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+        raise PermissionError(event)
+sys.addaudithook(refuse)
+import gpukmeans
+X = gpukmeans.datasets.watermelon()
+print(round(gpukmeans.fit(X, 3, X[[5, 11, 23]], backend="cpu").inertia, 6))
+"""
+
+
+def test_a_read_only_install_and_home(tmp_path):
+    folders = {"HOME": str(tmp_path), "XDG_CACHE_HOME": "", "GPUKMEANS_CACHE_DIR": ""}
+    assert run_python("-c", NOTHING_WRITABLE, **folders) == "0.412567\n"
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_cache_folder_that_cannot_be_made(tmp_path):
