@@ -36,7 +36,8 @@ def as_rows(array: Array, name: str, columns: int | None = None, any_length: boo
     shape = array.shape
     rows = array.reshape(-1, 1) if array.ndim == 1 else array
     if rows.ndim != 2:
-        raise ValueError(f"{name} must have shape (rows, columns), but has shape {shape}")
+        hint = f"; for one row a pixel or vector, pass {name}.reshape(-1, {shape[-1]})" if shape else ""
+        raise ValueError(f"{name} must have shape (rows, columns), but has shape {shape}{hint}")
     n, d = rows.shape
     if columns is None and n == 0 and not any_length:
         raise ValueError(f"{name} has no rows: its shape is {shape}")
@@ -106,7 +107,9 @@ def _position(index: Iterable[object]) -> str:
 
 def as_count(value: object, name: str) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
-        raise ValueError(f"{name} must be a whole number of at least 1, but is {value!r}")
+        unknown = name in ("k", "n_clusters") and (value is None or isinstance(value, str | range))
+        hint = "; to have it chosen, call gpukmeans.choose_k(X)" * unknown
+        raise ValueError(f"{name} must be a whole number of at least 1, but is {value!r}{hint}")
     return int(value)
 
 

@@ -1,16 +1,15 @@
 """`choose_k`: fit every candidate from the one above it, and keep the one that stands out."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from . import _checks, _progress
 from ._checks import allowing_underflow
 from ._job import Job, Options, Outcome
-from ._result import Clustering
+from ._result import Clustering, Step
 from ._scores import Scorer, Scores
 from ._sources import as_source
 from ._starts import STARTS
@@ -48,20 +47,27 @@ def choose_k(
     ks: Iterable[int] | None = None,
     init: str = "auto",
     *,
+    metric: str = "euclidean",
     sample_weight: object = None,
+    max_iter: int = 300,
+    tol: float = 0.0,
+    n_init: int = 1,
+    random_state: int | np.random.Generator | None = None,
+    backend: _checks.Backend = "auto",
+    n_threads: int | None = None,
+    memory_limit: int | None = None,
+    callback: Callable[[Step], object] | None = None,
     progress: bool = False,
-    **options: Any,
 ) -> Choice:
-    """Choose the number of clusters, and cluster X with it.
+    """Choose the number of clusters, and cluster X with it. The other options are as for `fit`.
 
     Args:
         X: As for `fit`.
         ks: The candidates. By default 1 to √n, and to 64 at most. If 1 is among them, it is the
             answer for data with no clusters.
         init: The name of a start, for the largest candidate and for the chosen one.
-        sample_weight, progress: As for `fit`.
-        **options: Any of `fit`'s other options but `checkpoint`. `callback` sees every candidate's
-            rounds; if it stops one, the choice is among those so far, which come largest first.
+        callback: Sees every candidate's rounds. If it stops one, the choice is among those so far,
+            which come largest first.
 
     Raises:
         ValueError: An argument has a bad value or shape.
@@ -74,12 +80,20 @@ def choose_k(
     candidates = _default_candidates(counted) if ks is None else _as_candidates(ks, n)
     if not isinstance(init, str) or init not in STARTS:
         raise ValueError(f"init must be one of {list(STARTS)}, but is {init!r:.60}")
-    if options.pop("checkpoint", None) is not None:
-        raise ValueError("choose_k takes no checkpoint; choose k on a sample, and give one to fit")
-    checked = Options(**options)
-    passes = checked.passes_from(init) + len(candidates) * min(SCORING_ROUNDS, checked.max_iter)
+    options = Options(
+        metric=metric,
+        max_iter=max_iter,
+        tol=tol,
+        n_init=n_init,
+        random_state=random_state,
+        backend=backend,
+        n_threads=n_threads,
+        memory_limit=memory_limit,
+        callback=callback,
+    )
+    passes = options.passes_from(init) + len(candidates) * min(SCORING_ROUNDS, options.max_iter)
     with _progress.showing(progress):
-        return _choose(Job(data, weights, candidates[-1], checked, passes), candidates, init)
+        return _choose(Job(data, weights, candidates[-1], options, passes), candidates, init)
 
 
 def _default_candidates(n: int) -> list[int]:

@@ -118,10 +118,12 @@ def _cluster(
         "metric": options.metric,
         "random_state": options.seed,
         "backend": options.backend,
-        "checkpoint": options.checkpoint,
     }
     choice = None if isinstance(options.k, int) else gpukmeans.choose_k(X, options.k, **settings)
-    result = choice.clustering if choice else gpukmeans.fit(X, options.k, **settings)
+    if choice:
+        result = choice.clustering
+    else:
+        result = gpukmeans.fit(X, options.k, checkpoint=options.checkpoint, **settings)
     first = features.tables[0]
     nameless = first.headings is None and features.names == first.names
     names = None if nameless else tuple(features.names)

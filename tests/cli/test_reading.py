@@ -202,14 +202,15 @@ def test_columns_that_measure_nothing_are_left_out(read):
     order = np.random.default_rng(0).permutation(12)
     rows = [
         f"{i + 1},{order[i]},{7 * i},0{1000 + 3 * i},{10**17 + 9 * i},"
-        f"2024-01-{i + 1},{2007 + i % 3},true,,{i % 3},1"
+        f"2024-01-{i + 1},{2007 + i % 3},true,,{i % 3},1,{90210 - 7 * i}"
         for i in range(12)
     ]
-    features, left_out = read("\n".join(["n,was,UserID,zip,card,day,Year,ok,none,paid,one", *rows]))
+    header = "n,was,UserID,zip,card,day,Year,ok,none,paid,one,Postal Code"
+    features, left_out = read("\n".join([header, *rows]))
     assert features.names == ["paid", "one"]
     assert left_out == {
         **{"n": "row number", "was": "row number", "UserID": "identifier"},
-        **{"zip": "codes with leading zeros", "card": "long identifier"},
+        **{"zip": "codes with leading zeros", "card": "long identifier", "Postal Code": "postcode"},
         **{"day": "text", "Year": "calendar year", "ok": "text", "none": "empty"},
     }
 
