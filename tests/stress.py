@@ -8,7 +8,6 @@ check every index of the CPU kernels as well. "cuda" takes a card, or else the e
 
 import argparse
 import contextlib
-import dataclasses
 import sys
 import traceback
 import warnings
@@ -22,10 +21,12 @@ from scipy import sparse
 import gpukmeans
 from gpukmeans.backends.engine import center_dtype
 from gpukmeans.backends.metrics import METRICS, row_scales, unit_rows
+from gpukmeans.backends.split import opening
+from gpukmeans.backends.split.budgets import Plan
 from tests import problems
 from tests.routes import FAST_ROUTES, take_route
 from tests.test_batches import assert_equal_single_fits
-from tests.test_nearest import assert_textbook
+from tests.test_nearest import assert_textbook, model_of
 from tests.test_sparse import assert_equals_dense
 
 STARTS = ["auto", "auto", "k-means++", "random"]
@@ -34,7 +35,7 @@ LAYOUTS = [
     np.asfortranarray,
     lambda X: X[::-1].copy()[::-1],
     lambda X: X.repeat(2, axis=1)[:, ::2],
-    lambda X: X.astype(X.dtype.newbyteorder()) if X.dtype.kind in "fiu" else X,
+    lambda X: X.astype(X.dtype.newbyteorder()) if X.dtype in ("f4", "i8") else X,
 ]
 
 
@@ -73,14 +74,10 @@ def draw_case(rng):
 
 
 def assert_belongs_to_its_centres(result, X):
-    labels, distances = model_on_numpy(result).nearest(X)
+    labels, distances = model_of(result.centers, "numpy", result.metric).nearest(X)
     np.testing.assert_array_equal(result.labels, labels[:, 0])
     np.testing.assert_array_equal(result.distances, distances[:, 0])
     np.testing.assert_array_equal(result.sizes, np.bincount(labels[:, 0], None, len(result.sizes)))
-
-
-def model_on_numpy(result):
-    return dataclasses.replace(result, _request=result._request._replace(backend="numpy"))
 
 
 def given_start(case, backend):
@@ -97,12 +94,24 @@ def named_start(case, backend):
         assert got == problems.trace(X, k, start, backend, **{**options, "n_threads": 4})
     if "refused" in got:
         return
-    first, *later = got["rounds"]
-    centers = np.frombuffer(first, center_dtype(X)).reshape(k, -1)
-    if later:
-        expected = problems.trace(X, k, centers, "numpy", **{**options, "max_iter": len(later)})
-        assert expected["rounds"][: len(later)] == later
-        assert (expected["labels"], expected["distances"]) == (got["labels"], got["distances"])
+    centers = [np.frombuffer(held, center_dtype(X)).reshape(k, -1) for held in got["rounds"]]
+    if later := got["rounds"][1:]:
+        expected = problems.trace(X, k, centers[0], "numpy", **{**options, "max_iter": len(later)})
+        assert expected["rounds"] == later
+    labels, distances = model_of(centers[-1], "numpy", options["metric"]).nearest(X)
+    assert (got["labels"], got["distances"]) == (labels[:, 0].tolist(), distances[:, 0].tolist())
+
+
+def in_parts(case, backend):
+    """Shards, under a limit that leaves some or all of their rows to be streamed."""
+    rng, X, k, init, options = case
+    metric = "cosine" if options["metric"] == "cosine" else "euclidean"
+    options = {**options, "metric": metric}
+    shards = np.split(X, np.sort(rng.integers(len(X) + 1, size=rng.integers(3))))
+    kept = int(rng.choice([0, len(X) // 2]))
+    with mock.patch(f"{opening.__name__}.plan", lambda *_: Plan(kept, int(rng.choice([40, 64])))):
+        got = problems.trace(shards, k, init, backend, **options)
+    assert got == problems.trace(X, k, init, "numpy", **options)
 
 
 def batch(case, backend):
@@ -137,7 +146,7 @@ def sparse_rows(case, backend):
     result = gpukmeans.fit(rows, k, pick(rng, STARTS), random_state=0, **options)
     count = int(rng.integers(1, k + 1))
     indices, distances = result.nearest(rows, count)
-    expected = model_on_numpy(result).nearest(X, count)
+    expected = model_of(result.centers, "numpy", metric).nearest(X, count)
     np.testing.assert_array_equal(result.labels, expected[0][:, 0])
     np.testing.assert_array_equal(indices, expected[0])
     np.testing.assert_allclose(distances, expected[1], 1e-9)
@@ -164,7 +173,7 @@ def chosen_k(case, backend):
 
 
 # Each check, and how many of every 20 seeds take it.
-SHARES = {given_start: 7, named_start: 4, batch: 2, sparse_rows: 3, nearest: 3, chosen_k: 1}
+SHARES = {given_start: 5, named_start: 4, in_parts: 2, batch: 2, sparse_rows: 3, nearest: 3, chosen_k: 1}
 CHECKS = [check for check, share in SHARES.items() for _ in range(share)]
 
 
@@ -188,12 +197,12 @@ def run_seed(seed, backend):
                 raise
 
 
-def main():
+def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("count", type=int)
     parser.add_argument("--backend", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--first-seed", type=int, default=0)
-    given = parser.parse_args()
+    given = parser.parse_args(arguments)
     done, wrong = Counter(), []
     with contextlib.suppress(KeyboardInterrupt):
         for seed in range(given.first_seed, given.first_seed + given.count):
@@ -205,7 +214,7 @@ def main():
                 print(f"Seed {seed}, {name}:", traceback.format_exc(-3), flush=True)
             done[name] += 1
     print(f"{done.total()} run, {len(wrong)} wrong {wrong[:20]}: {dict(done)}")
-    return bool(wrong)
+    return int(bool(wrong))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from ...kernels.cpu.totals import LABEL_LANES
 from ...kernels.exact import ANY_PRODUCT
 from ..engine import Array, Problems, Summary, Survey
 from ..host import HostEngine
+from ..memory import check_room
 from ..metrics import inertia_share
 from .table import Blocks
 from .workers import PerWorker
@@ -26,6 +27,7 @@ class CompiledEngine(HostEngine):
                 "The CPU kernels cannot run with NUMBA_DISABLE_JIT set. "
                 'Unset it, or pass backend="numpy".'
             )
+        check_room(problems, passes)
         self.problems, self._passes = problems, passes
         self._padded_labels = np.zeros(problems.rows.shape[0] + LABEL_LANES, np.int32)
         self._labels = self._padded_labels[:-LABEL_LANES]

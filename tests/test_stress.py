@@ -1,0 +1,26 @@
+"""A slice of what `python -m tests.stress` runs."""
+
+import pytest
+
+from gpukmeans.backends.cpu.base import CompiledEngine
+from tests import stress
+
+
+@pytest.mark.parametrize(("backend", "count"), [("cpu", 100), ("cuda", 20)])
+def test_the_first_seeds(backend, count):
+    for seed in range(count):
+        stress.run_seed(seed, backend)
+
+
+def test_each_check_notices_a_wrong_distance(monkeypatch, capsys):
+    summary = CompiledEngine.summary
+
+    def wrong(engine):
+        right = summary(engine)
+        return right._replace(distances=right.distances * 1.001 + 1e-3)
+
+    monkeypatch.setattr(CompiledEngine, "summary", wrong)
+    assert stress.main(["20"]) == 1
+    failures = capsys.readouterr().out
+    for check in set(stress.SHARES) - {stress.nearest}:  # It has no summary.
+        assert f", {check.__name__}:" in failures
