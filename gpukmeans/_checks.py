@@ -36,7 +36,7 @@ def as_rows(array: Array, name: str, columns: int | None = None, any_length: boo
     shape = array.shape
     rows = array.reshape(-1, 1) if array.ndim == 1 else array
     if rows.ndim != 2:
-        hint = f"; for one row a pixel or vector, pass {name}.reshape(-1, {shape[-1]})" if shape else ""
+        hint = f"; for pixels or the like, pass {name}.reshape(-1, {shape[-1]})" if shape else ""
         raise ValueError(f"{name} must have shape (rows, columns), but has shape {shape}{hint}")
     n, d = rows.shape
     if columns is None and n == 0 and not any_length:

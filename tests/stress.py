@@ -108,8 +108,8 @@ def in_parts(case, backend):
     metric = "cosine" if options["metric"] == "cosine" else "euclidean"
     options = {**options, "metric": metric}
     shards = np.split(X, np.sort(rng.integers(len(X) + 1, size=rng.integers(3))))
-    kept = int(rng.choice([0, len(X) // 2]))
-    with mock.patch(f"{opening.__name__}.plan", lambda *_: Plan(kept, int(rng.choice([40, 64])))):
+    plan = Plan(kept_rows=int(rng.choice([0, len(X) // 2])), block_rows=int(rng.choice([40, 64])))
+    with mock.patch.object(opening, "plan", return_value=plan):
         got = problems.trace(shards, k, init, backend, **options)
     assert got == problems.trace(X, k, init, "numpy", **options)
 
@@ -153,7 +153,7 @@ def sparse_rows(case, backend):
 
 
 def nearest(case, backend):
-    rng, X, k, init, options = case
+    rng, X, _, init, options = case
     metric, dtype = options["metric"], pick(rng, problems.DTYPES[:2])
     others = hostile_rows(rng, int(rng.choice([1, 7, 130])), X.shape[1], dtype, metric)
     centers = mended(np.vstack([problems.as_dtype(init, dtype), others]), metric)
@@ -166,14 +166,24 @@ def nearest(case, backend):
 def chosen_k(case, backend):
     rng, X, k, _, options = case
     ks = range(1, min(k, 9) + 1)
-    choice = gpukmeans.choose_k(X, ks, pick(rng, STARTS), backend=backend, random_state=0, **options)
+    choice = gpukmeans.choose_k(
+        X, ks, pick(rng, STARTS), backend=backend, random_state=0, **options
+    )
     assert choice.k == len(choice.clustering.centers)
     assert choice.scores.inertia[choice.k - 1] == choice.clustering.inertia
     assert_belongs_to_its_centres(choice.clustering, X)
 
 
 # Each check, and how many of every 20 seeds take it.
-SHARES = {given_start: 5, named_start: 4, in_parts: 2, batch: 2, sparse_rows: 3, nearest: 3, chosen_k: 1}
+SHARES = {
+    given_start: 5,
+    named_start: 4,
+    in_parts: 2,
+    batch: 2,
+    sparse_rows: 3,
+    nearest: 3,
+    chosen_k: 1,
+}
 CHECKS = [check for check, share in SHARES.items() for _ in range(share)]
 
 

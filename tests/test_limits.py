@@ -24,7 +24,9 @@ def test_too_many_rows_or_columns(call, shape):
         call(np.broadcast_to(np.float32(0), shape))
 
 
-@pytest.mark.parametrize("call", [fit, lambda X, k: choose_k(X, [k]), lambda X, k: KMeans(k).fit(X)])
+@pytest.mark.parametrize(
+    "call", [fit, lambda X, k: choose_k(X, [k]), lambda X, k: KMeans(k).fit(X)]
+)
 def test_sparse_rows_whose_centres_fit_on_no_machine(call):
     with pytest.raises(MemoryError, match=r"10{6} centres of 16777216 columns.* GiB .* are dense"):
         call(sparse.eye_array(10**6, 2**24, format="csr"), 10**6)

@@ -68,7 +68,9 @@ def test_the_options_and_their_defaults(name, shown):
 
 @pytest.mark.parametrize(("name", "shown"), calls("Call").items())
 def test_the_other_signatures(name, shown):
-    assert shown == str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters(name)]))
+    assert shown == str(
+        inspect.Signature([p.replace(annotation=p.empty) for p in parameters(name)])
+    )
 
 
 def test_the_attributes():
@@ -79,9 +81,7 @@ def test_the_attributes():
     samples = [choice, choice.scores, batch, batch[0], steps[0], gpukmeans.Scaling([0], [1]), model]
     found = {
         type(sample).__name__: {
-            name
-            for name in dir(sample)
-            if name[0] != "_" and not callable(getattr(sample, name))
+            name for name in dir(sample) if name[0] != "_" and not callable(getattr(sample, name))
         }
         for sample in samples
     }
@@ -106,5 +106,8 @@ def test_the_customers_recipe_gives_one_answer_both_ways(tmp_path, monkeypatch):
     exec("".join(re.findall(r"```python\n(.*?)```", recipe, re.S)), names)
     assert not _cli.main(shlex.split(re.search("```sh\ngpukmeans (.*)", recipe)[1]))
     assert gpukmeans.load("segments.model").columns == ("age", "income", "visits")
-    by_command, by_python = pd.read_csv("segments.csv")["cluster"], names["choice"].clustering.labels
+    by_command, by_python = (
+        pd.read_csv("segments.csv")["cluster"],
+        names["choice"].clustering.labels,
+    )
     assert len(set(zip(by_command, by_python, strict=True))) == by_command.nunique() == 4

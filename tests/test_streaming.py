@@ -168,7 +168,7 @@ def test_a_limit_that_cannot_be_kept(limit, message):
 
 def test_the_default_limit_follows_the_container(monkeypatch, tmp_path):
     files = [tmp_path / name for name in ("unlimited", "missing", "limited")]
-    monkeypatch.setattr(budgets, "CONTAINER_LIMITS", files)
+    monkeypatch.setattr("gpukmeans.backends.memory.CONTAINER_LIMITS", files)
     files[0].write_text("max\n")
     assert budgets.default_memory_limit() > 1 << 24
     resident = pytest.importorskip("psutil").Process().memory_info().rss

@@ -1,19 +1,13 @@
 """How much of the rows a station keeps, and the size of the blocks in which it streams the rest."""
 
-import contextlib
 import dataclasses
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ..engine import Problems
+from ..memory import free_bytes
 
-# A container's limit, under cgroups 2 and 1.
-CONTAINER_LIMITS = [
-    Path("/sys/fs/cgroup/memory.max"),
-    Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
-]
 # One block is worked on and the next is read, perhaps to be copied.
 BLOCKS_AT_ONCE = 3
 # A block costs a millisecond of Python, which no thread shares. So blocks are as large as they can
@@ -83,10 +77,4 @@ def gpu_prices(problems: Problems) -> Prices:
 
 def default_memory_limit() -> int:
     """Half of what is free. The page cache, which streaming reads from, needs the rest."""
-    import psutil
-
-    free = psutil.virtual_memory().available
-    for path in CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):  # With no limit, the file says "max".
-            free = min(free, int(path.read_text()) - psutil.Process().memory_info().rss)
-    return max(0, free // 2)
+    return free_bytes() // 2
