@@ -14,7 +14,7 @@ import numpy as np
 
 from .jit import inline
 from .panels import LINE
-from .rows import ROW_LANES, Source, read_range
+from .rows import ROW_LANES, Source, prefetch_row, read_range
 from .seats import Piece, shared
 from .simd import (
     F32x4,
@@ -137,6 +137,7 @@ def quantize_block(
         count = min(len(batch), length - start)
         read_range(source, first + start, count, batch)
         for r in range(count):
+            prefetch_row(source, first + start + len(batch) + r)
             place = np.uint64(to + start + r)
             norm, residual = round_to_grid(batch, r, origin, scale, grid.values, to + start + r)
             inside = np.sqrt(norm) + residual <= RADIUS
