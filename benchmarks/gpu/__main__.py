@@ -79,6 +79,7 @@ def run_contender(run: Run, name: str, titles: list[str], toy: bool, seconds: fl
 
 def run_tests(run: Run, toy: bool) -> None:
     skipped = [f"--ignore-glob=tests/cuda/{name}.py" for name in SKIPPED_TESTS]
+    skipped.append("--ignore=tests/cli")
     workers = ["-n", str(min(8, os.cpu_count() or 1))] if importlib.util.find_spec("xdist") else []
     chosen = TOY_TESTS if toy else ["-k", "cuda", *workers]
     run.command("tests", [*PYTEST, "tests", *skipped, *chosen], 100)

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpukmeans.backends.cuda.plans import NARROW, SQUARE, TALL, WIDE
 from gpukmeans.kernels.cuda import (
+    differences,
     direct,
     distances,
     expiry,
@@ -85,6 +86,9 @@ def every_kernel() -> list[Entry]:
         entries += [
             Entry(make(tile).name, make(tile), tile=tile) for make in (tensor.rank, tensor.collect)
         ]
+    for d in range(1, differences.FEW_COLUMNS + 1):
+        kernel = direct.screen_directly(Kind.FLOAT32, d)
+        entries.append(Entry(f"screen_directly, d = {d}", kernel, Kind.FLOAT32))
     for kind in Kind:
         entries += [Entry(make(kind).name, make(kind), kind) for make in BY_KIND]
         entries.append(Entry("move_rows, weighted", totals.move_rows(kind, False), kind))

@@ -65,7 +65,6 @@ def measure(name: str, shape: Shape, xp: ModuleType, toy: bool) -> dict[str, Any
         one_round = seconds(lambda: contender.fit(1), toy)
         for start in STARTS:
             starting = functools.partial(contender.start_and_fit_one_round, start)
-            starting()
             result[start] = seconds(starting, toy) - one_round
     return result
 

@@ -22,6 +22,7 @@ MOST_THREADS = 256
 LANE_ROWS = 4
 TILE_ROWS = LANE_ROWS * warp.LANES
 TILE_COLUMNS = 64
+FEW_COLUMNS = 4
 # The padding puts the columns that neighbouring lanes store on different banks.
 COLUMN_BYTES = 4 * TILE_ROWS + 16
 SUMS = LANE_ROWS * CHUNK
@@ -51,12 +52,41 @@ def _add_columns(sums: Any, centers: Any, columns: int) -> None:
         panel += 4 * CHUNK
 
 
-def difference_sweep(kind: Kind, take: Callable[[Any, int, Any], None]) -> Callable[..., None]:
+def _few_columns_sweep(columns: int, take: Callable[[Any, int, Any], None]) -> Callable[..., None]:
+    value_count = max(columns, 1) * LANE_ROWS
+
+    @device_function
+    def sweep(sums: Any, centers: Centers, chunks: tuple[int, int], state: Any) -> None:
+        x, tile = cuda.local.array(value_count, np.float32), shared_words()
+        for column in unrolled(columns):
+            own = ptx.load_shared_f32x4(
+                shared_address(tile, 4 * warp.lane()) + column * COLUMN_BYTES
+            )
+            for i in unrolled(LANE_ROWS):
+                x[column * LANE_ROWS + i] = own[i]
+        panels = global_address(panel_of(centers, cuda.blockIdx.x, 0, columns), 0)
+        for chunk in strided(chunks[0], centers.chunks, chunks[1]):
+            panel = ptx.multiply_add_wide(chunk, 4 * CHUNK * columns, panels)
+            for column in unrolled(columns):
+                line = panel + 4 * CHUNK * column
+                c = ptx.load_f32x4(line) + ptx.load_f32x4(line + 16)
+                for i in unrolled(SUMS):
+                    step = x[column * LANE_ROWS + i // CHUNK] - c[i % CHUNK]
+                    sums[i] = ptx.fma_f32(step, step, sums[i]) if column else step * step
+            take(sums, chunk, state)
+
+    return sweep
+
+
+def difference_sweep(
+    kind: Kind, take: Callable[[Any, int, Any], None], few_columns: int = 0
+) -> Callable[..., None]:
     """A device function that calls take(sums, chunk, state) for each chunk of this warp.
 
-    sums[i * CHUNK + j] is from the lane's row i to the chunk's centre j.
+    sums[i * CHUNK + j] is from the lane's row i to the chunk's centre j. If `few_columns` is not
+    0, the rows have that many, and stay in registers.
     """
-    read = READERS[kind]
+    read, sweep_few = READERS[kind], _few_columns_sweep(few_columns, take)
 
     @device_function
     def load_tile(
@@ -93,8 +123,11 @@ def difference_sweep(kind: Kind, take: Callable[[Any, int, Any], None]) -> Calla
         """The rows from position `start`, against slice part[0] of part[1] of the centres."""
         sums, columns = cuda.local.array(SUMS, np.float32), rows.columns
         first_chunk, step = i32(part[0] * warp.count()), i32(part[1] * warp.count())
-        if columns <= TILE_COLUMNS:
+        if few_columns or columns <= TILE_COLUMNS:
             load_tile(rows, frame, span, start, (i32(0), columns), team_bits)
+            if few_columns:
+                sweep_few(sums, centers, (i32(first_chunk + warp.index()), step), state)
+                return
             for chunk in strided(first_chunk + warp.index(), centers.chunks, step):
                 _clear(sums)
                 _add_columns(sums, panel_of(centers, span.problem, chunk, columns), columns)

@@ -84,8 +84,8 @@ def _meet(meeting: Meeting, row: int, own: Leaders, slices: int) -> tuple[bool, 
 
 
 @functools.cache
-def screen_directly(kind: Kind) -> Kernel:
-    sweep = difference_sweep(kind, _take)
+def screen_directly(kind: Kind, few_columns: int = 0) -> Kernel:
+    sweep = difference_sweep(kind, _take, few_columns)
 
     @kernel(threads=MOST_THREADS, blocks_per_sm=2, Real=kind.real)
     def screen_directly(

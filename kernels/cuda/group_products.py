@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import ptx, warp
-from .compiler import cuda, device_function, i32
+from .compiler import cuda, device_function, i32, types
 from .halves import SLAB_BITS, SLAB_COLUMNS, HalfCenters, HalfRows
 from .intrinsics import global_address, strided, strided_i64, unrolled
 from .products import (
@@ -33,7 +33,7 @@ from .products import (
 )
 from .selection import Span, row_at, tiles_of
 
-# Of the copying warps, these take the rows' slabs in turn, and one more takes the centres'.
+# Of the copying warps, these share the rows' places, and one more takes the centres'.
 ROW_COPIERS = 3
 COPY_ROWS = warp.LANES * 16 // ROW_BYTES
 OWN_ROWS = BAND_ROWS // COPY_ROWS
@@ -97,20 +97,17 @@ def _copy_rows(
 ) -> None:
     """A row's last slab may run on into the next row. There the centres are zero.
 
-    The ring has a place for each copier at least, or one could wait a whole lap too early.
+    Each place has its own copier, which therefore never waits a whole lap too early.
     """
     own_rows = cuda.local.array(OWN_ROWS, np.int32)
-    line, piece, wait = warp.lane() >> 3, warp.lane() & 7, i32(warp.index() - MULTIPLYING_WARPS)
+    line, piece, copier = warp.lane() >> 3, warp.lane() & 7, i32(warp.index() - MULTIPLYING_WARPS)
     for item in strided(cuda.blockIdx.y, tiles_of(span, BAND_ROWS) * slices, cuda.gridDim.y):
         work = work_of(item, BAND_ROWS, centers, slices)
         for i in unrolled(OWN_ROWS):
             own_rows[i] = row_at(span, work.start + line + i * COPY_ROWS)
-        for i in unrolled(BAND_ROWS // warp.LANES):
-            row = row_at(span, work.start + i * warp.LANES + warp.lane())
-            ptx.prefetch(global_address(rows.norms, row))
         for _ in strided(0, (work.stop - work.first) >> centers.tile_bits if streaming else 1, 1):
             for column in strided(0, centers.pitch, SLAB_COLUMNS):
-                if wait == 0:
+                if types.uint32(queue.place) % types.uint32(ROW_COPIERS) == copier:
                     slab = queue.slabs + queue.place * BAND_BYTES
                     source = global_address(rows.pairs, i32((column >> 1) + 4 * piece))
                     _wait(_pair(queue) + DONE, queue.lap ^ 1)
@@ -123,7 +120,7 @@ def _copy_rows(
                     ptx.fence_proxy_async()
                     cuda.syncwarp()
                     ptx.barrier_arrive_if(_pair(queue) + ARRIVED, warp.lane() == 0)
-                wait, queue = i32(wait - 1 if wait else ROW_COPIERS - 1), _advanced(queue)
+                queue = _advanced(queue)
 
 
 @device_function
@@ -147,10 +144,10 @@ def _tile_multiplier(width: int) -> Callable[..., tuple[Queue, Queue]]:
 
     @device_function
     def multiply_tile(
-        scores: Any, queues: Any, slabs: int, turn: tuple[int, int], last_use: bool
+        scores: Any, queues: Any, slabs: int, next_turn: int, last_use: bool
     ) -> tuple[Queue, Queue]:
         """The rows' queue stays where it was, unless this is the `last_use` of their slabs."""
-        (row_queue, center_queue), (next_turn, lead) = queues, turn
+        row_queue, center_queue = queues
         row_pair, center_pair, speaks = i32(0), i32(0), warp.lane() == 0
         for slab in strided(0, slabs, 1):
             _wait(_pair(row_queue) + ARRIVED, row_queue.lap)
@@ -161,7 +158,7 @@ def _tile_multiplier(width: int) -> Callable[..., tuple[Queue, Queue]]:
             for step in unrolled(STEPS):
                 product(scores, _descriptor(a, step), _descriptor(b, step))
             ptx.wgmma_commit()
-            ptx.barrier_arrive_if(next_turn, speaks & (i32(slab + 1) == lead))
+            ptx.barrier_arrive_if(next_turn, speaks & (slab == 0))
             wait(scores, 1)
             ptx.barrier_arrive_if(center_pair + DONE, speaks & (slab > 0))
             ptx.barrier_arrive_if(row_pair + DONE, speaks & (slab > 0) & last_use)
@@ -212,17 +209,23 @@ def sweep_by_warpgroups(tile: Tile, reader: Reader) -> Callable[..., None]:
         scores = cuda.local.array(score_count, np.float32)
         row_norms = cuda.local.array(2, np.float32)
         slabs, parity = i32(centers.pitch >> SLAB_BITS), i32(group ^ 1)
-        lead = ptx.min_i32(slabs, ring.lead)
+        load_norms(
+            row_norms, rows, span, work_of(cuda.blockIdx.y, BAND_ROWS, centers, slices).start
+        )
         for item in strided(cuda.blockIdx.y, items, cuda.gridDim.y):
             work = work_of(item, BAND_ROWS, centers, slices)
-            load_norms(row_norms, rows, span, work.start)
             begin(span, work, state)
             for center in strided(work.first, work.stop, width):
                 start_scores(scores, row_norms, centers, center)
-                last_use = (i32(center + width) == work.stop) | (ring.streaming != 0)
+                last = i32(center + width) == work.stop
+                if last:
+                    # The next rows' norms arrive while the tensor cores work.
+                    following = work_of(item + cuda.gridDim.y, BAND_ROWS, centers, slices)
+                    load_norms(row_norms, rows, span, following.start)
                 _wait(turns + 8 * group, parity)
-                turn, parity = (i32(turns + 8 * (group ^ 1)), lead), i32(parity ^ 1)
-                queues = multiply_tile(scores, queues, slabs, turn, last_use)
+                next_turn, parity = i32(turns + 8 * (group ^ 1)), i32(parity ^ 1)
+                last_use = last | (ring.streaming != 0)
+                queues = multiply_tile(scores, queues, slabs, next_turn, last_use)
                 take(scores, center, state)
             end(span, work, state)
 

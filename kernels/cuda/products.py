@@ -61,7 +61,6 @@ class Ring(NamedTuple):
     row_slabs: Int32
     center_slabs: Int32
     streaming: Int32  # whether the rows are copied again for each tile of centres
-    lead: Int32  # with `wgmma`, the slabs after which a warpgroup passes the turn
 
     def shared_bytes(self, tile: Tile) -> int:
         slab_rows = self.row_slabs * tile.rows + self.center_slabs * tile.centers

@@ -58,7 +58,7 @@ load_small = _load(
     "r",
     "lr",
 )
-prefetch = instruction("prefetch.global.L1 [$0];", "", "l")
+prefetch = _load("prefetch.global.L2 [$0];", "", "l")
 
 # Shared memory by byte address.
 load_shared_f32x4 = instruction("ld.shared.v4.f32 {$0, $1, $2, $3}, [$4];", "ffff", "r")

@@ -76,6 +76,11 @@ def _address(rows: Rows, row: int, column: int) -> int:
 
 
 @device_function
+def prefetch_value(rows: Rows, row: int, column: int) -> None:
+    ptx.prefetch(_address(rows, row, column))
+
+
+@device_function
 def _read_float32(rows: Rows, row: int, column: int) -> float:
     return ptx.load_f32(_address(rows, row, column))
 
@@ -153,13 +158,14 @@ READERS: dict[Kind, Callable[[Rows, int, int], float]] = {
 
 @functools.cache
 def gather(kind: Kind) -> Kernel:
-    """Copy the rows at `indices` to `wide` if `to_float64`, and otherwise to `narrow`."""
+    """Copy the `listed` rows, or the first ones, to `wide` if `to_float64` or else to `narrow`."""
     read = READERS[kind]
 
     @kernel(threads=256)
     def gather(
         rows: Rows,
         indices: Pointer[np.int64],
+        listed: Int32,
         count: Int64,
         team_bits: Int32,
         to_float64: Int32,
@@ -169,7 +175,7 @@ def gather(kind: Kind) -> Kernel:
         team, rank, teams = own_team(team_bits)
         for position in strided_i64(team, count, teams):
             for column in strided(rank, rows.columns, 1 << team_bits):
-                value = read(rows, indices[position], column)
+                value = read(rows, indices[position] if listed else position, column)
                 if to_float64:
                     wide[position * rows.columns + column] = value
                 else:

@@ -117,7 +117,7 @@ def _leaders_of_slices(ranking: Ranking, place: int) -> Leaders:
     return leaders
 
 
-@kernel(threads=256)
+@kernel(threads=256, blocks_per_sm=4)
 def decide(
     rows: HalfRows,
     due: Selection,

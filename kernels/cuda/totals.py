@@ -19,7 +19,7 @@ from . import ptx, warp
 from .compiler import cuda, device_function, f32, f64, i32, i64
 from .intrinsics import global_address, pointer_to, shared_address, strided, strided_i64, unrolled
 from .kernel import Kernel, kernel
-from .rows import READERS, Kind, Rows
+from .rows import READERS, Kind, Rows, prefetch_value
 from .selection import Selection, own_span
 from .signature import Float64, Int32, Pointer
 
@@ -33,6 +33,7 @@ MOST_ENTRIES = 2 * MOST_RUN_ROWS
 BINS_A_THREAD = 4
 BINS = BINS_A_THREAD * THREADS
 MOST_TEAM_BITS = 6
+ENTRIES_AHEAD = 4
 
 
 class Totals(NamedTuple):
@@ -198,10 +199,14 @@ def _walker(kind: Kind, plain: bool) -> Callable[..., None]:
             places[i] = columns[0] + i * columns[1] if i < own_columns else rows.columns
 
         (entries, count), limb_bytes = stretch, i32(8 * (rows.columns + 1))
-        current, target = i32(-1), 0
+        current, target, rank = i32(-1), 0, columns[0] & (columns[1] - 1)
+        ahead = ptx.min_i32(columns[0] + rank * (own_columns - 1), rows.columns - 1)
         for at in strided(0, count + 1, 1):
             entry = i32(entries[min(at, count - 1)])
             row, leaves = i32(first + (entry >> 1)), entry & 1
+            # Entries are taken one at a time, so a later one's columns are sent for now.
+            later = first + (entries[min(at + ENTRIES_AHEAD, count - 1)] >> 1)
+            prefetch_value(rows, later, ahead)
             for i in unrolled(own_columns):
                 values[i] = read(rows, row, ptx.min_i32(places[i], rows.columns - 1))
             weight = moves.weights[row] if not plain and moves.weighted else 1.0

@@ -24,13 +24,15 @@ from .intrinsics import (
 )
 from .kernel import Kernel, kernel
 from .minima import CHUNK, CHUNK_BITS, INFINITE_KEY, Leaders
-from .rows import READERS, Kind, Rows
-from .selection import Selection, own_span, own_team, row_at
+from .rows import READERS, Kind, Rows, prefetch_value
+from .selection import Selection, append, own_span, own_team, row_at
 from .signature import Int32, Pointer
 
 THREADS = 256
 WARPS = THREADS // warp.LANES
 COLUMNS_IN_FLIGHT = 4
+# More would push the warps' first rows out of the L2 cache.
+PREFETCHED_COLUMNS = 128
 # Float64 distances are compared as the int64 of their bits. These lose to any real one.
 NO_DISTANCE, NO_CENTER = 2**63 - 1, 2**31 - 1
 
@@ -105,17 +107,26 @@ def verify(kind: Kind) -> Kernel:
         span = own_span(undecided)
         frame = frame_of(frames, span.problem, rows.columns)
         own_warp, lane, warps = own_team(warp.LANE_BITS)
-        for position in strided_i64(own_warp, span.size, warps):
-            row = row_at(span, position)
-            count = candidates.counts[row]
-            if 0 < count <= candidates.room:
+        # A row takes a chain of loads. So each lane starts that of one of the warp's next rows.
+        for first in strided_i64(own_warp, span.size, warps * warp.LANES):
+            position = first + lane * warps
+            own_row, own_count = i32(0), i32(0)
+            if position < span.size:
+                own_row = row_at(span, position)
+                own_count = candidates.counts[own_row]
+                ptx.prefetch(global_address(candidates.centers, own_row * candidates.room))
+                for column in strided(0, ptx.min_i32(rows.columns, PREFETCHED_COLUMNS), 32):
+                    prefetch_value(rows, own_row, column)
+            fits = 0 < own_count <= candidates.room
+            append(crowded, span, position, 0, i32(position < span.size and not fits))
+            lanes = ptx.ballot(fits)
+            while lanes:
+                source, lanes = warp.lowest_bit(lanes), i32(lanes & (lanes - 1))
+                row, count = ptx.shuffle_i32(own_row, source), ptx.shuffle_i32(own_count, source)
                 own = candidates.centers[row * candidates.room + min(lane, count - 1)]
                 label = choose(rows, row, frame, centers, own, count)
                 if lane == 0:
                     labels[row] = label
-            elif lane == 0:
-                place = ptx.atomic_add_i32(global_address(crowded.counts, span.problem), 1)
-                crowded.rows[span.first + place] = row
 
     return verify
 

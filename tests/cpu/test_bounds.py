@@ -81,7 +81,7 @@ def after(module, name, spoil):
 
     def spoiled(*args):
         kernel(*args)
-        spoil(args[4])
+        spoil(next(arg for arg in reversed(args) if isinstance(arg, tuple)))
 
     return lambda patch: patch.setattr(module, name, spoiled)
 

@@ -82,6 +82,18 @@ def test_an_outlying_centre_does_not_unsettle_the_other_rows(cupy):
     assert (crowded, close_calls) == (2, 0)
 
 
+@pytest.mark.parametrize("d", [1, 2, 3, 4])
+def test_few_columns_stay_in_registers(cupy, d, monkeypatch):
+    plan = plans.plan_direct
+    assert plan(Size(10**6, d, 50), card((9, 0))).few_columns == d
+
+    def as_for_many_rows(size, gpu):
+        return plan(size, gpu)._replace(few_columns=d * (size.d == d))
+
+    monkeypatch.setattr(plans, "plan_direct", as_for_many_rows)
+    assert_labels_right(plans.DIRECT, *unequal_problems(d, 45))
+
+
 def test_the_referee_alone_with_several_warps_a_row(cupy):
     assert plans.referee_threads(Size(30, 70, 130)) > 32
     X = problems.ties(np.random.default_rng(0), 160, 70).astype("f4")

@@ -9,6 +9,7 @@ import pytest
 
 from gpukmeans.backends.cuda.device import DeviceUnavailableError, open_device
 from gpukmeans.backends.cuda.routines import Routine
+from gpukmeans.backends.cuda.table import converted
 from gpukmeans.backends.placement import device_of
 from gpukmeans.kernels.cuda.compiler import cuda
 from gpukmeans.kernels.cuda.kernel import kernel
@@ -88,12 +89,19 @@ def test_the_callers_device_stays_current():
 def test_copies_become_c_ordered(device):
     host = np.arange(12.0).reshape(3, 4)
     uploaded = device.upload(host.T)
-    copied = device.copy(uploaded[:, ::2], np.float32)
+    copied = converted(device, uploaded[:, ::2], np.float32)
     device.run([device.filling(uploaded[1], 0)])
     assert uploaded.flags.c_contiguous
     assert copied.flags.c_contiguous
     assert (device.download(copied) == host.T[:, ::2]).all()
     assert list(device.download(uploaded)[:, 0]) == [0, 0, 2, 3]
+
+
+def test_conversions_keep_subnormals(cupy):
+    device, tiny = open_device(), np.array([[1e-45, -1e-40, 1]], np.float32)
+    wide = converted(device, device.upload(tiny), np.float64)
+    assert wide.get().tolist() == tiny.tolist()
+    assert converted(device, wide, np.float32).get().tolist() == tiny.tolist()
 
 
 def test_memory_is_poisoned_counted_and_returned():

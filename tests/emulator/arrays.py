@@ -68,6 +68,10 @@ class _MemoryPointer:
 
         self._device.stream.submit("memset", memset)
 
+    def copy_from_device_async(self, source, size):
+        self._device.require_current()
+        self._device.stream.submit("copy", lambda: ctypes.memmove(self.ptr, source.ptr, size))
+
     def copy_to_host_async(self, address, size):
         """The bytes reach the host only once it waits for an event recorded after them."""
         self._device.require_current()
@@ -141,13 +145,3 @@ def _is_pinned(array):
     while isinstance(array, np.ndarray):
         array = array.base
     return isinstance(getattr(array, "obj", array), bytearray)
-
-
-def copyto(destination, source):
-    if not (isinstance(destination, DeviceArray) and isinstance(source, DeviceArray)):
-        raise TypeError("copyto takes two device arrays")
-    destination.device.require_current()
-    source.device.require_current()
-    destination.device.stream.submit(
-        "copy", lambda: np.copyto(destination._contents, source._contents)
-    )

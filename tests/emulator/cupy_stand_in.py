@@ -63,7 +63,6 @@ class StandIn(ModuleType):
     """The module. Beyond CuPy's names, `log`, `launches` and `gpus[i].memory` serve tests."""
 
     ndarray = arrays.DeviceArray
-    copyto = staticmethod(arrays.copyto)
 
     def __init__(self, compute_capability, count, sm_count, memory_bytes, order):
         super().__init__("cupy")

@@ -149,7 +149,7 @@ def _copy_async(shape):
 _always(r"cp\.async\.commit_group", _each_lane("warp->copy_group[lane]++;"))
 _always(r"cp\.async\.wait_group", _each_lane("finish_copies(warp, lane, OPERAND(0)[lane]);"))
 _always(
-    r"prefetch\.global\.L1", _each_lane("locate(warp, lane, GLOBAL, ADDRESS(0, lane), 1, READ);")
+    r"prefetch\.global\.L2", _each_lane("locate(warp, lane, GLOBAL, ADDRESS(0, lane), 1, READ);")
 )
 
 # Barriers in shared memory

@@ -4,6 +4,8 @@ tensor cores:  list_due -> rank, decide -> collect, verify -> direct screen -> r
 direct:                                                       direct screen -> referee
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ...kernels.cuda import differences, direct, expiry, halves, tensor, verify, warp
@@ -37,30 +39,44 @@ class Assignment:
         labels: DeviceArray,
         recurring: bool,
     ) -> None:
-        self._table, self._device, self._size = table, table.device, table.size(centers.k)
-        self._centers, self._frames, self._labels = centers, frames, labels
-        self.counters = self._device.empty((EXTREMES + 2, table.count), np.int32)
-        steps = [self._device.filling(self.counters, 0)]
+        launches = _Launches(table, centers, frames, labels)
         if isinstance(method, Tile):
             assert half_copy is not None
-            undecided, crowded = self._list(UNDECIDED), self._list(CROWDED)
-            due, self._clocks = running, expiry.Clocks(NULL, NULL, NULL, 0)
-            if recurring:
-                # This list is worked through before any row is found to be crowded.
-                due = crowded._replace(counts=self.counters[DUE])
-                steps += self._listing_due(half_copy.frames, running, due)
-            steps += self._by_tensor_cores(method, half_copy, due, undecided, crowded)
-            # The first list has been worked through by now, so its room serves again.
-            close_calls = undecided._replace(counts=self.counters[CLOSE_CALLS])
-            steps += [self._directly(crowded, close_calls), self._by_referee(close_calls)]
+            steps = launches.with_tensor_cores(method, half_copy, running, recurring)
         else:
-            steps.append(copies.preparing(table, centers, frames))
-            if method == plans.DIRECT:
-                close_calls = self._list(CLOSE_CALLS)
-                steps += [self._directly(running, close_calls), self._by_referee(close_calls)]
-            else:
-                steps.append(self._by_referee(running))
-        self.run = Routine(self._device, steps).run
+            steps = launches.without_tensor_cores(method, running)
+        self.counters, self.run = launches.counters, Routine(table.device, steps).run
+
+
+class _Launches:
+    def __init__(self, table: Table, centers: Centers, frames: Frames, labels: DeviceArray) -> None:
+        self._table, self._device, self._size = table, table.device, table.size(centers.k)
+        self._centers, self._frames, self._labels = centers, frames, labels
+        self._clocks = expiry.Clocks(NULL, NULL, NULL, 0)
+        self.counters = self._device.empty((EXTREMES + 2, table.count), np.int32)
+
+    def with_tensor_cores(
+        self, tile: Tile, half_copy: HalfCopy, running: Selection, recurring: bool
+    ) -> Iterator[Step]:
+        yield self._device.filling(self.counters, 0)
+        due, undecided, crowded = running, self._list(UNDECIDED), self._list(CROWDED)
+        # Each list has been worked through by the time that its room serves again.
+        if recurring:
+            due = crowded._replace(counts=self.counters[DUE])
+            yield from self._listing_due(half_copy.frames, running, due)
+        yield from self._by_tensor_cores(tile, half_copy, due, undecided, crowded)
+        close_calls = undecided._replace(counts=self.counters[CLOSE_CALLS])
+        yield self._directly(crowded, close_calls)
+        yield self._by_referee(close_calls)
+
+    def without_tensor_cores(self, method: str, running: Selection) -> Iterator[Step]:
+        yield self._device.filling(self.counters, 0)
+        yield copies.preparing(self._table, self._centers, self._frames)
+        close_calls = running
+        if method == plans.DIRECT:
+            close_calls = self._list(CLOSE_CALLS)
+            yield self._directly(running, close_calls)
+        yield self._by_referee(close_calls)
 
     def _list(self, counter: int) -> Selection:
         rows = self._device.empty(self._table.n, np.int32)
@@ -78,7 +94,7 @@ class Assignment:
         advancing = device.bind(
             expiry.advance_clocks,
             table.team_grid(expiry.THREADS, warp.LANE_BITS, k),
-            *(clocks, table.d, frames.for_centers, exact, device.copy(exact, np.float64)),
+            *(clocks, table.d, frames.for_centers, exact, device.copy(exact)),
         )
         grid = table.grid(expiry.LANE_ROWS * expiry.THREADS, 32 * table.card.sm_count)
         return [advancing, device.bind(expiry.list_due, grid, running, clocks, self._labels, due)]
@@ -90,19 +106,21 @@ class Assignment:
         due: Selection,
         undecided: Selection,
         crowded: Selection,
-    ) -> list[Step]:
+    ) -> Iterator[Step]:
         table, device, size, rows = self._table, self._device, self._size, half_copy.rows
         extremes = self.counters[EXTREMES:].reshape(-1)
         centers = copies.half_centers(table, size.k, tile.centers, extremes)
         slices, room = plans.choose_slices(tile, size, table.card), plans.candidate_room(size.d)
         ranking = tensor.Ranking(device.empty((slices, 3, size.n), np.int32), size.n, slices)
+        yield copies.preparing(table, self._centers, self._frames, (centers, half_copy.frames))
+        yield self._multiplying(tile, half_copy, due, centers, ranking)
         candidates = verify.Candidates(
             limits=device.empty(size.n, np.float32),
             counts=device.empty(size.n, np.int32),
             centers=device.empty((size.n, room), np.int32),
             room=room,
         )
-        deciding = device.bind(
+        yield device.bind(
             tensor.decide,
             table.grid(
                 tensor.WARP_ROWS * tensor.decide.threads // warp.LANES, 32 * table.card.sm_count
@@ -110,19 +128,13 @@ class Assignment:
             *(rows, due, centers, ranking, halves.product_bound(size.d)),
             *(self._labels, self._clocks, candidates, undecided),
         )
-        verifying = device.bind(
+        yield self._multiplying(tile, half_copy, undecided, centers, candidates)
+        yield device.bind(
             verify.verify(table.kind),
             table.grid(verify.WARPS, 8 * table.card.sm_count),
             *(table.rows, undecided, self._frames.for_rows, self._centers),
             *(candidates, self._labels, crowded),
         )
-        return [
-            copies.preparing(table, self._centers, self._frames, (centers, half_copy.frames)),
-            self._multiplying(tile, half_copy, due, centers, ranking),
-            deciding,
-            self._multiplying(tile, half_copy, undecided, centers, candidates),
-            verifying,
-        ]
 
     def _multiplying(
         self,
@@ -159,7 +171,7 @@ class Assignment:
             meeting = direct.Meeting(best, words[0], words[1], plan.most_slices)
         enough = plan.blocks // plans.WAVES if selection.listed else plan.blocks
         return device.bind(
-            direct.screen_directly(table.kind),
+            direct.screen_directly(table.kind, plan.few_columns),
             table.grid(differences.TILE_ROWS, enough, plan.most_slices),
             *(table.rows, selection, self._frames.for_rows, self._centers, plan.team_bits),
             *(meeting, self._labels, close_calls),

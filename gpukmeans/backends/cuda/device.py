@@ -12,7 +12,7 @@ import importlib
 import math
 import operator
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
@@ -257,11 +257,11 @@ class Device:
         with self._selected():
             return self._cupy.cuda.Event(disable_timing=True)
 
-    def copy(self, array: DeviceArray, dtype: DTypeLike, out: DeviceArray = None) -> DeviceArray:
-        if out is None:
-            out = self.empty(array.shape, dtype)
+    def copy(self, array: DeviceArray) -> DeviceArray:
+        """Of a contiguous array."""
+        out = self.empty(array.shape, array.dtype)
         with self._selected():
-            self._cupy.copyto(out, array)
+            out.data.copy_from_device_async(array.data, array.nbytes)
         return out
 
     def filling(self, array: DeviceArray, byte: int) -> Step:
@@ -290,7 +290,7 @@ class Device:
     def launch(self, kernel: "Kernel", grid: Shape, *arguments: Any, **options: int) -> None:
         self.run([self.bind(kernel, grid, *arguments, **options)])
 
-    def run(self, steps: Sequence[Step]) -> None:
+    def run(self, steps: Iterable[Step]) -> None:
         with self._selected():
             for step in steps:
                 step()

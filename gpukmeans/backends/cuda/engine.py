@@ -22,13 +22,15 @@ from . import copies, first_use, plans
 from .assignment import Assignment
 from .device import NULL, Device, DeviceArray
 from .seeding import CudaSeeding
-from .table import Table
+from .table import Table, converted
 from .update import Update
 
 # One thread cannot fill pinned buffers as fast as the bus empties them.
 UPLOAD_THREADS = 4
 # The host works on a sample of about this many values to choose the frames, while the card waits.
 FRAME_VALUES = 1 << 15
+# In the first rounds the centres move too far for any row to be spared.
+FEW_PASSES = 3
 
 # Given a table, k and whether a float16 copy of the rows exists, says how to assign them.
 Chooser = Callable[[Table, int, bool], plans.Method]
@@ -59,17 +61,17 @@ def open_cuda_engine(
     if problems.metric == "manhattan":
         from .manhattan import ManhattanEngine
 
-        return ManhattanEngine(problems, table, choose)
+        return ManhattanEngine(problems, table, choose, passes)
     # A card on which no kernel works is refused here, while "auto" can still take the CPU.
     choose(table, problems.k, False)
-    return CudaEngine(problems, table, choose)
+    return CudaEngine(problems, table, choose, passes)
 
 
 def _label_with(
     method: plans.Method, device: Device, problems: Problems, centers: np.ndarray
 ) -> np.ndarray:
     table = Table.of(device, device.upload(problems.rows), problems)
-    engine = CudaEngine(problems, table, lambda *_: method)
+    engine = CudaEngine(problems, table, lambda *_: method, 1)
     engine.label(centers[None])
     return device.download(engine.labels())
 
@@ -77,8 +79,8 @@ def _label_with(
 class CudaEngine(Engine):
     _centers: DeviceArray  # (problems, k, d) float64
 
-    def __init__(self, problems: Problems, table: Table, choose: Chooser) -> None:
-        self.problems, self.table, self._choose = problems, table, choose
+    def __init__(self, problems: Problems, table: Table, choose: Chooser, passes: int) -> None:
+        self.problems, self.table, self._choose, self._passes = problems, table, choose, passes
         self._device = device = table.device
         self.name = f"cuda:{device.index}"
         self._labels = device.empty(table.n, np.int32)
@@ -125,7 +127,8 @@ class CudaEngine(Engine):
             edges=np.arange(len(indices) + 1) * indices.shape[1],
             k=k or self.problems.k,
         )
-        subset = type(self)(problems, Table.of(self._device, rows, problems), self._choose)
+        table = Table.of(self._device, rows, problems)
+        subset = type(self)(problems, table, self._choose, passes)
         # Both still hold for a part of the rows, and finding them anew would cost read-backs.
         subset._survey = self.survey()
         if self.problems.count in (1, len(indices)):
@@ -161,11 +164,11 @@ class CudaEngine(Engine):
         given = device.upload(centers) if device_of(centers) is None else centers
         # Seeding labels the rows again and again, and can keep the launches of the time before.
         if not iterate and self.assignment is not None and self._centers.shape == given.shape:
-            device.copy(given, np.float64, self._centers)
+            converted(device, given, np.float64, self._centers)
             return
         # The last run's scratch goes first, so that there are never two.
         self.assignment = self._update = None
-        self._centers = device.copy(given, np.float64)
+        self._centers = converted(device, given, np.float64)
         if k == 1:
             self._device.run([self._device.filling(self._labels, 0)])
         else:
@@ -176,17 +179,8 @@ class CudaEngine(Engine):
             singles = copies.single_centers(table, self._centers, lossless)
             self.assignment = Assignment(
                 *(table, method, self._running, singles),
-                *(self.single_frames, self._half_copy, self._labels, iterate),
-            )
-        if iterate:
-            self._update = Update(
-                self.problems,
-                table,
-                totals_layout(self),
-                self._running,
-                self._weights,
-                self._labels,
-                self._centers,
+                *(self.single_frames, self._half_copy, self._labels),
+                recurring=iterate and self._passes > FEW_PASSES,
             )
 
     def _activate(self, active: np.ndarray) -> None:
@@ -208,7 +202,11 @@ class CudaEngine(Engine):
         return self._run_update(active, self.assignment.run if self.assignment else None)
 
     def _run_update(self, active: np.ndarray, assigning: Callable[[], None] | None) -> Change:
-        assert self._update is not None
+        # Set up only now, while the card is busy with the first assignment.
+        self._update = self._update or Update(
+            *(self.problems, self.table, totals_layout(self), self._running),
+            *(self._weights, self._labels, self._centers),
+        )
         self._activate(active)
         change, self._empty = self._update.run(assigning), None
         going_on = (change.moved > 0) & (change.empty == 0)
@@ -245,10 +243,10 @@ class CudaEngine(Engine):
         return device.download(shifts)
 
     def centers(self) -> DeviceArray:
-        return self._device.copy(self._centers, self.problems.center_dtype)
+        return converted(self._device, self._centers, self.problems.center_dtype)
 
     def labels(self) -> DeviceArray:
-        return self._device.copy(self._labels, np.int32)
+        return self._device.copy(self._labels)
 
     def measure_into(self, squared: DeviceArray) -> None:
         self.table.measure(self._centers, self._labels, squared)

@@ -12,7 +12,7 @@ from .engine import CudaEngine
 from .plans import bits_to_count, ceil_div, round_up
 from .routines import Query, Routine
 from .seeding import CudaSeeding
-from .table import MOST_BLOCKS_A_PROBLEM
+from .table import MOST_BLOCKS_A_PROBLEM, converted
 
 # A thread should have about this many of a cluster's values to read in each probe.
 VALUES_A_THREAD = 16
@@ -42,7 +42,7 @@ class ManhattanEngine(CudaEngine):
     def start(self, centers: Array, *, iterate: bool = True) -> None:
         table, device, (grid, bits) = self.table, self._device, self.tiling()
         given = device.upload(centers) if device_of(centers) is None else centers
-        self._centers = device.copy(given, np.float64)
+        self._centers = converted(device, given, np.float64)
         points, transposing = self.transposing(self._centers)
         assigning = device.bind(
             manhattan.assign_manhattan(table.kind, self.real),

@@ -94,12 +94,12 @@ def _direct_cost(size: Size, item_bytes: int) -> float:
 
 
 def _tensor_cost(size: Size, tile: Tile, item_bytes: int, passes: float) -> float:
-    """A slab costs each score about six instructions' time; `decide` moves 40 bytes a row."""
+    """A slab costs each score about six instructions' time; the other launches, 70 bytes' a row."""
     product = 6 * round_up(size.k, tile.centers) * ceil_div(size.d, SLAB_COLUMNS)
     copying = (item_bytes + 2) * size.d / passes
     return (
         max(product, INSTRUCTIONS_A_BYTE * 2 * half_pitch(size.d))
-        + INSTRUCTIONS_A_BYTE * (40 + copying)
+        + INSTRUCTIONS_A_BYTE * (70 + copying)
         + 4 * INSTRUCTIONS_A_LAUNCH / size.n
     )
 
@@ -121,7 +121,7 @@ def _warp_rings(slabs: int, rows_reused: bool) -> Iterator[Ring]:
     """Best first: two slabs on their way, and then resident rows."""
     for depth in (3, 2):
         for row_slabs in (slabs, depth) if rows_reused else (min(slabs, depth),):
-            yield Ring(row_slabs, depth, streaming=row_slabs < slabs, lead=0)
+            yield Ring(row_slabs, depth, streaming=row_slabs < slabs)
 
 
 def _warpgroup_rings(slabs: int, rows_reused: bool) -> Iterator[Ring]:
@@ -131,7 +131,7 @@ def _warpgroup_rings(slabs: int, rows_reused: bool) -> Iterator[Ring]:
         fewest = max(group_products.ROW_COPIERS, 0 if streaming else slabs)
         for depth in (4, 3):
             for row_slabs in range(most, fewest - 1, -1):
-                yield Ring(row_slabs, depth, streaming, lead=depth - 2)
+                yield Ring(row_slabs, depth, streaming)
 
 
 def choose_slices(tile: Tile, size: Size, card: Properties) -> int:
@@ -154,6 +154,7 @@ class DirectPlan(NamedTuple):
     shared_bytes: int
     most_slices: int
     blocks: int  # that fill the card
+    few_columns: int  # d, if the kernel for just that many is worth compiling; or 0
 
 
 def plan_direct(size: Size, card: Properties) -> DirectPlan:
@@ -176,6 +177,7 @@ def plan_direct(size: Size, card: Properties) -> DirectPlan:
         shared_bytes=max(tile_bytes, 4 * direct.WARP_WORDS * warps),
         most_slices=max(1, slices),
         blocks=WAVES * blocks,
+        few_columns=size.d if size.d <= differences.FEW_COLUMNS and tiles >= blocks else 0,
     )
 
 

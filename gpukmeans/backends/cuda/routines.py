@@ -1,6 +1,7 @@
 """Work that recurs every round, arranged so that the card need not wait for the host."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -11,17 +12,26 @@ RUNS_BEFORE_RECORDING = 2
 
 
 class Routine:
-    """Steps that run every round. Once they prove to recur, they are replayed as one graph."""
+    """Steps that run every round. Once they prove to recur, they are replayed as one graph.
 
-    def __init__(self, device: Device, steps: Sequence[Step]) -> None:
-        self._device, self._steps = device, steps
-        self._queued, self._runs = steps, 0
+    `steps` may be a generator: the card then works on each step while the host sets up the next.
+    """
+
+    def __init__(self, device: Device, steps: Iterable[Step]) -> None:
+        self._device, self._unmade = device, iter(steps)
+        self._steps: list[Step] = []
+        self._queued, self._runs = self._steps, 0
 
     def run(self, *then: Step) -> None:
         if self._runs == RUNS_BEFORE_RECORDING:
             self._queued = [self._device.record(self._steps)]
         self._runs += 1
-        self._device.run([*self._queued, *then])
+        self._device.run(itertools.chain(self._queued, self._made_now(), then))
+
+    def _made_now(self) -> Iterator[Step]:
+        for step in self._unmade:
+            self._steps.append(step)
+            yield step
 
 
 class Query:

@@ -1,17 +1,46 @@
 """The rows on the card, and the grids that cover them."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ...kernels.cuda import distances, lengths
 from ...kernels.cuda.rows import Kind, Rows, gather
 from ...kernels.cuda.selection import Selection
 from ..engine import Problems
 from ..metrics import unit_tolerance
-from .device import NULL, Device, DeviceArray
+from .device import NULL, Device, DeviceArray, Properties
 from .plans import WAVES, Size, bits_to_count, ceil_div
 
 MOST_BLOCKS_A_PROBLEM = 65535
 THREADS_PER_SM = 1024
+
+
+def converted(
+    device: Device, array: DeviceArray, real: DTypeLike, out: DeviceArray = None
+) -> DeviceArray:
+    """As float32 or float64. CuPy's own casts would turn float32's subnormals into zeros."""
+    out = device.empty(array.shape, real) if out is None else out
+    matrix = array.reshape(-1, array.shape[-1])
+    _copy_rows(device, Rows.of(matrix, array.dtype), Kind.of(array.dtype), out, None)
+    return out
+
+
+def _copy_rows(
+    device: Device, rows: Rows, kind: Kind, out: DeviceArray, indices: np.ndarray | None
+) -> None:
+    kernel, count, bits = (
+        gather(kind),
+        out.size // rows.columns,
+        min(bits_to_count(rows.columns), 7),
+    )
+    chosen = (NULL, False) if indices is None else (device.upload(indices), True)
+    targets = (True, out, NULL) if out.dtype == np.float64 else (False, NULL, out)
+    grid = _flat_grid(device.properties, kernel.threads, count << bits)
+    device.launch(kernel, grid, rows, *chosen, count, bits, *targets)
+
+
+def _flat_grid(card: Properties, threads: int, items: int) -> tuple[int, int]:
+    return 1, min(ceil_div(items, threads), card.sm_count * THREADS_PER_SM // threads)
 
 
 class Table:
@@ -67,16 +96,12 @@ class Table:
 
     def flat_grid(self, threads: int, items: int) -> tuple[int, int]:
         """For kernels that take no notice of problems."""
-        return 1, min(ceil_div(items, threads), self.card.sm_count * THREADS_PER_SM // threads)
+        return _flat_grid(self.card, threads, items)
 
     def gather(self, indices: np.ndarray, real: type[np.floating]) -> DeviceArray:
         """The chosen rows as a new matrix of np.float32 or np.float64."""
-        device, kernel, bits = self.device, gather(self.kind), self.column_bits(7)
-        out = device.empty((indices.size, self.d), real)
-        on_card = device.upload(indices.astype(np.int64).ravel())
-        targets = (True, out, NULL) if real is np.float64 else (False, NULL, out)
-        grid = self.flat_grid(kernel.threads, indices.size << bits)
-        device.launch(kernel, grid, self.rows, on_card, indices.size, bits, *targets)
+        out = self.device.empty((indices.size, self.d), real)
+        _copy_rows(self.device, self.rows, self.kind, out, indices.astype(np.int64).ravel())
         return out
 
     def measure(self, centers: DeviceArray, labels: DeviceArray, squared: DeviceArray) -> None:
