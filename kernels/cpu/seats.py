@@ -32,8 +32,8 @@ AWAY, IDLE, POSTED, BUSY, DISMISSED = range(5)
 # Why `lead` returned.
 FINISHED, WORKING, WAITING = range(3)
 UNLIMITED = 2**62
-# About half a millisecond, which outlasts the Python between two kernels.
-PATIENCE = 20_000
+# A millisecond or two, which outlasts the kernels of a round that need fewer threads.
+PATIENCE = 60_000
 
 _WORD = ir.IntType(64)
 _PAUSES: dict[str, tuple] = {
