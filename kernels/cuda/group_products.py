@@ -107,7 +107,7 @@ def _copy_rows(
             own_rows[i] = row_at(span, work.start + line + i * COPY_ROWS)
         for _ in strided(0, (work.stop - work.first) >> centers.tile_bits if streaming else 1, 1):
             for column in strided(0, centers.pitch, SLAB_COLUMNS):
-                if types.uint32(queue.place) % types.uint32(ROW_COPIERS) == copier:
+                if i32(types.uint32(queue.place) % types.uint32(ROW_COPIERS)) == copier:
                     slab = queue.slabs + queue.place * BAND_BYTES
                     source = global_address(rows.pairs, i32((column >> 1) + 4 * piece))
                     _wait(_pair(queue) + DONE, queue.lap ^ 1)

@@ -159,7 +159,7 @@ def exchange(table: Ints, fault: Int32) -> None:
     table[thread] = a
     table[thread + THREADS] = ptx.shuffle_i32(a, 31 - (thread & 31))
     table[thread + 2 * THREADS] = ptx.shuffle_xor_i64(a << 40, 5) >> 40
-    table[thread + 3 * THREADS] = warp.running_sum_i32(a)
+    table[thread + 3 * THREADS] = warp.running_sum_i64(a)
     table[thread + 4 * THREADS] = ptx.ballot(a > 2)
     table[thread + 5 * THREADS] = warp.min_i32(-a, 32)
 
