@@ -9,11 +9,21 @@ from ._checks import on_host
 from ._data import as_data
 from ._sparse import is_sparse
 from .backends.engine import Array, center_dtype
-from .backends.placement import beside, library_of, selecting, to_host
+from .backends.placement import beside, device_of, library_of, selecting, to_host
 from .backends.shards import LazyRows
 
 BLOCK_VALUES = 1 << 16
 BLOCK_VALUES_ON_A_GPU = 1 << 24
+
+
+def _cast(values: Array, out: Array) -> Array:
+    if (gpu := device_of(values)) is None:
+        out[:] = values
+        return out
+    from .backends.cuda.device import open_device
+    from .backends.cuda.table import converted
+
+    return converted(open_device(gpu), values, out.dtype, out)
 
 
 class Scaling:
@@ -58,7 +68,8 @@ class Scaling:
             scaled = library.empty(rows.shape, dtype)
             for start in range(0, len(rows), step):
                 block = slice(start, start + step)
-                scaled[block] = (rows[block].astype(np.float64) - offsets) / scales
+                wide = _cast(rows[block], library.empty(rows[block].shape, np.float64))
+                _cast((wide - offsets) / scales, scaled[block])
         return scaled
 
     def __repr__(self) -> str:

@@ -151,7 +151,7 @@ def test_each_problem_of_a_batch_gets_its_own_clusters(repeats):
 @pytest.mark.parametrize(("n", "d", "k"), [(200_000, 3, 20), (40_000, 128, 50), (600, 20_000, 3)])
 def test_the_search_stays_in_the_memory_bound(n, d, k):
     X = np.random.default_rng(0).standard_normal((n, d), np.float32)
-    options = {"max_iter": 1, "n_init": 2, "n_threads": 4}
+    options = {"max_iter": 1, "n_init": 2, "n_threads": 4, "random_state": 5}
     fit(X, k, **options)
     tracemalloc.start()
     try:
@@ -159,7 +159,9 @@ def test_the_search_stays_in_the_memory_bound(n, d, k):
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert peak < n * (4 * d + 128) + 1200 * k * d
+    # Few rows are searched whole, in a copy that has caches of its own.
+    copied = n * 4 * d if n <= 3600 else 0
+    assert peak < n * (4 * d + 128) + 1200 * k * d + copied
 
 
 def greedy_ward(centers, weights, k):

@@ -126,7 +126,8 @@ def test_memory_stays_in_its_bound_and_is_given_back(n, d, k, dtype, init):
     rows = np.asfortranarray(np.random.default_rng(0).uniform(0, 200, (n, d)).astype(dtype))
     rows = np.arange(n) if d == 1 else rows
     options = {"max_iter": 3, "n_init": 2, "backend": "cpu", "n_threads": 12, "tol": 1e-9}
-    gpukmeans.fit(rows, k, init, **options)
+    options["random_state"] = 0
+    gpukmeans.fit(rows, k, init, **options | {"n_init": 1})
     gc.disable()
     tracemalloc.start()
     try:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from gpukmeans import Scaling
 from gpukmeans.backends.cuda.device import DeviceUnavailableError, open_device
 from gpukmeans.backends.cuda.routines import Routine
 from gpukmeans.backends.cuda.table import converted
@@ -14,6 +15,7 @@ from gpukmeans.backends.placement import device_of
 from gpukmeans.kernels.cuda.compiler import cuda
 from gpukmeans.kernels.cuda.kernel import kernel
 from gpukmeans.kernels.cuda.signature import Float32, Int32, Pointer
+from tests.cuda.routes import has_card
 from tests.emulator import emulated_gpus
 
 
@@ -102,6 +104,14 @@ def test_conversions_keep_subnormals(cupy):
     wide = converted(device, device.upload(tiny), np.float64)
     assert wide.get().tolist() == tiny.tolist()
     assert converted(device, wide, np.float32).get().tolist() == tiny.tolist()
+
+
+def test_scaling_keeps_subnormals():
+    if not has_card():
+        pytest.skip("the stand-in has no arithmetic")
+    tiny, scaling = np.array([[1e-45, 1], [-1e-40, 3]], np.float32), Scaling([0, 0], [1e-40, 1e40])
+    on_card = scaling.apply(open_device().upload(tiny))
+    assert on_card.get().tolist() == scaling.apply(tiny).tolist()
 
 
 def test_memory_is_poisoned_counted_and_returned():
