@@ -87,15 +87,6 @@ class Blocks(ABC):
         """Cover the blocks with a shared kernel."""
         self.workers.share(kernel, len(self.blocks), self.n * row_nanoseconds, arguments)
 
-    def for_blocks(self, task: Callable[[int, np.ndarray], object], row_nanoseconds: float) -> None:
-        """Cover the blocks with calls of task(worker, some blocks)."""
-        blocks = self.blocks
-        self.workers.run(
-            lambda worker, start, stop: task(worker, blocks[start:stop]),
-            len(blocks),
-            self.n * row_nanoseconds,
-        )
-
 
 class Table(Blocks):
     """Dense rows."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
-from ...kernels.cuda import differences, direct, group_products, halves, verify
+from ...kernels.cuda import differences, direct, halves, verify
 from ...kernels.cuda.halves import SLAB_COLUMNS
 from ...kernels.cuda.minima import CHUNK
 from ...kernels.cuda.products import MOST_PLACES, ROW_BYTES, Ring, Tile
@@ -94,7 +94,7 @@ def _direct_cost(size: Size, item_bytes: int) -> float:
 
 
 def _tensor_cost(size: Size, tile: Tile, item_bytes: int, passes: float) -> float:
-    """A slab costs each score about six instructions' time; the other launches, 70 bytes' a row."""
+    """A slab costs each score six instructions' time. The other launches cost a row 70 bytes."""
     product = 6 * round_up(size.k, tile.centers) * ceil_div(size.d, SLAB_COLUMNS)
     copying = (item_bytes + 2) * size.d / passes
     return (
@@ -126,11 +126,9 @@ def _warp_rings(slabs: int, rows_reused: bool) -> Iterator[Ring]:
 
 def _warpgroup_rings(slabs: int, rows_reused: bool) -> Iterator[Ring]:
     """Best first: resident rows, and then room for as many of the next rows as can be."""
-    most = MOST_PLACES
     for streaming in (False, True) if rows_reused else (True,):
-        fewest = max(group_products.ROW_COPIERS, 0 if streaming else slabs)
         for depth in (4, 3):
-            for row_slabs in range(most, fewest - 1, -1):
+            for row_slabs in range(MOST_PLACES, 1 if streaming else slabs - 1, -1):
                 yield Ring(row_slabs, depth, streaming)
 
 

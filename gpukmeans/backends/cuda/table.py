@@ -28,11 +28,8 @@ def converted(
 def _copy_rows(
     device: Device, rows: Rows, kind: Kind, out: DeviceArray, indices: np.ndarray | None
 ) -> None:
-    kernel, count, bits = (
-        gather(kind),
-        out.size // rows.columns,
-        min(bits_to_count(rows.columns), 7),
-    )
+    kernel, count = gather(kind), out.size // rows.columns
+    bits = min(bits_to_count(rows.columns), 7)
     chosen = (NULL, False) if indices is None else (device.upload(indices), True)
     targets = (True, out, NULL) if out.dtype == np.float64 else (False, NULL, out)
     grid = _flat_grid(device.properties, kernel.threads, count << bits)
