@@ -11,11 +11,11 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yields a file to write, with the same suffix, which takes `path`'s place on success."""
+    """Yields a file to write, which takes `path`'s place on success."""
     target = Path(os.path.realpath(path))  # A link stays a link.
     if target.exists() and not target.is_file():
         raise OSError(f"cannot write {os.fspath(path)!r}: it is not a regular file")
-    partial = target.with_name(f"{_prefix(target)}{uuid.uuid4().hex}{target.suffix}")
+    partial = target.with_name(f"{_prefix(target)}{uuid.uuid4().hex}")
     try:
         partial.touch(exist_ok=False)
     except OSError as error:

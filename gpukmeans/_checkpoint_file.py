@@ -1,22 +1,17 @@
 """A checkpoint as one safetensors file, whose format docs/long-runs.md defines."""
 
-import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 
-from ._atomic import replacing
 from ._identity import digest, digest_json
 from ._lloyd import Replay
-from ._model_file import read_metadata
+from ._tensor_file import Format
 from .backends.engine import Array
 from .backends.placement import to_host
 
-VERSION = 1
-METADATA_KEY = "gpukmeans.checkpoint"
+FORMAT = Format("checkpoint", key="gpukmeans.checkpoint", version=1)
 
 
 class Mark(NamedTuple):
@@ -34,31 +29,23 @@ class State(NamedTuple):
 
 
 def write(path: Path, call: dict[str, Any], state: State) -> None:
-    fields = {"version": VERSION, "call": call, **state._asdict()}
+    fields = {"version": FORMAT.version, "call": call, **state._asdict()}
     tensors = {}
     for name, mark in (("best", state.best), ("current", state.current)):
         if mark is not None:
             tensors[name] = np.ascontiguousarray(to_host(mark.centers)[0])
             fields[name] = {"round": mark.replay.number, "moved": int(mark.replay.moved[0])}
     fields["checksum"] = _checksum(fields, tensors)
-    content = safetensors.numpy.save(tensors, {METADATA_KEY: json.dumps(fields)})
-    with replacing(path) as partial:
-        partial.write_bytes(content)
+    FORMAT.write(path, fields, tensors)
 
 
 def read(path: Path) -> tuple[dict[str, Any], State]:
     """The call that wrote the file, and how far it got. A ValueError says why there is none."""
     if not path.is_file():
         raise ValueError("it is not a regular file")
-    # Python's error for a forbidden file is clearer than that of safetensors.
-    path.open("rb").close()
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            fields = read_metadata(file, METADATA_KEY, "checkpoint", VERSION)
-            names = file.keys()
-            tensors = {name: file.get_tensor(name) for name in names}
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"it is cut short, or is not a safetensors file ({error})") from None
+    with FORMAT.open(path) as (fields, file):
+        names = file.keys()
+        tensors = {name: file.get_tensor(name) for name in names}
     if fields.pop("checksum", None) != _checksum(fields, tensors):
         raise ValueError("it is damaged: its checksum does not match")
     marks = {

@@ -1,20 +1,17 @@
 """`save` and `load`: one safetensors file, whose format docs/saving.md defines."""
 
-import json
 import os
 from typing import Any
 
 import numpy as np
 
 from . import _checks
-from ._atomic import replacing
 from ._result import Clustering
 from ._scaling import Scaling
+from ._tensor_file import Format
 from .backends.dispatch import Request
 
-VERSION = 1
-# One entry holds all the metadata: safetensors writes several in an order that differs by run.
-METADATA_KEY = "gpukmeans"
+FORMAT = Format("model", key="gpukmeans", version=1)
 FIELDS: dict[str, Any] = {
     "metric": str,
     "columns": list | None,
@@ -37,10 +34,7 @@ OPTIONAL_PAIRS = [{"labels", "distances"}, {"offsets", "scales"}]
 
 
 def save(model: Clustering, path: str | os.PathLike[str], labels: bool) -> None:
-    import safetensors.numpy
-
     def tensor(name: str, dtype: type | None = None) -> np.ndarray:
-        # safetensors writes an array's memory as it lies, whatever its strides say.
         return np.asarray(_checks.on_host(getattr(model, name), name), dtype, order="C")
 
     tensors = {
@@ -52,10 +46,8 @@ def save(model: Clustering, path: str | os.PathLike[str], labels: bool) -> None:
         tensors.update(labels=tensor("labels", np.int32), distances=tensor("distances", np.float64))
     if model.scaling is not None:
         tensors.update(offsets=model.scaling.offsets, scales=model.scaling.scales)
-    fields = {"version": VERSION, **{name: getattr(model, name) for name in FIELDS}}
-    content = safetensors.numpy.save(tensors, {METADATA_KEY: json.dumps(fields)})
-    with replacing(path) as partial:
-        partial.write_bytes(content)
+    fields = {name: getattr(model, name) for name in FIELDS}
+    FORMAT.write(path, {"version": FORMAT.version, **fields}, tensors)
 
 
 def load(
@@ -77,49 +69,20 @@ def load(
         ValueError: The file is damaged, holds something else, or has a newer format.
         OSError: It cannot be read.
     """
-    import safetensors
-
     request = _checks.as_request(backend, n_threads, memory_limit)
-    # Python's errors for a missing or forbidden file are clearer than those of safetensors.
-    with open(path, "rb"):
-        pass
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            fields = _read_fields(file)
+        with FORMAT.open(path) as (fields, file):
+            _check_fields(fields)
             tensors = _read_tensors(file)
         return _as_model(fields, tensors, request)
-    except safetensors.SafetensorError as error:
-        cause = f"it is cut short, or is not a safetensors file ({error})"
-    except ValueError as error:
-        cause = str(error)
-    raise ValueError(f"cannot load {os.fspath(path)!r}: {cause}")
+    except ValueError as cause:
+        raise ValueError(f"cannot load {os.fspath(path)!r}: {cause}") from None
 
 
-def read_metadata(file: Any, key: str, kind: str, newest: int) -> dict[str, Any]:
-    """The JSON object under `key`, which marks a file of this `kind`, if its version is known."""
-    if key not in (metadata := file.metadata() or {}):
-        raise ValueError(f"it is a safetensors file, but not a gpukmeans {kind}")
-    try:
-        fields = json.loads(metadata[key])
-    except json.JSONDecodeError as error:
-        raise ValueError(f"its metadata is damaged ({error})") from None
-    version = fields.get("version") if isinstance(fields, dict) else None
-    if not isinstance(version, int) or version < 1:
-        raise ValueError("its metadata has no format version")
-    if version > newest:
-        raise ValueError(
-            f"it has format version {version}, and this gpukmeans reads up to version {newest}; "
-            "upgrade gpukmeans"
-        )
-    return fields
-
-
-def _read_fields(file: Any) -> dict[str, Any]:
-    fields = read_metadata(file, METADATA_KEY, "model", VERSION)
+def _check_fields(fields: dict[str, Any]) -> None:
     for name, kind in FIELDS.items():
         if name not in fields or not isinstance(fields[name], kind):
             raise ValueError(f"its metadata lacks a valid {name!r}")
-    return fields
 
 
 def _read_tensors(file: Any) -> dict[str, np.ndarray]:
