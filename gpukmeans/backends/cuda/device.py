@@ -189,6 +189,10 @@ class Device:
             out.set(array)
         return out
 
+    def holding(self, array: np.ndarray | DeviceArray) -> DeviceArray:
+        """The array itself, unless it is on the host."""
+        return self.upload(array) if isinstance(array, np.ndarray) else array
+
     def upload_rows(self, rows: np.ndarray, threads: int, out: DeviceArray = None) -> DeviceArray:
         """Copy a matrix of any size, layout and byte order, with no whole copy on the host.
 

@@ -141,7 +141,7 @@ class CudaEngine(Engine):
         return CudaSeeding(self)
 
     @functools.cached_property
-    def _weights(self) -> DeviceArray:
+    def weights(self) -> DeviceArray:
         return NULL if self.problems.weights is None else self._device.upload(self.problems.weights)
 
     @functools.cached_property
@@ -161,7 +161,7 @@ class CudaEngine(Engine):
         """The centres may be on this card already."""
         table, device, k = self.table, self._device, centers.shape[1]
         self._ahead = np.zeros(table.count, bool)
-        given = device.upload(centers) if device_of(centers) is None else centers
+        given = device.holding(centers)
         # Seeding labels the rows again and again, and can keep the launches of the time before.
         if not iterate and self.assignment is not None and self._centers.shape == given.shape:
             converted(device, given, np.float64, self._centers)
@@ -205,7 +205,7 @@ class CudaEngine(Engine):
         # Set up only now, while the card is busy with the first assignment.
         self._update = self._update or Update(
             *(self.problems, self.table, totals_layout(self), self._running),
-            *(self._weights, self._labels, self._centers),
+            *(self.weights, self._labels, self._centers),
         )
         self._activate(active)
         change, self._empty = self._update.run(assigning), None
@@ -258,7 +258,7 @@ class CudaEngine(Engine):
 
     def summary(self) -> Summary:
         table, device, (count, k, _) = self.table, self._device, self._centers.shape
-        distances, weights = self.squared_distances(), self._weights
+        distances, weights = self.squared_distances(), self.weights
         metric, share = self.problems.metric, inertia_share(self.problems.metric)
         sizes = device.zeros((count, k), np.int64)
         limbs = device.zeros((count, ANY_PRODUCT.limbs), np.int64)

@@ -6,7 +6,7 @@ from ...kernels.cuda import manhattan, medians, warp
 from ...kernels.cuda.seeding import WHOLE_MASS
 from ..engine import Array, Change, Engine, Seeding
 from ..manhattan import in_float32, rounding_bound, shifts_between, weight_bits
-from ..placement import device_of, to_host
+from ..placement import to_host
 from .device import NULL, DeviceArray, Step
 from .engine import CudaEngine
 from .plans import bits_to_count, ceil_div, round_up
@@ -41,8 +41,7 @@ class ManhattanEngine(CudaEngine):
 
     def start(self, centers: Array, *, iterate: bool = True) -> None:
         table, device, (grid, bits) = self.table, self._device, self.tiling()
-        given = device.upload(centers) if device_of(centers) is None else centers
-        self._centers = converted(device, given, np.float64)
+        self._centers = converted(device, device.holding(centers), np.float64)
         points, transposing = self.transposing(self._centers)
         assigning = device.bind(
             manhattan.assign_manhattan(table.kind, self.real),
@@ -56,7 +55,7 @@ class ManhattanEngine(CudaEngine):
 
     def _plan_update(self) -> Query:
         table, device, running = self.table, self._device, self._running
-        (count, k, _), weights = self._centers.shape, self._weights
+        (count, k, _), weights = self._centers.shape, self.weights
         self._before = device.empty(self._centers.shape, np.float64)
         counts = device.empty((3, count), np.int32)  # moved, empty, listed
         self._members = members = medians.Members(

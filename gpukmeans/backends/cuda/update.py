@@ -1,19 +1,16 @@
 """The launches of an update: totals from the rows that moved, and centres from the totals."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ...kernels.cuda import lengths, totals
 from ...kernels.cuda.means import pause_finished, take_means
 from ...kernels.cuda.selection import Selection
-from ..engine import Array, Change, Problems
+from ..engine import Change, Problems
 from ..layouts import TotalsLayout
 from ..metrics import unit_tolerance
-from ..placement import device_of
-from ..split.totals import Totals, places_in
-from .device import NULL, Device, DeviceArray, Step
+from .device import NULL, DeviceArray, Step
 from .plans import bits_to_count, ceil_div
 from .routines import Query
 from .table import Table
@@ -26,7 +23,7 @@ def _unit_bit(layout: TotalsLayout) -> int:
     return layout.sums.base - layout.weights.base
 
 
-def _moving_rows(
+def moving_rows(
     table: Table,
     layout: TotalsLayout,
     running: Selection,
@@ -66,7 +63,7 @@ class Update:
         sums = totals.Totals(device.zeros((count, k, limbs, d + 1), np.int64), k, limbs, base)
         summed = device.filled(table.n, np.int32, 0xFF)
         moves = totals.Moves(labels, summed, weights, weights is not NULL)
-        moving = _moving_rows(table, layout, running, moves, sums, counts[0])
+        moving = moving_rows(table, layout, running, moves, sums, counts[0])
         bits = table.column_bits(7)
         averaging = device.bind(
             take_means,
@@ -88,26 +85,3 @@ class Update:
     def run(self, meanwhile: Callable[[], object] | None = None) -> Change:
         """The round's one read-back. It leaves running only the problems that simply go on."""
         return Change(*self._query.ask(meanwhile).astype(np.int64))
-
-
-class CudaTally:
-    """The `Tally` of a GPU."""
-
-    def __init__(self, device: Device, layout: TotalsLayout, k: int, d: int) -> None:
-        self._device, self._layout, (base, limbs) = device, layout, layout.sums
-        self._limbs = device.zeros((k, limbs, d + 1), np.int64)
-        self._sums = totals.Totals(self._limbs, k, limbs, base)
-        self._moved = device.zeros(1, np.int32)
-
-    def add(self, engine: Any, labels: Array, before: Array | None) -> None:
-        device, table, weights = self._device, engine.table, engine._weights
-        if before is None:
-            before = device.filled(table.n, np.int32, 0xFF)
-        labels, before = (device.upload(a) if device_of(a) is None else a for a in (labels, before))
-        moves = totals.Moves(labels, before, weights, weights is not NULL)
-        device.run([_moving_rows(table, self._layout, table.every, moves, self._sums, self._moved)])
-
-    def totals(self) -> Totals:
-        sums, (moved,) = self._device.download(self._limbs), self._device.download(self._moved)
-        clusters = np.flatnonzero(sums.any(axis=(1, 2)))
-        return Totals(int(moved), clusters, sums[places_in(len(sums), clusters)])

@@ -35,7 +35,7 @@ def cpu_offer(problems: Problems, request: Request) -> Offer:
 
 
 def gpu_offer(problems: Problems, device: "Device", request: Request, shares: int = 1) -> Offer:
-    from ..cuda.station import CudaStation
+    from .cuda_station import CudaStation
 
     prices, limit = _affordable(gpu_prices(problems), problems, request), request.memory_limit
     # The rest is for the starts' samples, and for what the pool loses between its blocks.

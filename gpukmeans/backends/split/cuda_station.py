@@ -4,16 +4,17 @@ import weakref
 
 import numpy as np
 
-from ..engine import Engine, Problems, Survey
+from ...kernels.cuda import totals
+from ..cuda.device import NULL, Device, DeviceArray
+from ..cuda.engine import CudaEngine, open_cuda_engine, upload_threads
+from ..cuda.update import moving_rows
+from ..engine import Array, Engine, Problems, Survey
 from ..frame import Frame
 from ..layouts import TotalsLayout
 from ..placement import device_of, to_host
 from ..shards import Shards
-from ..split.stations import Station
-from ..split.totals import Tally
-from .device import Device, DeviceArray
-from .engine import CudaEngine, open_cuda_engine, upload_threads
-from .update import CudaTally
+from .stations import Station
+from .totals import Tally, Totals, places_in
 
 # What is mapped or decoded on the host at one time, unless `memory_limit` asks for less.
 WINDOW_BYTES = 1 << 27
@@ -58,8 +59,31 @@ class CudaStation(Station):
         return engine
 
     def tally(self, layout: TotalsLayout, k: int, engine: Engine) -> Tally:
-        assert isinstance(engine, CudaEngine)
-        return CudaTally(self.device, layout, k, engine.table.d)
+        return CudaTally(self.device, layout, k, engine.problems.rows.shape[1])
 
     def finish(self) -> None:
         self.device.synchronize()
+
+
+class CudaTally:
+    """The `Tally` of a GPU."""
+
+    def __init__(self, device: Device, layout: TotalsLayout, k: int, d: int) -> None:
+        self._device, self._layout, (base, limbs) = device, layout, layout.sums
+        self._limbs = device.zeros((k, limbs, d + 1), np.int64)
+        self._sums = totals.Totals(self._limbs, k, limbs, base)
+        self._moved = device.zeros(1, np.int32)
+
+    def add(self, engine: Engine, labels: Array, before: Array | None) -> None:
+        assert isinstance(engine, CudaEngine)
+        device, table, weights = self._device, engine.table, engine.weights
+        if before is None:
+            before = device.filled(table.n, np.int32, 0xFF)
+        labels, before = device.holding(labels), device.holding(before)
+        moves = totals.Moves(labels, before, weights, weights is not NULL)
+        device.run([moving_rows(table, self._layout, table.every, moves, self._sums, self._moved)])
+
+    def totals(self) -> Totals:
+        sums, (moved,) = self._device.download(self._limbs), self._device.download(self._moved)
+        clusters = np.flatnonzero(sums.any(axis=(1, 2)))
+        return Totals(int(moved), clusters, sums[places_in(len(sums), clusters)])
