@@ -54,10 +54,10 @@ def as_matrix(frame: Frame, name: str, wanted: tuple[str, ...] | None) -> np.nda
         columns.append(column := _checks.as_real(frame.column(at), title))
         if column.ndim != 1:
             raise ValueError(f"{title} must hold one number in each row")
-    return _side_by_side(columns)
+    return side_by_side(columns)
 
 
-def _side_by_side(columns: list[np.ndarray]) -> np.ndarray:
+def side_by_side(columns: list[np.ndarray]) -> np.ndarray:
     """A block of rows at a time, so that turning them happens in the cache."""
     dtype = np.result_type(*{column.dtype for column in columns})
     matrix = np.empty((len(columns[0]), len(columns)), dtype)

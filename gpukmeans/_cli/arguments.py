@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 from typing import NoReturn
 
+from ..backends.metrics import METRICS
+
 DELIMITER_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}
 
 
@@ -27,7 +29,7 @@ def parser() -> Parser:
     add("--columns", metavar="A,B", help="the columns to use, by name or by place (2,5-9)")
     add("--ignore", metavar="A,B", help="columns to leave out")
     add("--scale", action="store_true", help="give each column mean 0 and variance 1 first")
-    add("--metric", choices=("euclidean", "cosine", "manhattan"), default="euclidean")
+    add("--metric", choices=METRICS, default="euclidean")
     add("--init", default="auto", help="auto, k-means++, random, or a file of starting centres")
     add("--seed", type=_whole_number, default=0, help="for the random choices (default: 0)")
     add("--model", type=Path, metavar="FILE", help="save the model, for predict")
@@ -60,7 +62,7 @@ def _add_files(command: Parser) -> None:
 
 def _add_shared(command: Parser) -> None:
     add = command.add_argument
-    about = "write the rows with their cluster and distance: .csv, .tsv or .parquet"
+    about = "write the rows with their cluster and distance: .csv, .tsv, .parquet; labels: .npy"
     add("-o", "--output", type=Path, metavar="FILE", help=about)
     add("--json", action="store_true", help="print the summary as JSON")
     add("--backend", default="auto", help="auto, cpu, cuda, cuda:N or numpy")

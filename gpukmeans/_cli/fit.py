@@ -10,6 +10,7 @@ import gpukmeans
 
 from .. import plot
 from .._progress import Progress, tell
+from .._starts import STARTS
 from .._tables.columns import named, usable
 from .._tables.features import Features, gather
 from .._tables.files import expand
@@ -17,15 +18,13 @@ from .._tables.numbers import NumberReader
 from .._tables.output import Output
 from . import summary
 from .advice import advice
-from .rows import account, check_directions, gather_like, open_files, save_rows
+from .rows import check_directions, gather_like, open_files
 from .spread import standardizing
 from .targets import check_picture, check_targets, save_picture
 from .text import counted, listed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-NAMED_STARTS = ("auto", "k-means++", "random")
 
 
 def run(options: Namespace) -> None:
@@ -44,11 +43,11 @@ def run(options: Namespace) -> None:
         if options.model:
             model.save(options.model, labels=False)
         if options.output:
-            save_rows(Output(features, model.labels, model.distances), options.output)
+            Output(features, model.labels, model.distances).save(options.output)
         if options.plot:
             save_picture(_picture(features, model, choice), options.plot)
 
-    facts = {**account(features), "left_out": left_out, **_findings(model, choice)}
+    facts = {**summary.account(features), "left_out": left_out, **_findings(model, choice)}
     facts["notes"] += advice(features, options.scale)
     if choice and choice.k == 1 and (most := choice.scores.k[-1]) > 1:
         facts["notes"].append(f"no clear clusters were found; -k 2-{most} finds the best split")
@@ -57,9 +56,9 @@ def run(options: Namespace) -> None:
 
 
 def _check(options: Namespace, files: list[Path]) -> None:
-    if options.init not in NAMED_STARTS:
+    if options.init not in STARTS:
         if not Path(options.init).is_file():
-            raise ValueError(f"--init {options.init} is not a file, nor {', '.join(NAMED_STARTS)}")
+            raise ValueError(f"--init {options.init} is not a file, nor {', '.join(STARTS)}")
         if not isinstance(options.k, int):
             raise ValueError("starting centres fix k, so give -k their number")
         files = [*files, Path(options.init)]
@@ -103,7 +102,7 @@ def _cluster(
     features: Features, options: Namespace
 ) -> tuple[gpukmeans.Clustering, "gpukmeans.Choice | None"]:
     X, init = features.X, options.init
-    if init not in NAMED_STARTS:
+    if init not in STARTS:
         start = gather_like(open_files([Path(init)], options, False), features.names, X.shape[1])
         if len(init := start.X) != options.k:
             raise ValueError(f"{options.init} has {len(init)} complete rows, but k = {options.k}")

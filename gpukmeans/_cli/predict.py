@@ -11,7 +11,7 @@ from .._progress import Progress, tell
 from .._tables.files import expand
 from .._tables.output import Output
 from . import summary
-from .rows import account, check_directions, gather_like, open_files, save_rows
+from .rows import check_directions, gather_like, open_files
 from .targets import check_targets
 
 
@@ -30,9 +30,9 @@ def run(options: Namespace) -> None:
         output = Output(features, labels, distances)
         if options.output:
             tell("writing")
-            save_rows(output, options.output)
+            output.save(options.output)
 
-    facts = account(features)
+    facts = summary.account(features)
     facts["sizes"] = np.bincount(labels, minlength=k).tolist()
     if model.columns and features.tables[0].headings is None:
         facts["notes"].append("the file has no names to match, so its columns were taken in order")

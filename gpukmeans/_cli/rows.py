@@ -1,18 +1,15 @@
-"""What `fit` and `predict` share: reading the rows, accounting for them, and writing them back."""
+"""Read the rows that `fit` and `predict` work on."""
 
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from .._atomic import replacing
 from .._tables.columns import matching
 from .._tables.features import Features, gather
 from .._tables.files import read_tables
 from .._tables.numbers import NumberReader
-from .._tables.output import Output
 from .._tables.table import Hints
 from .text import counted, listed
 
@@ -42,19 +39,3 @@ def check_directions(features: Features, X: np.ndarray) -> None:
     """The library refuses such a row too, but cannot name its line."""
     for row in np.flatnonzero(~X.any(axis=1))[:1]:
         raise ValueError(f"{features.where(row)}: a row of zeros has no cosine distance")
-
-
-def account(features: Features) -> dict[str, Any]:
-    """The part of a summary that says what was read."""
-    return {
-        "rows": len(features.X),
-        "incomplete_rows": len(features.complete) - len(features.X),
-        "missing": features.missing,
-        "columns": features.names,
-        "notes": [f"{table.path}: {note}" for table in features.tables for note in table.notes],
-    }
-
-
-def save_rows(output: Output, path: Path) -> None:
-    with replacing(path) as partial:
-        output.save(partial, path.suffix.lower())

@@ -7,11 +7,23 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from .._tables.features import Features
 from .text import aligned, counted, listed, printable
 
 # Past the first, the centres are embeddings, of which nobody reads every value.
 MOST_COLUMNS, COLUMNS_OF_A_GLIMPSE = 32, 6
 MOST_NOTES = 10
+
+
+def account(features: Features) -> dict[str, Any]:
+    """The part of a summary that says what was read."""
+    return {
+        "rows": len(features.X),
+        "incomplete_rows": len(features.complete) - len(features.X),
+        "missing": features.missing,
+        "columns": features.names,
+        "notes": [f"{table.path}: {note}" for table in features.tables for note in table.notes],
+    }
 
 
 def show(

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from .._checks import LARGEST_VALUE
+from .._dataframes import side_by_side
 from .columns import no_such_column
 from .numbers import NumberReader
 from .table import Table
@@ -82,12 +83,7 @@ def _matrix(
         names += [name] if part.ndim == 1 else [f"{name}[{i}]" for i in range(part.shape[1])]
     if len(parts) == 1:
         return names, parts[0].reshape(len(table), -1)
-    # In blocks, the strided writes stay in the cache.
-    X = np.empty((len(table), len(names)), np.result_type(*{part.dtype for part in parts}))
-    step = max(1024, BLOCK_VALUES // len(names) // 8)
-    for start in range(0, len(X), step):
-        X[start : start + step] = np.column_stack([part[start : start + step] for part in parts])
-    return names, X
+    return names, side_by_side([column for part in parts for column in np.atleast_2d(part.T)])
 
 
 def _survey(X: np.ndarray, tables: list[Table], names: list[str]) -> tuple[np.ndarray, np.ndarray]:

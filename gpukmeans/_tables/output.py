@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .._atomic import replacing
 from .delimited import BOM
 from .features import Features
 from .fields import DELIMITERS
@@ -50,15 +51,15 @@ class Output:
         self.cells = self.cells.append_column(name, values)
         self.headings.append(name)
 
-    def save(self, path: Path, suffix: str) -> None:
-        """In the format that `suffix` names."""
-        if suffix in PARQUET_SUFFIXES:
-            from pyarrow.parquet import write_table
+    def save(self, path: Path) -> None:
+        """In the format that its suffix names."""
+        suffix = path.suffix.lower()
+        with replacing(path) as partial, partial.open("wb") as file:
+            if suffix in PARQUET_SUFFIXES:
+                from pyarrow.parquet import write_table
 
-            write_table(self.cells, path)
-            return
-        with path.open("wb") as file:
-            if suffix == ".npy":
+                write_table(self.cells, file)
+            elif suffix == ".npy":
                 np.save(file, self.labels.fill_null(-1).to_numpy())
             else:
                 self.write(file, self.dialect(suffix))
