@@ -7,6 +7,7 @@ import numpy as np
 from . import _checks
 from ._data import as_data
 from ._result import Clustering
+from ._sparse import is_sparse
 from .backends.placement import beside, to_host
 
 LEAST_ROWS_OF_A_CLUSTER = 20
@@ -25,7 +26,7 @@ class View(NamedTuple):
 def project(X: object, result: Clustering, most_rows: int) -> View:
     centers = _checks.on_host(result.centers, "centers").astype(np.float64)
     k, d = centers.shape
-    if hasattr(X, "nnz"):
+    if is_sparse(X):
         raise ValueError("X is sparse; draw some of its rows, such as X[:1000].toarray()")
     rows = as_data(X, width=d, columns=result.columns).rows
     if not len(rows):

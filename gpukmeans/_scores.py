@@ -77,13 +77,11 @@ class Scores:
         return int(self.k[close[marks.argmax()]])
 
     def __repr__(self) -> str:
-        lines = [("k", "E", "Calinski-Harabasz", "silhouette", "gap")]
+        lines = [["k", "E", "Calinski-Harabasz", "silhouette", "gap"]]
         forms = ("d", ".6g", ".1f", ".3f", ".3f")
         for row in zip(*vars(self).values(), strict=True):
-            cells = (
-                "-" if math.isnan(v) else format(v, f) for v, f in zip(row, forms, strict=True)
-            )
-            lines.append(tuple(cells))  # type: ignore[arg-type]
+            cells = zip(row, forms, strict=True)
+            lines.append(["-" if math.isnan(value) else format(value, f) for value, f in cells])
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)
 

@@ -45,7 +45,7 @@ def clusters(
     """Draw rows, coloured by their nearest centre, and the centres.
 
     Args:
-        X: (n, d) rows, as `result.predict` takes them. With more than two columns, they are
+        X: (n, d) rows in one dense array or table. With more than two columns, they are
             projected on their first two principal components.
         result: A fit, or a loaded model. Its `columns` name the axes.
         most_rows: About how many rows to draw at most. Small clusters keep some of theirs.

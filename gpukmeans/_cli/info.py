@@ -8,6 +8,7 @@ import numpy as np
 
 from ..backends.cuda.device import DeviceUnavailableError, open_device, spell_bytes
 from ..plot import new_figure
+from .text import counted
 
 
 def run(options: Namespace) -> None:
@@ -24,7 +25,7 @@ def _cpu() -> str:
         from ..backends.cpu.workers import Workers
     except ImportError as error:
         return f"does not work: Numba cannot be imported ({error}). Run `pip install -U numba`."
-    return f"works: Numba {numba.__version__}, {Workers(None).limit} threads"
+    return f"works: Numba {numba.__version__}, {counted(Workers(None).limit, 'thread')}"
 
 
 def _gpus() -> Iterator[tuple[str, str]]:

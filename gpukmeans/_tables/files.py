@@ -35,15 +35,15 @@ def expand(paths: Sequence[Path]) -> list[Path]:
 
 
 def read_tables(files: Sequence[Path], hints: Hints, flat_is_a_row: bool) -> list[Table]:
+    """Those that have rows. Spark and Dask write a file for an empty partition too."""
     tables = []
     for path in files:
         try:
-            table = _read(path, hints, flat_is_a_row)
-            if not len(table):
-                raise ValueError("there are no rows")
+            tables.append(_read(path, hints, flat_is_a_row))
         except (ValueError, EOFError, pa.ArrowException) as error:
             raise ValueError(f"{path}: {error}") from None
-        tables.append(table)
+    if not (tables := [table for table in tables if len(table)]):
+        raise ValueError(f"{files[0]}: there are no rows")
     if len({table.array is None for table in tables}) > 1:
         raise ValueError(".npy files have no column names, so they cannot be mixed with tables")
     return tables

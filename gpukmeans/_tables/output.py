@@ -1,6 +1,8 @@
 """Write the input's rows with their cluster and distance."""
 
 import codecs
+import contextlib
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -97,16 +99,23 @@ class Output:
 
 
 def _joined(tables: Sequence[Table]) -> pa.Table:
-    """One table, with columns matched by name. Beside a text file, all become text."""
-    first, parts = tables[0], []
-    any_text = any(table.dialect for table in tables)
-    for table in tables:
-        columns = table.cells.columns
-        if any_text and not table.dialect:
-            columns = [_as_text(cells.combine_chunks(), ".") for cells in columns]
-        own = table.cells.column_names
-        parts.append(pa.table(columns, [first.find(name) or name for name in own]))
-    return pa.concat_tables(parts, promote_options="permissive")
+    """One table, with columns matched by name. All become text beside a text file, or if the
+    files disagree on a column's type."""
+    parts = [
+        table.cells.rename_columns([tables[0].find(n) or n for n in table.cells.column_names])
+        for table in tables
+    ]
+    if not any(table.dialect for table in tables):
+        with contextlib.suppress(pa.ArrowTypeError, pa.ArrowInvalid):
+            return pa.concat_tables(parts, promote_options="permissive")
+    pairs = zip(parts, tables, strict=True)
+    texts = [part if table.dialect else _all_text(part) for part, table in pairs]
+    return pa.concat_tables(texts, promote_options="permissive")
+
+
+def _all_text(cells: pa.Table) -> pa.Table:
+    columns = [_as_text(column.combine_chunks(), ".") for column in cells.columns]
+    return pa.table(columns, cells.column_names)
 
 
 def _printable(path: Path) -> str:
@@ -114,7 +123,8 @@ def _printable(path: Path) -> str:
 
 
 def _as_text(cells: pa.Array, decimal: str) -> pa.Array:
-    if pa.types.is_nested(cells.type) or pa.types.is_binary(cells.type):
+    # Arrow casts no lists, and takes every kind of bytes, UUIDs too, for UTF-8.
+    if pa.types.is_nested(cells.type) or re.search("binary|^extension", str(cells.type)):
         cells = pa.array([cell if cell is None else str(cell) for cell in cells.to_pylist()])
     text = cells.cast(pa.string()).fill_null("")
     if decimal != "." and holds_numbers(cells.type):

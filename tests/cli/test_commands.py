@@ -15,6 +15,7 @@ import pytest
 
 import gpukmeans
 from gpukmeans import _progress
+from gpukmeans.backends.shards import Shards
 from tests.test_progress import wait_for
 
 PAGE = Path(__file__).parents[2] / "docs" / "command-line.md"
@@ -120,6 +121,24 @@ def test_files_are_joined_by_column_name(command, shops):
     Path("more.tsv").write_text("Sales\tStaff\n9000\t24\n")
     found = facts(command, "fit shops.csv more.tsv -k 2 --init start.csv")
     assert found["centers"] == [[3, 1000], [22, 9000]]
+
+
+def test_an_empty_partition_is_passed_over(command):
+    table = pa.table({"x": [1.5, 4.5]})
+    pq.write_table(table[:0], "part-0.parquet")
+    pq.write_table(table, "part-1.parquet")
+    assert facts(command, "fit . -k 1")["centers"] == [[3]]
+    assert "part-0.parquet: there are no rows" in command("fit part-0.parquet -k 1", status=1).err
+
+
+def test_an_array_beyond_the_memory_streams(command, monkeypatch):
+    np.save("x.npy", blobs(n=3000))
+    line, read, reader = "fit x.npy -k 3 --backend cpu", [], Shards.read
+    whole = facts(command, line)
+    monkeypatch.setattr("gpukmeans.backends.split.budgets.free_bytes", lambda: 200_000)
+    monkeypatch.setattr(Shards, "read", lambda *a: read.append(a[1]) or reader(*a))
+    assert facts(command, line) == whole
+    assert 0 < max(span.stop - span.start for span in read) < 1000
 
 
 def test_predict_matches_names_and_scales(command, shops):

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +67,22 @@ def test_other_formats(command, shops):
     table = pq.read_table("out.parquet").to_pydict()
     assert (table["zip"][0], table["cluster"]) == ("00501", [0, 0, None, 1, 1])
     assert np.load("out.npy").tolist() == [0, 0, -1, 1, 1]
+
+
+def test_bytes_of_any_kind_are_spelt_out(command):
+    key = uuid.UUID(int=2**128 - 1)
+    kinds = [pa.binary(), pa.large_binary(), pa.binary(16), pa.uuid()]
+    columns = {f"key{at}": pa.array([key.bytes], kind) for at, kind in enumerate(kinds)}
+    pq.write_table(pa.table({"x": [1.5], **columns}), "t.parquet")
+    command("fit t.parquet -k 1 -o out.csv")
+    assert rows_of("out.csv")[1] == ["1.5", *[str(key.bytes)] * 3, str(key), "0", "0"]
+
+
+def test_files_that_disagree_on_a_columns_type(command):
+    pq.write_table(pa.table({"x": [1.5], "code": [7]}), "a.parquet")
+    pq.write_table(pa.table({"x": [3.5], "code": ["B7"]}), "b.parquet")
+    command("fit a.parquet b.parquet -k 1 --columns x -o out.csv")
+    assert [row[:2] for row in rows_of("out.csv")] == [["x", "code"], ["1.5", "7"], ["3.5", "B7"]]
 
 
 def test_rows_of_arrays_are_named_by_file_and_number(command):
