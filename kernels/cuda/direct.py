@@ -58,12 +58,7 @@ def _share_leaders(lane_minima: Any) -> None:
 
 @device_function
 def _leaders_of_block(tile_row: int) -> Leaders:
-    words = pointer_to(shared_words(), tile_row)
-    leaders = Leaders(words[0], words[TILE_ROWS], words[2 * TILE_ROWS])
-    for _ in strided(1, warp.count(), 1):
-        words = pointer_to(words, WARP_WORDS)
-        leaders = minima.merge(leaders, Leaders(words[0], words[TILE_ROWS], words[2 * TILE_ROWS]))
-    return leaders
+    return minima.merge_stored(pointer_to(shared_words(), tile_row), TILE_ROWS, warp.count())
 
 
 @device_function

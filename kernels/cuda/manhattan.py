@@ -8,15 +8,15 @@ settles close calls in float64. Others are compared in float64, in the reference
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
 from . import ptx, warp
+from .centers import Real
 from .compiler import cuda, device_function, f32, f64, i32, i64
 from .intrinsics import (
     global_address,
-    instruction,
     pointer_to,
     strided,
     strided_i64,
@@ -39,9 +39,6 @@ TILE_COLUMNS = 1 << COLUMN_BITS
 # The padding puts the columns that neighbouring lanes store on different banks.
 PITCH = TILE_ROWS + 2
 TILE_VALUES = TILE_COLUMNS * PITCH
-
-Real = TypeVar("Real")
-_load_f64x2 = instruction("ld.global.nc.v2.f64 {$0, $1}, [$2];", "dd", "l", effect="load")
 
 
 class Points(NamedTuple, Generic[Real]):
@@ -72,7 +69,8 @@ def _four_singles(values: Any, at: int) -> tuple[float, ...]:
 
 @device_function
 def _four_doubles(values: Any, at: int) -> tuple[float, ...]:
-    return _load_f64x2(global_address(values, at)) + _load_f64x2(global_address(values, at + 2))
+    first = ptx.load_f64x2(global_address(values, at))
+    return first + ptx.load_f64x2(global_address(values, at + 2))
 
 
 def _sweeper(kind: Kind, real: type[np.floating]) -> Callable[..., None]:

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 from . import ptx
 from .compiler import device_function, i32
-from .intrinsics import unrolled
+from .intrinsics import pointer_to, strided, unrolled
 
 CHUNK_BITS = 3
 CHUNK = 1 << CHUNK_BITS
 # A row's minima are this many int32: one for each slot, then these three for the chunks.
 BEST, SECOND, BEST_CHUNK, MINIMA = range(CHUNK, CHUNK + 4)
+# The bits of an infinite float32. A NaN's are higher.
 INFINITE_KEY = 0x7F800000
 
 
@@ -41,6 +42,16 @@ def merge(one: Leaders, other: Leaders) -> Leaders:
         ptx.min_i32(runner_up, ptx.max_i32(one.best, other.best)),
         other.center if other.best < one.best else one.center,
     )
+
+
+@device_function
+def merge_stored(words: Any, step: int, count: int) -> Leaders:
+    """`count` leaders, whose fields follow each other `step` words apart."""
+    leaders = Leaders(words[0], words[step], words[2 * step])
+    for _ in strided(1, count, 1):
+        words = pointer_to(words, 3 * step)
+        leaders = merge(leaders, Leaders(words[0], words[step], words[2 * step]))
+    return leaders
 
 
 @device_function

@@ -44,6 +44,7 @@ load_i32 = _load("ld.global.nc.b32 $0, [$1];", "r", "l")
 load_f32 = _load("ld.global.nc.f32 $0, [$1];", "f", "l")
 load_f64 = _load("ld.global.nc.f64 $0, [$1];", "d", "l")
 load_f32x2 = _load("ld.global.nc.v2.f32 {$0, $1}, [$2];", "ff", "l")
+load_f64x2 = _load("ld.global.nc.v2.f64 {$0, $1}, [$2];", "dd", "l")
 load_f32x4 = _load("ld.global.nc.v4.f32 {$0, $1, $2, $3}, [$4];", "ffff", "l")
 # An address, and how many bytes lie there. With no branch, several can be in flight.
 load_narrow = _load(
@@ -59,6 +60,8 @@ load_small = _load(
     "lr",
 )
 prefetch = _load("prefetch.global.L2 [$0];", "", "l")
+
+store_f32x4 = instruction("st.global.v4.f32 [$0], {$1, $2, $3, $4};", "", "lffff")
 
 # Shared memory by byte address.
 load_shared_f32x4 = instruction("ld.shared.v4.f32 {$0, $1, $2, $3}, [$4];", "ffff", "r")

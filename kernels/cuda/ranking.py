@@ -18,7 +18,6 @@ from .compiler import cuda, device_function, f64, i32
 from .differences import LANE_ROWS, MOST_THREADS, TILE_ROWS, difference_sweep
 from .intrinsics import (
     global_address,
-    instruction,
     pointer_to,
     strided,
     strided_i64,
@@ -26,16 +25,12 @@ from .intrinsics import (
     unrolled,
 )
 from .kernel import Kernel, kernel
-from .minima import CHUNK
+from .minima import CHUNK, INFINITE_KEY
 from .rows import READERS, Kind, Rows
 from .selection import Selection, own_span, own_team, slices_to_fill_grid, tile_and_slice, tiles_of
 from .signature import Float64, Int32, Pointer
 
 THREADS = 128
-# The bits of an infinite float32. Those of scores compare as the scores do, and a NaN's are higher.
-INFINITE = 0x7F800000
-
-_store_f32x4 = instruction("st.global.v4.f32 [$0], {$1, $2, $3, $4};", "", "lffff")
 
 
 class Exact(NamedTuple):
@@ -112,7 +107,7 @@ def _store_scores(sums: Any, chunk: int, target: tuple[Any, int]) -> None:
         place = global_address(scores, (i * warp.LANES + warp.lane()) * pitch + chunk * CHUNK)
         for part in unrolled(CHUNK // 4):
             four = pointer_to(sums, i * CHUNK + 4 * part)
-            _store_f32x4(place + 16 * part, four[0], four[1], four[2], four[3])
+            ptx.store_f32x4(place + 16 * part, four[0], four[1], four[2], four[3])
 
 
 @functools.cache
@@ -145,7 +140,7 @@ def score_all(kind: Kind) -> Kernel:
 @device_function
 def _key_reached_by(count: int, keys: Any, k: int) -> int:
     """A key that at least `count` are at or under, and not many more if they differ."""
-    low, high = i32(INFINITE), i32(INFINITE)
+    low, high = i32(INFINITE_KEY), i32(INFINITE_KEY)
     for center in strided_in_fours(warp.lane(), k, warp.LANES):
         low = ptx.min_u32(low, keys[center])
     if count <= warp.LANES:
@@ -172,7 +167,7 @@ def _highest_key(reached: int, keys: Any, centers: Centers) -> int:
     for center in strided(warp.lane(), centers.k, warp.LANES):
         if keys[center] & 0x7FFFFFFF <= reached:
             limit = score_limit(centers, 0, center, ptx.f32_from_bits(keys[center]))
-            highest = ptx.max_i32(highest, ptx.min_u32(ptx.f32_bits(limit), INFINITE))
+            highest = ptx.max_i32(highest, ptx.min_u32(ptx.f32_bits(limit), INFINITE_KEY))
     return warp.max_i32(highest, warp.LANES)
 
 

@@ -109,12 +109,7 @@ def rank(tile: Tile) -> Kernel:
 
 @device_function
 def _leaders_of_slices(ranking: Ranking, place: int) -> Leaders:
-    words, n = pointer_to(ranking.words, place), ranking.n
-    leaders = Leaders(words[0], words[n], words[2 * n])
-    for _ in strided(1, ranking.slices, 1):
-        words = pointer_to(words, 3 * n)
-        leaders = minima.merge(leaders, Leaders(words[0], words[n], words[2 * n]))
-    return leaders
+    return minima.merge_stored(pointer_to(ranking.words, place), ranking.n, ranking.slices)
 
 
 @kernel(threads=256, blocks_per_sm=4)
