@@ -48,7 +48,6 @@ typedef struct {
 typedef struct {
     u64 shared_passes, ideal_shared_passes;
     u64 atomic_sectors;
-    u64 distinct_sectors[]; /* For each global region. */
 } Traffic;
 
 typedef struct {

@@ -36,9 +36,6 @@ class Traffic(NamedTuple):
     shared_passes: int  # over the banks of shared memory
     ideal_shared_passes: int  # if no access had a bank conflict
     atomic_sectors: int  # once for each instruction that touches them
-    # Each allocation's size in bytes, and its distinct sectors read plus those written: what must
-    # cross the bus if the caches are perfect within a launch and keep nothing for the next.
-    sectors: list[tuple[int, int]]
 
 
 class Program:
@@ -82,7 +79,7 @@ class Program:
         lane_flip = _ordered(32, order)[0]
         # machine.h's Launch, in which every field is 64 bits wide.
         launch = [*(table.ctypes.data for table in tables), *counts, *grid, threads, lane_flip]
-        tallies = np.zeros(len(Traffic._fields) - 1 + len(allocations), np.uint64)
+        tallies = np.zeros(len(Traffic._fields), np.uint64)
         launch.append(tallies.ctypes.data if count else 0)
         runtime = native.runtime()
         with _runtime_lock:
@@ -90,11 +87,7 @@ class Program:
                 index = ctypes.c_int.in_dll(runtime, "faulting_instruction").value
                 statement = self.entry.statements[index].text
                 raise KernelFault(f"{message.decode()}\n  at {statement}\n  in {self.entry.name}")
-        if not count:
-            return None
-        passes, ideal_passes, atomic_sectors, *sectors = tallies.tolist()
-        sizes = [end - start for start, end in sorted(allocations)]
-        return Traffic(passes, ideal_passes, atomic_sectors, list(zip(sizes, sectors, strict=True)))
+        return Traffic(*tallies.tolist()) if count else None
 
     def _lay_out_variables(self):
         """A shared variable gets the alignment that it asks for, and no more."""

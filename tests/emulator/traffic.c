@@ -2,11 +2,9 @@
  *
  * Shared memory serves 128 bytes a pass, so accesses of 8 or 16 bytes go a half or a quarter of a
  * warp at a time. Different words on one bank take a pass each, and so do atomics on one word. */
-#include <string.h>
-
 #include "machine.h"
 
-enum { BANKS = 32, SECTOR_BITS = 5, SEEN_BITS = 24 };
+enum { BANKS = 32, SECTOR_BITS = 5 };
 
 typedef struct {
     u64 address;
@@ -15,27 +13,12 @@ typedef struct {
 } Note;
 
 static Note notes[2][LANES]; /* By GLOBAL and SHARED. */
-static u32 note_counts[2], seen_count;
-static u64 seen[1 << SEEN_BITS]; /* A hash set of the sectors read, and of those written. */
+static u32 note_counts[2];
 
-void reset_traffic(void) {
-    memset(seen, 0, sizeof seen);
-    note_counts[GLOBAL] = note_counts[SHARED] = seen_count = 0;
-}
+void reset_traffic(void) { note_counts[GLOBAL] = note_counts[SHARED] = 0; }
 
 void note_access(int lane, Space space, u64 address, u32 size, Access access) {
     if (space != LOCAL) notes[space][note_counts[space]++] = (Note){address, size, lane, access};
-}
-
-static void note_distinct(u64 sector, Access access) {
-    u64 key = sector << 1 | (access == WRITE), slot = key * 0x9E3779B97F4A7C15 >> (64 - SEEN_BITS);
-    while (seen[slot] && seen[slot] != key) slot = (slot + 1) % (1 << SEEN_BITS);
-    if (seen[slot]) return;
-    if (++seen_count == 1 << (SEEN_BITS - 1)) fault(warps, 0, "too many sectors to count");
-    seen[slot] = key;
-    u64 region = 0;
-    while (launch->global_regions[region].end <= sector << SECTOR_BITS) region++;
-    launch->traffic->distinct_sectors[region]++;
 }
 
 static void tally_global(const Note *note, u32 count) {
@@ -43,10 +26,7 @@ static void tally_global(const Note *note, u32 count) {
         u64 sector = note[i].address >> SECTOR_BITS;
         u32 first = 0;
         while (note[first].address >> SECTOR_BITS != sector) first++;
-        if (first < i) continue;
-        launch->traffic->atomic_sectors += note[i].access == ATOMIC;
-        if (note[i].access != WRITE) note_distinct(sector, READ);
-        if (note[i].access != READ) note_distinct(sector, WRITE);
+        launch->traffic->atomic_sectors += first == i && note[i].access == ATOMIC;
     }
 }
 
