@@ -24,7 +24,9 @@ MELONS = gpukmeans.datasets.watermelon()
 
 
 @pytest.fixture
-def path(tmp_path):
+def path(tmp_path, monkeypatch):
+    # Over a thousand saves would wait for the disk, which only a power cut could tell.
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
     return tmp_path / "fit.checkpoint"
 
 
@@ -121,7 +123,7 @@ def test_backends_take_over_from_each_other(path, fast_backend, metric):
 
 @pytest.mark.parametrize("form", ["files", "dask"])
 def test_streamed_rows_take_over_from_rows_in_memory(path, form):
-    rows = RNG.normal(size=(3000, 4)).astype(np.float32)
+    rows = np.random.default_rng(1).normal(size=(3000, 4)).astype(np.float32)
     call = {"k": 4, "init": rows[[0, 0, 1, 2]], "max_iter": 6, "sample_weight": rows[:, 0] ** 2}
     with contextlib.ExitStack() as stack:
         if form == "files":
@@ -131,7 +133,8 @@ def test_streamed_rows_take_over_from_rows_in_memory(path, form):
         else:
             from tests.test_dask import da, local_client
 
-            stack.enter_context(stack.enter_context(local_client(n_workers=1)).as_current())
+            client = stack.enter_context(local_client(n_workers=1, processes=False))
+            stack.enter_context(client.as_current())
             other = da.from_array(rows, (700, 4))
         gpukmeans.fit(rows, **call, checkpoint=path, callback=lambda step: step.number == 3)
         resumed = bits(gpukmeans.fit(other, **call, checkpoint=path, memory_limit=150_000))
@@ -285,7 +288,7 @@ def test_any_small_change_of_the_rows_is_noticed(path, metric, kind):
 
 
 def test_the_same_values_may_come_in_another_form(path):
-    rows = RNG.integers(0, 200, (50, 2), np.uint8)
+    rows = np.random.default_rng(2).integers(0, 200, (50, 2), np.uint8)
     first = gpukmeans.fit(rows, 3, checkpoint=path)
     same = np.asfortranarray(rows, np.float32)
     assert bits(gpukmeans.fit(same, 3, checkpoint=str(path), n_threads=1)) == bits(first)

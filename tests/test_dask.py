@@ -61,8 +61,10 @@ def test_the_same_bits(client, metric, limit, monkeypatch):
     weights = np.random.default_rng(0).random(len(X)) * (np.arange(len(X)) > 1200)
     init = np.concatenate([X[:6], X[:2]])  # two clusters start empty
     for options in ({"max_iter": 6}, {"sample_weight": weights, "tol": 0.01}):
+        # This comes first, so that the workers find most kernels compiled.
+        expected = fit(X, 8, init, metric=metric, **options)
         got = fit(da.from_array(X, CHUNKS), 8, init, metric=metric, memory_limit=limit, **options)
-        assert shown(got) == shown(fit(X, 8, init, metric=metric, **options))
+        assert shown(got) == shown(expected)
     assert (got.backend, type(got.centers)) == ("dask", np.ndarray)
     assert got.labels.chunks == got.distances.chunks == ((1000, 1, 499, 700, 800),)
 

@@ -180,14 +180,14 @@ def test_streamed_pages_leave_the_process(tmp_path, form):
     def note(step):
         resident.append(sum(m.rss for m in process.memory_maps() if "large" in m.path))
 
-    fit(source, 3, "random", max_iter=2, memory_limit=1 << 22, callback=note)
+    fit(source, 3, "random", max_iter=2, random_state=0, memory_limit=1 << 22, callback=note)
     assert max(resident) < 6 << 20  # of 23 MiB
 
 
 def test_a_private_mapping_keeps_its_changes(tmp_path):
     rows = np.load(as_npy(tmp_path / "rows", np.tile(X, (4, 1))), mmap_mode="c")
     rows *= 2
-    fit(rows, 3, **SMALL)
+    fit(rows, 3, random_state=0, **SMALL)
     np.testing.assert_array_equal(rows[-3000:], 2 * X)
 
 

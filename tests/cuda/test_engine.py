@@ -89,7 +89,7 @@ def test_peak_memory(method, d, dtype):
     rows = problems.as_dtype(problems.blobs(rng, n, d), np.dtype(dtype))
     options = {"sample_weight": rng.random(n), "n_init": 2, "max_iter": 1, "backend": "cuda"}
     with emulated() as cupy, forcing(method):
-        fit(rows[:9], k, "k-means++", backend="cuda")
+        fit(rows[:9], k, "k-means++", random_state=0, backend="cuda")
         memory = cupy.gpus[0].memory
         memory.peak_bytes = 0
         fit(rows, k, "k-means++", random_state=0, **options)
@@ -102,7 +102,7 @@ def test_peak_memory(method, d, dtype):
 def test_memory_is_given_back_without_the_garbage_collector(monkeypatch):
     monkeypatch.setattr("gpukmeans.backends.cuda.device.LARGEST_POOLED_BYTES", 0)
     with emulated() as cupy, forcing(plans.NARROW):
-        fit(X[:9], 2, backend="cuda")
+        fit(X[:9], 2, random_state=0, backend="cuda")
         gc.disable()
         try:
             cupy.pooled_bytes = 0
