@@ -72,6 +72,7 @@ class Scores:
         to split a cluster that is much larger than the others.
         """
         index = np.nan_to_num(self.calinski_harabasz[: self.gap.argmax() + 1], posinf=np.inf)
+        index = index.clip(0)  # It is negative if k exceeds the rows that have weight.
         (close,) = (index >= CLOSE_INDEX * index.max()).nonzero()
         marks = index[close] * np.exp(np.nan_to_num(self.silhouette[close]))
         return int(self.k[close[marks.argmax()]])

@@ -84,6 +84,11 @@ def test_weights_act_as_copies():
         np.testing.assert_allclose(*columns, rtol=tolerance)
 
 
+def test_every_candidate_exceeds_the_rows_with_weight():
+    with pytest.warns(UserWarning, match="fewer than k distinct rows"):
+        assert choose_k(THREE[:8], [7, 8], sample_weight=[0, 1] * 4, random_state=0).k == 7
+
+
 @pytest.mark.parametrize("scale", [1e-140, 1e140])
 def test_scale_does_not_matter(scale):
     assert choose_k(THREE * scale, sample_weight=np.full(90, 1e200), random_state=0).k == 3
