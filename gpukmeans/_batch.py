@@ -189,7 +189,7 @@ def _as_starts(init: object, shape: tuple[int, int, int], data: Data, options: O
     if isinstance(init, str):
         return as_start(init, shape, data, options)
     if isinstance(init, list | tuple):
-        init = [_checks.on_host(part, "init") for part in init]
+        init = [to_host(as_array(part, "init", data.columns).rows) for part in init]
     given = as_array(init, "init", data.columns).rows
     if given.shape in ((k, d), (k,)) and (*given.shape, 1) != shape:
         return np.repeat(to_host(as_start(given, (k, d), data, options)), count, axis=0)

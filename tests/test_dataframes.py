@@ -43,6 +43,8 @@ def test_columns_are_matched_by_name(table):
     assert result.predict(MATRIX).tolist() == [0, 1, 2, 3]
     batch = fit_batch([table(COLUMNS), shuffled], 1)
     assert batch.centers[0].tolist() == batch.centers[1].tolist()
+    batch = fit_batch([table(COLUMNS)] * 2, 4, [table(COLUMNS), shuffled])
+    assert batch.labels.tolist() == [[0, 1, 2, 3]] * 2
     with pytest.raises(ValueError, match=r"X lacks the fit's columns \['b'\]"):
         result.predict(table({"a": [0], "B": [0], "c": [0]}))
 
