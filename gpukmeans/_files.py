@@ -106,6 +106,8 @@ class ParquetShard(FileShard):
                 dtypes = [self._dtype_of(schema, name) for name in self._names]
         # A file with no rows says nothing of the length of its lists.
         self.shape = int(self._groups[-1]), width or 0
+        if self.shape[0] and not width:
+            raise ValueError(f"row 0 of {self.name} has no values")
         self.dtype = np.result_type(*dtypes)
 
     def _dtype_of(self, schema: Any, name: str) -> np.dtype:

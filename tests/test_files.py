@@ -150,6 +150,7 @@ def with_text(path):
         (lambda path: as_npy(path, X.astype(object)), "must hold real numbers, but holds object"),
         (lambda path: as_lists(path, [*X[:900], X[0, :3]]), "has 3 values, not 4"),
         (lambda path: as_lists(path, [*X[:900], None]), "has 0 values, not 4"),
+        (lambda path: as_lists(path, [None, *X[:9]]), "has no values"),
         (lambda path: as_lists(path, [*X[:900], [1, None, 3, 4]]), "value at row 900, column 1"),
         (lambda path: as_table(path, a=[1, 2], b=[1, 2], c=[1, None], d=[1, 2]), "1, column 'c'"),
         (lambda path: as_table(path, a=["x"]), "must hold numbers, but holds string"),
