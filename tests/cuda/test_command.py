@@ -13,10 +13,12 @@ def test_the_table_is_written_past_a_peer_that_fails(tmp_path):
     emulated()  # Skips if the tools are missing.
     (tmp_path / "cuml.py").write_text("raise ImportError('a broken install')")
     command = [sys.executable, "-m", "benchmarks.gpu", "--toy", "--out", tmp_path / "report"]
+    # Collecting the whole suite would take longer than all the rest.
+    one_file = {"PYTEST_ADDOPTS": "-o python_files=test_watermelon.py"}
     subprocess.run(
         [*command, "--only", "gpukmeans", "cuML", "plain CuPy"],
         cwd=Path(__file__).parents[2],
-        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        env=os.environ | {"PYTHONPATH": str(tmp_path)} | one_file,
         check=True,
     )
     text = (tmp_path / "report" / "table.md").read_text()
