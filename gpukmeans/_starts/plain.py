@@ -156,10 +156,10 @@ def _accept(
     """Take each proposal that no earlier one brings nearer than a random share of its gap."""
     limits = stale_gaps * rng.random(stale_gaps.shape)
     accepted = np.ones(stale_gaps.shape, bool)
-    for slot in range(proposals.shape[1] - 1):
-        apart = metrics.costs(proposals[:, slot + 1 :], proposals[:, slot, None], metric)
-        too_near = apart <= limits[:, slot + 1 :]
-        accepted[:, slot + 1 :] &= ~(too_near & accepted[:, slot, None])
+    earlier, later = np.nonzero(np.tri(proposals.shape[1], k=-1, dtype=bool).T)
+    too_near = metrics.costs(proposals[:, earlier], proposals[:, later], metric) <= limits[:, later]
+    for pair in too_near.any(axis=0).nonzero()[0].tolist():
+        accepted[:, later[pair]] &= ~(too_near[:, pair] & accepted[:, earlier[pair]])
     places = seeds.counts[problems, None] + accepted.cumsum(axis=1) - 1
     seeds.points[problems[accepted.nonzero()[0]], places[accepted]] = proposals[accepted]
     seeds.counts[problems] = places[:, -1] + 1

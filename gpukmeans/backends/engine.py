@@ -7,7 +7,7 @@ case of one problem. Row indices count through all the rows; labels count within
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -45,6 +45,15 @@ class Problems:
     def span(self, problem: int) -> slice:
         return slice(int(self.edges[problem]), int(self.edges[problem + 1]))
 
+    def sampled(
+        self, rows: Array, shape: tuple[int, ...], weights: np.ndarray | None, k: int | None = None
+    ) -> "Problems":
+        """Problems like these over other rows, which are (problems, rows in each) end to end."""
+        weights, edges = None if weights is None else weights.ravel(), np.arange(shape[0] + 1)
+        return replace(
+            self, rows=rows, weights=weights, edges=edges * shape[1], k=k or self.k, locate=None
+        )
+
     def weighted_rows(self) -> np.ndarray:
         """How many rows of each problem have a positive weight."""
         if self.weights is None:
@@ -78,6 +87,7 @@ class Summary(NamedTuple):
 class Seeding(ABC):
     """Each row's gap, its cost from the nearest seed, which k-means++ works from.
 
+    Once `gains` has been called, gaps may be estimates too. That of a row on a seed stays 0.
     A row's mass is its weight times its gap, in any unit that stays the same for this object.
     """
 

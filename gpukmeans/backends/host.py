@@ -1,9 +1,8 @@
 """What the engines whose rows are NumPy arrays have in common."""
 
-import dataclasses
 import math
 from abc import abstractmethod
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -49,13 +48,7 @@ class HostEngine(Engine):
         k: int | None = None,
         passes: int = 1,
     ) -> Self:
-        chosen = dataclasses.replace(
-            self.problems,
-            rows=self._copy_rows(indices.ravel()),
-            weights=None if weights is None else weights.ravel(),
-            edges=np.arange(len(indices) + 1) * indices.shape[1],
-            k=k or self.problems.k,
-        )
+        chosen = self.problems.sampled(self._copy_rows(indices.ravel()), indices.shape, weights, k)
         return self._over(chosen, passes)
 
     def _copy_rows(self, indices: np.ndarray) -> Array:
@@ -66,11 +59,7 @@ class HostEngine(Engine):
         """An engine like this one, over other rows."""
 
     def seeding(self) -> Seeding:
-        return HostSeeding(self)
-
-    @abstractmethod
-    def gains(self, candidates: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
-        """`Seeding.gains`, given each row's gap and mass."""
+        return PlainSeeding(self)
 
     def move_centers(
         self, problem: int | np.ndarray, clusters: np.ndarray, points: np.ndarray
@@ -85,24 +74,35 @@ class HostEngine(Engine):
 
 
 class HostSeeding(Seeding):
+    """Gaps that the engine measures by labelling its rows."""
+
     def __init__(self, engine: HostEngine) -> None:
         self._engine = engine
         self._weights = mass_weights(engine.problems, engine.survey())
-        self._spans = [engine.problems.span(p) for p in range(engine.problems.count)]
         self._gaps = np.full(len(self._weights), np.inf)
         self._masses = np.empty_like(self._gaps)
 
     def approach(self, seeds: np.ndarray) -> np.ndarray:
+        self._lower_gaps(seeds)
+        return np.add.reduceat(self._masses, self._engine.problems.edges[:-1])
+
+    def _lower_gaps(self, seeds: np.ndarray) -> None:
         self._engine.label(seeds)
         np.minimum(self._gaps, self._engine.squared_distances(), out=self._gaps)
         np.multiply(self._gaps, self._weights, out=self._masses)
-        return np.add.reduceat(self._masses, self._engine.problems.edges[:-1])
 
     def draw(self, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows = np.empty(fractions.shape, np.int64)
-        for problem, span in enumerate(self._spans):
+        for problem in range(len(rows)):
+            span = self._engine.problems.span(problem)
             rows[problem] = span.start + draw_by_mass(self._masses[span], fractions[problem])
         return rows, self._gaps[rows]
+
+
+class PlainSeeding(HostSeeding):
+    """For an engine that has `gains(candidates, gaps, masses)`."""
+
+    _engine: Any
 
     def gains(self, candidates: np.ndarray) -> np.ndarray:
         return self._engine.gains(candidates, self._gaps, self._masses)

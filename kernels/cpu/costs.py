@@ -6,13 +6,12 @@ Lanes hold different pairs of a row and a centre, so each pair's terms are added
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.core import cgutils
-from numba.extending import intrinsic
 
+from .distances import eight_in_order
 from .flat import TILE_ROWS
 from .jit import apart, inline, kernel
-from .rows import ROW_LANES, Source, read_range
-from .simd import F64x4, F64x8, absolute, lane, load, mask_bits, shuffle, splat, sqrt, store
+from .rows import Source, read_range
+from .simd import F64x4, F64x8, absolute, lane, load, mask_bits, splat, sqrt, store, transposed
 
 ORDINARY = 1e100
 PAIRS_AT_ONCE = 8
@@ -28,8 +27,8 @@ class Metric(NamedTuple):
 class CostScratch(NamedTuple):
     """One thread's."""
 
-    rows: np.ndarray  # (16, padded d) float64 zeros
-    columns: np.ndarray  # (d, 16) float64
+    rows: np.ndarray  # (a multiple of 16, padded d) float64 zeros
+    columns: np.ndarray  # (d padded to 4, 16) float64
     costs: np.ndarray  # (k + 1, 16) float64
 
 
@@ -53,12 +52,27 @@ def _term(difference: Any, manhattan: bool) -> Any:
 
 
 @inline
-def _add_up_tile(scratch: CostScratch, centers: np.ndarray, manhattan: bool) -> None:
+def turn_rows(scratch: CostScratch, first: int) -> None:
+    """scratch.columns[j, r] = scratch.rows[first + r, j]."""
+    rows, columns = scratch.rows, scratch.columns
+    for j in range(0, len(columns), 4):
+        for r in range(0, TILE_ROWS, 4):
+            at = first + r
+            a, b = load(F64x4, rows, (at, j)), load(F64x4, rows, (at + 1, j))
+            c, d = load(F64x4, rows, (at + 2, j)), load(F64x4, rows, (at + 3, j))
+            turned = transposed((a, b, c, d))
+            for i in range(4):
+                store(columns, (j + i, r), turned[i])
+
+
+@inline
+def add_up_tile(scratch: CostScratch, centers: np.ndarray, d: int, manhattan: bool) -> None:
+    """scratch.costs[c, r] = the cost from the turned row r to centre c."""
     columns, costs, k = scratch.columns, scratch.costs, len(centers)
     for c in range(0, k, 2):
         c0, c1 = np.uint64(c), np.uint64(min(c + 1, k - 1))
         low0 = high0 = low1 = high1 = splat(F64x8, 0)
-        for j in range(np.uint64(len(columns))):
+        for j in range(np.uint64(d)):
             low, high = load(F64x8, columns, (j, 0)), load(F64x8, columns, (j, 8))
             low0 += _term(low - centers[c0, j], manhattan)
             high0 += _term(high - centers[c0, j], manhattan)
@@ -71,43 +85,12 @@ def _add_up_tile(scratch: CostScratch, centers: np.ndarray, manhattan: bool) -> 
 
 
 @apart
-def tile_costs(scratch: CostScratch, centers: np.ndarray, manhattan: bool) -> None:
-    """scratch.costs[c, r] = the cost from scratch.rows[r] to centre c."""
-    for j in range(np.uint64(len(scratch.columns))):
-        for r in range(TILE_ROWS):
-            scratch.columns[j, r] = scratch.rows[r, j]
+def tile_costs(scratch: CostScratch, centers: np.ndarray, d: int, manhattan: bool) -> None:
+    turn_rows(scratch, 0)
     if manhattan:
-        _add_up_tile(scratch, centers, True)
+        add_up_tile(scratch, centers, d, True)
     else:
-        _add_up_tile(scratch, centers, False)
-
-
-@intrinsic
-def _transposed(_: Any, lines: Any) -> Any:
-    """Four vectors of four. Left to find the shuffles itself, LLVM takes twice as many."""
-
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        a, b, c, d = cgutils.unpack_tuple(builder, args[0])
-        woven = [
-            (shuffle(builder, a, b, order), shuffle(builder, c, d, order))
-            for order in ((0, 4, 2, 6), (1, 5, 3, 7))
-        ]
-        halves = (0, 1, 4, 5), (2, 3, 6, 7)
-        turned = [shuffle(builder, *two, half) for half in halves for two in woven]
-        return context.make_tuple(builder, lines, turned)
-
-    return lines(lines), codegen
-
-
-@inline
-def _add_four_columns(sums: Any, rows: np.ndarray, centers: np.ndarray, four: Any, j: int) -> Any:
-    """Squares are taken along the rows, and turned so that each lane adds up one pair's."""
-    a = load(F64x4, rows, (0, four[0][0] + j)) - load(F64x4, centers, (0, four[0][1] + j))
-    b = load(F64x4, rows, (0, four[1][0] + j)) - load(F64x4, centers, (0, four[1][1] + j))
-    c = load(F64x4, rows, (0, four[2][0] + j)) - load(F64x4, centers, (0, four[2][1] + j))
-    d = load(F64x4, rows, (0, four[3][0] + j)) - load(F64x4, centers, (0, four[3][1] + j))
-    first, second, third, fourth = _transposed((a * a, b * b, c * c, d * d))
-    return sums + first + second + third + fourth
+        add_up_tile(scratch, centers, d, False)
 
 
 @inline
@@ -132,10 +115,7 @@ def pair_costs(scratch: CostScratch, centers: np.ndarray, pairs: np.ndarray, cou
         pairs[at] = pairs[0]
     for at in range(0, count, PAIRS_AT_ONCE):
         first, second = _four_from(pairs, at, pitch), _four_from(pairs, at + 4, pitch)
-        low = high = splat(F64x4, 0)
-        for j in range(0, pitch, ROW_LANES):
-            low = _add_four_columns(low, rows, centers, first, j)
-            high = _add_four_columns(high, rows, centers, second, j)
+        low, high = eight_in_order(rows, centers, first, second, len(scratch.columns))
         for i in range(4):
             scratch.costs.flat[pairs[at + i] & PLACE_BITS] = lane(low, i)
             scratch.costs.flat[pairs[at + 4 + i] & PLACE_BITS] = lane(high, i)
@@ -157,7 +137,7 @@ def all_distances(
         count = min(TILE_ROWS, stop - start)
         read_range(source, start, count, scratch.rows)
         ordinary &= is_ordinary(scratch.rows)
-        tile_costs(scratch, centers, metric.manhattan)
+        tile_costs(scratch, centers, source.columns, metric.manhattan)
         for at in range(0, k * TILE_ROWS, 8):
             eight = load(F64x8, costs, (0, at))
             store(costs, (0, at), eight * metric.factor if metric.factor else sqrt(eight))

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .distances import Referee, nearest_of_all
-from .jit import inline, kernel
+from .jit import inline
+from .lists import store_some
 from .rows import Source, read_range
 from .seats import Piece, shared
 from .simd import (
@@ -113,12 +114,12 @@ def make_tiles(
             )
 
 
-@kernel
+@shared
 def frame_points(
-    points: np.ndarray, origins: np.ndarray, scales: np.ndarray, framed: np.ndarray
+    piece: Piece, points: np.ndarray, origins: np.ndarray, scales: np.ndarray, framed: np.ndarray
 ) -> None:
     """Bring (problems, k, d or more) float64 points into the frame. `framed` may be longer."""
-    for problem in range(len(points)):
+    for problem in range(piece[0], piece[1]):
         for c in range(points.shape[1]):
             for j in range(framed.shape[2]):
                 offset = points[problem, c, j] - origins[problem, j]
@@ -190,14 +191,8 @@ def assign_direct(
         points = framed[problem]
         for at in range(0, count, TILE_ROWS):
             nearest, close = screen_tile(tiles[block, at // TILE_ROWS], points, numbers, k, bound)
-            if count - at >= TILE_ROWS:
-                store(labels, first + at, nearest)
-            else:
-                # The lanes past the end would overwrite the labels of the next problem.
-                store(referee.candidates, 0, nearest)
-                for r in range(count - at):
-                    labels[first + at + r] = referee.candidates[r]
-                close &= (1 << (count - at)) - 1
+            store_some(labels, first + at, nearest, count - at)
+            close &= (1 << min(count - at, TILE_ROWS)) - 1
             while close:
                 row = first + at + lowest_lane(close)
                 labels[row] = nearest_of_all(source, row, centers, problem, k, referee)

@@ -1,19 +1,16 @@
-"""Float64 distances: the last word on a label, and the source of `distances` and E.
+"""Float64 distances: the last word on a label, and the source of `distances`.
 
 Rows and centres are float64 here, padded with zeros to whole vectors.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..exact import ANY_PRODUCT, product_digits
 from .jit import inline, routine
-from .rows import ROW_LANES, Source, read_range
+from .rows import ROW_LANES, Doubles, Source, read_range
 from .seats import Piece, shared
-from .simd import F64x4, load, multiply_add, splat, total
-
-PRODUCT_BASE = ANY_PRODUCT.base
+from .simd import F64x4, lane, load, multiply_add, splat, store, total, transposed
 
 # Any order of adding d squares, fused or not, is within (d + 1) 2**-53 of their true sum, and
 # within d 2**-1075 where they underflow. Four such errors lie between two estimates and the two
@@ -30,30 +27,44 @@ class Referee(NamedTuple):
     estimates: np.ndarray  # (k + 16,) float64
 
 
+# Where each of four pairs has its row and its centre, counted in values from their arrays' start.
+FourPairs = tuple[tuple[int, int], ...]
+
+
 @inline
-def _four_in_order(
-    rows: np.ndarray, r: tuple[int, ...], centers: np.ndarray, c: tuple[int, ...], columns: int
-) -> tuple[float, float, float, float]:
-    """The reference's squared distances for four pairs, whose additions hide each other's wait."""
-    s0 = s1 = s2 = s3 = 0.0
-    for j in range(np.uint64(columns)):
-        d0 = rows[np.uint64(r[0]), j] - centers[np.uint64(c[0]), j]
-        d1 = rows[np.uint64(r[1]), j] - centers[np.uint64(c[1]), j]
-        d2 = rows[np.uint64(r[2]), j] - centers[np.uint64(c[2]), j]
-        d3 = rows[np.uint64(r[3]), j] - centers[np.uint64(c[3]), j]
-        s0, s1, s2, s3 = s0 + d0 * d0, s1 + d1 * d1, s2 + d2 * d2, s3 + d3 * d3
-    return s0, s1, s2, s3
+def _add_four_columns(
+    sums: Any, rows: np.ndarray, centers: np.ndarray, four: FourPairs, j: int
+) -> Any:
+    """Squares are taken along the rows, and turned so that each lane adds up one pair's."""
+    a = load(F64x4, rows, (0, four[0][0] + j)) - load(F64x4, centers, (0, four[0][1] + j))
+    b = load(F64x4, rows, (0, four[1][0] + j)) - load(F64x4, centers, (0, four[1][1] + j))
+    c = load(F64x4, rows, (0, four[2][0] + j)) - load(F64x4, centers, (0, four[2][1] + j))
+    d = load(F64x4, rows, (0, four[3][0] + j)) - load(F64x4, centers, (0, four[3][1] + j))
+    first, second, third, fourth = transposed((a * a, b * b, c * c, d * d))
+    return sums + first + second + third + fourth
+
+
+@inline
+def eight_in_order(
+    rows: np.ndarray, centers: np.ndarray, first: FourPairs, second: FourPairs, columns: int
+) -> tuple[Any, Any]:
+    """The reference's squared distances, in two vectors whose additions hide each other's wait."""
+    low = high = splat(F64x4, 0)
+    for j in range(0, columns, 4):
+        low = _add_four_columns(low, rows, centers, first, j)
+        high = _add_four_columns(high, rows, centers, second, j)
+    return low, high
 
 
 @inline
 def four_in_any_order(
     row: np.ndarray, centers: np.ndarray, c: tuple[int, ...]
 ) -> tuple[float, float, float, float]:
-    s0 = s1 = s2 = s3 = splat(F64x4, 0)
+    s0 = s1 = s2 = s3 = splat(Doubles, 0)
     for j in range(0, row.shape[1], ROW_LANES):
-        x = load(F64x4, row, (0, j))
-        d0, d1 = x - load(F64x4, centers, (c[0], j)), x - load(F64x4, centers, (c[1], j))
-        d2, d3 = x - load(F64x4, centers, (c[2], j)), x - load(F64x4, centers, (c[3], j))
+        x = load(Doubles, row, (0, j))
+        d0, d1 = x - load(Doubles, centers, (c[0], j)), x - load(Doubles, centers, (c[1], j))
+        d2, d3 = x - load(Doubles, centers, (c[2], j)), x - load(Doubles, centers, (c[3], j))
         s0, s1 = multiply_add(d0, d0, s0), multiply_add(d1, d1, s1)
         s2, s3 = multiply_add(d2, d2, s2), multiply_add(d3, d3, s3)
     return total(s0), total(s1), total(s2), total(s3)
@@ -94,11 +105,17 @@ def nearest_candidate(
 
     best, nearest = np.inf, candidates[0]
     for at in range(0, kept, 4):
-        chosen = _four_from(candidates, at, kept)
-        four = _four_in_order(values, (0, 0, 0, 0), centers, chosen, columns)
+        chosen, pitch = _four_from(candidates, at, kept), centers.shape[1]
+        four = (
+            (0, chosen[0] * pitch),
+            (0, chosen[1] * pitch),
+            (0, chosen[2] * pitch),
+            (0, chosen[3] * pitch),
+        )
+        squared = eight_in_order(values, centers, four, four, columns)[0]
         for i in range(4):
-            if four[i] < best or (four[i] == best and chosen[i] < nearest):
-                best, nearest = four[i], chosen[i]
+            if lane(squared, i) < best or (lane(squared, i) == best and chosen[i] < nearest):
+                best, nearest = lane(squared, i), chosen[i]
     return nearest
 
 
@@ -131,6 +148,17 @@ def assign_row_by_row(
                 labels[row] = nearest_of_all(source, row, centers, problem, k, referee)
 
 
+@inline
+def _own_pairs(labels: np.ndarray, at: int, last: int, pitch: int) -> FourPairs:
+    a, b, c, d = min(at, last), min(at + 1, last), min(at + 2, last), min(at + 3, last)
+    return (
+        (a * pitch, labels[np.uint64(a)] * pitch),
+        (b * pitch, labels[np.uint64(b)] * pitch),
+        (c * pitch, labels[np.uint64(c)] * pitch),
+        (d * pitch, labels[np.uint64(d)] * pitch),
+    )
+
+
 @shared
 def measure(
     piece: Piece,
@@ -142,55 +170,21 @@ def measure(
     squared: np.ndarray,
     batch: np.ndarray,
 ) -> None:
-    """Each row's squared distance to its own centre. `batch` is scratch for 4 or more rows."""
+    """Each row's squared distance to its own centre. `batch` is scratch for some rows."""
+    pitch = batch.shape[1]
     for block in range(piece[0], piece[1]):
-        offset, first = blocks[block, 0] * k, blocks[block, 1]
+        own, first = centers[blocks[block, 0] * k :], blocks[block, 1]
         stop = first + blocks[block, 2]
         for start in range(first, stop, len(batch)):
-            count = min(len(batch), stop - start)
+            count, theirs = min(len(batch), stop - start), labels[start:]
             read_range(source, start, count, batch)
-            for at in range(0, count, 4):
-                last = count - 1
-                r = (at, min(at + 1, last), min(at + 2, last), min(at + 3, last))
-                i0, i1 = np.uint64(start + r[0]), np.uint64(start + r[1])
-                i2, i3 = np.uint64(start + r[2]), np.uint64(start + r[3])
-                c = (labels[i0], labels[i1], labels[i2], labels[i3])
-                c = (offset + c[0], offset + c[1], offset + c[2], offset + c[3])
-                four = _four_in_order(batch, r, centers, c, source.columns)
-                squared[i0], squared[i1], squared[i2], squared[i3] = four
-
-
-@inline
-def add_product(limbs: np.ndarray, at: int, value: float, weight: float, base: int) -> None:
-    """limbs[at] += value * weight, exactly."""
-    first, digits = product_digits(value, weight, base)
-    for i in range(5):
-        if digits[i] != 0:
-            limbs[at, first + i] += digits[i]
-
-
-@shared
-def summarise(
-    piece: Piece,
-    blocks: np.ndarray,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    roots: bool,
-    distances: np.ndarray,
-    sizes: np.ndarray,
-    inertia: np.ndarray,
-) -> None:
-    """Add rows to their problem's sizes and E, and replace the costs by their roots if asked.
-
-    `weights` is empty if all are one. `inertia` has the limbs of ANY_PRODUCT for each problem.
-    """
-    for block in range(piece[0], piece[1]):
-        problem, first = np.uint64(blocks[block, 0]), np.uint64(blocks[block, 1])
-        for row in range(first, first + np.uint64(blocks[block, 2])):
-            squared = distances[row]
-            if len(weights):
-                add_product(inertia, problem, squared, weights[row], PRODUCT_BASE)
-            else:
-                add_product(inertia, problem, squared, 1.0, PRODUCT_BASE)
-            sizes[problem, np.uint64(labels[row])] += 1
-            distances[row] = np.sqrt(squared) if roots else squared
+            for at in range(0, count, 8):
+                four = _own_pairs(theirs, at, count - 1, pitch)
+                more = _own_pairs(theirs, at + 4, count - 1, pitch)
+                low, high = eight_in_order(batch, own, four, more, source.columns)
+                if at + 8 <= count:
+                    store(squared, start + at, low)
+                    store(squared, start + at + 4, high)
+                else:
+                    for r in range(count - at):
+                        squared[start + at + r] = lane(low if r < 4 else high, r & 3)

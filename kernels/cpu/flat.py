@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .distances import Referee, nearest_candidate
-from .jit import inline, kernel
+from .jit import inline, processor_has
 from .lists import list_lanes
 from .pairs import add_pair_products, transpose_rows
 from .quantize import (
@@ -47,6 +47,8 @@ from .simd import (
 
 TILE_ROWS = 16
 CENTERS_AT_ONCE = 4
+# Where a tile's sums are one register, four of them would wait for each other's multiply-adds.
+TWO_CHAINS = processor_has("avx512bw")
 # A score's lowest bits are replaced by its centre's place in a run of this many centres, and a
 # flag for one outside the ball.
 RUN = 128
@@ -91,8 +93,9 @@ class Stream(NamedTuple):
     batch: np.ndarray
 
 
-@kernel
+@shared
 def quantize_flat_centers(
+    piece: Piece,
     centers: np.ndarray,
     origins: np.ndarray,
     scales: np.ndarray,
@@ -101,7 +104,7 @@ def quantize_flat_centers(
 ) -> None:
     """Bring `flat` up to date with the active problems' centres, and advance their clocks."""
     k = len(centers) // len(active)
-    for problem in range(len(active)):
+    for problem in range(piece[0], piece[1]):
         if not active[problem]:
             continue
         origin, scale = origins[problem], scales[problem]
@@ -130,6 +133,35 @@ def quantize_flat_centers(
 
 
 @inline
+def _add_pair(sums: Any, tile: np.ndarray, values: np.ndarray, c: int, j: int) -> tuple[Any, ...]:
+    rows = view(I16x32, load(I32x16, tile, (j, 0)))
+    return (
+        add_pair_products(sums[0], rows, load(I16x2, values, (c, 2 * j))),
+        add_pair_products(sums[1], rows, load(I16x2, values, (c + 1, 2 * j))),
+        add_pair_products(sums[2], rows, load(I16x2, values, (c + 2, 2 * j))),
+        add_pair_products(sums[3], rows, load(I16x2, values, (c + 3, 2 * j))),
+    )
+
+
+@inline
+def four_dots(
+    tile: np.ndarray, pairs: int, values: np.ndarray, c: int, ahead: int, step: int
+) -> tuple[Any, ...]:
+    """A tile's dot products with centres c to c + 3. An odd last pair must be followed by zeros.
+
+    Meanwhile, memory is fetched from the address `ahead` on, `step` bytes for each pair.
+    """
+    zero = splat(I32x16, 0)
+    even = odd = (zero, zero, zero, zero)
+    for j in range(0, pairs, 1 + TWO_CHAINS):
+        even = _add_pair(even, tile, values, c, j)
+        if TWO_CHAINS:
+            odd = _add_pair(odd, tile, values, c, j + 1)
+        prefetch(ahead + j * step)
+    return even[0] + odd[0], even[1] + odd[1], even[2] + odd[2], even[3] + odd[3]
+
+
+@inline
 def _push(
     best: Any, second: Any, dots: Any, flat: FlatCenters, at: tuple[Any, Any], keys: np.ndarray
 ) -> tuple[Any, Any]:
@@ -153,15 +185,8 @@ def score_tile(
         if c % RUN == 0:
             best_run, before_run = where(best < before_run, c - RUN, best_run), best
         c0, c1, c2, c3 = np.uint64(c), np.uint64(c + 1), np.uint64(c + 2), np.uint64(c + 3)
-        s0 = s1 = s2 = s3 = splat(I32x16, 0)
-        for j in range(pairs):
-            rows = view(I16x32, load(I32x16, scratch.tile, (j, 0)))
-            s0 = add_pair_products(s0, rows, load(I16x2, values, (c0, 2 * j)))
-            s1 = add_pair_products(s1, rows, load(I16x2, values, (c1, 2 * j)))
-            s2 = add_pair_products(s2, rows, load(I16x2, values, (c2, 2 * j)))
-            s3 = add_pair_products(s3, rows, load(I16x2, values, (c3, 2 * j)))
-            prefetch(ahead)
-            ahead += step
+        s0, s1, s2, s3 = four_dots(scratch.tile, pairs, values, c, ahead, step)
+        ahead += pairs * step
         best, second = _push(best, second, s0, flat, (p, c0), keys)
         best, second = _push(best, second, s1, flat, (p, c1), keys)
         best, second = _push(best, second, s2, flat, (p, c2), keys)

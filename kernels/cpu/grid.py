@@ -344,7 +344,6 @@ def assign_on_grid(
     grid: GridCenters,
     centers: np.ndarray,
     active: np.ndarray,
-    blurs: np.ndarray,
     fresh: np.ndarray,
     lower: np.ndarray,
     upper: np.ndarray,
@@ -359,18 +358,23 @@ def assign_on_grid(
     A `fresh` problem has no bounds yet.
     """
     k, slots = len(centers) // len(active), len(grid.centers) // len(active)
-    undecided = 0
+    undecided, blurred = 0, -1
+    blur: Any = np.float32(0)
     for b in range(piece[0], piece[1]):
         problem, kept = blocks[b, 0], blocks[b, 3]
         if not active[problem]:
             continue
+        if problem != blurred:
+            blurred, blur = problem, np.float32(0)
+            for group in range(lower.shape[1]):
+                blur = max(blur, grid.blurs[problem, group])
         block = Block(
             problem,
             blocks[b, 1],
             blocks[b, 2],
             problem * slots,
             slots // lower.shape[1],
-            blurs[problem],
+            blur,
             lower[kept],
             upper[kept],
             own[kept],

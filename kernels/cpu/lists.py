@@ -1,9 +1,11 @@
 """Lists of the rows that pass a vector comparison, made with no branch."""
 
+from typing import Any
+
 import numpy as np
 
 from .jit import inline
-from .simd import U16x8, count_lanes, load, store
+from .simd import U16x8, count_lanes, lane, load, store
 
 # For each byte, the places of its set bits: eight rows are listed with one load and one store.
 SET_BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.uint16)
@@ -17,3 +19,13 @@ def list_lanes(bits: int, lanes: int, first: int, listed: np.ndarray, count: int
         store(listed, count, load(U16x8, SET_BITS, (byte, 0)) + (first + part))
         count += count_lanes(byte)
     return count
+
+
+@inline
+def store_some(array: np.ndarray, at: int, tile: Any, count: int) -> None:
+    """Store up to `count` of 16 lanes. Those past it would overwrite the next block's values."""
+    if count >= 16:
+        store(array, at, tile)
+    else:
+        for r in range(count):
+            array[at + r] = lane(tile, r)

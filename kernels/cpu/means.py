@@ -1,7 +1,7 @@
 """Correctly rounded means from exact totals.
 
-A quotient in two float64s, with its error bound, decides nearly every rounding, four columns at
-a time. Ties, and totals of extreme range, go to the long division in `exact`.
+A quotient in two float64s, with its error bound, decides nearly every rounding, a vector of
+columns at a time. Ties, and totals of extreme range, go to the long division in `exact`.
 """
 
 from typing import Any
@@ -10,12 +10,9 @@ import numpy as np
 
 from ..exact import LIMB_BITS, LIMB_MASK, approximate, power_of_two, rounded_mean
 from .jit import inline
-from .rows import ROW_LANES
+from .rows import ROW_LANES, Doubles, Longs, Singles
 from .seats import Piece, shared
 from .simd import (
-    F32x4,
-    F64x4,
-    I64x4,
     absolute,
     convert,
     fused_multiply_add,
@@ -42,7 +39,7 @@ def _add_limb(sums: tuple[Any, ...], limb: Any, unit: float) -> tuple[Any, ...]:
     """Add limb * unit to (high, low, sum of magnitudes), in two halves that float64 holds."""
     high, low, magnitude = sums
     for half in (limb & LIMB_MASK, limb & ~LIMB_MASK):
-        term = convert(F64x4, half) * unit
+        term = convert(Doubles, half) * unit
         rounded = high + term
         taken = rounded - high
         low += (high - (rounded - taken)) + (term - taken)
@@ -54,14 +51,14 @@ def _add_limb(sums: tuple[Any, ...], limb: Any, unit: float) -> tuple[Any, ...]:
 def _quick_means(
     totals: Totals, cluster: int, j: int, weight: tuple[Any, ...], precision: int
 ) -> tuple[Any, int]:
-    """Four columns' means, and a bit for each that is sure."""
-    zero = splat(F64x4, 0)
+    """A vector of columns' means, and a bit for each that is sure."""
+    zero = splat(Doubles, 0)
     sums = zero, zero, zero
     for limb in range(totals.sums.shape[2]):
         unit = power_of_two(totals.base - totals.weight_base + LIMB_BITS * limb)
-        sums = _add_limb(sums, load(I64x4, totals.sums, (0, cluster, limb, j)), unit)
+        sums = _add_limb(sums, load(Longs, totals.sums, (0, cluster, limb, j)), unit)
     high, low, magnitude = sums
-    per_weight = splat(F64x4, 1) / weight[0]
+    per_weight = splat(Doubles, 1) / weight[0]
     quotient = (high + low) * per_weight
     rest = fused_multiply_add(quotient * -1, weight[0], high) + (low - quotient * weight[1])
     rest *= per_weight
@@ -70,8 +67,8 @@ def _quick_means(
         below, above = quotient + (rest - error), quotient + (rest + error)
     else:
         error += absolute(quotient) * DOUBLE_ROUNDING
-        below = convert(F64x4, convert(F32x4, quotient + (rest - error)))
-        above = convert(F64x4, convert(F32x4, quotient + (rest + error)))
+        below = convert(Doubles, convert(Singles, quotient + (rest - error)))
+        above = convert(Doubles, convert(Singles, quotient + (rest + error)))
     return below + 0.0, mask_bits(below == above)
 
 
@@ -84,9 +81,9 @@ def _gather_copies(totals: Totals, cluster: int) -> bool:
             for limb in range(totals.sums.shape[2]):
                 for j in range(0, totals.sums.shape[3], ROW_LANES):
                     into, out_of = (0, cluster, limb, j), (copy, cluster, limb, j)
-                    both = load(I64x4, totals.sums, into) + load(I64x4, totals.sums, out_of)
+                    both = load(Longs, totals.sums, into) + load(Longs, totals.sums, out_of)
                     store(totals.sums, into, both)
-                    store(totals.sums, out_of, splat(I64x4, 0))
+                    store(totals.sums, out_of, splat(Longs, 0))
             for limb in range(totals.weights.shape[2]):
                 totals.weights[0, cluster, limb] += totals.weights[copy, cluster, limb]
                 totals.weights[copy, cluster, limb] = 0
@@ -113,10 +110,10 @@ def take_means(
     _, _, limbs, pitch = totals.sums.shape
     weight_limbs, base = totals.weights.shape[2], totals.base - totals.weight_base
     quick = max(limbs, weight_limbs) <= MOST_QUICK_LIMBS and abs(base) <= LARGEST_QUICK_BASE
-    zero = splat(F64x4, 0)
+    zero = splat(Doubles, 0)
     for cluster in range(piece[0], piece[1]):
         for j in range(0, pitch, ROW_LANES):
-            store(before, (cluster, j), load(F64x4, centers, (cluster, j)))
+            store(before, (cluster, j), load(Doubles, centers, (cluster, j)))
         if not _gather_copies(totals, cluster):
             continue
         weight_place = (cluster * weight_limbs, 1, weight_limbs)
@@ -126,7 +123,7 @@ def take_means(
             continue
         quick_weight = zero, zero, zero
         for limb in range(weight_limbs if quick else 0):
-            digits = splat(I64x4, totals.weights[0, cluster, limb])
+            digits = splat(Longs, totals.weights[0, cluster, limb])
             quick_weight = _add_limb(quick_weight, digits, power_of_two(LIMB_BITS * limb))
 
         for j in range(0, pitch, ROW_LANES):

@@ -14,14 +14,11 @@ import numpy as np
 
 from .jit import inline
 from .panels import LINE
-from .rows import ROW_LANES, Source, prefetch_row, read_range
+from .rows import ROW_LANES, Doubles, Longs, Shorts, Source, prefetch_row, read_range
 from .seats import Piece, shared
 from .simd import (
     F32x4,
-    F64x4,
-    I16x4,
     I32x4,
-    I64x4,
     convert,
     load,
     maximum,
@@ -106,12 +103,12 @@ def round_to_grid(
     points: np.ndarray, at: int, origin: np.ndarray, scale: float, out: np.ndarray, to: int
 ) -> tuple[float, float]:
     """Put points[at] on the grid as out[to]. Returns |q|² and the residual."""
-    norm = residual = splat(F64x4, 0)
+    norm = residual = splat(Doubles, 0)
     for j in range(0, points.shape[1], ROW_LANES):
-        scaled = (load(F64x4, points, (at, j)) - load(F64x4, origin, j)) * scale
+        scaled = (load(Doubles, points, (at, j)) - load(Doubles, origin, j)) * scale
         shifted = scaled + TO_INTEGER
         whole = shifted - TO_INTEGER
-        store(out, (to, j), convert(I16x4, view(I64x4, shifted)))
+        store(out, (to, j), convert(Shorts, view(Longs, shifted)))
         norm = multiply_add(whole, whole, norm)
         residual = multiply_add(scaled - whole, scaled - whole, residual)
     return total(norm), np.sqrt(total(residual))
@@ -132,7 +129,8 @@ def quantize_block(
     Returns the largest magnitude in the rows outside the ball, or infinity if one is not finite.
     """
     first, length = span
-    largest = 0.0
+    # Rounding moves a row by at most √d / 2, so one with a norm within this was in the ball.
+    largest, highest_norm = 0.0, (RADIUS - np.sqrt(source.columns) / 2) ** 2
     for start in range(0, length, len(batch)):
         count = min(len(batch), length - start)
         read_range(source, first + start, count, batch)
@@ -140,7 +138,7 @@ def quantize_block(
             prefetch_row(source, first + start + len(batch) + r)
             place = np.uint64(to + start + r)
             norm, residual = round_to_grid(batch, r, origin, scale, grid.values, to + start + r)
-            inside = np.sqrt(norm) + residual <= RADIUS
+            inside = norm <= highest_norm
             grid.half_norms[place] = int(norm) >> 1 if inside else 0
             grid.residuals[place] = residual + ROUNDING if inside else np.inf
             for j in range(0 if inside else source.columns):
@@ -167,9 +165,9 @@ def quantize_rows(
 
 @inline
 def distance_to(points: np.ndarray, at: int, other: np.ndarray) -> float:
-    squares = splat(F64x4, 0)
+    squares = splat(Doubles, 0)
     for j in range(0, points.shape[1], ROW_LANES):
-        difference = load(F64x4, points, (at, j)) - load(F64x4, other, j)
+        difference = load(Doubles, points, (at, j)) - load(Doubles, other, j)
         squares = multiply_add(difference, difference, squares)
     return np.sqrt(total(squares))
 
@@ -179,7 +177,7 @@ def move_since(centers: np.ndarray, center: int, seen: np.ndarray) -> float:
     """How far a centre is from where it was last seen, which is now where it is."""
     moved = distance_to(centers, center, seen[center])
     for j in range(0, centers.shape[1], ROW_LANES):
-        store(seen, (center, j), load(F64x4, centers, (center, j)))
+        store(seen, (center, j), load(Doubles, centers, (center, j)))
     return moved
 
 

@@ -25,11 +25,13 @@ from .pairs import transpose_rows
 from .quantize import LARGEST_SCORE, GridRows, quantize_block
 from .rows import Source, read_range
 from .simd import (
+    F32x8,
     F32x16,
     F64x8,
+    F64x16,
     I32x8,
     I32x16,
-    Vector,
+    I64x16,
     convert,
     count_lanes,
     greatest,
@@ -42,12 +44,10 @@ from .simd import (
     minimum,
     splat,
     store,
-    types,
     view,
     where,
 )
 
-F32x8, F64x16, I64x16 = Vector(types.float32, 8), Vector(types.float64, 16), Vector(types.int64, 16)
 # The bisection ends here: a key's last bits say nothing of the distance.
 KEY_GRAIN = 256
 # Up to this many candidates, counting those that come before each beats merging.
@@ -236,7 +236,7 @@ def rank_rows(
             read_range(source, start, rows, scratch.rows)
         ordinary &= is_ordinary(scratch.rows)
         if not screened:
-            tile_costs(scratch, centers, metric.manhattan)
+            tile_costs(scratch, centers, source.columns, metric.manhattan)
             kept = _keep_least_costs(scratch.costs, rows, count, k, screen.scratch.keys, lists)
         pairs, costs = _deal_out(kept, lists), scratch.costs
         if screened:

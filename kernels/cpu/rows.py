@@ -13,12 +13,14 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from .jit import c_function, inline, kernel
+from .jit import c_function, inline, kernel, processor_has
 from .lengths import row_scale
-from .simd import prefetch
+from .simd import Vector, prefetch
 
 # Float64 rows in scratch are padded with zeros to whole vectors of this many values.
-ROW_LANES = 4
+ROW_LANES = 8 if processor_has("avx512f") else 4
+Doubles, Singles = Vector(types.float64, ROW_LANES), Vector(types.float32, ROW_LANES)
+Longs, Shorts = Vector(types.int64, ROW_LANES), Vector(types.int16, ROW_LANES)
 CACHE_LINE = 64
 
 _DOUBLES = types.CPointer(types.float64)

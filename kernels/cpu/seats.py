@@ -1,8 +1,9 @@
 """Running one kernel on several threads, none of which touches the GIL.
 
 A thread that waits for the GIL sleeps, and wakes a tenth of a millisecond late. With one wait for
-each piece of work, sixteen threads would spend a round queueing. So the caller writes each thread's
-arguments to a seat, and helpers that spin there take them up.
+each piece of work, sixteen threads would spend a round queueing. So the caller writes down each
+thread's kernel and arguments as an *order*, and helpers that spin at their *seats* take them up.
+An order can be run again and again, which spares each round the unpacking of its arguments.
 
 A team is a (seats, SEAT_WORDS) int64 array, in which seat 0 is the caller's. Each thread works
 through its own share of the pieces, which its cache may still hold, and then helps with the others.
@@ -24,10 +25,12 @@ from .jit import compile_callee, inline, kernel
 Piece = tuple[int, int]
 """The first and stop of the items that one call of a shared kernel works on."""
 
+# The words of an order.
+FUNCTION, ARGUMENTS, ORDER_WORDS = 0, 1, 512
 # The words of a seat. Every thread writes CLAIMED, so it has a cache line to itself.
-STATE, FUNCTION, FAILED, CLAIMED, ARGUMENTS, SEAT_WORDS = 0, 1, 2, 16, 32, 512
+STATE, ORDER, UNATTENDED, CLAIMED, SEAT_WORDS = 0, 1, 2, 16, 32
 # The job is described in seat 0.
-ITEMS, THREADS, PIECES_EACH = range(4, 7)
+FAILED, ITEMS, THREADS, PIECES_EACH = range(3, 7)
 AWAY, IDLE, POSTED, BUSY, DISMISSED = range(5)
 # Why `lead` returned.
 FINISHED, WORKING, WAITING = range(3)
@@ -44,62 +47,66 @@ _RESUME = ir.FunctionType(_WORD, [_WORD] * 3)
 
 
 def shared(function: Callable[..., None]) -> Any:
-    """A kernel whose first parameter is a `Piece`, for `Workers.share`.
+    """A kernel whose first parameter is a `Piece`, for `workers.Call`.
 
-    Python calls it with a seat's address, a first, a stop and the other arguments. Seat 0 means
-    none: the call then runs at once.
+    Calling it only writes an order. It takes a (threads, ORDER_WORDS) int64 array, the row to
+    write, and the arguments after the piece, which the caller must keep alive.
     """
 
     compiled = functools.cache(functools.partial(compile_callee, function))
 
     @intrinsic
-    def run_or_leave(_: Any, seat: Any, piece: Any, arguments: Any) -> Any:
-        body = compiled((piece, *arguments))
+    def write_order(_: Any, order: Any, arguments: Any) -> Any:
+        body = compiled((types.UniTuple(types.int64, 2), *arguments))
 
         def codegen(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            seat, piece, packed = values
-            assert context.get_abi_sizeof(packed.type) <= 8 * (SEAT_WORDS - ARGUMENTS)
+            order, packed = values
+            assert context.get_abi_sizeof(packed.type) <= 8 * (ORDER_WORDS - ARGUMENTS)
             context.add_linking_libs([body.library])
-            with builder.if_else(cgutils.is_not_null(builder, seat)) as (leave, run):
-                with leave:
-                    resume = _define_resume(context, builder.module, body, packed.type)
-                    builder.store(packed, _field(builder, seat, ARGUMENTS, packed.type))
-                    builder.store(builder.ptrtoint(resume, _WORD), _field(builder, seat, FUNCTION))
-                with run:
-                    status = _call(context, builder, body, piece, packed)
-                    with builder.if_then(status.is_error, likely=False):
-                        context.call_conv.return_status_propagate(builder, status)
+            resume = _define_resume(context, builder.module, body, packed.type)
+            builder.store(packed, _field(builder, order, ARGUMENTS, packed.type))
+            builder.store(builder.ptrtoint(resume, _WORD), _field(builder, order, FUNCTION))
 
-        return types.void(seat, piece, arguments), codegen
+        return types.void(types.int64, arguments), codegen
 
-    def entry(seat: int, first: int, stop: int, *arguments: Any) -> None:
-        run_or_leave(seat, (first, stop), arguments)
+    def entry(orders: np.ndarray, worker: int, *arguments: Any) -> None:
+        write_order(_order_at(orders, worker), arguments)
 
     # The symbol and the cache's file are named after these.
     entry.__qualname__ = f"share_{function.__qualname__}"
     return kernel(entry, known_as=function)
 
 
-def _field(builder: Any, seat: Any, word: int, kind: Any = _WORD) -> Any:
-    return builder.inttoptr(builder.add(seat, _WORD(8 * word)), kind.as_pointer())
+@inline
+def _order_at(orders: np.ndarray, worker: int) -> Any:
+    return np.int64(orders.ctypes.data) + 8 * ORDER_WORDS * worker
 
 
-def _call(context: Any, builder: Any, body: Any, piece: Any, packed: Any) -> Any:
-    callee = context.declare_function(builder.module, body.fndesc)
-    values, kinds = [piece, *cgutils.unpack_tuple(builder, packed)], body.signature.args
-    call = context.call_conv.call_function
-    return call(builder, callee, types.none, kinds, values, attrs=("noinline",))[0]
+def _field(builder: Any, order: Any, word: int, kind: Any = _WORD) -> Any:
+    return builder.inttoptr(builder.add(order, _WORD(8 * word)), kind.as_pointer())
 
 
 def _define_resume(context: Any, module: Any, body: Any, packed_type: Any) -> Any:
-    """resume(seat, first, stop) runs a piece with the seat's arguments. It returns 1 on failure."""
+    """resume(order, first, stop) runs a piece with an order's arguments, and gives 1 on failure."""
     resume = ir.Function(module, _RESUME, module.get_unique_name("resume"))
     resume.linkage, builder = "internal", ir.IRBuilder(resume.append_basic_block())
-    seat, *piece = resume.args
-    packed = builder.load(_field(builder, seat, ARGUMENTS, packed_type))
-    status = _call(context, builder, body, cgutils.pack_array(builder, piece), packed)
+    order, *piece = resume.args
+    packed = builder.load(_field(builder, order, ARGUMENTS, packed_type))
+    values = [cgutils.pack_array(builder, piece), *cgutils.unpack_tuple(builder, packed)]
+    callee, kinds = context.declare_function(module, body.fndesc), body.signature.args
+    call = context.call_conv.call_function
+    status, _ = call(builder, callee, types.none, kinds, values, attrs=("noinline",))
     builder.ret(builder.zext(status.is_error, _WORD))
     return resume
+
+
+@intrinsic
+def _resume(_: Any, order: Any, first: Any, stop: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        function = builder.load(_field(builder, args[0], FUNCTION))
+        return builder.call(builder.inttoptr(function, _RESUME.as_pointer()), args)
+
+    return types.int64(types.int64, types.int64, types.int64), codegen
 
 
 def _on_word(operation: Callable[..., Any]) -> Any:
@@ -125,12 +132,6 @@ _swap_if = _on_word(
         builder.cmpxchg(at, old, new, "acq_rel", "acquire"), 0
     )
 )
-_resume = _on_word(
-    lambda builder, at, first, stop: builder.call(
-        builder.inttoptr(builder.load(builder.gep(at, [_WORD(FUNCTION)])), _RESUME.as_pointer()),
-        [builder.ptrtoint(at, _WORD), first, stop],
-    )
-)
 
 
 @intrinsic
@@ -150,6 +151,7 @@ def _pause(_: Any) -> Any:
 def _work(team: np.ndarray, seat: int, most: int) -> bool:
     """Run up to `most` pieces. Returns whether all have been claimed."""
     items, threads, each = team[0, ITEMS], team[0, THREADS], team[0, PIECES_EACH]
+    order = team[seat, ORDER]
     for turn in range(threads):
         owner, pieces = (seat + turn) % threads, threads * each
         while _peek(team, owner, CLAIMED) < each:
@@ -158,7 +160,7 @@ def _work(team: np.ndarray, seat: int, most: int) -> bool:
             most -= 1
             piece = owner * each + _add(team, owner, CLAIMED, 1)
             start, stop = items * piece // pieces, items * (piece + 1) // pieces
-            if piece < (owner + 1) * each and start < stop and _resume(team, seat, 0, start, stop):
+            if piece < (owner + 1) * each and start < stop and _resume(order, start, stop):
                 team[0, FAILED] = 1
     return True
 
@@ -182,9 +184,23 @@ def serve(team: np.ndarray, seat: int) -> None:
 
 
 @kernel
-def post(team: np.ndarray, seat: int) -> bool:
-    """Hand over the arguments at a seat. Returns whether a helper must be sent there."""
-    return _swap(team, seat, STATE, POSTED) == AWAY
+def run_alone(orders: np.ndarray, items: int) -> int:
+    """Run the first order on all the items. Returns 1 on failure."""
+    return _resume(_order_at(orders, 0), 0, items)
+
+
+@kernel
+def post(team: np.ndarray, orders: np.ndarray, threads: int, items: int, pieces_each: int) -> int:
+    """Hand out the orders. Returns how many seats it marked UNATTENDED, for a helper to be sent."""
+    team[0, ITEMS], team[0, THREADS], team[0, PIECES_EACH] = items, threads, pieces_each
+    for seat in range(threads):
+        team[seat, ORDER], team[seat, CLAIMED] = _order_at(orders, seat), 0
+    unattended = 0
+    for seat in range(1, threads):
+        if _swap(team, seat, STATE, POSTED) == AWAY:
+            team[seat, UNATTENDED] = 1
+            unattended += 1
+    return unattended
 
 
 @kernel
@@ -193,7 +209,7 @@ def lead(team: np.ndarray, most: int) -> int:
     if not _work(team, 0, most):
         return WORKING
     for seat in range(1, team[0, THREADS]):
-        # A helper that has not come yet finds its arguments withdrawn.
+        # A helper that has not come yet finds its order withdrawn.
         _swap_if(team, seat, STATE, POSTED, IDLE)
     waited = 0
     for seat in range(1, team[0, THREADS]):

@@ -32,10 +32,10 @@ class _VectorModel(models.PrimitiveModel):
 
 
 F32x4, F32x8, F32x16, F32x32 = (Vector(types.float32, lanes) for lanes in (4, 8, 16, 32))
-F64x4, F64x8 = Vector(types.float64, 4), Vector(types.float64, 8)
-I16x2, I16x4, I16x16, I16x32 = (Vector(types.int16, lanes) for lanes in (2, 4, 16, 32))
+F64x4, F64x8, F64x16 = (Vector(types.float64, lanes) for lanes in (4, 8, 16))
+I16x2, I16x16, I16x32 = (Vector(types.int16, lanes) for lanes in (2, 16, 32))
 I32x4, I32x8, I32x16, I32x32 = (Vector(types.int32, lanes) for lanes in (4, 8, 16, 32))
-I64x4, I64x8 = Vector(types.int64, 4), Vector(types.int64, 8)
+I64x8, I64x16 = Vector(types.int64, 8), Vector(types.int64, 16)
 U16x8, U16x32 = Vector(types.uint16, 8), Vector(types.uint16, 32)
 
 
@@ -300,6 +300,25 @@ def view(_: Any, kind: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def as_type(_: Any, array: Any, kind: Any) -> Any:
+    """An array's memory as another type of the same size. Numba's `view` checks at each call."""
+    result = array.copy(dtype=kind.instance_type)
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        given, made = (
+            context.make_array(array)(context, builder, args[0]),
+            context.make_array(result),
+        )
+        other = made(context, builder)
+        for field in ("meminfo", "parent", "nitems", "itemsize", "shape", "strides"):
+            setattr(other, field, getattr(given, field))
+        other.data = builder.bitcast(given.data, other.data.type)
+        return other._getvalue()
+
+    return result(array, kind), codegen
+
+
+@intrinsic
 def convert(_: Any, kind: Any, vector: Any) -> Any:
     """The same values as another type. Floats are cut toward zero, and must fit."""
     result = kind.instance_type
@@ -315,6 +334,23 @@ def convert(_: Any, kind: Any, vector: Any) -> Any:
         return instruction(args[1], context.get_value_type(result))
 
     return result(kind, vector), codegen
+
+
+@intrinsic
+def transposed(_: Any, lines: Any) -> Any:
+    """Four vectors of four. Left to find the shuffles itself, LLVM takes twice as many."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b, c, d = cgutils.unpack_tuple(builder, args[0])
+        woven = [
+            (shuffle(builder, a, b, order), shuffle(builder, c, d, order))
+            for order in ((0, 4, 2, 6), (1, 5, 3, 7))
+        ]
+        halves = (0, 1, 4, 5), (2, 3, 6, 7)
+        turned = [shuffle(builder, *two, half) for half in halves for two in woven]
+        return context.make_tuple(builder, lines, turned)
+
+    return lines(lines), codegen
 
 
 @intrinsic

@@ -14,7 +14,6 @@ import numpy as np
 
 from .distances import UNDERFLOW_ERROR
 from .jit import inline, routine
-from .rows import ROW_LANES
 from .seats import Piece, shared
 from .simd import (
     F32x8,
@@ -84,10 +83,10 @@ def index_centers(piece: Piece, centers: Centers) -> None:
         problem, c = at // k, at % k
         values, columns = centers.exact[problem, c], centers.columns[problem, c]
         squares, count = splat(F64x4, 0), np.uint64(0)
-        for j in range(0, len(values), ROW_LANES):
+        for j in range(0, len(values), 4):
             part = load(F64x4, values, j)
             squares, zeros = multiply_add(part, part, squares), mask_bits(part == 0)
-            for i in range(ROW_LANES):
+            for i in range(4):
                 columns[count] = j + i
                 count += np.uint64(~zeros >> i & 1)
         centers.counts[problem, c], centers.squared_norms[problem, c] = count, total(squares)

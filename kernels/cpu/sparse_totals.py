@@ -3,12 +3,12 @@
 import numpy as np
 
 from ..exact import LIMB_BITS, power_of_two, product_digits
-from .distances import add_product
 from .jit import inline
 from .lengths import LANES
 from .seats import Piece, shared
 from .simd import F64x8, load, splat, store, total
 from .sparse import Csr
+from .summary import add_product
 from .totals import Totals
 
 # With more limbs than this, finding a value's own is quicker than cutting it at each.

@@ -15,14 +15,11 @@ from ..exact import (
     power_of_two,
     product_digits,
 )
-from .distances import add_product
 from .jit import inline, routine
-from .rows import ROW_LANES, Source, prefetch_row, read_picks
+from .rows import ROW_LANES, Doubles, Longs, Source, prefetch_row, read_picks
 from .seats import Piece, shared
 from .simd import (
-    F64x4,
     I32x32,
-    I64x4,
     absolute,
     fused_multiply_add,
     greatest,
@@ -34,6 +31,7 @@ from .simd import (
     store,
     view,
 )
+from .summary import add_product
 
 LABEL_LANES = 32
 
@@ -73,22 +71,22 @@ def _deposit(
     limb = sums.shape[1]
     while top > 0 and limb > 0:
         limb = min(limb - 1, limb_of(exponent_of(top) + 1 - base))
-        cutter = splat(F64x4, 1.5 * power_of_two(base + LIMB_BITS * limb + 52))
-        largest = splat(F64x4, 0)
+        cutter = splat(Doubles, 1.5 * power_of_two(base + LIMB_BITS * limb + 52))
+        largest = splat(Doubles, 0)
         for r in range(np.uint64(count)):
             joined, left = clusters[r, 0], clusters[r, 1]
-            row_largest = splat(F64x4, 0)
+            row_largest = splat(Doubles, 0)
             for j in range(0, values.shape[1], ROW_LANES):
-                value = load(F64x4, values, (r, j))
+                value = load(Doubles, values, (r, j))
                 cut = value + cutter
-                digits = view(I64x4, cut) - view(I64x4, cutter)
+                digits = view(Longs, cut) - view(Longs, cutter)
                 rest = value - (cut - cutter)
                 store(values, (r, j), rest)
                 row_largest = maximum(row_largest, absolute(rest))
                 if joined >= 0:
-                    store(sums, (joined, limb, j), load(I64x4, sums, (joined, limb, j)) + digits)
+                    store(sums, (joined, limb, j), load(Longs, sums, (joined, limb, j)) + digits)
                 if left >= 0:
-                    store(sums, (left, limb, j), load(I64x4, sums, (left, limb, j)) - digits)
+                    store(sums, (left, limb, j), load(Longs, sums, (left, limb, j)) - digits)
             largest = maximum(largest, row_largest)
         top = greatest(largest)
 
@@ -97,11 +95,11 @@ def _deposit(
 def _deposit_weighted(
     sums: np.ndarray, base: int, weights: np.ndarray, moves: Moves, count: int
 ) -> None:
-    largest = largest_error = splat(F64x4, 0)
+    largest = largest_error = splat(Doubles, 0)
     for r in range(count):
-        weight = splat(F64x4, weights[moves.rows[r]])
+        weight = splat(Doubles, weights[moves.rows[r]])
         for j in range(0, moves.values.shape[1], ROW_LANES):
-            value = load(F64x4, moves.values, (r, j))
+            value = load(Doubles, moves.values, (r, j))
             product = value * weight
             error = fused_multiply_add(value, weight, product * -1)
             store(moves.values, (r, j), product)

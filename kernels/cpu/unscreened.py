@@ -1,23 +1,16 @@
-"""Labels from the reference's own float64 arithmetic, eight rows at once.
+"""Labels from the reference's own float64 arithmetic, 16 rows at once.
 
 It needs no copy of the rows and no error bound, so it wins where there is little to do.
 """
 
-from typing import Any
-
 import numpy as np
 
-from .jit import inline
+from .costs import CostScratch, add_up_tile, turn_rows
+from .flat import TILE_ROWS
+from .lists import store_some
 from .rows import Source, read_range
 from .seats import Piece, shared
-from .simd import F64x8, lane, load, minimum, splat, where
-
-TILE_ROWS = 8
-
-
-@inline
-def _push(best: Any, nearest: Any, squared: Any, center: int) -> tuple[Any, Any]:
-    return minimum(squared, best), where(squared < best, center, nearest)
+from .simd import F64x16, I32x16, greatest, load, maximum, minimum, splat, where
 
 
 @shared
@@ -28,33 +21,24 @@ def assign_unscreened(
     centers: np.ndarray,
     active: np.ndarray,
     labels: np.ndarray,
-    batch: np.ndarray,
-    tile: np.ndarray,
+    scratch: CostScratch,
+    farthest: np.ndarray,
 ) -> None:
-    """`batch` is scratch for a multiple of eight rows, and `tile` of shape (d, 8)."""
-    k, columns = len(centers) // len(active), np.uint64(source.columns)
+    """Raise farthest[0] to at least each row's least cost, or to infinity if it has none."""
+    batch, largest = scratch.rows, splat(F64x16, 0)
     for b in range(piece[0], piece[1]):
         problem, first = blocks[b, 0], blocks[b, 1]
-        own, stop = centers[problem * k :], first + blocks[b, 2] * active[problem]
+        own, stop = centers[problem], first + blocks[b, 2] * active[problem]
         for start in range(first, stop, len(batch)):
             count = min(len(batch), stop - start)
             read_range(source, start, count, batch)
             for at in range(0, count, TILE_ROWS):
-                rows = batch[at:]
-                for j in range(columns):
-                    for r in range(TILE_ROWS):
-                        tile[j, r] = rows[r, j]
-                best, nearest = splat(F64x8, np.inf), splat(F64x8, 0)
-                for c in range(0, k, 3):
-                    c0, c1 = np.uint64(c), np.uint64(min(c + 1, k - 1))
-                    c2 = np.uint64(min(c + 2, k - 1))
-                    s0 = s1 = s2 = splat(F64x8, 0)
-                    for j in range(columns):
-                        x = load(F64x8, tile, (j, 0))
-                        d0, d1, d2 = x - own[c0, j], x - own[c1, j], x - own[c2, j]
-                        s0, s1, s2 = s0 + d0 * d0, s1 + d1 * d1, s2 + d2 * d2
-                    best, nearest = _push(best, nearest, s0, c)
-                    best, nearest = _push(best, nearest, s1, c + 1)
-                    best, nearest = _push(best, nearest, s2, c + 2)
-                for r in range(min(TILE_ROWS, count - at)):
-                    labels[np.uint64(start + at + r)] = lane(nearest, r)
+                turn_rows(scratch, at)
+                add_up_tile(scratch, own, source.columns, False)
+                best, nearest = splat(F64x16, np.inf), splat(I32x16, 0)
+                for c in range(len(own)):
+                    cost = load(F64x16, scratch.costs, (c, 0))
+                    best, nearest = minimum(cost, best), where(cost < best, c, nearest)
+                store_some(labels, start + at, nearest, count - at)
+                largest = maximum(largest, best)
+    farthest[0] = max(farthest[0], greatest(largest))

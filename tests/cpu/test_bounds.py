@@ -10,6 +10,7 @@ import pytest
 
 import gpukmeans
 from gpukmeans.backends import reference
+from gpukmeans.backends.cpu import workers
 from gpukmeans.backends.cpu.engine import CpuEngine
 from gpukmeans.backends.engine import Problems
 from gpukmeans.backends.frame import Frame
@@ -77,13 +78,14 @@ def test_direct_screen(term, value, inputs):
 
 def after(module, name, spoil):
     """A sabotage that lets a kernel run, and then spoils what it wrote."""
-    kernel = getattr(module, name)
+    kernel, run = getattr(module, name), workers.Call.run
 
-    def spoiled(*args):
-        kernel(*args)
-        spoil(next(arg for arg in reversed(args) if isinstance(arg, tuple)))
+    def spoiled(call, *args, **options):
+        run(call, *args, **options)
+        if call._kernel is kernel:
+            spoil(next(arg for arg in reversed(call._given[0]) if isinstance(arg, tuple)))
 
-    return lambda patch: patch.setattr(module, name, spoiled)
+    return lambda patch: patch.setattr(workers.Call, "run", spoiled)
 
 
 def no_row_residuals(rows):
@@ -113,7 +115,7 @@ def set_unit_grid(patch):
     def frame(engine):
         return Frame(np.zeros((1, engine.problems.rows.shape[1])), np.array([quantize.RADIUS]))
 
-    patch.setattr(CpuEngine, "_frame", property(frame))
+    patch.setattr(CpuEngine, "frame", property(frame))
 
 
 @pytest.fixture

@@ -6,14 +6,14 @@ from typing import Self
 import numba
 import numpy as np
 
-from ...kernels.cpu.distances import summarise
+from ...kernels.cpu.summary import EXPONENTS, summarise
 from ...kernels.cpu.totals import LABEL_LANES
 from ...kernels.exact import ANY_PRODUCT
 from ..engine import Array, Problems, Summary, Survey
 from ..host import HostEngine
 from ..memory import check_room
 from ..metrics import inertia_share
-from .table import Blocks
+from .table import Blocks, Board
 from .workers import PerWorker
 
 
@@ -61,6 +61,7 @@ class CompiledEngine(HostEngine):
         self._padded_centers = np.zeros((count, k, self._table.pitch))
         self._centers = self._padded_centers[:, :, :d]
         self._centers[:] = centers.astype(self.problems.center_dtype, copy=False)
+        self._board = Board(self._padded_centers, np.empty(count, bool), self._padded_labels)
 
     def summary(self) -> Summary:
         table, (count, k, _), metric = self._table, self._centers.shape, self.problems.metric
@@ -69,7 +70,7 @@ class CompiledEngine(HostEngine):
         limbs = PerWorker(lambda: np.zeros((count, ANY_PRODUCT.limbs), np.int64))
         table.share(
             summarise,
-            8,
+            3 if self.problems.weights is None else 8,
             lambda worker: (
                 table.blocks,
                 self._labels,
@@ -78,6 +79,7 @@ class CompiledEngine(HostEngine):
                 lengths,
                 sizes[worker],
                 limbs[worker],
+                np.zeros(EXPONENTS, np.int64),
             ),
         )
         inertia = [ANY_PRODUCT.value(row) for row in reduce(np.add, limbs.values()).tolist()]

@@ -7,8 +7,8 @@ from ...kernels.cpu.direct import CENTERS_AT_ONCE, TILE_ROWS
 from ...kernels.cpu.rows import padded
 from ..frame import Frame
 from .screens import Float32Frame
-from .table import Table, aligned_zeros, cut_into_blocks
-from .workers import PerWorker
+from .table import Board, Table, aligned_zeros, cut_into_blocks
+from .workers import REPEATS, Call
 
 # Larger regions make smaller cells, but each goes to one thread.
 MOST_REGION_ROWS = 1 << cells.ROW_BITS
@@ -19,7 +19,8 @@ class CellScreen:
     def __init__(self, table: Table, frame: Frame) -> None:
         self._table, self._bulk = table, frame
         self._frame = Float32Frame(table.problems, frame)
-        threads = table.workers.count_for(table.n * self._row_time())
+        self._time = table.n * (1 + table.d)
+        threads = table.workers.count_for(REPEATS * self._time)
         count = padded(-(-table.n // MOST_REGION_ROWS), threads)
         regions = cut_into_blocks(
             table.problems.edges, padded(-(-table.n // count), cells.CELL_ROWS)
@@ -35,9 +36,6 @@ class CellScreen:
         )
         table.workers.run(self._sort_regions, len(regions), table.n * SORTING_NANOSECONDS)
 
-    def _row_time(self) -> float:
-        return 1 + self._table.d
-
     def _sort_regions(self, worker: int, start: int, stop: int) -> None:
         table, own = self._table, self._frame
         source, spread = table.source, cells.spread_table(table.d)
@@ -52,23 +50,20 @@ class CellScreen:
                 source, first, first_cell, keys, origin, scale, own.bound, self._cells, batch
             )
 
-    def start(self, centers: np.ndarray) -> None:
-        k = centers.shape[1]
-        self._centers, self._framed = centers, self._frame.room_for(centers)
+    def start(self, board: Board) -> None:
+        table, k = self._table, board.centers.shape[1]
+        self._framed, self._place = self._frame.placing(table, board.centers)
         self._cells.labels.fill(-1)
         numbers = np.arange(k + CENTERS_AT_ONCE, dtype=np.uint32)
-        self._lists = PerWorker(
-            lambda: (np.tile(numbers, (cells.LEVELS + 1, 1)), np.full(cells.LEVELS + 1, k))
-        )
+        given = table.source, self._regions, self._cells, self._framed, self._frame.bound
+        rest = board.all_centers, board.active, board.labels
 
-    def assign(self, active: np.ndarray, labels: np.ndarray) -> None:
-        table = self._table
-        flat = self._centers.reshape(-1, table.pitch)
-        self._frame.place(self._centers, self._framed)
-        given = table.source, self._regions, self._cells, self._framed, self._frame.bound, flat
-        table.workers.share(
-            cells.assign_in_cells,
-            len(self._regions),
-            table.n * self._row_time(),
-            lambda worker: (*given, active, labels, *self._lists[worker], table.referees[worker]),
-        )
+        def arguments(worker: int) -> tuple:
+            lists = np.tile(numbers, (cells.LEVELS + 1, 1)), np.full(cells.LEVELS + 1, k)
+            return *given, *rest, *lists, table.referees[worker]
+
+        self._label = Call(table.workers, cells.assign_in_cells, len(self._regions), arguments)
+
+    def assign(self) -> None:
+        self._place.run(self._framed.size)
+        self._label.run(self._time)

@@ -5,15 +5,16 @@ from functools import cached_property
 import numpy as np
 
 from ...kernels.cpu import distances
-from ..engine import Change, Problems
-from ..frame import SAMPLE_ROWS, Frame, choose_frame
+from ..engine import Change, Problems, Seeding
+from ..frame import SAMPLE_ROWS, Frame, frame_of, sample_indices
 from ..layouts import totals_layout
 from .base import CompiledEngine
 from .cell_screen import CellScreen
-from .choice import MOST_SCREENED, choose_screen
+from .choice import MOST_SCREENED, ScreenKind, choose_screen
 from .flat_screen import Int16Screen, StreamedScreen
 from .means import DenseMeans
-from .screens import DirectScreen, Screen, assign_in_float64
+from .screens import DirectScreen, Screen, Unscreened, in_float64
+from .seeding import TiledSeeding
 from .table import Table
 
 # If the int16 grid leaves more of the distances to float64 than this, the direct screen is faster.
@@ -33,23 +34,32 @@ class CpuEngine(CompiledEngine):
         self._screen: Screen | None = None
         self._kept: Screen | None = None
 
-    def _choose(self, k: int, passes: int) -> type[Screen] | None:
+    def _choose(self, k: int, passes: int) -> ScreenKind | None:
         count = self.problems.count
         return choose_screen(self._table.n // count, self._table.d, k, count, passes)
 
     @cached_property
-    def _frame(self) -> Frame:
-        return choose_frame(self, SINGLE_PASS_SAMPLE if self._passes == 1 else SAMPLE_ROWS)
+    def frame(self) -> Frame:
+        most = SINGLE_PASS_SAMPLE if self._passes == 1 else SAMPLE_ROWS
+        return frame_of(self._table.source, sample_indices(self.problems, most))
 
-    def _open(self, kind: type[Screen]) -> Screen:
+    def _open(self, kind: ScreenKind) -> Screen:
         if kind is StreamedScreen:
-            return kind(self._table, self._frame)
+            return kind(self._table, self.frame)
         if type(self._kept) is not kind:
             # Each screen has a copy of the rows, and there is room for one.
             self._kept = self._screen = None
-            self._kept = kind(self._table, self._frame)
+            self._kept = kind(self._table, self.frame)
         assert self._kept is not None
         return self._kept
+
+    def direct_screen(self) -> DirectScreen:
+        screen = self._open(DirectScreen)
+        assert isinstance(screen, DirectScreen)
+        return screen
+
+    def seeding(self) -> Seeding:
+        return TiledSeeding(self, self._table)
 
     def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:
         # A start that has run rounds here leaves bounds that still hold for its centres.
@@ -58,70 +68,61 @@ class CpuEngine(CompiledEngine):
             self._start_afresh(iterate)
         self._iterating = iterate
         if iterate:
-            self._means = DenseMeans(self._table, totals_layout(self), centers.shape[1])
+            self._means = DenseMeans(self._table, totals_layout(self), self._board)
 
     def _start_afresh(self, iterate: bool) -> None:
         k = self._centers.shape[1]
         self._ruined_rounds = 0
         if k == 1:
-            self._start_screen(None)
+            self._screen = None
         elif iterate:
             self._start_screen(self._kind)
         elif isinstance(self._kept, DirectScreen):
-            self._start_screen(DirectScreen)  # k-means++ has made it for `gains`
+            self._start_screen(DirectScreen)  # k-means++ has made its tiles
         else:
             once = self._choose(k, passes=1)
             self._start_screen(self._kind if once in (DirectScreen, CellScreen) else once)
 
-    def _start_screen(self, kind: type[Screen] | None) -> None:
-        self._screen = None
-        if kind is not None:
-            self._screen = self._open(kind)
-            self._screen.start(self._padded_centers)
+    def _start_screen(self, kind: ScreenKind | None) -> None:
+        self._screen = None  # Its bounds make room for the next one's.
+        self._screen = in_float64(self._table) if kind is None else self._open(kind)
+        self._screen.start(self._board)
 
     def assign(self, active: np.ndarray) -> None:
-        if self._centers.shape[1] == 1:
+        if self._screen is None:
             self._labels.fill(0)
-        elif self._screen is None:
-            assign_in_float64(self._table, self._padded_centers, active, self._padded_labels)
-        else:
-            self._screen.assign(active, self._padded_labels)
-            # One such round may be due to equal centres, which the next update parts.
-            self._ruined_rounds = self._ruined_rounds + 1 if self._grid_is_ruined() else 0
-            if self._ruined_rounds == 2:
-                self._start_screen(DirectScreen)
+            return
+        self._board.active[:] = active
+        self._screen.assign()
+        if isinstance(self._screen, Int16Screen):
+            self._leave_a_ruined_grid(self._screen.take_count_of_float64())
 
-    def _grid_is_ruined(self) -> bool:
+    def _leave_a_ruined_grid(self, left_to_float64: float) -> None:
         k = self.problems.k
-        if not isinstance(self._screen, Int16Screen) or k >= MOST_SCREENED:
-            return False
         # Reading its wider rows costs the direct screen as much as four more centres would.
-        return self._screen.left_to_float64 > RUINED_GRID * self._table.n * (k + 4)
+        ruined = k < MOST_SCREENED and left_to_float64 > RUINED_GRID * self._table.n * (k + 4)
+        # One such round may be due to equal centres, which the next update parts.
+        self._ruined_rounds = self._ruined_rounds + 1 if ruined else 0
+        if self._ruined_rounds == 2:
+            self._start_screen(DirectScreen)
 
     def label_if_within(self, centers: np.ndarray, limit: float) -> bool:
-        """The streamed screen sees every value anyway, which spares the survey's pass."""
-        if self._kind is StreamedScreen:
-            with np.errstate(all="ignore"):
-                sample_is_finite = np.isfinite(self._frame.radii + self._frame.origins.T).all()
-            if sample_is_finite:
-                self.label(centers)
-                if isinstance(self._screen, StreamedScreen) and self._screen.value_bound() <= limit:
-                    return True
+        """A screen with no copy of the rows sees every value anyway, which spares the survey."""
+        if self._kind in (None, StreamedScreen):
+            self.start(centers, iterate=False)
+            if isinstance(screen := self._screen, Unscreened | StreamedScreen):
+                self.assign(np.ones(len(centers), bool))
+                return screen.saw_nothing_beyond(limit) or self.survey().largest <= limit
         return super().label_if_within(centers, limit)
 
     def update(self, active: np.ndarray) -> Change:
-        return self._means.update(active, self._padded_labels, self._padded_centers)
+        return self._means.update(active)
 
     def empty_clusters(self, problem: int) -> np.ndarray:
         return np.flatnonzero(self._means.empty[problem])
 
     def shifts(self) -> np.ndarray:
-        return self._means.shifts(self._padded_centers)
+        return self._means.shifts()
 
     def squared_distances(self) -> np.ndarray:
         return self._table.measure(distances.measure, self._padded_centers, self._labels)
-
-    def gains(self, candidates: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
-        screen = self._open(DirectScreen)
-        assert isinstance(screen, DirectScreen)
-        return screen.gains(self.rows_at(candidates), gaps, masses)

@@ -1,114 +1,121 @@
 """The rows on the int16 grid, and the flat screen's memory."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 
 from ...kernels.cpu import flat, quantize
 from ...kernels.cpu.rows import padded
 from ..frame import Frame
-from .table import Table, aligned_zeros
-from .workers import PerWorker
+from .table import Board, Table, aligned_zeros
+from .workers import Call, PerWorker
+
+
+class GridFrame(NamedTuple):
+    origins: np.ndarray  # (problems, padded d)
+    scales: np.ndarray  # (problems,)
+
+    @classmethod
+    def of(cls, table: Table, frame: Frame) -> Self:
+        origins = np.zeros((len(frame.origins), table.pitch))
+        origins[:, : table.d] = frame.origins
+        return cls(origins, quantize.RADIUS / frame.radii)
+
+
+def room_for_rows(count: int, columns: int) -> quantize.GridRows:
+    # The last row is read 16 values at a time, like the others, and needs room after it.
+    values = aligned_zeros((count + 3, columns), np.int16)
+    return quantize.GridRows(values, np.empty(count, np.int32), np.empty(count, np.float32))
+
+
+def room_for_centers(seen: np.ndarray, columns: int) -> flat.FlatCenters:
+    """For (problems, k, padded d) centres, whose moves count from `seen`."""
+    count, slots = len(seen), padded(seen.shape[1], flat.CENTERS_AT_ONCE)
+    half_norms = np.empty((count, slots), np.int32)
+    half_norms.fill(quantize.LARGEST_SCORE)
+    return flat.FlatCenters(
+        values=np.zeros((count, slots, columns), np.int16),
+        half_norms=half_norms,
+        numbers=np.zeros((count, slots), np.int32),
+        state=np.zeros((count, 4), np.float32),
+        seen=seen.reshape(-1, seen.shape[2]),
+    )
+
+
+def room_for_scoring(rows: int, centers: flat.FlatCenters) -> flat.FlatScratch:
+    _, slots, columns = centers.values.shape
+    lines = aligned_zeros((columns // 2 + slots, flat.TILE_ROWS), np.int32)
+    whole, real = np.zeros((2, rows), np.int32), np.zeros((2, rows), np.float32)
+    listed = np.arange(rows, dtype=np.uint16)
+    return flat.FlatScratch(
+        listed, whole[0], real[0], whole[1], real[1], lines[:-slots], lines[-slots:]
+    )
 
 
 class Int16Screen:
     """What the flat and grid screens share."""
 
-    left_to_float64: float = 0  # distances, in the last `assign`
-
     def __init__(self, table: Table, frame: Frame, columns: int) -> None:
-        self._table, self._columns = table, columns
-        self._origins = np.zeros((len(frame.origins), table.pitch))
-        self._origins[:, : table.d] = frame.origins
-        self._scales = quantize.RADIUS / frame.radii
+        self._table, self._columns, self._frame = table, columns, GridFrame.of(table, frame)
+        self._tallies = PerWorker(lambda: np.zeros(2))
+
+    def take_count_of_float64(self) -> float:
+        """How many distances were left to float64 since the last call."""
+        count = 0.0
+        for tally in self._tallies.values():
+            count, tally[0] = count + tally[0], 0
+        return count
 
     def _quantize_all_rows(self) -> quantize.GridRows:
         table = self._table
-        rows = _room_for_rows(table.n, self._columns)
+        rows = room_for_rows(table.n, padded(self._columns))
+        given = table.source, table.blocks, *self._frame, rows
         table.share(
             quantize.quantize_rows,
             2 * table.reading_time(),
-            lambda worker: (
-                table.source,
-                table.blocks,
-                self._origins,
-                self._scales,
-                rows,
-                table.batches[worker],
-            ),
+            lambda worker: (*given, table.batches[worker]),
         )
         return rows
-
-
-def _room_for_rows(count: int, columns: int) -> quantize.GridRows:
-    # The last row is read 16 values at a time, like the others, and needs room after it.
-    values = aligned_zeros((count + 3, columns), np.int16)
-    return quantize.GridRows(values, np.empty(count, np.int32), np.empty(count, np.float32))
 
 
 class FlatScreen(Int16Screen):
     streamed = False
 
     def __init__(self, table: Table, frame: Frame) -> None:
-        columns = padded(table.d, 8)
-        super().__init__(table, frame, columns)
-        if self.streamed:
-            self._rows = PerWorker(lambda: _room_for_rows(table.block_rows, columns))
-        else:
-            rows = self._quantize_all_rows()
-            self._rows = PerWorker(lambda: rows)
+        super().__init__(table, frame, padded(table.d, 8))
+        self._rows = None if self.streamed else self._quantize_all_rows()
 
-    def start(self, centers: np.ndarray) -> None:
-        table, columns, (count, k, pitch) = self._table, self._columns, centers.shape
-        slots, room = padded(k, flat.CENTERS_AT_ONCE), table.block_rows + 2 * flat.TILE_ROWS
-        self._centers = centers.reshape(-1, pitch)
-        self._flat = flat.FlatCenters(
-            values=np.zeros((count, slots, columns), np.int16),
-            half_norms=np.full((count, slots), quantize.LARGEST_SCORE, np.int32),
-            numbers=np.zeros((count, slots), np.int32),
-            state=np.zeros((count, 4), np.float32),
-            seen=self._centers if self.streamed else self._centers.copy(),
-        )
-        if self.streamed:
-            self._expiries = PerWorker(lambda: np.zeros((1, table.block_rows), np.float32))
-        else:
-            expiries = aligned_zeros((len(table.blocks), table.block_rows), np.float32)
-            self._expiries = PerWorker(lambda: expiries)
-        self._scratch = PerWorker(
-            lambda: flat.FlatScratch(
-                listed=np.zeros(room, np.uint16),
-                half_norms=np.zeros(room, np.int32),
-                residuals=np.zeros(room, np.float32),
-                labels=np.empty(room, np.int32),
-                expiries=np.empty(room, np.float32),
-                tile=aligned_zeros((columns // 2, flat.TILE_ROWS), np.int32),
-                keys=aligned_zeros((slots, flat.TILE_ROWS), np.int32),
-            )
-        )
+    def start(self, board: Board) -> None:
+        table, frame, columns, tallies = self._table, self._frame, self._columns, self._tallies
+        (count, k, _), centers, kept = board.centers.shape, board.all_centers, self._rows
+        on_grid = room_for_centers(board.centers.copy() if kept else board.centers, columns)
+        expiries = aligned_zeros((len(table.blocks) if kept else 0, table.block_rows), np.float32)
 
-    def assign(self, active: np.ndarray, labels: np.ndarray) -> None:
-        table, k = self._table, len(self._centers) // len(active)
-        tallies = np.zeros((table.workers.limit, 2))
-        flat.quantize_flat_centers(self._centers, self._origins, self._scales, active, self._flat)
-        batch_rows = None if self.streamed else 0
-        table.share(
-            flat.assign_flat,
-            2 + (k + 4) * (table.d + 6) / 80 + self.streamed * table.reading_time(),
-            lambda worker: (
+        def arguments(worker: int) -> tuple:
+            return (
                 table.source,
                 table.blocks,
-                self._rows[worker],
-                self._flat,
-                self._centers,
-                active,
-                self._expiries[worker],
-                labels,
-                self._scratch[worker],
+                kept or room_for_rows(table.block_rows, columns),
+                on_grid,
+                centers,
+                board.active,
+                expiries if kept else np.zeros((1, table.block_rows), np.float32),
+                board.labels,
+                room_for_scoring(table.block_rows + 2 * flat.TILE_ROWS, on_grid),
                 table.referees[worker],
-                flat.Stream(self._origins, self._scales, table.batches[worker][:batch_rows]),
+                flat.Stream(*frame, table.batches[worker][: 0 if kept else None]),
                 tallies[worker],
-            ),
-        )
-        in_float64, self._outside = tallies.T.tolist()
-        self.left_to_float64 = sum(in_float64)
+            )
+
+        placing = centers, *frame, board.active, on_grid
+        self._place = Call(table.workers, flat.quantize_flat_centers, count, lambda _: placing)
+        self._label = table.call(flat.assign_flat, arguments)
+        row_time = 2 + (k + 4) * (table.d + 6) / 80 + self.streamed * table.reading_time()
+        self._times = centers.size, table.n * row_time
+
+    def assign(self) -> None:
+        self._place.run(self._times[0])
+        self._label.run(self._times[1])
 
 
 class StreamedScreen(FlatScreen):
@@ -116,7 +123,7 @@ class StreamedScreen(FlatScreen):
 
     streamed = True
 
-    def value_bound(self) -> float:
-        """After `assign`: no magnitude in the rows is above this."""
-        inside = np.abs(self._origins).max() + 2 * quantize.RADIUS / self._scales.min()
-        return max(inside, *self._outside)
+    def saw_nothing_beyond(self, limit: float) -> bool:
+        origins, scales = self._frame
+        inside = np.abs(origins).max() + 2 * quantize.RADIUS / min(scales.tolist())
+        return inside <= limit and all(tally[1] <= limit for tally in self._tallies.values())

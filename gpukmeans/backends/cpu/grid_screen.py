@@ -9,9 +9,9 @@ from ...kernels.cpu.panels import LINE
 from ...kernels.cpu.rows import padded
 from ..frame import Frame
 from .flat_screen import Int16Screen
-from .screens import assign_scattered
-from .table import Table, aligned_zeros
-from .workers import PerWorker
+from .screens import RowByRow
+from .table import Board, Table, aligned_zeros
+from .workers import Call
 
 # From this many columns, a narrow panel has enough work to pay for its bookkeeping.
 NARROW_PANELS_FROM = 96
@@ -57,34 +57,43 @@ class GridScreen(Int16Screen):
         super().__init__(table, frame, padded(table.d, 2 * LINE // self._width))
         self._rows = self._quantize_all_rows()
         outside = np.flatnonzero(self._rows.residuals == np.inf)
-        self._outside = np.ones((len(outside), 4), np.int64)
-        self._outside[:, 0] = table.problems.edges.searchsorted(outside, "right") - 1
-        self._outside[:, 1] = outside
+        blocks = np.ones((len(outside), 4), np.int64)
+        blocks[:, 0] = table.problems.edges.searchsorted(outside, "right") - 1
+        blocks[:, 1] = outside
+        self._outside, self._outside_rows = RowByRow(table, blocks), len(outside)
 
-    def start(self, centers: np.ndarray) -> None:
-        table = self._table
-        count, k, _ = centers.shape
+    def start(self, board: Board) -> None:
+        table, (count, k, _), tallies = self._table, board.centers.shape, self._tallies
         grouping = choose_grouping(k, table.d, self._width)
-        self._centers, self._fresh = centers, np.ones(count, bool)
-        self._grid = self._lay_out(centers, grouping)
+        self._board, self._fresh = board, np.ones(count, bool)
+        self._grid = self._lay_out(board.centers, grouping)
+        self._outside.start(board)
 
-        rows, groups = table.block_rows, grouping.groups
-
-        blocks = len(table.blocks)
-        self._bounds = (
+        blocks, rows, groups = len(table.blocks), table.block_rows, grouping.groups
+        given = (
+            *(table.source, table.blocks, self._rows, self._grid),
+            *(board.all_centers, board.active, self._fresh),
             aligned_zeros((blocks, groups, rows), np.uint16),
             aligned_zeros((blocks, rows), np.uint16),
             np.zeros((blocks, rows), np.int32),
+            board.labels,
         )
-        self._scratch = PerWorker(
-            lambda: grid.Scratch(
+
+        def arguments(worker: int) -> tuple:
+            scratch = grid.Scratch(
                 listed=np.zeros(rows + 8, np.uint16),
                 least=np.empty(rows + 8, np.int32),
                 closest=aligned_zeros((3, rows), np.uint16),
                 scores=np.empty(groups * grouping.size, np.int32),
                 visited=np.empty(groups + 1, np.int32),
             )
+            return *given, scratch, table.referees[worker], tallies[worker]
+
+        placing = board.all_centers, *self._frame, board.active, self._grid
+        self._place = Call(
+            table.workers, quantize.quantize_centers, count * groups, lambda _: placing
         )
+        self._label = table.call(grid.assign_on_grid, arguments)
 
     def _lay_out(self, centers: np.ndarray, grouping: Grouping) -> quantize.GridCenters:
         (count, k, pitch), width = centers.shape, grouping.width
@@ -112,35 +121,11 @@ class GridScreen(Int16Screen):
             group_drifts=np.zeros((count, grouping.groups), np.uint16),
         )
 
-    def assign(self, active: np.ndarray, labels: np.ndarray) -> None:
-        table, k = self._table, self._centers.shape[1]
-        flat = self._centers.reshape(-1, table.pitch)
-        given = flat, self._origins, self._scales, active, self._grid
-        table.workers.share(
-            quantize.quantize_centers, self._grid.blurs.size, 2 * flat.size, lambda _: given
-        )
-        blurs = self._grid.blurs.max(axis=1)
-        tallies = np.zeros((table.workers.limit, 1), np.int64)
-        table.share(
-            grid.assign_on_grid,
-            10 + k * table.d / 200,
-            lambda worker: (
-                table.source,
-                table.blocks,
-                self._rows,
-                self._grid,
-                flat,
-                active,
-                blurs,
-                self._fresh,
-                *self._bounds,
-                labels,
-                self._scratch[worker],
-                table.referees[worker],
-                tallies[worker],
-            ),
-        )
-        self._fresh &= ~active
-        if len(self._outside):
-            assign_scattered(table, self._outside, self._centers, active, labels)
-        self.left_to_float64 = int(tallies.sum()) + len(self._outside) * k
+    def assign(self) -> None:
+        table, (centers, active, _) = self._table, self._board
+        self._place.run(2 * centers.size)
+        self._label.run(table.n * (10 + centers.shape[1] * table.d / 200))
+        self._fresh[active] = False
+        if self._outside_rows:
+            self._outside.assign()
+            self._tallies[0][0] += self._outside_rows * centers.shape[1]

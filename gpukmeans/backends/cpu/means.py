@@ -13,23 +13,23 @@ from ...kernels.cpu.rows import source_of
 from ..engine import Change
 from ..layouts import TotalsLayout
 from ..metrics import unit_tolerance
-from ..split.totals import Totals, places_in
-from .table import Blocks, Table, aligned_zeros
-from .workers import PerWorker
+from ..totals import Totals, places_in
+from .table import Blocks, Board, Table, aligned_zeros
+from .workers import REPEATS, Call, PerWorker
 
 # Threads get a copy of the totals each while all the copies fit in this. Past it, they share one
 # copy and divide the clusters among them, so that memory does not grow with threads.
 COPIES_BYTES_A_ROW = 8
 COPIES_BYTES = 1 << 18
-MEAN_NANOSECONDS = 4
+MEAN_NANOSECONDS = 2
 # About this share of the rows moves in a round after the first.
 LATER_SHARE = 0.05
 
 
 class Means(ABC):
-    def __init__(self, table: Blocks, layout: TotalsLayout, k: int, copies: int = 1) -> None:
-        self._table, self._d, self._precision = table, table.d, layout.precision
-        count, pitch, (base, limbs) = table.problems.count, table.pitch, layout.sums
+    def __init__(self, table: Blocks, layout: TotalsLayout, board: Board, copies: int = 1) -> None:
+        self._table, self._d, self._board = table, table.d, board
+        (count, k, pitch), (base, limbs) = board.centers.shape, layout.sums
         self._clusters = clusters = count * k
         self._totals = totals.Totals(
             sums=aligned_zeros((copies, clusters, limbs, pitch), np.int64),
@@ -38,49 +38,50 @@ class Means(ABC):
             base=base,
             weight_base=layout.weights.base,
         )
-        self._flat = self._totals.sums[0].ravel(), self._totals.weights[0].ravel()
         self._summed = np.full(table.n + totals.LABEL_LANES, -1, np.int32)
         self.empty = np.ones((count, k), bool)
-        self.before = np.zeros((clusters, pitch))
+        self.before, self._none_empty = np.zeros((clusters, pitch)), np.zeros(count, np.int64)
+
+        arrays = board.all_centers, self.before, self.empty.ravel()
+        flat = self._totals.sums[0].ravel(), self._totals.weights[0].ravel()
+        given = self._totals, *flat, layout.precision, *arrays
+        self._steps = [Call(table.workers, take_means, clusters, lambda _: given)]
+        if table.problems.metric == "cosine":
+            dtype = table.problems.center_dtype
+            rest = *arrays, table.d, unit_tolerance(dtype, table.d), dtype == np.float32
+            self._steps.append(Call(table.workers, normalise_centers, clusters, lambda _: rest))
 
     @abstractmethod
-    def _move_rows(self, active: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Bring the totals from `_summed` to `labels`. Returns each problem's rows moved."""
+    def _move_rows(self) -> np.ndarray:
+        """Bring the totals from `_summed` to the labels. Returns each problem's rows moved."""
 
-    def shifts(self, centers: np.ndarray) -> np.ndarray:
+    def shifts(self) -> np.ndarray:
         """The centres before, as rows that are each labelled with their own centre now."""
-        before, (count, k, pitch) = self.before, centers.shape
+        before, centers, (count, k) = self.before, self._board.all_centers, self.empty.shape
         own, squared = np.arange(count * k, dtype=np.int32), np.empty(count * k)
-        everything, batch = np.array([[0, 0, count * k, 0]]), np.empty((4, pitch))
-        given = source_of(before), everything, centers.reshape(-1, pitch), k, own, squared, batch
+        everything, batch = np.array([[0, 0, count * k, 0]]), np.empty((8, before.shape[1]))
+        given = source_of(before), everything, centers, k, own, squared, batch
         self._table.workers.share(measure, 1, 0, lambda _: given)
         return squared.reshape(count, k)
 
-    def update(self, active: np.ndarray, labels: np.ndarray, centers: np.ndarray) -> Change:
-        table = self._table
-        moved, empties = self._move_rows(active, labels), np.zeros(len(active), np.int64)
-        empty, time = self.empty.ravel(), self._clusters * table.d * MEAN_NANOSECONDS
-        arrays = centers.reshape(-1, table.pitch), self.before, empty
-        given: tuple = self._totals, *self._flat, self._precision, *arrays
-        table.workers.share(take_means, self._clusters, time, lambda _: given)
-        if table.problems.metric == "cosine":
-            dtype = table.problems.center_dtype
-            given = *arrays, table.d, unit_tolerance(dtype, table.d), dtype == np.float32
-            table.workers.share(normalise_centers, self._clusters, time / 4, lambda _: given)
-        if np.count_nonzero(empty):
-            empties = self.empty.sum(axis=1)
-        return Change(moved, empties)
+    def update(self, active: np.ndarray) -> Change:
+        self._board.active[:] = active
+        moved = self._move_rows()
+        for step in self._steps:
+            step.run(self._clusters * self._d * MEAN_NANOSECONDS)
+        any_empty = np.count_nonzero(self.empty)
+        return Change(moved, self.empty.sum(axis=1) if any_empty else self._none_empty)
 
 
 class DenseMeans(Means):
     _table: Table
 
-    def __init__(self, table: Table, layout: TotalsLayout, k: int) -> None:
+    def __init__(self, table: Table, layout: TotalsLayout, board: Board) -> None:
         self._table, self._share_moving = table, 1.0
-        copies = table.workers.count_for(table.n * self._moving_time(1))
-        copy_bytes = table.problems.count * k * layout.sums.limbs * table.pitch * 8
+        copies = table.workers.count_for(REPEATS * self._moving_time())
+        copy_bytes = board.centers.nbytes * layout.sums.limbs
         fit = copies * copy_bytes <= COPIES_BYTES + COPIES_BYTES_A_ROW * table.n
-        super().__init__(table, layout, k, copies if fit else 1)
+        super().__init__(table, layout, board, copies if fit else 1)
         size, pitch = table.batch_rows, table.pitch
         split = len(table.weights) > 0 and totals.products_split_in_float64(*layout.sums)
         self._moves = PerWorker(
@@ -91,31 +92,36 @@ class DenseMeans(Means):
                 np.zeros((size if split else 0, pitch)),
             )
         )
+        self._moved = np.zeros((copies, len(board.active)), np.int64)
+        self._by_blocks = self._mover(owners=1)
 
-    def _moving_time(self, share: float) -> float:
-        """Nanoseconds a row, if this share of them moves."""
-        return 0.5 + share * (20 + self._table.d)
+    def _moving_time(self) -> float:
+        table = self._table
+        return table.n * (0.3 + self._share_moving * (10 + table.d / 2))
 
-    def _move_rows(self, active: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        table, time = self._table, self._table.n * self._moving_time(self._share_moving)
-        threads = table.workers.count_for(time)
-        moved = np.zeros((threads, len(active)), np.int64)
-        owners = 1 if threads <= len(self._totals.sums) else threads
-        given = table.source, table.blocks, table.weights, table.survey.largest, labels
-        table.workers.share(
-            totals.move_rows,
-            len(table.blocks) if owners == 1 else owners,
-            time,
-            lambda worker: (
-                *(*given, self._summed, active, self._totals, worker if owners == 1 else 0),
-                *(owners, moved[worker], self._moves[worker]),
-            ),
-        )
-        if owners > 1:
-            for problem in active.nonzero()[0].tolist():
+    def _mover(self, owners: int) -> Call:
+        table, board, moved, moves = self._table, self._board, self._moved, self._moves
+        given = table.source, table.blocks, table.weights, table.survey.largest, board.labels
+        state = self._summed, board.active, self._totals
+
+        def arguments(worker: int) -> tuple:
+            return *given, *state, worker * (owners == 1), owners, moved[worker], moves[worker]
+
+        items = len(table.blocks) if owners == 1 else owners
+        return Call(table.workers, totals.move_rows, items, arguments)
+
+    def _move_rows(self) -> np.ndarray:
+        table, time, copies = self._table, self._moving_time(), len(self._totals.sums)
+        owners = 1 if copies > 1 else min(table.workers.count_for(time), len(self._moved))
+        if owners == 1:
+            self._by_blocks.run(time, most_threads=copies)
+        else:
+            self._mover(owners).run(time)
+            for problem in self._board.active.nonzero()[0].tolist():
                 span = table.problems.span(problem)
-                self._summed[span] = labels[span]
-        total = moved.sum(axis=0) if len(moved) > 1 else moved[0]
+                self._summed[span] = self._board.labels[span]
+        total = np.add.reduce(self._moved)
+        self._moved.fill(0)
         self._share_moving = sum(total.tolist()) / table.n
         return total
 
@@ -123,7 +129,10 @@ class DenseMeans(Means):
 class DenseTally(DenseMeans):
     """The `Tally` of the CPU."""
 
-    _moved = 0
+    def __init__(self, table: Table, layout: TotalsLayout, k: int) -> None:
+        no_rows = Board(np.empty((1, k, table.pitch)), np.ones(1, bool), np.empty(0, np.int32))
+        super().__init__(table, layout, no_rows)
+        self._rows_moved = 0
 
     def add(self, engine: Any, labels: np.ndarray, before: np.ndarray | None) -> None:
         self._table, self._share_moving = engine._table, 1.0 if before is None else LATER_SHARE
@@ -132,8 +141,10 @@ class DenseTally(DenseMeans):
             labels,
             -1 if before is None else before,
         )
-        self._moved += int(self._move_rows(np.ones(1, bool), joined)[0])
-        del self._table  # and with it the rows
+        self._board = self._board._replace(labels=joined)
+        self._by_blocks = self._mover(owners=1)
+        self._rows_moved += int(self._move_rows()[0])
+        del self._table, self._by_blocks  # and with them the rows
 
     def totals(self) -> Totals:
         own, d = self._totals, self._d
@@ -143,20 +154,20 @@ class DenseTally(DenseMeans):
         for copy in np.flatnonzero(own.touched.any(axis=1)):
             sums[..., :d] += own.sums[copy][places, :, :d]
             sums[:, : own.weights.shape[2], d] += own.weights[copy][places]
-        return Totals(self._moved, clusters, sums)
+        return Totals(self._rows_moved, clusters, sums)
 
 
 class GatheredMeans(Means):
     """Centres from totals that were taken elsewhere."""
 
-    def take(self, change: Totals | None, centers: np.ndarray) -> Change:
+    def take(self, change: Totals | None) -> Change:
         self._moved, own, d = 0, self._totals, self._d
         if change is not None:
             self._moved, places = change.moved, places_in(self._clusters, change.clusters)
             own.sums[0][places, :, :d] += change.sums[..., :d]
             own.weights[0][places] += change.sums[:, : own.weights.shape[2], d]
             own.touched[0][places] = True
-        return self.update(np.ones(1, bool), self._summed, centers)
+        return self.update(np.ones(1, bool))
 
-    def _move_rows(self, active: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def _move_rows(self) -> np.ndarray:
         return np.array([self._moved])

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...kernels.cpu import costs, flat, quantize, ranking
+from ...kernels.cpu import costs, flat, ranking
 from ...kernels.cpu.flat import TILE_ROWS
 from ...kernels.cpu.rows import padded
-from ..frame import choose_frame
 from ..metrics import inertia_share
 from .choice import MOST_SCREENED
-from .engine import SINGLE_PASS_SAMPLE, CpuEngine
+from .engine import CpuEngine
+from .flat_screen import GridFrame, room_for_centers, room_for_rows, room_for_scoring
 from .table import aligned_zeros
 from .workers import PerWorker
 
@@ -36,10 +36,8 @@ class CpuRanking:
         self._centers[:, :d] = centers
         factor = 0.0 if metric == "euclidean" else float(inertia_share(metric))
         self._metric = costs.Metric(metric == "manhattan", factor)
-        shapes = (TILE_ROWS, pitch), (d, TILE_ROWS), (k + 1, TILE_ROWS)
-        self._scratch = PerWorker(
-            lambda: costs.CostScratch(*(aligned_zeros(shape, np.float64) for shape in shapes))
-        )
+        table = self._table
+        self._scratch = PerWorker(lambda: table.room_for_costs(k))
 
     def _run(self, task: Callable[[int, int, int], bool], row_nanoseconds: float) -> None:
         """The kernels see every value anyway, which spares ordinary rows the check's pass."""
@@ -80,36 +78,19 @@ class CpuRanking:
 
     def _screens(self, count: int) -> PerWorker[ranking.Screen]:
         table, centers, k = self._table, self._centers, len(self._centers)
-        columns, slots = padded(table.d, 8), padded(k, flat.CENTERS_AT_ONCE)
-        origins, scales = np.zeros((1, table.pitch)), np.zeros(1)
-        on_grid = flat.FlatCenters(
-            values=np.zeros((1, slots, columns), np.int16),
-            half_norms=np.full((1, slots), quantize.LARGEST_SCORE, np.int32),
-            numbers=np.zeros((1, slots), np.int32),
-            state=np.zeros((1, 4), np.float32),
-            seen=centers,
-        )
+        columns, frame = padded(table.d, 8), GridFrame(np.zeros((1, table.pitch)), np.zeros(1))
+        on_grid = room_for_centers(centers[None], columns)
         pays = k - 3 * count >= LEAST_SPARED and table.n * k * table.d >= LEAST_PRODUCTS
-        if pays and not self._metric.manhattan and table.d <= MOST_SCREENED:
-            with np.errstate(all="ignore"):
-                frame = choose_frame(self._engine, SINGLE_PASS_SAMPLE)
-                if not np.isfinite(frame.origins + frame.radii).all():
-                    self._check()
-            origins[:, : table.d], scales = frame.origins, quantize.RADIUS / frame.radii
-            flat.quantize_flat_centers(centers, origins, scales, np.ones(1, bool), on_grid)
-
-        def make() -> ranking.Screen:
-            whole, real = np.zeros(TILE_ROWS, np.int32), np.zeros(TILE_ROWS, np.float32)
-            rows = quantize.GridRows(aligned_zeros((TILE_ROWS + 3, columns), np.int16), whole, real)
-            # Scoring uses only the list, the tile and the keys.
-            scratch = flat.FlatScratch(
-                *(np.arange(TILE_ROWS, dtype=np.uint16), whole, real, whole, real),
-                tile=aligned_zeros((columns // 2, TILE_ROWS), np.int32),
-                keys=aligned_zeros((slots, TILE_ROWS), np.int32),
+        if pays and isinstance(self._engine, CpuEngine) and table.d <= MOST_SCREENED:
+            frame = GridFrame.of(table, self._engine.frame)
+            given = centers, *frame, np.ones(1, bool), on_grid
+            table.workers.share(flat.quantize_flat_centers, 1, centers.size, lambda _: given)
+        return PerWorker(
+            lambda: ranking.Screen(
+                *(frame.origins[0], float(frame.scales[0]), on_grid),
+                *(room_for_rows(TILE_ROWS, columns), room_for_scoring(TILE_ROWS, on_grid)),
             )
-            return ranking.Screen(origins[0], float(scales[0]), on_grid, rows, scratch)
-
-        return PerWorker(make)
+        )
 
 
 def _room_for_lists(k: int, count: int) -> ranking.Lists:

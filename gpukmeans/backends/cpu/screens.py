@@ -4,59 +4,77 @@ from typing import Protocol
 
 import numpy as np
 
-from ...kernels.cpu import direct, unscreened
+from ...kernels.cpu import direct
 from ...kernels.cpu.distances import assign_row_by_row
-from ...kernels.cpu.gains import Candidates, estimate_gains
 from ...kernels.cpu.rows import padded
+from ...kernels.cpu.unscreened import assign_unscreened
 from ..engine import Problems, center_dtype
 from ..frame import Frame
-from .table import Table, aligned_zeros
-from .workers import PerWorker
+from .table import SMALL_SCRATCH, Board, Table, aligned_zeros
+from .workers import Call, PerWorker
+
+# Fewer rows than this would leave most of a tile empty.
+FEWEST_FOR_A_TILE = 5
 
 
 class Screen(Protocol):
-    """Centres are (problems, k, padded d) float64, and the same array from `start` on."""
+    def start(self, board: Board) -> None: ...
 
-    def __init__(self, table: Table, frame: Frame) -> None: ...
-
-    def start(self, centers: np.ndarray) -> None: ...
-
-    def assign(self, active: np.ndarray, labels: np.ndarray) -> None: ...
+    def assign(self) -> None: ...
 
 
-def assign_scattered(
-    table: Table, blocks: np.ndarray, centers: np.ndarray, active: np.ndarray, labels: np.ndarray
-) -> None:
-    """In float64, for blocks of a row or so each."""
-    flat = centers.reshape(-1, table.pitch)
-    table.workers.share(
-        assign_row_by_row,
-        len(blocks),
-        len(blocks) * centers.shape[1] * (2 + table.d / 8),
-        lambda worker: (table.source, blocks, flat, active, labels, table.referees[worker]),
-    )
+class RowByRow:
+    """Float64, for blocks of a row or so each."""
+
+    def __init__(self, table: Table, blocks: np.ndarray) -> None:
+        self._table, self._blocks = table, blocks
+
+    def start(self, board: Board) -> None:
+        table, blocks = self._table, self._blocks
+        given = table.source, blocks, board.all_centers, board.active, board.labels
+        self._time = len(blocks) * board.centers.shape[1] * (2 + table.d / 8)
+        self._call = Call(
+            table.workers,
+            assign_row_by_row,
+            len(blocks),
+            lambda worker: (*given, table.referees[worker]),
+        )
+
+    def assign(self) -> None:
+        self._call.run(self._time)
 
 
-def assign_in_float64(
-    table: Table, centers: np.ndarray, active: np.ndarray, labels: np.ndarray
-) -> None:
-    if table.n <= len(active) * unscreened.TILE_ROWS // 2:
-        assign_scattered(table, table.blocks, centers, active, labels)
-        return
-    flat = centers.reshape(-1, table.pitch)
-    table.share(
-        unscreened.assign_unscreened,
-        table.reading_time() + centers.shape[1] * (table.d + 2) / 12,
-        lambda worker: (
-            table.source,
-            table.blocks,
-            flat,
-            active,
-            labels,
-            table.batches[worker],
-            table.tiles[worker],
-        ),
-    )
+class Unscreened:
+    """Float64, for whole tiles."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    def start(self, board: Board) -> None:
+        table, k = self._table, board.centers.shape[1]
+        rows = padded(min(table.batch_rows, table.n), direct.TILE_ROWS)
+        self._farthest = farthest = PerWorker(lambda: np.zeros(1))
+        self._time = table.n * (table.reading_time() + k * (table.d + 2) / 16)
+        self._call = table.call(
+            assign_unscreened,
+            lambda worker: (
+                *(table.source, table.blocks, *board),
+                *(table.room_for_costs(k, rows), farthest[worker]),
+            ),
+        )
+
+    def assign(self) -> None:
+        self._call.run(self._time)
+
+    def saw_nothing_beyond(self, limit: float) -> bool:
+        """A value beyond the limit is at least its last bit away from any centre within it."""
+        return all(cost[0] < (limit * 2.0**-54) ** 2 for cost in self._farthest.values())
+
+
+def in_float64(table: Table) -> Screen:
+    if table.n < FEWEST_FOR_A_TILE * table.problems.count or table.d > SMALL_SCRATCH:
+        return RowByRow(table, table.blocks)
+    return Unscreened(table)
 
 
 class Float32Frame:
@@ -70,22 +88,21 @@ class Float32Frame:
         self.scales = np.ldexp(1.0, -np.frexp(np.maximum(frame.radii, offsets * 2.0**-30))[1])
         self.bound = direct.error_bound(frame.origins.shape[1], problems.k, lossless)
 
-    def room_for(self, centers: np.ndarray) -> np.ndarray:
-        """For each problem's centres, and one more that stays infinitely far away."""
+    def placing(self, table: Table, centers: np.ndarray) -> tuple[np.ndarray, Call]:
+        """Room for the centres, and one more that stays infinitely far away; what fills it."""
         count, k, _ = centers.shape
-        return np.full((count, k + 1, self.origins.shape[1]), np.inf, np.float32)
-
-    def place(self, points: np.ndarray, room: np.ndarray) -> None:
-        direct.frame_points(points, self.origins, self.scales, room)
+        room = np.full((count, k + 1, table.d), np.inf, np.float32)
+        given = centers, self.origins, self.scales, room
+        return room, Call(table.workers, direct.frame_points, count, lambda _: given)
 
 
 class DirectScreen:
     def __init__(self, table: Table, frame: Frame) -> None:
         self._table = table
-        self._frame = own = Float32Frame(table.problems, frame)
+        self.frame = own = Float32Frame(table.problems, frame)
         tiles_in_block = table.block_rows // direct.TILE_ROWS
         shape = (len(table.blocks), tiles_in_block, table.d + 1, direct.TILE_ROWS)
-        self._tiles = tiles = aligned_zeros(shape, np.float32)
+        self.tiles = tiles = aligned_zeros(shape, np.float32)
         batches = PerWorker(lambda: np.zeros((direct.TILE_ROWS, table.d)))
         table.share(
             direct.make_tiles,
@@ -101,59 +118,18 @@ class DirectScreen:
             ),
         )
 
-    def _row_time(self, points: int) -> float:
-        return 1 + points * (self._table.d + 4) / 40
-
-    def start(self, centers: np.ndarray) -> None:
-        k = centers.shape[1]
-        self._centers, self._framed = centers, self._frame.room_for(centers)
-        self._numbers = np.arange(k + direct.CENTERS_AT_ONCE, dtype=np.uint32)
-        self._numbers[k:] = k
-
-    def assign(self, active: np.ndarray, labels: np.ndarray) -> None:
-        table = self._table
-        flat = self._centers.reshape(-1, table.pitch)
-        self._frame.place(self._centers, self._framed)
-        table.share(
-            direct.assign_direct,
-            self._row_time(self._centers.shape[1]),
-            lambda worker: (
-                table.source,
-                table.blocks,
-                self._tiles,
-                self._framed,
-                self._numbers,
-                self._frame.bound,
-                flat,
-                active,
-                labels,
-                table.referees[worker],
-            ),
+    def start(self, board: Board) -> None:
+        table, k = self._table, board.centers.shape[1]
+        framed, self._place = self.frame.placing(table, board.centers)
+        numbers = np.arange(k + direct.CENTERS_AT_ONCE, dtype=np.uint32)
+        numbers[k:] = k
+        given = table.source, table.blocks, self.tiles, framed, numbers, self.frame.bound
+        rest = board.all_centers, board.active, board.labels
+        self._times = framed.size, table.n * (1 + k * (table.d + 4) / 40)
+        self._label = table.call(
+            direct.assign_direct, lambda worker: (*given, *rest, table.referees[worker])
         )
 
-    def gains(self, points: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
-        table, scales, (count, given, d) = self._table, self._frame.scales, points.shape
-        width = padded(given, direct.CENTERS_AT_ONCE)
-        room = Candidates(
-            np.zeros((count, width, table.pitch)), np.empty((count, width, d), np.float32)
-        )
-        room.exact[:, :given, :d] = points
-        self._frame.place(room.exact, room.framed)
-        by_block = np.zeros((len(table.blocks), width))
-        table.share(
-            estimate_gains,
-            self._row_time(width),
-            lambda worker: (
-                table.source,
-                table.blocks,
-                self._tiles,
-                scales,
-                room,
-                gaps,
-                masses,
-                by_block,
-                np.zeros((2 * width + 2, direct.TILE_ROWS), np.float32),
-                table.referees[worker].row,
-            ),
-        )
-        return np.add.reduceat(by_block, table.first_blocks)[:, :given]
+    def assign(self) -> None:
+        self._place.run(self._times[0])
+        self._label.run(self._times[1])

@@ -74,10 +74,10 @@ class SparseTable(Blocks):
 class SparseMeans(Means):
     _table: SparseTable
 
-    def _move_rows(self, active: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def _move_rows(self) -> np.ndarray:
         """Cluster by cluster, so that the sums stay in the cache, and threads share none."""
         table, summed, k = self._table, self._summed, self.empty.shape[1]
-        edges = table.problems.edges
+        edges, (_, active, labels) = table.problems.edges, self._board
         moving = (labels[: table.n] != summed[: table.n]) & active.repeat(np.diff(edges))
         if len(table.weights):
             moving &= table.weights > 0
@@ -164,7 +164,7 @@ class SparseEngine(CompiledEngine):
         self._take_centers(centers)
         self._points = Points(self._table, self._padded_centers)
         if iterate:
-            self._means = SparseMeans(self._table, totals_layout(self), centers.shape[1])
+            self._means = SparseMeans(self._table, totals_layout(self), self._board)
 
     def assign(self, active: np.ndarray) -> None:
         if self._centers.shape[1] == 1:
@@ -174,7 +174,7 @@ class SparseEngine(CompiledEngine):
 
     def update(self, active: np.ndarray) -> Change:
         assert self._means is not None
-        return self._means.update(active, self._padded_labels, self._padded_centers)
+        return self._means.update(active)
 
     def empty_clusters(self, problem: int) -> np.ndarray:
         assert self._means is not None
@@ -182,7 +182,7 @@ class SparseEngine(CompiledEngine):
 
     def shifts(self) -> np.ndarray:
         assert self._means is not None
-        return self._means.shifts(self._padded_centers)
+        return self._means.shifts()
 
     def squared_distances(self) -> np.ndarray:
         """Where clusters are empty, the farthest rows are in the reference's order."""

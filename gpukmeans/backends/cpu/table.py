@@ -5,18 +5,19 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...kernels.cpu.costs import CostScratch
 from ...kernels.cpu.distances import Referee
+from ...kernels.cpu.flat import TILE_ROWS
 from ...kernels.cpu.grid import BOUND_LANES
 from ...kernels.cpu.rows import CACHE_LINE, Source, Units, gather_rows, padded, source_of
 from ...kernels.cpu.survey import survey_rows
-from ...kernels.cpu.unscreened import TILE_ROWS
 from ..engine import Problems, Survey
 from ..metrics import unit_tolerance
-from .workers import PerWorker, Workers
+from .workers import Call, PerWorker, Workers
 
 # A block's int16 rows should fill half of a small L2 cache, and a float64 batch half of L1.
 BLOCK_BYTES = 1 << 17
@@ -26,6 +27,20 @@ BATCH_BYTES = 1 << 14
 # limited so that all of it stays under a byte for each value of X.
 SCRATCH_BYTES_A_COLUMN = 256
 SMALL_SCRATCH = 1 << 20
+# Up to this many, Python lists blocks sooner than NumPy does.
+FEW_BLOCKS = 20
+
+
+class Board(NamedTuple):
+    """What the rounds read and write. The arrays stay the same from one start to the next."""
+
+    centers: np.ndarray  # (problems, k, padded d) float64
+    active: np.ndarray  # (problems,) bool
+    labels: np.ndarray  # int32, with some to spare
+
+    @property
+    def all_centers(self) -> np.ndarray:
+        return self.centers.reshape(-1, self.centers.shape[2])
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
@@ -37,8 +52,9 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
 
 def cut_into_blocks(edges: np.ndarray, block_rows: int) -> np.ndarray:
     """(problem, first row, row count, own index) for blocks that never span two problems."""
-    if len(edges) == 2 and edges[1] <= block_rows:
-        return np.array([[0, 0, edges[1], 0]], np.int64)
+    if len(edges) == 2 and (n := int(edges[1])) <= FEW_BLOCKS * block_rows:
+        firsts = enumerate(range(0, n, block_rows))
+        return np.array([(0, first, min(block_rows, n - first), at) for at, first in firsts])
     counts = (edges[1:] - edges[:-1] + (block_rows - 1)) // block_rows
     problem = np.arange(len(counts)).repeat(counts)
     index = np.arange(len(problem))
@@ -87,6 +103,10 @@ class Blocks(ABC):
         """Cover the blocks with a shared kernel."""
         self.workers.share(kernel, len(self.blocks), self.n * row_nanoseconds, arguments)
 
+    def call(self, kernel: Any, arguments: Callable[[int], tuple]) -> Call:
+        """The same, to be run in every round."""
+        return Call(self.workers, kernel, len(self.blocks), arguments)
+
 
 class Table(Blocks):
     """Dense rows."""
@@ -103,8 +123,7 @@ class Table(Blocks):
         self.source = source_of(problems.rows, self._units)
 
         self.batch_rows = batch_rows = padded(min(max(1, BATCH_BYTES // (8 * pitch)), 128), 8)
-        self.batches = PerWorker(lambda: np.zeros((batch_rows, pitch)))
-        self.tiles = PerWorker(lambda: np.empty((d, TILE_ROWS)))
+        self.batches = PerWorker(lambda: aligned_zeros((batch_rows, pitch), np.float64))
         room = problems.k + 16
         self.referees = PerWorker(
             lambda: Referee(np.zeros((1, pitch)), np.empty(room, np.int32), np.empty(room))
@@ -129,6 +148,13 @@ class Table(Blocks):
         given = self.source, self.blocks, flat, k, labels, costs
         self.share(kernel, 2 * self.reading_time(), lambda worker: (*given, self.batches[worker]))
         return costs
+
+    def room_for_costs(self, k: int, rows: int = TILE_ROWS) -> CostScratch:
+        """In one allocation, which small calls notice."""
+        turned, end = rows * self.pitch, (rows + TILE_ROWS) * self.pitch
+        room = aligned_zeros((end + (k + 1) * TILE_ROWS,), np.float64)
+        columns = room[turned:end].reshape(-1, TILE_ROWS)[: padded(self.d, 4)]
+        return CostScratch(room[:turned].reshape(rows, -1), columns, room[end:].reshape(k + 1, -1))
 
     def reading_time(self) -> float:
         """Roughly how many nanoseconds a pass that reads X takes for one row."""

@@ -20,8 +20,10 @@ import numpy as np
 
 from ...kernels.cpu import seats
 
-# In nanoseconds of work. Handing a thread its arguments takes the caller about 10,000.
+# In nanoseconds of work. Writing a thread's order, or waking it, takes the caller about 10,000.
 WORTH_A_THREAD = 25_000
+# A call that every round repeats does either only once, so its work counts this many times.
+REPEATS = 4
 WORTH_A_PIECE = 10_000
 PIECES_A_THREAD = 16
 MOST_THREADS = 1024  # Each has a seat, whether or not it is ever used.
@@ -83,48 +85,98 @@ class PerWorker(dict[int, T], Generic[T]):
 class _Team:
     def __init__(self, limit: int) -> None:
         self.seats = np.zeros((limit, seats.SEAT_WORDS), np.int64)
-        self._addresses = [seat.ctypes.data for seat in self.seats]
-        self._claimed = self.seats[:, seats.CLAIMED]
-        self._job = self.seats[0, seats.ITEMS : seats.PIECES_EACH + 1]
-        self._kept_alive: list[tuple] = []
+        self._kept_alive: Call | None = None
         # A helper that compiled it could hold the compiler's lock just as the caller forks.
         seats.serve.compile((numba.typeof(self.seats), numba.int64))
 
-    def run(
-        self, kernel: Any, arguments: list[tuple], items: int, pieces_each: int, stint: int
-    ) -> None:
-        """With one thread for each tuple of `arguments`. If this raises, the team is spent.
+    def run(self, call: "Call", threads: int, pieces_each: int, stint: int) -> bool:
+        """Returns whether a piece failed. If so, or if this raises, the team is spent.
 
         The caller comes back to Python, where signals are seen, after each `stint` of pieces.
         """
-        team, self._kept_alive = self.seats, arguments
-        self._job[:] = items, len(arguments), pieces_each
-        self._claimed.fill(0)
+        team, self._kept_alive = self.seats, call
         try:
-            for seat, own in enumerate(arguments):
-                kernel(self._addresses[seat], 0, 0, *own)
-                if seat and seats.post(team, seat):
-                    # Once the main thread has ended, the pool takes no more work.
-                    with contextlib.suppress(RuntimeError):
-                        _pool(len(team) - 1).submit(self._serve, seat)
+            if seats.post(team, call.orders, threads, call.items, pieces_each):
+                self._send_helpers()
             self._finish(stint)
         except BaseException:
             # Helpers may be inside their pieces, reading rows that only the caller keeps alive.
-            self._claimed.fill(pieces_each)
+            team[:, seats.CLAIMED] = seats.UNLIMITED
             self._finish(stint)
             raise
-        if team[0, seats.FAILED]:
-            raise RuntimeError(f"{kernel.py_func.__qualname__} failed; n_threads=1 shows why")
+        return bool(team[0, seats.FAILED])
+
+    def _send_helpers(self) -> None:
+        unattended = self.seats[:, seats.UNATTENDED]
+        # Once the main thread has ended, the pool takes no more work.
+        with contextlib.suppress(RuntimeError):
+            for seat in unattended.nonzero()[0].tolist():
+                _pool(len(unattended) - 1).submit(self._serve, seat)
+        unattended.fill(0)
 
     def _finish(self, stint: int) -> None:
         while (state := seats.lead(self.seats, stint)) != seats.FINISHED:
             if state == seats.WAITING:
                 time.sleep(0)
-        self._kept_alive = []
+        self._kept_alive = None
 
     def _serve(self, seat: int) -> None:
         """A method, so that the arguments outlive a caller that was interrupted twice."""
         seats.serve(self.seats, seat)
+
+
+class Call:
+    """A `seats.shared` kernel over range(items), given arguments(worker) once for all its runs.
+
+    If `arguments` refers to the object that holds the call, the cycle keeps their arrays in memory.
+    """
+
+    orders: np.ndarray
+
+    def __init__(
+        self,
+        workers: "Workers",
+        kernel: Any,
+        items: int,
+        arguments: Callable[[int], tuple],
+        repeats: int = REPEATS,
+    ) -> None:
+        self._workers, self._kernel, self.items = workers, kernel, items
+        self._arguments, self._repeats = arguments, repeats
+        self._given: list[tuple] = []
+
+    def threads_for(self, nanoseconds: float) -> int:
+        return min(self._workers.count_for(nanoseconds * self._repeats), self.items) or 1
+
+    def run(self, nanoseconds: float, most_threads: int = MOST_THREADS) -> None:
+        threads = min(self.threads_for(nanoseconds), most_threads)
+        if threads > len(self._given):
+            self._write_orders(threads)
+        if threads == 1 and nanoseconds <= LONGEST_PIECE:
+            failed = seats.run_alone(self.orders, self.items)
+        else:
+            failed = self._run_in_pieces(threads, nanoseconds / threads)
+        if failed:
+            raise RuntimeError(f"{self._kernel.py_func.__qualname__} failed in native code")
+
+    def _write_orders(self, threads: int) -> None:
+        given = [self._arguments(worker) for worker in range(threads)]
+        orders = np.empty((threads, seats.ORDER_WORDS), np.int64)
+        for worker, own in enumerate(given):
+            self._kernel(orders, worker, *own)
+        self.orders, self._given = orders, given
+
+    def _run_in_pieces(self, threads: int, own_time: float) -> bool:
+        each = min(PIECES_A_THREAD, int(own_time / WORTH_A_PIECE))
+        each = min(max(each, math.ceil(own_time / LONGEST_PIECE)), math.ceil(self.items / threads))
+        # Taken out while it works: neither a signal's handler nor the call after an interrupt
+        # may post to seats whose state is unknown.
+        limit = self._workers.limit
+        team = _teams.by_limit.pop(limit, None) or _Team(limit)
+        failed = team.run(self, threads, each, math.ceil(each * LONGEST_PIECE / own_time))
+        if not failed:
+            _teams.by_limit[limit] = team
+        return failed
 
 
 class Workers:
@@ -132,7 +184,7 @@ class Workers:
         self.limit = min(n_threads or available_cores(), MOST_THREADS)
 
     def count_for(self, nanoseconds: float) -> int:
-        """Handing out arguments is serial, so the best count grows as the root of the work."""
+        """Writing orders is serial, so the best count grows as the root of the work."""
         if nanoseconds < 4 * WORTH_A_THREAD:
             return 1
         return min(self.limit, int(math.sqrt(nanoseconds / WORTH_A_THREAD * 2)))
@@ -140,19 +192,8 @@ class Workers:
     def share(
         self, kernel: Any, items: int, nanoseconds: float, arguments: Callable[[int], tuple]
     ) -> None:
-        """Cover range(items) with a `seats.shared` kernel, given arguments(worker)."""
-        threads = min(self.count_for(nanoseconds), items)
-        if threads <= 1 and nanoseconds <= LONGEST_PIECE:
-            kernel(0, 0, items, *arguments(0))
-            return
-        given, own_time = [arguments(worker) for worker in range(threads)], nanoseconds / threads
-        each = min(PIECES_A_THREAD, int(own_time / WORTH_A_PIECE))
-        each = min(max(each, math.ceil(own_time / LONGEST_PIECE)), math.ceil(items / threads))
-        # Taken out while it works: neither a signal's handler nor the call after an interrupt
-        # may post to seats whose state is unknown.
-        team = _teams.by_limit.pop(self.limit, None) or _Team(self.limit)
-        team.run(kernel, given, items, each, math.ceil(each * LONGEST_PIECE / own_time))
-        _teams.by_limit[self.limit] = team
+        """Run a `Call` once."""
+        Call(self, kernel, items, arguments, repeats=1).run(nanoseconds)
 
     def run(self, task: Callable[[int, int, int], object], items: int, nanoseconds: float) -> None:
         """Cover range(items) with calls of task(worker, start, stop). The caller is worker 0."""

@@ -1,6 +1,5 @@
 """The CUDA engine: the rows stay on the card, and each step is a few launches."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Self
@@ -120,13 +119,7 @@ class CudaEngine(Engine):
         passes: int = 1,
     ) -> Self:
         rows = self.table.gather(indices, self.table.kind.real)
-        problems = dataclasses.replace(
-            self.problems,
-            rows=rows,
-            weights=None if weights is None else weights.ravel(),
-            edges=np.arange(len(indices) + 1) * indices.shape[1],
-            k=k or self.problems.k,
-        )
+        problems = self.problems.sampled(rows, indices.shape, weights, k)
         table = Table.of(self._device, rows, problems)
         subset = type(self)(problems, table, self._choose, passes)
         # Both still hold for a part of the rows, and finding them anew would cost read-backs.

@@ -21,10 +21,10 @@ from ..dispatch import Request, choose_offer
 from ..engine import Array, Problems
 from ..layouts import TotalsLayout
 from ..shards import ArrayShard, LazyRows, Shards
+from ..totals import Totals, added
 from .engine import Column, Crew, SplitEngine
 from .parts import KeptPart, Part, PerRow, Round, StreamedPart
 from .stations import over
-from .totals import Totals, added
 
 # How many totals one task adds up.
 FAN_IN = 8

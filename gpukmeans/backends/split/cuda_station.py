@@ -13,8 +13,8 @@ from ..frame import Frame
 from ..layouts import TotalsLayout
 from ..placement import device_of, to_host
 from ..shards import Shards
+from ..totals import Tally, Totals, places_in
 from .stations import Station
-from .totals import Tally, Totals, places_in
 
 # What is mapped or decoded on the host at one time, unless `memory_limit` asks for less.
 WINDOW_BYTES = 1 << 27

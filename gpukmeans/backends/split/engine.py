@@ -1,6 +1,5 @@
 """One problem whose rows are in parts. The parts assign and total; the centres move here."""
 
-import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from fractions import Fraction
@@ -9,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..cpu.means import GatheredMeans
-from ..cpu.table import Table
+from ..cpu.table import Board, Table
 from ..dispatch import Request, open_engine
 from ..engine import Array, Change, Engine, Problems, Seeding, Summary, Survey
 from ..host import draw_by_mass, mass_unit
 from ..layouts import TotalsLayout, totals_layout
 from ..metrics import unit_rows
+from ..totals import Totals
 from .parts import Part, PerRow
 from .stations import over
-from .totals import Totals
 
 
 class Column(NamedTuple):
@@ -109,10 +108,7 @@ class SplitEngine(Engine):
         k: int | None = None,
         passes: int = 1,
     ) -> Engine:
-        rows = self.given_rows(indices.ravel())
-        chosen = over(self.problems, rows, None if weights is None else weights.ravel())
-        edges = np.arange(len(indices) + 1) * indices.shape[1]
-        chosen = dataclasses.replace(chosen, edges=edges, k=k or chosen.k)
+        chosen = self.problems.sampled(self.given_rows(indices.ravel()), indices.shape, weights, k)
         return open_engine(chosen, self._request, passes)
 
     def seeding(self) -> Seeding:
@@ -124,9 +120,10 @@ class SplitEngine(Engine):
         if iterate:
             (k, d), self._layout = self._centers.shape, totals_layout(self)
             table = Table(over(self.problems, self._centers, None), self._request.n_threads)
-            self._means = GatheredMeans(table, self._layout, k)
             self._padded = np.zeros((1, k, table.pitch))
             self._padded[0, :, :d] = self._centers
+            board = Board(self._padded, np.ones(1, bool), np.empty(0, np.int32))
+            self._means = GatheredMeans(table, self._layout, board)
 
     def assign(self, active: np.ndarray) -> None:
         if active[0]:
@@ -141,7 +138,7 @@ class SplitEngine(Engine):
 
     def update(self, active: np.ndarray) -> Change:
         totals = self.crew.totals(self._labelled_by, self._summed_by, self._layout)
-        self._summed_by, change = self._labelled_by, self._means.take(totals, self._padded)
+        self._summed_by, change = self._labelled_by, self._means.take(totals)
         self._publish()
         return change
 
@@ -158,7 +155,7 @@ class SplitEngine(Engine):
         self._publish()
 
     def shifts(self) -> np.ndarray:
-        return self._means.shifts(self._padded)
+        return self._means.shifts()
 
     def centers(self) -> np.ndarray:
         return self._centers[None].copy()

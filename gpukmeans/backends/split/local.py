@@ -9,9 +9,9 @@ import numpy as np
 
 from ..engine import Array
 from ..layouts import TotalsLayout
+from ..totals import Totals, added
 from .engine import Column, Crew
 from .parts import Part, PerRow, Round
-from .totals import Totals, added
 
 T = TypeVar("T")
 

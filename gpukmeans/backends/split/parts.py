@@ -21,8 +21,8 @@ from ..metrics import costs, inertia_share, unit_rows
 from ..placement import to_host
 from ..ranking import Ranking, open_ranking
 from ..shards import ArrayShard, Shards
+from ..totals import Tally, Totals
 from .stations import Station, over
-from .totals import Tally, Totals
 
 EVERY = np.ones(1, bool)
 FRAME_ROWS = 256

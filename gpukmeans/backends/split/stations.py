@@ -1,6 +1,5 @@
 """A station is the device that some parts run on: how rows get there, and what opens over them."""
 
-import dataclasses
 import mmap
 from abc import ABC, abstractmethod
 
@@ -14,7 +13,7 @@ from ..frame import Frame
 from ..layouts import TotalsLayout
 from ..placement import to_host
 from ..shards import Shards
-from .totals import Tally
+from ..totals import Tally
 
 
 class Station(ABC):
@@ -70,7 +69,7 @@ class CpuStation(Station):
         if survey is not None:
             engine._table.survey = survey
         if frame is not None and isinstance(engine, CpuEngine):
-            engine._frame = frame
+            engine.frame = frame
         return engine
 
     def tally(self, layout: TotalsLayout, k: int, engine: Engine) -> Tally:
@@ -80,5 +79,4 @@ class CpuStation(Station):
 
 def over(problems: Problems, rows: Array, weights: np.ndarray | None) -> Problems:
     """One problem like these, over other rows."""
-    edges = np.array([0, rows.shape[0]])
-    return dataclasses.replace(problems, rows=rows, weights=weights, edges=edges, locate=None)
+    return problems.sampled(rows, (1, rows.shape[0]), weights)

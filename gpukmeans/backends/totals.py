@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..engine import Array, Engine
+from .engine import Array, Engine
 
 
 class Totals(NamedTuple):

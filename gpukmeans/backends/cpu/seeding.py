@@ -1,0 +1,130 @@
+"""The Euclidean `Seeding` on the CPU: the rows' tiles, and the memory of its passes."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ...kernels.cpu import direct, flat, seeding
+from ...kernels.cpu.direct import TILE_ROWS
+from ...kernels.cpu.rows import padded
+from ..host import HostSeeding
+from .choice import MOST_SCREENED
+from .flat_screen import GridFrame, room_for_centers, room_for_rows
+from .screens import Float32Frame
+from .table import Table, aligned_zeros
+from .workers import Call
+
+if TYPE_CHECKING:
+    from .engine import CpuEngine
+
+# With fewer columns, the work around the products outweighs them, and float32 sees smaller gaps.
+GRID_FROM = 24
+# If the grid leaves more of the rows to float64 than this, float32 tiles are faster.
+RUINED_GRID = 1 / 8
+
+
+class _Pass(NamedTuple):
+    """Over the tiles, for some number of points."""
+
+    points: np.ndarray  # to be filled in
+    place: Call
+    cover: Call
+    gains: np.ndarray
+
+
+class TiledSeeding(HostSeeding):
+    """Tiles pay only for a pass for each batch of seeds, so the first `gains` makes them."""
+
+    _engine: "CpuEngine"
+
+    def __init__(self, engine: "CpuEngine", table: Table) -> None:
+        super().__init__(engine)
+        self._table, room = table, np.zeros((3, table.n + TILE_ROWS))
+        room[0], room[1, : table.n] = np.inf, self._weights
+        self._gaps, self._weights, self._masses = room[:, : table.n]
+        self._state = seeding.Gaps(room[0], room[1], room[2], np.empty(table.problems.count))
+        self._running = np.empty(table.n // TILE_ROWS + 2)
+        self._frame: Float32Frame | GridFrame | None = None
+        self._passes: dict[bool, _Pass] = {}
+
+    def approach(self, seeds: np.ndarray) -> np.ndarray:
+        self._state.totals[:] = totals = super().approach(seeds)
+        return totals
+
+    def _lower_gaps(self, seeds: np.ndarray) -> None:
+        if self._frame is None:
+            super()._lower_gaps(seeds)
+        else:
+            self._run(seeds, for_gains=False)
+
+    def draw(self, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows, edges = np.empty(fractions.shape, np.int64), self._table.problems.edges
+        seeding.draw_rows(self._state.masses, edges, fractions, self._running, rows)
+        return rows, self._gaps[rows]
+
+    def gains(self, candidates: np.ndarray) -> np.ndarray:
+        table = self._table
+        if self._frame is None:
+            self._make_tiles(on_grid=GRID_FROM <= table.d <= MOST_SCREENED)
+        gains = np.add.reduceat(self._run(table.rows_at(candidates), True), table.first_blocks)
+        if isinstance(self._frame, GridFrame) and gains[:, -1].sum() > RUINED_GRID * table.n:
+            self._make_tiles(on_grid=False)
+        return gains[:, : candidates.shape[1]]
+
+    def _make_tiles(self, on_grid: bool) -> None:
+        table, self._passes, self._tiles = self._table, {}, np.empty(0)
+        if not on_grid:
+            screen = self._engine.direct_screen()
+            self._frame, self._tiles = screen.frame, screen.tiles
+            return
+        self._frame = frame = GridFrame.of(table, self._engine.frame)
+        columns = padded(table.d, 8)
+        shape = len(table.blocks), table.block_rows // TILE_ROWS, columns // 2 + 2, TILE_ROWS
+        tiles = aligned_zeros(shape, np.int32)
+        given = table.source, table.blocks, *frame, tiles
+        table.share(
+            seeding.make_grid_tiles,
+            2 * table.reading_time(),
+            lambda worker: (*given, room_for_rows(TILE_ROWS, columns), table.batches[worker]),
+        )
+        self._tiles = tiles.view(np.float32)
+
+    def _run(self, points: np.ndarray, for_gains: bool) -> np.ndarray:
+        table, given = self._table, points.shape[1]
+        width, known = padded(given, flat.CENTERS_AT_ONCE), self._passes.get(for_gains)
+        if known is None or known.points.shape[1] != width:
+            known = self._passes[for_gains] = self._new_pass(width, for_gains)
+        known.points[:, :given], known.points[:, given:] = points, points[:, :1]
+        known.place.run(known.points.size)
+        lines = table.d / 2 if isinstance(self._frame, GridFrame) else table.d
+        known.cover.run(table.n * (1 + (width + 4) * (lines + 3) / 50))
+        return known.gains
+
+    def _new_pass(self, width: int, for_gains: bool) -> _Pass:
+        table, frame, count = self._table, self._frame, self._table.problems.count
+        assert frame is not None
+        on_grid, exact = isinstance(frame, GridFrame), np.zeros((count, width, table.pitch))
+        framed = np.empty((count, width, 0 if on_grid else table.d), np.float32)
+        room = room_for_centers(exact, padded(table.d, 8) * on_grid)
+        placing: tuple = exact, frame.origins, frame.scales, framed
+        if on_grid:
+            placing = room.seen, frame.origins, frame.scales, np.ones(count, bool), room
+        placer = flat.quantize_flat_centers if on_grid else direct.frame_points
+        points, gains = (
+            seeding.Points(exact, framed, room),
+            np.empty((len(table.blocks), width + 1)),
+        )
+        given = table.source, table.blocks, self._tiles, frame.scales, points, self._state
+
+        def arguments(_: int) -> tuple:
+            own = *given, (np.zeros((1, table.pitch)), np.empty(width))
+            return (
+                (*own, aligned_zeros((width, TILE_ROWS), np.float32), gains) if for_gains else own
+            )
+
+        return _Pass(
+            exact[:, :, : table.d],
+            Call(table.workers, placer, count, lambda _: placing),
+            table.call(seeding.estimate_gains if for_gains else seeding.lower_gaps, arguments),
+            gains,
+        )
