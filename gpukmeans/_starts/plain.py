@@ -29,6 +29,8 @@ SMALLEST_POOL = 2048  # in all the problems together
 POOL_COST = 40_000
 # With less of its mass left than this, a pool speaks for too few rows.
 SPENT_POOL = 1 / 8
+# Gains on a pool are noisy. This many more candidates bring E back to that of the whole rows.
+POOL_TRIALS = 4
 
 # Gains this close count as equal, so that rounding, which differs by device, does not choose.
 GAIN_TOLERANCE = 1e-4
@@ -118,7 +120,7 @@ def _draw_pool(engine: Engine, seeding: Seeding, size: int, rng: np.random.Gener
 def _add_seeds(engine: Engine, seeds: _Seeds, rng: np.random.Generator, spent: float) -> None:
     """Add this engine's rows as seeds, until there are k or only `spent` of its mass is left."""
     count = len(seeds.counts)
-    trials = 2 + int(math.log(seeds.k))
+    trials = 2 + int(math.log(seeds.k)) + (POOL_TRIALS if spent else 0)
     seeding = engine.seeding()
     masses = seeding.approach(seeds.since(np.zeros(count, np.int64)))
     floors = masses * spent

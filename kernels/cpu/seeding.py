@@ -41,6 +41,8 @@ from .simd import (
 FLOAT32_TRUST = 2.0**10
 # Float32 takes some hundreds from a square on the grid: about 1% of this distance's.
 GRID_SLACK = 128.0
+# A gap too small for the grid is common. It is left out if its mass is under this share of the mean.
+NEGLIGIBLE = 1 / 32
 SMALLEST_MASS = 1e-300
 LANES = np.arange(TILE_ROWS, dtype=np.int32)
 IN_ORDER = np.arange(TILE_ROWS, dtype=np.uint16)
@@ -61,6 +63,7 @@ class Gaps(NamedTuple):
     weights: np.ndarray
     masses: np.ndarray
     totals: np.ndarray  # (problems,): of the masses
+    counts: np.ndarray  # (problems,): of the rows with weight
 
 
 @shared
@@ -147,6 +150,7 @@ def estimate_gains(
     for b in range(piece[0], piece[1]):
         problem, first, count, own = blocks[b, 0], blocks[b, 1], blocks[b, 2], gains[b]
         scale, unit = scales[problem], max(state.totals[problem], SMALLEST_MASS)
+        least = 0.0 if points.framed.shape[2] else NEGLIGIBLE / state.counts[problem]
         own[width] = 0
         for c in range(width):
             store(sums, (c, 0), zero)
@@ -158,7 +162,7 @@ def estimate_gains(
             mass = convert(F32x16, load(F64x16, state.masses, first + at) * (1 / unit))
             mass = where(load(I32x16, LANES, 0) < count - at, mass, zero)
             blurred = _blurred(gap, tile, points)
-            left_out = mask_bits(blurred & (mass > 0))
+            left_out = mask_bits(blurred & (mass > least))
             while left_out:
                 row = first + at + lowest_lane(left_out)
                 _measure(source, row, points.exact[problem], scratch)

@@ -42,7 +42,8 @@ class TiledSeeding(HostSeeding):
         self._table, room = table, np.zeros((3, table.n + TILE_ROWS))
         room[0], room[1, : table.n] = np.inf, self._weights
         self._gaps, self._weights, self._masses = room[:, : table.n]
-        self._state = seeding.Gaps(room[0], room[1], room[2], np.empty(table.problems.count))
+        counts = table.problems.weighted_rows()
+        self._state = seeding.Gaps(room[0], room[1], room[2], np.empty(len(counts)), counts)
         self._running = np.empty(table.n // TILE_ROWS + 2)
         self._frame: Float32Frame | GridFrame | None = None
         self._passes: dict[bool, _Pass] = {}
