@@ -16,6 +16,7 @@ from .backends.placement import device_of, to_host
 # Past these, float64 squares overflow or vanish.
 LARGEST_VALUE = 1e150
 SMALLEST_SPREAD = 1e-150
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 # Labels and the lists of rows are int32, and a limb of an exact sum has room for this many rows.
 MOST_ROWS = 2**31 - 1
 # A sum of this many squares of the largest difference is still finite.
@@ -170,17 +171,22 @@ def on_host(value: object, name: str) -> np.ndarray:
 def as_centers(points: object, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Given centres of shape (k, d) or (problems, k, d), rounded to `dtype`."""
     centers = on_host(points, name)
-    centers = centers.astype(dtype if np.can_cast(centers.dtype, dtype) else np.float64, copy=False)
+    if centers.dtype != dtype:
+        centers = centers.astype(dtype if np.can_cast(centers.dtype, dtype) else np.float64)
     if centers.shape != shape and (*centers.shape, 1) != shape:
         axes = "(k, d)" if len(shape) == 2 else "(problems, k, d)"
         raise ValueError(f"{name} must have shape {axes} = {shape}, but has shape {centers.shape}")
     centers = centers.reshape(shape)
-    limit = min(LARGEST_VALUE, float(np.finfo(dtype).max))
+    limit = LARGEST_VALUE if dtype.itemsize == 8 else LARGEST_FLOAT32
     if (place := _first_bad_value(centers, limit)) is not None:
         owner = name + "".join(f"[{problem}]" for problem in place[:-2])
         raise _bad_value(centers[place], owner, _position(place[-2:]), limit)
-    with np.errstate(under="ignore"):
-        return np.ascontiguousarray(centers, dtype)
+    return np.ascontiguousarray(centers if centers.dtype == dtype else _narrowed(centers, dtype))
+
+
+@allowing_underflow
+def _narrowed(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return values.astype(dtype)
 
 
 def as_directions(centers: np.ndarray, name: str) -> np.ndarray:

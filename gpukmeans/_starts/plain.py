@@ -64,7 +64,7 @@ def _draw_rows(
 def _first_rows(problems: Problems, rng: np.random.Generator) -> np.ndarray:
     fractions = rng.random(problems.count)
     if problems.weights is None:
-        return problems.edges[:-1] + (fractions * np.diff(problems.edges)).astype(np.int64)
+        return problems.edges[:-1] + (fractions * problems.weighted_rows()).astype(np.int64)
     rows = problems.edges[:-1].copy()
     for problem, fraction in enumerate(fractions):
         weights = problems.weights[problems.span(problem)]
@@ -95,7 +95,7 @@ def kmeans_plus_plus(engine: Engine, rng: np.random.Generator, k: int | None = N
     if k == 1:
         return seeds.points
     set_up = POOL_COST // (problems.count * problems.rows.shape[1])
-    if problems.weighted_rows().mean() <= 2 * pool_size + set_up:
+    if problems.weighted_rows().sum() <= (2 * pool_size + set_up) * problems.count:
         _add_seeds(engine, seeds, rng, spent=0)
         return seeds.points
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 LEAST_PRODUCTS = 2e10
 LEAST_USES_OF_A_VALUE = 200
 
+_GPU = re.compile("cuda:[0-9]+")
 _DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _STUB_DRIVER, _NO_DEVICE = 34, 100  # In the driver's CUresult.
 
@@ -92,10 +93,11 @@ def open_on_cpu(problems: Problems, n_threads: int | None, passes: int) -> "Comp
 
 
 def _check_backend(backend: object) -> None:
+    if isinstance(backend, str) and backend in ("auto", "numpy", "cpu", "cuda"):
+        return
     several = isinstance(backend, tuple)
     names = backend if isinstance(backend, tuple) else (backend,)
-    pattern = "cuda:[0-9]+" if several else "auto|numpy|cpu|cuda(:[0-9]+)?"
-    if not (names and all(isinstance(name, str) and re.fullmatch(pattern, name) for name in names)):
+    if not (names and all(isinstance(name, str) and _GPU.fullmatch(name) for name in names)):
         raise ValueError(
             'backend must be "auto", "cuda", "cuda:N", a list of "cuda:N", "cpu" or "numpy", '
             f"but is {list(names) if several else backend!r}"
@@ -120,7 +122,8 @@ def _open_sparse(problems: Problems, request: Request, passes: int) -> Engine:
 
 
 def _on_host(problems: Problems) -> Problems:
-    return dataclasses.replace(problems, rows=to_host(problems.rows))
+    rows = to_host(problems.rows)
+    return problems if rows is problems.rows else dataclasses.replace(problems, rows=rows)
 
 
 def _suits_a_gpu(problems: Problems, passes: int) -> bool:

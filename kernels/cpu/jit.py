@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import pickle
 import signal
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from llvmlite import ir
 from numba import types
 from numba.core import caching, codegen, compiler, event, serialize
 from numba.core.ccallback import CFunc
@@ -108,11 +110,31 @@ def kernel(function: Callable[..., Any], known_as: Callable[..., Any] | None = N
     return dispatcher
 
 
+def _keep_loops_rolled(module: ir.Module) -> None:
+    """Most loops here run once or twice, along a row. Unrolled, they would spend that on set-up."""
+    hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.runtime.disable")])
+    loop = ir.MDValue(module, [], name=str(len(module.metadata)))
+    loop.operands = loop, hint
+    for function in module.functions:
+        earlier = set()
+        for block in function.blocks:
+            earlier.add(block)
+            if any(isinstance(to, ir.Block) and to in earlier for to in block.terminator.operands):
+                block.terminator.set_metadata("llvm.loop", loop)
+
+
 class _UnfinishedLibrary(codegen.JITCodeLibrary):
     """Code that is only ever linked into a kernel, which is then optimised as a whole.
 
-    Numba would optimise and assemble it on its own as well, for a quarter of the compile time.
+    Numba would optimise and assemble it on its own as well, for a third of the compile time.
     """
+
+    def add_ir_module(self, ir_module: ir.Module) -> None:
+        _keep_loops_rolled(ir_module)
+        super().add_ir_module(ir_module)
+
+    def _optimize_functions(self, ll_module: Any) -> None:
+        ll_module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
         pass
@@ -126,7 +148,14 @@ def compile_callee(function: Callable[..., Any], args: tuple[Any, ...], **option
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     typing, target = cpu_target.typing_context, cpu_target.target_context
     library = _UnfinishedLibrary(target.codegen(), function.__qualname__)
-    return compiler.compile_extra(typing, target, function, args, None, flags, {}, library)
+    # Numba's many small objects would have the collector take a tenth of the time. The compiler's
+    # lock is held, so no other thread saves the raised threshold.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(thresholds[0] and max(thresholds[0], 100_000))
+    try:
+        return compiler.compile_extra(typing, target, function, args, None, flags, {}, library)
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _callee(function: Callable[..., Any], attributes: tuple[str, ...] = (), **options: bool) -> Any:

@@ -218,7 +218,8 @@ def gather_rows(source: Source, picks: np.ndarray, out: np.ndarray) -> None:
 def prefetch_row(source: Source, row: int) -> None:
     """Ask for the start of a row that will be picked; the processor follows on from there."""
     start = source.address + row * source.row_stride
-    for offset in range(0, min(source.columns * source.column_stride, 512), CACHE_LINE):
-        prefetch(start + offset)
+    length = min(source.columns * source.column_stride, 512)
+    for line in range(start & -CACHE_LINE, start + length, CACHE_LINE):
+        prefetch(line)
     if source.scales:
         prefetch(source.scales + 8 * row)

@@ -1,6 +1,7 @@
-"""Which screen suits a problem. The figures come from timings on AVX2."""
+"""Which screen suits a problem. The figures come from timings on AVX2 and AVX-512."""
 
 from ...kernels.cpu.cells import MOST_COLUMNS
+from ...kernels.cpu.rows import ROW_LANES
 from .cell_screen import CellScreen
 from .flat_screen import FlatScreen, StreamedScreen
 from .grid_screen import NARROW_PANELS_FROM, GridScreen
@@ -11,19 +12,25 @@ ScreenKind = type[DirectScreen | CellScreen | FlatScreen | GridScreen]
 # The screens' error bounds are derived for at most this many columns, and float32's for centres.
 MOST_SCREENED = 1 << 20
 # What a screen costs in Python, in nanoseconds: once, and in each round.
-SET_UP = 250_000
-EACH_PASS = 8_000
+SET_UP = 65_000
+EACH_PASS = 1_500
+# Group bounds pay once they spare more arithmetic than their upkeep costs: past this many centres,
+# for few columns and for many. Wider vectors speed up the arithmetic more than the upkeep.
+MOST_FLAT = (128, 40) if ROW_LANES == 8 else (80, 24)
+# Grouping a problem's centres takes as long as a flat pass of about this many products.
+GROUPING_PRODUCTS = 4e7
 
 
 def choose_screen(n: int, d: int, k: int, problems: int, passes: int) -> ScreenKind | None:
     """For `passes` over problems of n rows. None means float64 throughout."""
-    saved = problems * n * k * (d + 2) / 16 - EACH_PASS
-    if n <= 8 or passes * k <= 4 or passes * saved < SET_UP or d > MOST_SCREENED:
+    # In nanoseconds: what each pass saves, less the conversion of the centres and of the rows.
+    saved = passes * (n * (1 + k * (d + 2) / 25) - k * d / 2) - n * (13 + d / 12)
+    if problems * saved < SET_UP + passes * EACH_PASS or n <= 8 or k == 1 or d > MOST_SCREENED:
         return None
     if d <= MOST_COLUMNS and k < MOST_SCREENED:
-        # Sorting a row costs as much as 170 distances.
-        return CellScreen if n >= 5000 and passes * (k + 2) >= 170 else DirectScreen
+        # Sorting a row costs as much as 300 distances.
+        return CellScreen if n >= 5000 and passes * (k + 2) >= 300 else DirectScreen
     if passes == 1:
         return StreamedScreen
-    # Group bounds pay once they spare more arithmetic than their upkeep costs.
-    return FlatScreen if k <= (24 if d >= NARROW_PANELS_FROM else 96) else GridScreen
+    few = k <= MOST_FLAT[d >= NARROW_PANELS_FROM] or n * k * (d + 10) < GROUPING_PRODUCTS
+    return FlatScreen if few else GridScreen

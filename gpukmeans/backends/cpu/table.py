@@ -64,14 +64,14 @@ def cut_into_blocks(edges: np.ndarray, block_rows: int) -> np.ndarray:
 
 
 def survey_source(source: Source, rows: int, batch_rows: int, workers: Workers) -> Survey:
-    found = np.array([(0, np.inf)] * workers.limit)
+    found = PerWorker(lambda: np.array([0, np.inf]))
     workers.share(
         survey_rows,
         rows,
         rows * (1 + source.columns / 4),
         lambda worker: (source, np.zeros((batch_rows, source.columns)), found[worker]),
     )
-    largest, low_bits = found.T.tolist()
+    largest, low_bits = zip((0.0, math.inf), *(pair.tolist() for pair in found.values()), strict=True)
     return Survey(max(largest), math.frexp(min(low_bits))[1] - 1)
 
 
@@ -135,7 +135,7 @@ class Table(Blocks):
 
     def rows_at(self, indices: np.ndarray) -> np.ndarray:
         if self._units is None:
-            return self.problems.rows[indices].astype(np.float64)
+            return self.problems.rows[indices].astype(np.float64, copy=False)
         rows = np.empty((indices.size, self.d))
         gather_rows(self.source, indices.astype(np.int32).ravel(), rows)
         return rows.reshape(*indices.shape, self.d)

@@ -145,11 +145,10 @@ class Call:
         self._arguments, self._repeats = arguments, repeats
         self._given: list[tuple] = []
 
-    def threads_for(self, nanoseconds: float) -> int:
-        return min(self._workers.count_for(nanoseconds * self._repeats), self.items) or 1
-
     def run(self, nanoseconds: float, most_threads: int = MOST_THREADS) -> None:
-        threads = min(self.threads_for(nanoseconds), most_threads)
+        threads = self._workers.count_for(nanoseconds * self._repeats)
+        if threads > 1:
+            threads = min(threads, self.items, most_threads) or 1
         if threads > len(self._given):
             self._write_orders(threads)
         if threads == 1 and nanoseconds <= LONGEST_PIECE:
