@@ -175,8 +175,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def _query(self, X: Any, sample_weight: Any = None) -> Query:
         """From the attributes as they stand, since callers assign to `cluster_centers_`."""
-        check_is_fitted(self)
-        validate_data(self, X := _validated(X), reset=False, skip_check_array=True)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        named = hasattr(self, "feature_names_in_")
+        if named or not _is_plain(X) or X.shape[1] != getattr(self, "n_features_in_", None):
+            validate_data(self, X := _validated(X), reset=False, skip_check_array=True)
         data, request = as_data(X), _checks.as_request(self.backend, self.n_threads)
         centers = own_centers(self.cluster_centers_, data.rows.shape[1])
         weights = _as_weights(sample_weight, data.rows.shape[0])
@@ -196,8 +199,15 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return tags
 
 
+def _is_plain(X: Any) -> bool:
+    """scikit-learn's checks would pass such rows, and take longer than a small call."""
+    return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
+
+
 def _validated(X: Any) -> Any:
     """scikit-learn's checks and errors, but for what it would copy, move to the host or refuse."""
+    if _is_plain(X):
+        return X
     if isinstance(X, np.ndarray):
         is_ours = X.dtype.kind == "V" or np.ma.isMaskedArray(X)
     else:

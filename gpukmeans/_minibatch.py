@@ -28,7 +28,7 @@ def take_step(model: Clustering, batch: Query, seen: np.ndarray) -> tuple[Cluste
     _checks.check_values(engine, batch.data.columns)
     engine.start(before[None])
     engine.assign(every)
-    gained = cluster_weights(engine.summary(), batch.weights)
+    gained = np.bincount(to_host(engine.labels()), batch.weights, len(before))
     engine.update(every)
     total = seen + gained
     # A centre that has never had a row takes one, as an empty cluster does in a fit.

@@ -8,6 +8,7 @@ exact, does not depend on their order, and comes back to where it was when a row
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,8 +35,10 @@ class Layout(NamedTuple):
         return cls(lowest_bit, max(0, top_bit - lowest_bit) // LIMB_BITS + 1)
 
     def value(self, limbs: Sequence[int]) -> Fraction:
-        total = sum(limb << (LIMB_BITS * j) for j, limb in enumerate(limbs) if limb)
-        return Fraction(total << max(0, self.base), 1 << max(0, -self.base))
+        used = list(compress(range(len(limbs)), limbs)) or [0]
+        total = sum(limbs[j] << (LIMB_BITS * (j - used[0])) for j in used)
+        unit = self.base + LIMB_BITS * used[0]
+        return Fraction(total << max(0, unit), 1 << max(0, -unit))
 
 
 ANY_PRODUCT = Layout.covering(-2 * 1074, 2 * 1024)

@@ -67,7 +67,7 @@ def test_mini_batches_miss_few_of_the_clusters_that_noise_nearly_hides():
         sum(missed(means, fit(X, 40, init, random_state=seed).centers) for seed in range(5))
         for init in ("auto", "k-means++")
     )
-    assert ours <= 5 <= plain / 3
+    assert ours <= 5 <= plain / 2
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

@@ -76,11 +76,11 @@ class HostEngine(Engine):
 class HostSeeding(Seeding):
     """Gaps that the engine measures by labelling its rows."""
 
-    def __init__(self, engine: HostEngine) -> None:
-        self._engine = engine
-        self._weights = mass_weights(engine.problems, engine.survey())
-        self._gaps = np.full(len(self._weights), np.inf)
-        self._masses = np.empty_like(self._gaps)
+    def __init__(self, engine: HostEngine, spare: int = 0) -> None:
+        n, self._engine = engine.problems.rows.shape[0], engine
+        self._room = np.zeros((3, n + spare))
+        self._gaps, self._weights, self._masses = self._room[:, :n]
+        self._gaps[:], self._weights[:] = np.inf, mass_weights(engine.problems, engine.survey())
 
     def approach(self, seeds: np.ndarray) -> np.ndarray:
         self._lower_gaps(seeds)

@@ -30,6 +30,11 @@ def distances_from(costs: np.ndarray, metric: str) -> np.ndarray:
     return np.sqrt(costs) if metric == "euclidean" else costs * float(inertia_share(metric))
 
 
+def distance_factor(metric: str) -> float:
+    """`distances_from`, for a kernel: what a cost is multiplied by, or 0 for its root."""
+    return 0.0 if metric == "euclidean" else float(inertia_share(metric))
+
+
 def inertia_share(metric: str) -> Fraction:
     """Inertia, for each unit of weight times cost."""
     return Fraction(1, 2 if metric == "cosine" else 1)

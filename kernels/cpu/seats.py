@@ -10,6 +10,7 @@ through its own share of the pieces, which its cache may still hold, and then he
 """
 
 import functools
+import os
 import platform
 from collections.abc import Callable
 from typing import Any
@@ -37,6 +38,7 @@ FINISHED, WORKING, WAITING = range(3)
 UNLIMITED = 2**62
 # A millisecond or two, which outlasts the kernels of a round that need fewer threads.
 PATIENCE = 60_000
+PAUSES_A_YIELD = 256
 
 _WORD = ir.IntType(64)
 _PAUSES: dict[str, tuple] = {
@@ -147,6 +149,25 @@ def _pause(_: Any) -> Any:
     return types.void(), codegen
 
 
+@intrinsic
+def _yield_core(_: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        if hasattr(os, "sched_yield"):
+            kind = ir.FunctionType(ir.IntType(32), [])
+            builder.call(cgutils.get_or_insert_function(builder.module, kind, "sched_yield"), [])
+
+    return types.void(), codegen
+
+
+@inline
+def _wait(waited: int) -> int:
+    """With more threads than cores, the one that is waited for may need this very core."""
+    _pause()
+    if (waited + 1) % PAUSES_A_YIELD == 0:
+        _yield_core()
+    return waited + 1
+
+
 @inline
 def _work(team: np.ndarray, seat: int, most: int) -> bool:
     """Run up to `most` pieces. Returns whether all have been claimed."""
@@ -179,8 +200,7 @@ def serve(team: np.ndarray, seat: int) -> None:
             if _swap_if(team, seat, STATE, state, AWAY) == state:
                 return
         else:
-            _pause()
-            waited += 1
+            waited = _wait(waited)
 
 
 @kernel
@@ -214,8 +234,7 @@ def lead(team: np.ndarray, most: int) -> int:
     waited = 0
     for seat in range(1, team[0, THREADS]):
         while _peek(team, seat, STATE) == BUSY:
-            _pause()
-            waited += 1
+            waited = _wait(waited)
             if waited > PATIENCE:
                 return WAITING
     return FINISHED

@@ -37,11 +37,11 @@ from .simd import (
     where,
 )
 
-# A float32 distance is trusted from this many times the slack.
-FLOAT32_TRUST = 2.0**10
+# A float32 distance is trusted from this many times the slack, and is then good to 1%.
+FLOAT32_TRUST = 2.0**5
 # Float32 takes some hundreds from a square on the grid: about 1% of this distance's.
 GRID_SLACK = 128.0
-# A gap too small for the grid is common. It is left out if its mass is under this share of the mean.
+# Gaps too small for the grid are common. Those under this share of the mean mass are left out.
 NEGLIGIBLE = 1 / 32
 SMALLEST_MASS = 1e-300
 LANES = np.arange(TILE_ROWS, dtype=np.int32)

@@ -212,11 +212,16 @@ def _in_order(rows: Csr, row: int, centers: Centers, problem: int, c: int) -> fl
     return squared
 
 
+@inline
+def _is_reportable(estimate: float, squared_norm: float) -> bool:
+    return estimate > squared_norm * LEAST_SHARE + UNDERFLOW_ERROR
+
+
 @routine
 def _squared_distance(rows: Csr, row: int, centers: Centers, problem: int, c: int) -> float:
     """An estimate, but for a row so near the centre that it would be mostly rounding."""
     estimate, _ = _estimate(rows, row, centers, problem, c)
-    if estimate > centers.squared_norms[problem, c] * LEAST_SHARE + UNDERFLOW_ERROR:
+    if _is_reportable(estimate, centers.squared_norms[problem, c]):
         return estimate
     return _in_order(rows, row, centers, problem, c)
 
@@ -285,6 +290,39 @@ def measure_sparse(
                 squared[row] = _in_order(rows, row, centers, problem, own)
             else:
                 squared[row] = _squared_distance(rows, row, centers, problem, own)
+
+
+@shared
+def measure_all_sparse(
+    piece: Piece,
+    rows: Csr,
+    blocks: np.ndarray,
+    centers: Centers,
+    by_column: np.ndarray,
+    factor: float,
+    line: np.ndarray,
+    distances: np.ndarray,
+) -> None:
+    """`_squared_distance` to eight centres at a time, times `factor`; if that is 0, its root.
+
+    `by_column` is the centres as (d, k padded to 8), and `line` is scratch for one of its lines.
+    """
+    for b in range(piece[0], piece[1]):
+        for row in range(blocks[b, 1], blocks[b, 1] + blocks[b, 2]):
+            for c in range(0, len(line), PANEL_LANES):
+                inside = taken = splat(F64x8, 0)
+                for at in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
+                    partners = load(F64x8, by_column, (rows.columns[at], c))
+                    differences = partners - rows.values[at]
+                    inside, taken = inside + differences * differences, taken + partners * partners
+                store(
+                    line, c, inside + maximum(load(F64x8, centers.squared_norms, (0, c)) - taken, 0)
+                )
+            for c in range(distances.shape[1]):
+                squared = line[c]
+                if not _is_reportable(squared, centers.squared_norms[0, c]):
+                    squared = _in_order(rows, row, centers, 0, c)
+                distances[row, c] = squared * factor if factor else np.sqrt(squared)
 
 
 @shared

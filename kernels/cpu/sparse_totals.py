@@ -2,17 +2,19 @@
 
 import numpy as np
 
-from ..exact import LIMB_BITS, power_of_two, product_digits
-from .jit import inline
+from ..exact import LIMB_BITS, LIMB_FRACTION, power_of_two, product_digits
+from .jit import inline, kernel
 from .lengths import LANES
+from .rows import CACHE_LINE
 from .seats import Piece, shared
-from .simd import F64x8, load, splat, store, total
+from .simd import F64x8, load, prefetch, splat, store, total
 from .sparse import Csr
 from .summary import add_product
 from .totals import Totals
 
 # With more limbs than this, finding a value's own is quicker than cutting it at each.
 MOST_CUT_LIMBS = 4
+ROWS_AHEAD = 3
 
 
 @shared
@@ -39,30 +41,67 @@ def scale_rows(
                 units[at] = rows.values[at] * scale
 
 
-@inline
-def _deposit(
-    rows: Csr, row: int, weight: float, sign: int, sums: np.ndarray, base: int, rest: np.ndarray
+@kernel
+def list_moves(
+    edges: np.ndarray,
+    weights: np.ndarray,
+    labels: np.ndarray,
+    summed: np.ndarray,
+    active: np.ndarray,
+    moves: np.ndarray,
+    starts: np.ndarray,
+    moved: np.ndarray,
 ) -> None:
+    """List by cluster each (row, 1 to join or -1 to leave), and bring `summed` up to date.
+
+    `starts` is zeroed, with two places more than there are clusters.
+    """
+    k = (len(starts) - 2) // len(active)
+    # The first pass counts two places up; the second fills, and so shifts the counts one down.
+    for filling in range(2):
+        for problem in range(len(active)):
+            own = starts[problem * k + 2 - filling :]
+            for row in range(edges[problem], edges[problem + 1] * active[problem]):
+                if labels[row] != summed[row] and (len(weights) == 0 or weights[row] > 0):
+                    for cluster, sign in ((labels[row], 1), (summed[row], -1)):
+                        if cluster >= 0:
+                            if filling:
+                                moves[own[cluster], 0], moves[own[cluster], 1] = row, sign
+                            own[cluster] += 1
+                    if filling:
+                        summed[row] = labels[row]
+                        moved[problem] += 1
+        for cluster in range(1, 0 if filling else len(starts)):
+            starts[cluster] += starts[cluster - 1]
+
+
+@inline
+def _deposit(rows: Csr, row: int, weight: float, sign: int, sums: np.ndarray, base: int) -> None:
     """Add the row, times its weight and sign, to one cluster's (limbs, padded d) sums."""
     span = slice(rows.starts[row], rows.starts[row + 1])
     columns, values = rows.columns[span], rows.values[span]
     if weight == 1 and len(sums) <= MOST_CUT_LIMBS and base + LIMB_BITS * len(sums) <= 970:
+        highest = 1.5 * power_of_two(base + LIMB_BITS * (len(sums) - 1) + 52)
         for at in range(len(values)):
-            rest[at] = values[at] * sign
-        # As in `totals`: adding a large constant rounds away all the lower bits.
-        for limb in range(len(sums) - 1, -1, -1):
-            cutter = np.float64(1.5 * power_of_two(base + LIMB_BITS * limb + 52))
-            digits = sums[limb]
-            for at in range(len(values)):
-                cut = np.float64(rest[at] + cutter)
-                digits[np.uint64(columns[at])] += cut.view(np.int64) - cutter.view(np.int64)
-                rest[at] -= cut - cutter
+            rest, cutter = np.float64(values[at] * sign), np.float64(highest)
+            # As in `totals`: adding a large constant rounds away all the lower bits.
+            for limb in range(len(sums) - 1, -1, -1):
+                cut = np.float64(rest + cutter)
+                digit = cut.view(np.int64) - np.float64(cutter).view(np.int64)
+                sums[np.uint64(limb), np.uint64(columns[at])] += digit
+                rest, cutter = rest - (cut - cutter), cutter * LIMB_FRACTION
         return
     for at in range(len(values)):
         first, product = product_digits(np.float64(values[at]), weight, base)
         for i in range(5):
             if product[i] != 0:
                 sums[first + i, columns[at]] += sign * product[i]
+
+
+@inline
+def _prefetch_start(array: np.ndarray, at: int) -> None:
+    for line in range(4):
+        prefetch(np.int64(array.ctypes.data) + at * array.itemsize + line * CACHE_LINE)
 
 
 @shared
@@ -73,15 +112,15 @@ def move_sparse_rows(
     starts: np.ndarray,
     weights: np.ndarray,
     totals: Totals,
-    rest: np.ndarray,
 ) -> None:
-    """For a range of clusters, whose moves begin at `starts`. `rest` is scratch for a row.
-
-    Each move is (cluster, row, 1 to join or -1 to leave).
-    """
-    for at in range(starts[piece[0]], starts[piece[1]]):
-        cluster, row, sign = moves[at, 0], moves[at, 1], moves[at, 2]
-        weight = weights[row] if len(weights) else 1.0
-        _deposit(rows, row, weight, sign, totals.sums[0, cluster], totals.base, rest)
-        add_product(totals.weights[0], cluster, float(sign), weight, totals.weight_base)
-        totals.touched[0, cluster] = True
+    """For a range of clusters, from what `list_moves` has listed."""
+    for cluster in range(piece[0], piece[1]):
+        for at in range(starts[cluster], starts[cluster + 1]):
+            ahead = rows.starts[moves[min(at + ROWS_AHEAD, starts[cluster + 1] - 1), 0]]
+            _prefetch_start(rows.columns, ahead)
+            _prefetch_start(rows.values, ahead)
+            row, sign = moves[at, 0], moves[at, 1]
+            weight = weights[row] if len(weights) else 1.0
+            _deposit(rows, row, weight, sign, totals.sums[0, cluster], totals.base)
+            add_product(totals.weights[0], cluster, float(sign), weight, totals.weight_base)
+            totals.touched[0, cluster] = True

@@ -127,7 +127,7 @@ def test_memory_stays_in_its_bound_and_is_given_back(n, d, k, dtype, init):
     rows = np.arange(n) if d == 1 else rows
     options = {"max_iter": 3, "n_init": 2, "backend": "cpu", "n_threads": 12, "tol": 1e-9}
     options["random_state"] = 0
-    gpukmeans.fit(rows, k, init, **options | {"n_init": 1})
+    gpukmeans.fit(rows, k, init, **options)  # compiles
     gc.disable()
     tracemalloc.start()
     try:

@@ -59,6 +59,9 @@ class CpuEngine(CompiledEngine):
         return screen
 
     def seeding(self) -> Seeding:
+        # The last run's bounds, and a copy that seeding does not use, make room for its arrays.
+        self._screen, self._iterating = None, False
+        self._kept = self._kept if isinstance(self._kept, DirectScreen) else None
         return TiledSeeding(self, self._table)
 
     def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:

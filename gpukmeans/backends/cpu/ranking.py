@@ -8,7 +8,7 @@ import numpy as np
 from ...kernels.cpu import costs, flat, ranking
 from ...kernels.cpu.flat import TILE_ROWS
 from ...kernels.cpu.rows import padded
-from ..metrics import inertia_share
+from ..metrics import distance_factor
 from .choice import MOST_SCREENED
 from .engine import CpuEngine
 from .flat_screen import GridFrame, room_for_centers, room_for_rows, room_for_scoring
@@ -34,8 +34,7 @@ class CpuRanking:
         (k, d), pitch, metric = centers.shape, self._table.pitch, engine.problems.metric
         self._centers = aligned_zeros((k, pitch), np.float64)
         self._centers[:, :d] = centers
-        factor = 0.0 if metric == "euclidean" else float(inertia_share(metric))
-        self._metric = costs.Metric(metric == "manhattan", factor)
+        self._metric = costs.Metric(metric == "manhattan", distance_factor(metric))
         table = self._table
         self._scratch = PerWorker(lambda: table.room_for_costs(k))
 

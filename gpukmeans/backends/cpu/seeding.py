@@ -38,11 +38,8 @@ class TiledSeeding(HostSeeding):
     _engine: "CpuEngine"
 
     def __init__(self, engine: "CpuEngine", table: Table) -> None:
-        super().__init__(engine)
-        self._table, room = table, np.zeros((3, table.n + TILE_ROWS))
-        room[0], room[1, : table.n] = np.inf, self._weights
-        self._gaps, self._weights, self._masses = room[:, : table.n]
-        counts = table.problems.weighted_rows()
+        super().__init__(engine, spare=TILE_ROWS)
+        self._table, room, counts = table, self._room, table.problems.weighted_rows()
         self._state = seeding.Gaps(room[0], room[1], room[2], np.empty(len(counts)), counts)
         self._running = np.empty(table.n // TILE_ROWS + 2)
         self._frame: Float32Frame | GridFrame | None = None

@@ -11,7 +11,7 @@ from ...kernels.cpu import sparse, sparse_totals
 from ...kernels.cpu.rows import padded, source_of
 from ..engine import Change, Problems, Survey, center_dtype
 from ..layouts import totals_layout
-from ..metrics import LENGTH_LANES, distances_from, scales_from, unit_tolerance
+from ..metrics import LENGTH_LANES, distance_factor, distances_from, scales_from, unit_tolerance
 from .base import CompiledEngine
 from .means import Means
 from .table import MOST_BLOCK_ROWS, Blocks, aligned_zeros, survey_source
@@ -76,27 +76,21 @@ class SparseMeans(Means):
 
     def _move_rows(self) -> np.ndarray:
         """Cluster by cluster, so that the sums stay in the cache, and threads share none."""
-        table, summed, k = self._table, self._summed, self.empty.shape[1]
-        edges, (_, active, labels) = table.problems.edges, self._board
-        moving = (labels[: table.n] != summed[: table.n]) & active.repeat(np.diff(edges))
-        if len(table.weights):
-            moving &= table.weights > 0
-        rows = np.flatnonzero(moving).astype(np.int32)
-        problems = edges.searchsorted(rows, "right").astype(np.int32) - 1
-        joining = np.column_stack([problems * k + labels[rows], rows, np.ones_like(rows)])
-        leaving = np.column_stack([problems * k + summed[rows], rows, -np.ones_like(rows)])
-        moves = np.vstack([joining, leaving[summed[rows] >= 0]])
-        moves = moves[moves[:, 0].argsort(kind="stable")]
-        starts = moves[:, 0].searchsorted(np.arange(self.empty.size + 1))
+        table, (_, active, labels) = self._table, self._board
+        moves, starts = (
+            np.empty((2 * table.n, 2), np.int32),
+            np.zeros(self.empty.size + 2, np.int64),
+        )
+        moved, state = np.zeros(len(active), np.int64), (labels, self._summed, active)
+        sparse_totals.list_moves(table.problems.edges, table.weights, *state, moves, starts, moved)
         given = table.rows, moves, starts, table.weights, self._totals
         table.workers.share(
             sparse_totals.move_sparse_rows,
             self.empty.size,
-            len(moves) * (20 + 5 * table.row_values),
-            lambda _: (*given, np.empty(table.longest_row)),
+            int(starts[-1]) * (20 + 5 * table.row_values),
+            lambda _: given,
         )
-        summed[rows] = labels[rows]
-        return np.bincount(problems, minlength=len(active))
+        return moved
 
 
 class Points:
@@ -239,9 +233,13 @@ class SparseRanking:
 
     def all_distances(self, dtype: np.dtype) -> np.ndarray:
         table, centers = self._table, self._points.refresh()
-        distances = np.empty((table.n, centers.counts.size), dtype)
-        with np.errstate(over="ignore"):
-            for center, column in enumerate(distances.T):
-                squared = table.measure(centers, np.full(table.n, center, np.int32))
-                column[:] = distances_from(squared, self._metric)
+        k, width = centers.counts.size, centers.norms.size
+        distances, by_column = np.empty((table.n, k), dtype), np.zeros((table.pitch, width))
+        by_column[:, :k] = centers.exact[0].T
+        given = table.rows, table.blocks, centers, by_column, distance_factor(self._metric)
+        table.share(
+            sparse.measure_all_sparse,
+            (3 + table.row_values / 8) * width,
+            lambda _: (*given, np.empty(width), distances),
+        )
         return distances

@@ -71,7 +71,9 @@ def survey_source(source: Source, rows: int, batch_rows: int, workers: Workers) 
         rows * (1 + source.columns / 4),
         lambda worker: (source, np.zeros((batch_rows, source.columns)), found[worker]),
     )
-    largest, low_bits = zip((0.0, math.inf), *(pair.tolist() for pair in found.values()), strict=True)
+    largest, low_bits = zip(
+        (0.0, math.inf), *(pair.tolist() for pair in found.values()), strict=True
+    )
     return Survey(max(largest), math.frexp(min(low_bits))[1] - 1)
 
 
