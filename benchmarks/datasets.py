@@ -82,6 +82,33 @@ def flights() -> np.ndarray:
     return (table - table.mean(axis=0)) / table.std(axis=0)
 
 
+def filters() -> np.ndarray:
+    """ResNet-50's 3×3 kernels, as a model compressor clusters them."""
+    from huggingface_hub import hf_hub_download
+    from safetensors.numpy import load_file
+
+    tensors = load_file(hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors")).values()
+    kernels = [tensor.reshape(-1, 9) for tensor in tensors if tensor.shape[2:] == (3, 3)]
+    return _shuffled(np.vstack(kernels), 500_000)
+
+
+def superpixels() -> np.ndarray:
+    """Each pixel's Lab colour and place, in the order of the picture."""
+    from skimage.color import rgb2lab
+    from skimage.data import rocket
+
+    colours = rgb2lab(rocket())
+    return np.dstack([colours, *np.indices(colours.shape[:2]) / 4]).reshape(-1, 5)
+
+
+def gradients() -> np.ndarray:
+    from skimage.feature import hog
+
+    options = {"pixels_per_cell": (6, 6), "cells_per_block": (2, 2), "channel_axis": 2}
+    blocks = [hog(picture, **options).reshape(-1, 36) for picture in _pictures()]
+    return _shuffled(np.vstack(blocks), 150_000).astype(np.float32)
+
+
 def _noise(n: int, d: int) -> np.ndarray:
     return np.random.default_rng(1).standard_normal((n, d), np.float32)
 
@@ -108,6 +135,14 @@ BUILDERS: dict[str, Callable[[], np.ndarray]] = {
     "large-patches": lambda: _patches((16, 32, 3), 12, 30_000),
     "noise-24": lambda: _noise(200_000, 24),
     "noise-512": lambda: _noise(40_000, 512),
+    "filters": filters,
+    "superpixels": superpixels,
+    "gradients": gradients,
+    "air-times": lambda: _table("flights")[:, [9]],
+    "whisper": lambda: _tensor("openai/whisper-tiny", "embed_tokens.weight").astype(np.float16),
+    "t5": lambda: _tensor("google-t5/t5-small", "shared.weight"),
+    "lognormal-48": lambda: np.exp(1.5 * _noise(100_000, 48)),
+    "noise-200": lambda: _noise(60_000, 200),
 }
 
 

@@ -11,12 +11,15 @@ SHAPES = {
     "Rounds, on the data used for tuning": [
         *(("pixels", 16), ("pixels", 256), ("flights", 8), ("flights", 100)),
         *(("sift", 32), ("sift", 1024), ("tokens", 1024), ("gpt2", 256)),
-    ],
-    "Rounds, on other data": [
         *(("weights", 2), ("weights", 16), ("delays", 50), ("subvectors", 256), ("weather", 12)),
         *(("raw-flights", 200), ("tiny-patches", 16_384), ("patches", 10), ("patches", 500)),
         *(("bert", 1000), ("roberta", 100), ("large-patches", 64)),
         *(("noise-24", 40), ("noise-512", 400)),
+    ],
+    "Rounds, on other data": [
+        *(("air-times", 5), ("superpixels", 300), ("filters", 6), ("filters", 128)),
+        *(("gradients", 24), ("gradients", 1000), ("lognormal-48", 15), ("noise-200", 4)),
+        *(("whisper", 12), ("whisper", 600), ("t5", 50)),
     ],
 }
 

@@ -39,6 +39,7 @@ def force_cpu_screen(patch, screen):
     patch.setattr(grid_screen, "NARROW_PANELS_FROM", 0 if screen == "narrow-grid" else 10**9)
     patch.setattr(table, "MOST_BLOCK_ROWS", 64)
     patch.setattr(table, "BATCH_BYTES", 1)
+    patch.setattr(table, "MANY_LABELS", 100)
     patch.setattr(workers, "WORTH_A_THREAD", 500)
     patch.setattr(workers, "WORTH_A_PIECE", 200)
     patch.setattr(workers, "WORTH_A_TASK", 2000)

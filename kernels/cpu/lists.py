@@ -1,10 +1,11 @@
-"""Lists of the rows that pass a vector comparison, made with no branch."""
+"""Lists of rows and of their labels."""
 
 from typing import Any
 
 import numpy as np
 
 from .jit import inline
+from .seats import Piece, shared
 from .simd import U16x8, count_lanes, lane, load, store
 
 # For each byte, the places of its set bits: eight rows are listed with one load and one store.
@@ -29,3 +30,10 @@ def store_some(array: np.ndarray, at: int, tile: Any, count: int) -> None:
     else:
         for r in range(count):
             array[at + r] = lane(tile, r)
+
+
+@shared
+def copy_labels(piece: Piece, source: np.ndarray, target: np.ndarray) -> None:
+    """With an empty `source`, they become -1."""
+    for at in range(np.uint64(piece[0]), np.uint64(piece[1])):
+        target[at] = source[at] if len(source) else -1

@@ -4,12 +4,13 @@ The limbs are those of `exact`. Here a whole vector of values is cut into digits
 adding and subtracting a constant so large that float64 rounds away all the lower bits.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..exact import (
     LIMB_BITS,
+    LIMB_FRACTION,
     exponent_of,
     limb_of,
     power_of_two,
@@ -60,6 +61,18 @@ def products_split_in_float64(base: int, limbs: int) -> bool:
     return base >= -1074 and base + LIMB_BITS * limbs <= 970
 
 
+@inline
+def _cut(value: Any, cutter: Any, sums: np.ndarray, places: tuple[int, int], at: int) -> Any:
+    """Move a vector's digits of one limb between two places in `sums`. Returns what is left."""
+    cut, (joined, left) = value + cutter, places
+    digits = view(Longs, cut) - view(Longs, cutter)
+    if joined >= 0:
+        store(sums, (0, 0, joined + at), load(Longs, sums, (0, 0, joined + at)) + digits)
+    if left >= 0:
+        store(sums, (0, 0, left + at), load(Longs, sums, (0, 0, left + at)) - digits)
+    return value - (cut - cutter)
+
+
 @routine
 def _deposit(
     sums: np.ndarray, base: int, clusters: np.ndarray, values: np.ndarray, count: int, top: float
@@ -68,27 +81,24 @@ def _deposit(
 
     Limbs that no value reaches are passed over, so a few extreme values cost the others little.
     """
-    limb = sums.shape[1]
+    _, limb, pitch = sums.shape
+    size = limb * pitch
     while top > 0 and limb > 0:
         limb = min(limb - 1, limb_of(exponent_of(top) + 1 - base))
         cutter = splat(Doubles, 1.5 * power_of_two(base + LIMB_BITS * limb + 52))
         largest = splat(Doubles, 0)
+        # Most values span two limbs, so a pass takes two.
         for r in range(np.uint64(count)):
-            joined, left = clusters[r, 0], clusters[r, 1]
-            row_largest = splat(Doubles, 0)
-            for j in range(0, values.shape[1], ROW_LANES):
-                value = load(Doubles, values, (r, j))
-                cut = value + cutter
-                digits = view(Longs, cut) - view(Longs, cutter)
-                rest = value - (cut - cutter)
+            places, row_largest = (clusters[r, 0] * size, clusters[r, 1] * size), splat(Doubles, 0)
+            for j in range(0, pitch, ROW_LANES):
+                at = limb * pitch + j
+                rest = _cut(load(Doubles, values, (r, j)), cutter, sums, places, at)
+                if limb > 0:
+                    rest = _cut(rest, cutter * LIMB_FRACTION, sums, places, at - pitch)
                 store(values, (r, j), rest)
                 row_largest = maximum(row_largest, absolute(rest))
-                if joined >= 0:
-                    store(sums, (joined, limb, j), load(Longs, sums, (joined, limb, j)) + digits)
-                if left >= 0:
-                    store(sums, (left, limb, j), load(Longs, sums, (left, limb, j)) - digits)
             largest = maximum(largest, row_largest)
-        top = greatest(largest)
+        top, limb = greatest(largest), limb - 1
 
 
 @inline
@@ -145,9 +155,9 @@ def _apply(
         for side in range(2):
             cluster, sign = moves.clusters[r, side], 1 - 2 * side
             if cluster >= 0:
-                touched[cluster] = True
+                touched[np.uint64(cluster)] = True
                 if len(weights) == 0:
-                    cluster_weights[cluster, 0] += sign
+                    cluster_weights[np.uint64(cluster), 0] += sign
                 else:
                     weight = weights[moves.rows[r]]
                     add_product(cluster_weights, cluster, float(sign), weight, totals.weight_base)

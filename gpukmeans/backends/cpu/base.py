@@ -53,6 +53,9 @@ class CompiledEngine(HostEngine):
     def rows_at(self, indices: np.ndarray) -> np.ndarray:
         return self._table.rows_at(indices)
 
+    def labels(self) -> np.ndarray:
+        return self._table.copy_labels(self._labels, np.empty_like(self._labels))
+
     def survey(self) -> Survey:
         return self._table.survey
 

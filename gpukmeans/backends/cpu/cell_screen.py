@@ -53,7 +53,7 @@ class CellScreen:
     def start(self, board: Board) -> None:
         table, k = self._table, board.centers.shape[1]
         self._framed, self._place = self._frame.placing(table, board.centers)
-        self._cells.labels.fill(-1)
+        table.copy_labels(None, self._cells.labels.ravel())
         numbers = np.arange(k + CENTERS_AT_ONCE, dtype=np.uint32)
         given = table.source, self._regions, self._cells, self._framed, self._frame.bound
         rest = board.all_centers, board.active, board.labels

@@ -38,7 +38,7 @@ class Means(ABC):
             base=base,
             weight_base=layout.weights.base,
         )
-        self._summed = np.full(table.n + totals.LABEL_LANES, -1, np.int32)
+        self._summed = table.copy_labels(None, np.empty(table.n + totals.LABEL_LANES, np.int32))
         self.empty = np.ones((count, k), bool)
         self.before, self._none_empty = np.zeros((clusters, pitch)), np.zeros(count, np.int64)
 
@@ -119,7 +119,7 @@ class DenseMeans(Means):
             self._mover(owners).run(time)
             for problem in self._board.active.nonzero()[0].tolist():
                 span = table.problems.span(problem)
-                self._summed[span] = self._board.labels[span]
+                table.copy_labels(self._board.labels[span], self._summed[span])
         total = np.add.reduce(self._moved)
         self._moved.fill(0)
         self._share_moving = sum(total.tolist()) / table.n

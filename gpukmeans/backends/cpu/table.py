@@ -13,6 +13,7 @@ from ...kernels.cpu.costs import CostScratch
 from ...kernels.cpu.distances import Referee
 from ...kernels.cpu.flat import TILE_ROWS
 from ...kernels.cpu.grid import BOUND_LANES
+from ...kernels.cpu.lists import copy_labels
 from ...kernels.cpu.rows import CACHE_LINE, Source, Units, gather_rows, padded, source_of
 from ...kernels.cpu.survey import survey_rows
 from ..engine import Problems, Survey
@@ -29,6 +30,7 @@ SCRATCH_BYTES_A_COLUMN = 256
 SMALL_SCRATCH = 1 << 20
 # Up to this many, Python lists blocks sooner than NumPy does.
 FEW_BLOCKS = 20
+MANY_LABELS = 100_000
 
 
 class Board(NamedTuple):
@@ -104,6 +106,15 @@ class Blocks(ABC):
     def share(self, kernel: Any, row_nanoseconds: float, arguments: Callable[[int], tuple]) -> None:
         """Cover the blocks with a shared kernel."""
         self.workers.share(kernel, len(self.blocks), self.n * row_nanoseconds, arguments)
+
+    def copy_labels(self, source: np.ndarray | None, target: np.ndarray) -> np.ndarray:
+        """None stands for -1. Much of the time goes on first touching the target's pages."""
+        if len(target) < MANY_LABELS:
+            target[:] = -1 if source is None else source
+        else:
+            given = target[:0] if source is None else source, target
+            self.workers.share(copy_labels, len(target), len(target), lambda _: given)
+        return target
 
     def call(self, kernel: Any, arguments: Callable[[int], tuple]) -> Call:
         """The same, to be run in every round."""
