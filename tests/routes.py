@@ -35,7 +35,7 @@ def force_cpu_screen(patch, screen):
         return choice.FlatScreen if screen == "flat" else choice.GridScreen
 
     patch.setattr(engine, "choose_screen", choose)
-    patch.setattr(engine, "RUINED_GRID", float("inf"))
+    patch.setattr(engine, "grid_is_ruined", lambda *_: False)
     patch.setattr(grid_screen, "NARROW_PANELS_FROM", 0 if screen == "narrow-grid" else 10**9)
     patch.setattr(table, "MOST_BLOCK_ROWS", 64)
     patch.setattr(table, "BATCH_BYTES", 1)

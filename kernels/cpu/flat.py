@@ -23,15 +23,15 @@ from .quantize import (
     quantize_block,
     round_to_grid,
 )
-from .rows import CACHE_LINE, Source
+from .rows import CACHE_LINE, Source, prefetch_row
 from .seats import Piece, shared
 from .simd import (
     F32x16,
     I16x2,
     I16x32,
     I32x16,
+    U16x32,
     convert,
-    lane,
     load,
     lowest_lane,
     mask_bits,
@@ -46,6 +46,7 @@ from .simd import (
 )
 
 TILE_ROWS = 16
+MARK_LANES = 32
 CENTERS_AT_ONCE = 4
 # Where a tile's sums are one register, four of them would wait for each other's multiply-adds.
 TWO_CHAINS = processor_has("avx512bw")
@@ -80,6 +81,7 @@ class FlatScratch(NamedTuple):
     expiries: np.ndarray
     tile: np.ndarray  # (padded d / 2, 16) int32
     keys: np.ndarray  # (k padded to 4, 16) int32
+    marks: np.ndarray  # (k padded to 32,) uint16: a bit for each row that the centre is open to
 
 
 class Stream(NamedTuple):
@@ -216,6 +218,19 @@ def needed_lead(
 
 
 @inline
+def _mark_candidates(
+    source: Source, first: int, at: int, close: int, highest: Any, scratch: FlatScratch
+) -> None:
+    """Mark the keys up to `highest`, while the tile's close rows are fetched."""
+    while close:
+        prefetch_row(source, first + scratch.listed[at + lowest_lane(close)])
+        close &= close - 1
+    for c in range(np.uint64(len(scratch.keys))):
+        above = convert(F32x16, load(I32x16, scratch.keys, (c, 0))) > highest
+        scratch.marks[c] = ~mask_bits(above)
+
+
+@inline
 def _screen_rows(
     source: Source,
     place: tuple[int, int, int],
@@ -254,12 +269,15 @@ def _screen_rows(
         store(expiries, at, where(spare <= 0, 0, spare * worth + state[3]))
 
         close = mask_bits(spare <= 0) & (1 << min(count - at, TILE_ROWS)) - 1
+        if close:
+            _mark_candidates(source, first, at, close, best + lead, scratch)
         while close:
             r, candidates = lowest_lane(close), 0
-            highest = np.float64(lane(best_key, r)) + lane(lead, r)
-            for c in range(np.uint64(k)):
-                referee.candidates[np.uint64(candidates)] = problem * k + np.int64(c)
-                candidates += scratch.keys[c, np.uint64(r)] <= highest
+            for c in range(0, k, MARK_LANES):
+                marked = mask_bits(load(U16x32, scratch.marks, c) & (1 << r) > 0)
+                while marked and c + lowest_lane(marked) < k:
+                    referee.candidates[candidates] = problem * k + c + lowest_lane(marked)
+                    candidates, marked = candidates + 1, marked & (marked - 1)
             row = first + listed[at + r]
             labels[at + r] = (
                 nearest_candidate(source, row, centers, candidates, referee) - problem * k

@@ -24,7 +24,7 @@ from .quantize import (
     lower_bounds,
     upper_bounds,
 )
-from .rows import CACHE_LINE, Source
+from .rows import CACHE_LINE, Source, prefetch_row
 from .seats import Piece, shared
 from .simd import (
     F32x4,
@@ -391,8 +391,12 @@ def assign_on_grid(
             _renew_upper_bounds(block, rows, grid, scratch.listed, crossed)
         _renew_lower_bounds(block, rows, grid, scratch, 2 * crossed > block.length)
         _find_closest_groups(block, scratch.closest)
-        for at in range(_list_crossings(block, scratch.closest[0], scratch.listed)):
+        unsettled, before = _list_crossings(block, scratch.closest[0], scratch.listed), undecided
+        for at in range(unsettled):
             r = np.int64(scratch.listed[at])
+            # If the rows so far have needed float64, so will the next.
+            if 4 * (undecided - before) > at:
+                prefetch_row(source, block.first + scratch.listed[min(at + 2, unsettled - 1)])
             nearest, checked = _settle(source, block, r, rows, grid, centers, scratch, referee)
             labels[block.first + r] = nearest - problem * k
             undecided += checked

@@ -111,7 +111,7 @@ def round_to_grid(
         store(out, (to, j), convert(Shorts, view(Longs, shifted)))
         norm = multiply_add(whole, whole, norm)
         residual = multiply_add(scaled - whole, scaled - whole, residual)
-    return total(norm), np.sqrt(total(residual))
+    return total(norm), np.sqrt(np.float32(total(residual)))
 
 
 @inline

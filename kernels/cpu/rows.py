@@ -15,12 +15,13 @@ from numba.extending import intrinsic
 
 from .jit import c_function, inline, kernel, processor_has
 from .lengths import row_scale
-from .simd import Vector, prefetch
+from .simd import Vector, call_llvm, convert, lane, prefetch, store
 
 # Float64 rows in scratch are padded with zeros to whole vectors of this many values.
 ROW_LANES = 8 if processor_has("avx512f") else 4
 Doubles, Singles = Vector(types.float64, ROW_LANES), Vector(types.float32, ROW_LANES)
 Longs, Shorts = Vector(types.int64, ROW_LANES), Vector(types.int16, ROW_LANES)
+OneDouble = Vector(types.float64, 1)
 CACHE_LINE = 64
 
 _DOUBLES = types.CPointer(types.float64)
@@ -62,9 +63,8 @@ def padded(count: int, multiple: int = ROW_LANES) -> int:
     return -(-count // multiple) * multiple
 
 
-def _widen_half(builder: Any, bits: Any) -> Any:
+def _widen_half(builder: Any, bits: Any, word: Any, single: Any) -> Any:
     """Float16 by integer steps, since not every processor has the conversion."""
-    word, single = ir.IntType(32), ir.FloatType()
     bits = builder.zext(bits, word)
     magnitude = builder.and_(bits, word(0x7FFF))
     finite = builder.icmp_unsigned("<", magnitude, word(0x7C00))
@@ -78,14 +78,20 @@ def _widen_half(builder: Any, bits: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def _value_at(_: Any, address: Any, kind: Any, size: Any, swapped: Any) -> Any:
+def _values_at(_: Any, vector: Any, address: Any, kind: Any, size: Any, swapped: Any) -> Any:
+    """A vector of float64, from the values that lie side by side at an address."""
+
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        word, double = ir.IntType(8 * size.literal_value), ir.DoubleType()
-        start, offset = (builder.extract_value(args[0], part) for part in (0, 1))
-        pointer = builder.gep(builder.inttoptr(start, ir.IntType(8).as_pointer()), [offset])
-        bits = builder.load(builder.bitcast(pointer, word.as_pointer()), align=1)
+        elements = (
+            ir.IntType(8 * size.literal_value),
+            ir.IntType(32),
+            ir.FloatType(),
+            ir.DoubleType(),
+        )
+        word, wide, single, double = (ir.VectorType(one, result.lanes) for one in elements)
+        bits = builder.load(builder.inttoptr(args[1], word.as_pointer()), align=1)
         if swapped.literal_value:
-            bits = builder.bswap(bits)
+            bits = call_llvm(builder, "bswap", bits)
         match kind.literal_value, size.literal_value:
             case "i", _:
                 return builder.sitofp(bits, double)
@@ -94,14 +100,15 @@ def _value_at(_: Any, address: Any, kind: Any, size: Any, swapped: Any) -> Any:
             case "b", _:
                 return builder.uitofp(builder.icmp_unsigned("!=", bits, word(0)), double)
             case "bfloat", _:
-                bits = builder.shl(builder.zext(bits, ir.IntType(32)), ir.IntType(32)(16))
+                bits = builder.shl(builder.zext(bits, wide), wide(16))
             case "f", 2:
-                bits = _widen_half(builder, bits)
+                bits = _widen_half(builder, bits, wide, single)
             case "f", 8:
                 return builder.bitcast(bits, double)
-        return builder.fpext(builder.bitcast(bits, ir.FloatType()), double)
+        return builder.fpext(builder.bitcast(bits, single), double)
 
-    return types.float64(address, kind, size, swapped), codegen
+    result = vector.instance_type
+    return result(vector, types.int64, kind, size, swapped), codegen
 
 
 @intrinsic
@@ -139,33 +146,41 @@ def _reader(dtype: np.dtype, unit_size: int) -> Any:
     ) -> None:
         """Rows first, first + 1 and so on; or, if `first` is negative, those in `picks`."""
 
+        values = _as_array(out, count * pitch)
+
         def row_at(r: int) -> int:
             return first + r if first >= 0 else picks[r]
-
-        def finish(value: float, scale: float, scaled: bool) -> float:
-            unit = np.float64(np.float32(value * scale)) if unit_size == 4 else value * scale
-            return unit if scaled else value
 
         def copy(scaled: bool) -> None:
             length, runs = columns, count
             packed = column_stride == size and row_stride == columns * size == pitch * size
             if first >= 0 and packed and not scaled:
                 length, runs = columns * count, 1
-            if column_stride == size and length >= 8:
+            if column_stride == size and length >= ROW_LANES:
                 for r in range(runs):
                     row = address + row_stride * row_at(r)
+                    ahead = address + row_stride * row_at(min(r + 1, runs - 1))
                     scale = scales[row_at(r)] if scaled else 1.0
-                    for j in range(length):
-                        value = _value_at((row, j * size), kind, size, swapped)
-                        out[r * pitch + j] = finish(value, scale, scaled)
+                    for start in range(0, length, ROW_LANES):
+                        j = min(start, length - ROW_LANES)  # The last vector overlaps.
+                        prefetch(ahead + j * size)
+                        part = _values_at(Doubles, row + j * size, kind, size, swapped)
+                        if scaled:
+                            part *= scale
+                            if unit_size == 4:
+                                part = convert(Doubles, convert(Singles, part))
+                        store(values, r * pitch + j, part)
                 return
             # Narrow rows are too short for vectors, and Fortran order wants this order of loops.
             for j in range(length):
                 column = address + j * column_stride
                 for r in range(runs):
-                    value = _value_at((column, row_stride * row_at(r)), kind, size, swapped)
-                    scale = scales[row_at(r)] if scaled else 1.0
-                    out[r * pitch + j] = finish(value, scale, scaled)
+                    at = column + row_stride * row_at(r)
+                    value = lane(_values_at(OneDouble, at, kind, size, swapped), 0)
+                    if scaled:
+                        value *= scales[row_at(r)]
+                        value = np.float64(np.float32(value)) if unit_size == 4 else value
+                    out[r * pitch + j] = value
 
         if unit_size > 0:
             unknown = 0
@@ -173,7 +188,6 @@ def _reader(dtype: np.dtype, unit_size: int) -> Any:
                 unknown += scales[row_at(r)] == 0
             if unknown:
                 copy(False)
-                values = _as_array(out, count * pitch)
                 for r in range(count):
                     scales[row_at(r)] = row_scale(values, r * pitch, columns, tolerance)
         copy(unit_size > 0)

@@ -19,6 +19,8 @@ EACH_PASS = 1_500
 MOST_FLAT = (128, 40) if ROW_LANES == 8 else (80, 24)
 # Grouping a problem's centres takes as long as a flat pass of about this many products.
 GROUPING_PRODUCTS = 4e7
+# With few columns and centres, float32 differences cost less than keeping margins.
+MOST_DIRECT_COLUMNS = 6
 
 
 def choose_screen(n: int, d: int, k: int, problems: int, passes: int) -> ScreenKind | None:
@@ -32,5 +34,14 @@ def choose_screen(n: int, d: int, k: int, problems: int, passes: int) -> ScreenK
         return CellScreen if n >= 5000 and passes * (k + 2) >= 300 else DirectScreen
     if passes == 1:
         return StreamedScreen
+    if d <= MOST_DIRECT_COLUMNS and 3 * k <= MOST_FLAT[0]:
+        return DirectScreen
     few = k <= MOST_FLAT[d >= NARROW_PANELS_FROM] or n * k * (d + 10) < GROUPING_PRODUCTS
     return FlatScreen if few else GridScreen
+
+
+def grid_is_ruined(d: int, k: int, left_to_float64: float) -> bool:
+    """Whether the direct screen would be faster, if a row leaves this many distances to float64."""
+    # In nanoseconds a row. Past some hundreds of centres, group bounds spare the others.
+    spared = ((k + 4) * (d + 4) / 55 - min(k, 200) * (d + 30) / 250) * 8 / ROW_LANES
+    return k < MOST_SCREENED and left_to_float64 * (25 + d / 5) > max(spared, 3)

@@ -10,15 +10,13 @@ from ..frame import SAMPLE_ROWS, Frame, frame_of, sample_indices
 from ..layouts import totals_layout
 from .base import CompiledEngine
 from .cell_screen import CellScreen
-from .choice import MOST_SCREENED, ScreenKind, choose_screen
+from .choice import ScreenKind, choose_screen, grid_is_ruined
 from .flat_screen import Int16Screen, StreamedScreen
 from .means import DenseMeans
 from .screens import DirectScreen, Screen, Unscreened, in_float64
 from .seeding import TiledSeeding
 from .table import Table
 
-# If the int16 grid leaves more of the distances to float64 than this, the direct screen is faster.
-RUINED_GRID = 1 / 8
 # For a single pass, measuring more rows would cost more than a few of them left outside the frame.
 SINGLE_PASS_SAMPLE = 64
 
@@ -101,9 +99,8 @@ class CpuEngine(CompiledEngine):
             self._leave_a_ruined_grid(self._screen.take_count_of_float64())
 
     def _leave_a_ruined_grid(self, left_to_float64: float) -> None:
-        k = self.problems.k
-        # Reading its wider rows costs the direct screen as much as four more centres would.
-        ruined = k < MOST_SCREENED and left_to_float64 > RUINED_GRID * self._table.n * (k + 4)
+        table, k = self._table, self._centers.shape[1]
+        ruined = left_to_float64 and grid_is_ruined(table.d, k, left_to_float64 / table.n)
         # One such round may be due to equal centres, which the next update parts.
         self._ruined_rounds = self._ruined_rounds + 1 if ruined else 0
         if self._ruined_rounds == 2:

@@ -47,8 +47,9 @@ def room_for_scoring(rows: int, centers: flat.FlatCenters) -> flat.FlatScratch:
     lines = aligned_zeros((columns // 2 + slots, flat.TILE_ROWS), np.int32)
     whole, real = np.zeros((2, rows), np.int32), np.zeros((2, rows), np.float32)
     listed = np.arange(rows, dtype=np.uint16)
+    marks = np.zeros(padded(slots, flat.MARK_LANES), np.uint16)
     return flat.FlatScratch(
-        listed, whole[0], real[0], whole[1], real[1], lines[:-slots], lines[-slots:]
+        listed, whole[0], real[0], whole[1], real[1], lines[:-slots], lines[-slots:], marks
     )
 
 
