@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .jit import inline, routine
-from .rows import ROW_LANES, Doubles, Source, prefetch_row, read_range
+from .rows import IN_TURN, ROW_LANES, Doubles, Source, prefetch_row, read_range
 from .seats import Piece, shared
 from .simd import F64x4, lane, load, multiply_add, splat, store, total, transposed
 
@@ -180,7 +180,7 @@ def measure(
             read_range(source, start, count, batch)
             for at in range(0, count, 8):
                 for r in range(8 if source.columns > 4 else 0):
-                    prefetch_row(source, min(start + len(batch) + at + r, stop - 1))
+                    prefetch_row(source, min(start + len(batch) + at + r, stop - 1), IN_TURN)
                 four = _own_pairs(theirs, at, count - 1, pitch)
                 more = _own_pairs(theirs, at + 4, count - 1, pitch)
                 low, high = eight_in_order(batch, own, four, more, source.columns)

@@ -23,7 +23,7 @@ from .quantize import (
     quantize_block,
     round_to_grid,
 )
-from .rows import CACHE_LINE, Source, prefetch_row
+from .rows import CACHE_LINE, PICKED, Source, prefetch_row
 from .seats import Piece, shared
 from .simd import (
     F32x16,
@@ -157,9 +157,10 @@ def four_dots(
     even = odd = (zero, zero, zero, zero)
     for j in range(0, pairs, 1 + TWO_CHAINS):
         even = _add_pair(even, tile, values, c, j)
+        prefetch(ahead + j * step)
         if TWO_CHAINS:
             odd = _add_pair(odd, tile, values, c, j + 1)
-        prefetch(ahead + j * step)
+            prefetch(ahead + (j + 1) * step)
     return even[0] + odd[0], even[1] + odd[1], even[2] + odd[2], even[3] + odd[3]
 
 
@@ -223,7 +224,7 @@ def _mark_candidates(
 ) -> None:
     """Mark the keys up to `highest`, while the tile's close rows are fetched."""
     while close:
-        prefetch_row(source, first + scratch.listed[at + lowest_lane(close)])
+        prefetch_row(source, first + scratch.listed[at + lowest_lane(close)], PICKED)
         close &= close - 1
     for c in range(np.uint64(len(scratch.keys))):
         above = convert(F32x16, load(I32x16, scratch.keys, (c, 0))) > highest

@@ -24,7 +24,7 @@ from .quantize import (
     lower_bounds,
     upper_bounds,
 )
-from .rows import CACHE_LINE, Source, prefetch_row
+from .rows import CACHE_LINE, PICKED, Source, prefetch_row
 from .seats import Piece, shared
 from .simd import (
     F32x4,
@@ -396,7 +396,9 @@ def assign_on_grid(
             r = np.int64(scratch.listed[at])
             # If the rows so far have needed float64, so will the next.
             if 4 * (undecided - before) > at:
-                prefetch_row(source, block.first + scratch.listed[min(at + 2, unsettled - 1)])
+                prefetch_row(
+                    source, block.first + scratch.listed[min(at + 2, unsettled - 1)], PICKED
+                )
             nearest, checked = _settle(source, block, r, rows, grid, centers, scratch, referee)
             labels[block.first + r] = nearest - problem * k
             undecided += checked

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..halving import advance, begin, rounded, weight_digit
 from .jit import apart, inline, kernel
-from .rows import Source, prefetch_row, read_picks
+from .rows import PICKED, Source, prefetch_row, read_picks
 from .seats import Piece, shared
 from .simd import F64x8, I64x8, greatest, least, load, maximum, minimum, splat, total, where
 
@@ -96,7 +96,7 @@ def _gather(source: Source, rows: np.ndarray, strip: Strip) -> None:
     for start in range(0, len(rows), len(batch)):
         count = min(len(batch), len(rows) - start)
         for ahead in range(start + count, min(start + 2 * count, len(rows))):
-            prefetch_row(source, np.int64(rows[ahead]))
+            prefetch_row(source, np.int64(rows[ahead]), PICKED)
         read_picks(source, rows[start:], count, batch)
         for j in range(np.uint64(source.columns)):
             for r in range(np.uint64(count)):

@@ -14,7 +14,7 @@ import numpy as np
 
 from .jit import inline
 from .panels import LINE
-from .rows import ROW_LANES, Doubles, Longs, Shorts, Source, prefetch_row, read_range
+from .rows import IN_TURN, ROW_LANES, Doubles, Longs, Shorts, Source, prefetch_row, read_range
 from .seats import Piece, shared
 from .simd import (
     F32x4,
@@ -135,7 +135,7 @@ def quantize_block(
         count = min(len(batch), length - start)
         read_range(source, first + start, count, batch)
         for r in range(count):
-            prefetch_row(source, first + start + len(batch) + r)
+            prefetch_row(source, first + start + len(batch) + r, IN_TURN)
             place = np.uint64(to + start + r)
             norm, residual = round_to_grid(batch, r, origin, scale, grid.values, to + start + r)
             inside = norm <= highest_norm

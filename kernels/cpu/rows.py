@@ -23,6 +23,8 @@ Doubles, Singles = Vector(types.float64, ROW_LANES), Vector(types.float32, ROW_L
 Longs, Shorts = Vector(types.int64, ROW_LANES), Vector(types.int16, ROW_LANES)
 OneDouble = Vector(types.float64, 1)
 CACHE_LINE = 64
+# In bytes. Many scattered rows are asked for at once, and only to start the processor on them.
+PICKED, IN_TURN = 512, 8192
 
 _DOUBLES = types.CPointer(types.float64)
 _READER = types.void(
@@ -229,10 +231,10 @@ def gather_rows(source: Source, picks: np.ndarray, out: np.ndarray) -> None:
 
 
 @inline
-def prefetch_row(source: Source, row: int) -> None:
-    """Ask for the start of a row that will be picked; the processor follows on from there."""
+def prefetch_row(source: Source, row: int, most: int) -> None:
+    """Ask for up to `most` bytes of a row that will be read, unless its values lie apart."""
     start = source.address + row * source.row_stride
-    length = min(source.columns * source.column_stride, 512)
+    length = min(source.columns * source.column_stride, most) * (source.column_stride <= 8)
     for line in range(start & -CACHE_LINE, start + length, CACHE_LINE):
         prefetch(line)
     if source.scales:

@@ -13,6 +13,7 @@ from .simd import (
     load,
     maximum,
     minimum,
+    prefetch,
     splat,
     total,
     view,
@@ -31,10 +32,13 @@ def survey_rows(piece: Piece, source: Source, block: np.ndarray, found: np.ndarr
     largest, poison = splat(F64x8, 0), splat(F64x8, 0)
     # Bit patterns less one: a zero then reads as NaN, which `minimum` passes over.
     lowest = view(F64x8, view(I64x8, splat(F64x8, np.inf)) - 1)
+    step = source.row_stride // source.columns
     for start in range(piece[0], piece[1], len(block)):
         count = min(len(block), piece[1] - start)
         read_range(source, start, count, block)
+        ahead = source.address + (start + count) * source.row_stride
         for at in range(0, count * source.columns, LANES):
+            prefetch(ahead + at * step)
             value = absolute(load(F64x8, block, (0, at)))
             largest = maximum(value, largest)
             poison += value - value

@@ -17,7 +17,7 @@ from ..exact import (
     product_digits,
 )
 from .jit import inline, routine
-from .rows import ROW_LANES, Doubles, Longs, Source, prefetch_row, read_picks
+from .rows import PICKED, ROW_LANES, Doubles, Longs, Source, prefetch_row, read_picks
 from .seats import Piece, shared
 from .simd import (
     I32x32,
@@ -207,7 +207,7 @@ def move_rows(
                 if sole_owner:
                     summed[row] = labels[row]
                 if max(joined, left) >= 0 and (len(weights) == 0 or weights[row] > 0):
-                    prefetch_row(source, np.int64(row))
+                    prefetch_row(source, np.int64(row), PICKED)
                     at = np.uint64(count)
                     moves.rows[at], moves.clusters[at, 0], moves.clusters[at, 1] = row, joined, left
                     joining += joined >= 0
