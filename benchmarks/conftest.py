@@ -15,8 +15,8 @@ from threadpoolctl import threadpool_limits
 from benchmarks import datasets, report
 
 # Calls are repeated until they have taken this long in all, and the fastest counts.
-SECONDS = 2.5
-MOST_REPEATS = 200
+SECONDS = 2
+MOST_REPEATS = 2000
 RECORDS = []
 
 

@@ -52,6 +52,20 @@ def test_small_seeded_fit(measure, load, threads, name, n, k, library):
 
 
 @both
+@pytest.mark.parametrize(("name", "n", "k"), SMALL[:6])
+def test_small_plain_fit(measure, benchmark, load, threads, name, n, k, library):
+    X, _, case = sample(load, name, n, k)
+
+    def job(seed=0):
+        if library == "gpukmeans":
+            return gpukmeans.fit(X, k, random_state=seed, n_threads=threads).inertia
+        return KMeans(k, random_state=seed).fit(X).inertia_
+
+    measure("Small fits with each library's defaults", case, library, job)
+    benchmark.extra_info["error"] = np.mean([job(seed) for seed in range(10)])
+
+
+@both
 @pytest.mark.parametrize(
     ("name", "n", "k", "rows"),
     [*((*shape, shape[1]) for shape in SMALL + LARGE), (*SMALL[1], 1), (*LARGE[2], 1)],

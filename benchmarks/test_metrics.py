@@ -16,7 +16,7 @@ SPARSE_ROUNDS = 10
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
 @pytest.mark.parametrize(
-    ("name", "k"), [("flights", 8), ("flights", 100), ("sift", 32), ("gpt2", 256)]
+    ("name", "k"), [("pixels", 16), ("flights", 8), ("flights", 100), ("sift", 32), ("gpt2", 256)]
 )
 def test_metric(measure, benchmark, load, threads, name, k, metric):
     X = load(name)
@@ -54,6 +54,7 @@ def documents(words, dtype, n=100_000, d=100_000, topics=200):
     [
         (15, "f4", 20, "euclidean", True),
         (15, "f4", 100, "euclidean", False),
+        (15, "f4", 2, "euclidean", False),
         (100, "f8", 8, "euclidean", False),
         (100, "f8", 20, "cosine", False),
     ],
@@ -73,3 +74,14 @@ def test_sparse(measure, threads, words, dtype, k, metric, seeded, library):
     case = f"{X.nnz // X.shape[0]} {X.dtype} values a row, k = {k}, {metric}, from {start}"
     table = f"Sparse TF-IDF 100,000×100,000, for {SPARSE_ROUNDS} rounds"
     measure(table, case, library, job, functools.partial(job, X[:5000]), shortened=10)
+
+
+@pytest.mark.parametrize("library", ["gpukmeans", "scikit-learn"])
+@pytest.mark.parametrize("method", ["predict", "transform"])
+@pytest.mark.parametrize(("n", "k"), [(500, 5), (100_000, 2), (100_000, 20)])
+def test_sparse_queries(measure, threads, n, k, method, library):
+    X, options = documents(15, "f4")[:n], {"init": "random", "n_init": 1, "max_iter": 3}
+    ours = gpukmeans.KMeans(k, n_threads=threads, random_state=0, **options)
+    model = (ours if library == "gpukmeans" else KMeans(k, random_state=0, **options)).fit(X)
+    case = f"{n:,} rows, k = {k}: `{method}`"
+    measure("New sparse rows", case, library, lambda: getattr(model, method)(X))

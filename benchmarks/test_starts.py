@@ -13,6 +13,8 @@ CASES = [
     ("subvectors", 100_000, 512),
     ("patches", 50_000, 256),
     ("sift", 200_000, 1024),
+    ("gradients", 100_000, 300),
+    ("whisper", 30_000, 256),
 ]
 DRAWS = 3
 

@@ -10,6 +10,7 @@ from gpukmeans.backends.dispatch import Request, open_engine
 from gpukmeans.backends.engine import Problems
 from gpukmeans.backends.reference import squared_distances
 from tests import problems
+from tests.routes import take_route
 
 
 def engine_over(X, k, backend, weights=None):
@@ -69,6 +70,43 @@ def test_seeding_steps_agree_with_their_definition(backend, weighted):
 
     gains = np.maximum(gaps - squared_distances(X[rows, None], X), 0) @ weights
     np.testing.assert_allclose(seeding.gains(rows[None])[0] / mass, gains / running[-1], rtol=1e-4)
+
+
+def with_outliers(rng, n, d):
+    return problems.blobs(rng, n, d) * np.where(np.arange(n) % 97 == 5, 1e5, 1)[:, None]
+
+
+def with_a_far_group(rng, n, d):
+    return problems.blobs(rng, n, d) + 1e9 * (np.arange(n) % 2)[:, None]
+
+
+@pytest.mark.parametrize("route", ["cpu", "cpu-flat"])
+@pytest.mark.parametrize("d", [3, 25, 70])
+@pytest.mark.parametrize("kind", [problems.blobs, with_outliers, with_a_far_group])
+def test_estimated_gaps_and_gains_stay_near_the_true_ones(kind, d, route):
+    """Every row is there twice, and a seed's twin must never be drawn."""
+    rng = np.random.default_rng(0)
+    X = np.tile(kind(rng, 601, d), (2, 1))
+    with take_route(route) as backend:
+        seeding, gaps, seeds = engine_over(X, 9, backend).seeding(), np.inf, [0]
+        for size in (1, 5, 2, 9, 1):
+            gaps = np.minimum(gaps, squared_distances(X[:, None], X[seeds]).min(axis=1))
+            (mass,) = seeding.approach(X[None, seeds])
+            (rows,), (row_gaps,) = seeding.draw(np.linspace(0, 1, 5000, endpoint=False)[None])
+            assert gaps[rows].min() > 0
+            np.testing.assert_allclose(row_gaps, gaps[rows], rtol=0.02)
+
+            seeds = rng.choice(rows, size)
+            gains = np.maximum(gaps - squared_distances(X[seeds, None], X), 0).sum(axis=1)
+            shares = seeding.gains(seeds[None])[0] / mass
+            np.testing.assert_allclose(shares, gains / gaps.sum(), rtol=0.02)
+
+
+@pytest.mark.parametrize("d", [2, 40])
+def test_seeds_take_every_distinct_row_before_any_twice(d):
+    X = np.tile(with_outliers(np.random.default_rng(0), 150, d), (3, 1))
+    seeds = _starts.kmeans_plus_plus(engine_over(X, 150, "cpu"), np.random.default_rng(0))
+    assert len(np.unique(seeds[0], axis=0)) == 150
 
 
 @pytest.mark.parametrize("init", ["k-means++", "random"])

@@ -142,7 +142,7 @@ def _add_seeds(engine: Engine, seeds: _Seeds, rng: np.random.Generator, spent: f
             stale_gaps, metric = gaps.take(best[wanting]), engine.problems.metric
             _accept(seeds, wanting, proposals[wanting], stale_gaps, metric, rng)
             proposals = seeds.since(before)
-        if not np.count_nonzero(seeds.counts < seeds.k):
+        if min(seeds.counts.tolist()) == seeds.k:
             break
         masses = seeding.approach(proposals)
 

@@ -94,6 +94,15 @@ def test_a_shared_kernel_visits_each_item_once(nanoseconds):
     assert own.sum() == visits.sum()
 
 
+def test_a_call_runs_again_on_any_number_of_threads():
+    visits, own = np.zeros(1001, np.int64), np.zeros((5, 1), np.int64)
+    call = workers.Call(workers.Workers(5), count_visits, 1001, lambda at: (visits, own[at]))
+    for nanoseconds in [1, 3e4, 1, 1e7, 3e4, 1e10]:
+        call.run(nanoseconds)
+    assert set(visits) == {6}
+    assert own.sum() == visits.sum()
+
+
 def test_a_shared_kernel_that_fails_is_reported_once():
     visits, own, team = np.zeros(1001, np.int64), np.zeros((3, 1), np.int64), workers.Workers(3)
     visits[-1] = 100

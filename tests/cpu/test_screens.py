@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 
 import gpukmeans
+from gpukmeans.backends.frame import frame_of
 from gpukmeans.backends.reference import nearest
 from gpukmeans.kernels.cpu import direct
+from gpukmeans.kernels.cpu.frame import HEADROOM
+from gpukmeans.kernels.cpu.rows import source_of
 from tests import problems
 
 X = problems.blobs(np.random.default_rng(0), 20_000, 12).astype(np.float32)
@@ -42,3 +45,27 @@ def test_a_streamed_predict_still_finds_a_bad_value(row, value):
     rows[row, 7] = value
     with pytest.raises(ValueError, match=f"at row {row}, column 7"):
         result.predict(rows)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, np.nextafter(1e150, np.inf)])
+def test_an_unscreened_predict_finds_a_bad_value_beside_a_centre(value):
+    rows = np.r_[np.arange(40.0), 1e150]
+    result = gpukmeans.fit(rows, 2, [0, 1e150], backend="cpu")
+    assert result.predict(rows).tolist() == [0] * 40 + [1]
+    with pytest.raises(ValueError, match="at row 41, column 0"):
+        result.predict(np.r_[rows, value])
+
+
+def test_the_frame_follows_the_bulk_of_the_rows():
+    rows = np.random.default_rng(0).standard_normal((3000, 9)) + 100
+    rows[::50] *= 1e6
+    (origin,), (radius,) = frame_of(source_of(rows), np.arange(3000)[None])
+    bulk = np.delete(rows, np.s_[::50], axis=0)
+    np.testing.assert_allclose(origin, bulk.mean(axis=0))
+    assert radius == pytest.approx(HEADROOM * np.linalg.norm(bulk - origin, axis=1).max())
+
+
+@pytest.mark.parametrize("scale", [1.0, 2.0**-530, 2.0**490])
+def test_the_inertia_of_many_costs_with_full_mantissas(scale):
+    rows = np.r_[np.resize([1, -1], 2600) * np.nextafter(2, 0) * scale, 1]
+    problems.assert_equals_reference(rows[:, None], 2, [0, 1], "cpu", max_iter=1)

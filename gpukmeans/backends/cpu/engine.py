@@ -38,7 +38,8 @@ class CpuEngine(CompiledEngine):
 
     @cached_property
     def frame(self) -> Frame:
-        most = SINGLE_PASS_SAMPLE if self._passes == 1 else SAMPLE_ROWS
+        few = min(SINGLE_PASS_SAMPLE, 16 + self._table.n // 32)
+        most = few if self._passes == 1 else SAMPLE_ROWS
         return frame_of(self._table.source, sample_indices(self.problems, most))
 
     def _open(self, kind: ScreenKind) -> Screen:
