@@ -159,6 +159,20 @@ def test_weightless_rows_do_not_change_the_draw(init):
     assert weighted.centers.tolist() == dropped.centers.tolist()
 
 
+def test_seeds_on_the_int16_grid_depend_on_the_rows_with_weight_alone():
+    X = problems.noise(np.random.default_rng(0), 3000, 40)
+    kept = np.arange(3000) % 3 > 0
+
+    def after_one_round(rows, **options):
+        options |= {"random_state": 0, "backend": "cpu", "callback": lambda _: True}
+        return fit(rows, 100, "k-means++", **options).centers.tolist()
+
+    expected = after_one_round(X[kept])
+    assert after_one_round(X, sample_weight=kept) == expected
+    assert after_one_round(X[kept], max_iter=1) == expected
+    assert after_one_round(np.split(X[kept], 2), memory_limit=1 << 26) == expected
+
+
 def test_random_rows_are_different_rows():
     seeds = _starts.random_rows(engine_over(range(50), 50, "numpy"), np.random.default_rng(0))
     assert sorted(seeds.ravel()) == list(range(50))

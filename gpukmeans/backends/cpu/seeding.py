@@ -7,6 +7,7 @@ import numpy as np
 from ...kernels.cpu import direct, flat, seeding
 from ...kernels.cpu.direct import TILE_ROWS
 from ...kernels.cpu.rows import padded
+from ..frame import frame_of, sample_indices
 from ..host import HostSeeding
 from .choice import MOST_SCREENED
 from .flat_screen import GridFrame, room_for_centers, room_for_rows
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 # With fewer columns, the work around the products outweighs them, and float32 sees smaller gaps.
 GRID_FROM = 24
+FRAME_ROWS = 128
 # If the grid leaves more of the rows to float64 than this, float32 tiles are faster.
 RUINED_GRID = 1 / 8
 
@@ -41,6 +43,7 @@ class TiledSeeding(HostSeeding):
         super().__init__(engine, spare=TILE_ROWS)
         self._table, room, counts = table, self._room, table.problems.weighted_rows()
         self._state = seeding.Gaps(room[0], room[1], room[2], np.empty(len(counts)), counts)
+        self._ruinous = RUINED_GRID * sum(counts.tolist())
         self._running = np.empty(table.n // TILE_ROWS + 2)
         self._frame: Float32Frame | GridFrame | None = None
         self._passes: dict[bool, _Pass] = {}
@@ -65,7 +68,7 @@ class TiledSeeding(HostSeeding):
         if self._frame is None:
             self._make_tiles(on_grid=GRID_FROM <= table.d <= MOST_SCREENED)
         gains = np.add.reduceat(self._run(table.rows_at(candidates), True), table.first_blocks)
-        if isinstance(self._frame, GridFrame) and gains[:, -1].sum() > RUINED_GRID * table.n:
+        if isinstance(self._frame, GridFrame) and gains[:, -1].sum() > self._ruinous:
             self._make_tiles(on_grid=False)
         return gains[:, : candidates.shape[1]]
 
@@ -75,7 +78,9 @@ class TiledSeeding(HostSeeding):
             screen = self._engine.direct_screen()
             self._frame, self._tiles = screen.frame, screen.tiles
             return
-        self._frame = frame = GridFrame.of(table, self._engine.frame)
+        # Not the engine's frame, which would make the seeds depend on the rounds that are to come.
+        bulk = frame_of(table.source, sample_indices(table.problems, FRAME_ROWS))
+        self._frame = frame = GridFrame.of(table, bulk)
         columns = padded(table.d, 8)
         shape = len(table.blocks), table.block_rows // TILE_ROWS, columns // 2 + 2, TILE_ROWS
         tiles = aligned_zeros(shape, np.int32)
