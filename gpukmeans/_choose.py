@@ -14,7 +14,7 @@ from ._scores import Scorer, Scores
 from ._sources import as_source
 from ._starts import STARTS
 from ._starts.moves import Layout, merge
-from ._starts.samples import as_centers
+from ._starts.samples import for_engine
 from .backends.placement import to_host
 
 FEWEST_CANDIDATES, MOST_CANDIDATES = 8, 64
@@ -145,7 +145,7 @@ def _descend(
             centers = STARTS["auto"](job.engine, rng, smaller)
             continue
         layout = Layout(to_host(outcome.centers), scorer.cluster_weights(outcome)[None])
-        centers = as_centers(merge(layout, smaller, problems.metric, rng)[0].centers, problems)
+        centers = for_engine(merge(layout, smaller, problems.metric, rng)[0].centers, problems)
 
 
 def _finish(job: Job, warm: np.ndarray, init: str) -> Outcome:

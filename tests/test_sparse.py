@@ -26,6 +26,13 @@ def assert_equals_dense(rows, k, init, **options):
     assert [part for part in expected if got.get(part) != expected[part]] == []
 
 
+@pytest.mark.parametrize("value", [1e-305, 5e-320])
+def test_weighted_means_near_the_subnormals(value):
+    X = np.full((3, 2), value)
+    result = gpukmeans.fit(sparse.csr_array(X), 1, X[:1], sample_weight=[1, 0.3, 1])
+    assert result.centers.tolist() == [[value, value]]
+
+
 def documents(n, d, topics, words=12):
     """Counts of words, most of which belong to the row's topic."""
     rng = np.random.default_rng(0)

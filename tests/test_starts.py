@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from gpukmeans import _starts, fit
+from gpukmeans.backends.cpu.flat_screen import room_for_rows
 from gpukmeans.backends.dispatch import Request, open_engine
 from gpukmeans.backends.engine import Problems
 from gpukmeans.backends.reference import squared_distances
@@ -171,6 +172,21 @@ def test_seeds_on_the_int16_grid_depend_on_the_rows_with_weight_alone():
     assert after_one_round(X, sample_weight=kept) == expected
     assert after_one_round(X[kept], max_iter=1) == expected
     assert after_one_round(np.split(X[kept], 2), memory_limit=1 << 26) == expected
+
+
+def test_the_unused_lanes_of_a_tile_do_not_reach_the_gains(monkeypatch):
+    def stale_room(count, columns):
+        rows = room_for_rows(count, columns)
+        rows.half_norms[:], rows.residuals[:] = -(2**30), np.nan
+        return rows
+
+    monkeypatch.setattr("gpukmeans.backends.cpu.seeding.room_for_rows", stale_room)
+    X = problems.noise(np.random.default_rng(0), 12, 32)
+    seeding = engine_over(X, 4, "cpu").seeding()
+    (mass,), gaps = seeding.approach(X[None, :1]), squared_distances(X, X[0])
+    gains = np.maximum(gaps - squared_distances(X[:, None], X), 0).sum(axis=1)
+    shares = seeding.gains(np.arange(12)[None])[0] / mass
+    np.testing.assert_allclose(shares, gains / gaps.sum(), atol=1e-3)
 
 
 def test_random_rows_are_different_rows():

@@ -13,7 +13,7 @@ from .._progress import tell
 from ..backends import metrics
 from ..backends.placement import to_host
 from .moves import Layout, merge, split
-from .samples import Clusters, Population, as_centers, spread_fractions
+from .samples import Clusters, Population, for_engine, spread_fractions
 
 # Fewer rows a centre need more passes: one and a bit, and enough to bring each this many rows more.
 BASE_PASSES, MORE_ROWS_A_CENTER = 1.2, 750
@@ -56,7 +56,7 @@ def is_diffuse(population: Population, k: int, rng: np.random.Generator) -> bool
         return False
     probe = population.drawn(spread_fractions(rng, count, PROBE_ROWS), k, passes=1).engine
     seeds = population.points(k, rng)
-    probe.label(as_centers(seeds, problems))
+    probe.label(for_engine(seeds, problems))
     gaps = np.median(to_host(probe.squared_distances()).reshape(count, -1), axis=1)
     some = seeds[:, :: -(-k // PROBE_ROWS)]
     pairs = metrics.costs(some, np.roll(some, some.shape[1] // 2, axis=1), problems.metric)
@@ -71,7 +71,7 @@ def anneal(population: Population, k: int, rng: np.random.Generator) -> Layout:
     passes = min(max(passes, FEWEST_PASSES), most)
     seeds = population.points(k + surplus, rng)
     middle = seeds.mean(axis=1, keepdims=True)
-    seeds = as_centers(middle + SEED_SPREAD * (seeds - middle), problems)
+    seeds = for_engine(middle + SEED_SPREAD * (seeds - middle), problems)
     layout = Layout(seeds, np.zeros(seeds.shape[:2]))
 
     passes /= 1 + SURPLUS * 2 / 3  # about the mean number of centres, over k
@@ -128,7 +128,7 @@ def _step(
 ) -> tuple[Layout, Clusters]:
     tell("start: mini-batches", progress)
     problems = population.engine.problems
-    centers = as_centers(layout.centers, problems)
+    centers = for_engine(layout.centers, problems)
     batch = population.drawn(fractions, centers.shape[1], passes=1)
     clusters = batch.settle(centers, 1)
 

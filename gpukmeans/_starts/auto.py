@@ -11,7 +11,7 @@ from .annealing import anneal, is_diffuse, polish
 from .breathing import breathe, plan_breaths
 from .plain import kmeans_plus_plus
 from .rescue import rescue_far_rows
-from .samples import Population, as_centers
+from .samples import Population, for_engine
 
 # Mini-batches leave the centres jittering. Rounds that move so little cost a fraction of a pass.
 CALMING_ROUNDS = 8
@@ -34,7 +34,7 @@ def searched_centers(engine: Engine, rng: np.random.Generator, k: int | None = N
         plan = plan_breaths(population.count, population.longest, problems.rows.shape[1], k)
         layout, clear = breathe(population, k, plan, rng)
         if plan.first_rows == population.longest and not plan.polish:
-            return as_centers(layout.centers, problems)
+            return for_engine(layout.centers, problems)
         if clear or not plan.polish:
             return rescue_far_rows(population, layout, rng)
         layout = polish(population, layout, rng)

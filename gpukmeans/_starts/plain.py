@@ -18,6 +18,7 @@ from .._progress import tell
 from ..backends import metrics
 from ..backends.engine import Engine, Problems, Seeding
 from ..backends.host import draw_by_mass
+from .samples import spread_fractions
 
 # A batch adds at most this share to the seeds, so that the gains it was chosen on stay fresh.
 BATCH_SHARE = 16
@@ -111,8 +112,7 @@ def kmeans_plus_plus(engine: Engine, rng: np.random.Generator, k: int | None = N
 
 def _draw_pool(engine: Engine, seeding: Seeding, size: int, rng: np.random.Generator) -> Engine:
     """One row from each of `size` equal slices of the mass, weighted so that all weigh alike."""
-    fractions = (np.arange(size) + rng.random((engine.problems.count, size))) / size
-    rows, gaps = seeding.draw(fractions)
+    rows, gaps = seeding.draw(spread_fractions(rng, engine.problems.count, size))
     gaps = np.where(gaps > 0, gaps, 1)  # a problem with no mass draws rows with no gap
     return engine.subset(rows, gaps.min(axis=1, keepdims=True) / gaps)
 

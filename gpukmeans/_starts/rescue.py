@@ -5,7 +5,7 @@ import numpy as np
 from .._progress import tell
 from ..backends.placement import to_host
 from .moves import Layout, cheapest_merges, merge
-from .samples import TINY, Population, Sample, as_centers, spread_fractions
+from .samples import TINY, Population, Sample, for_engine, spread_fractions
 
 # A row is far if it costs this many times the mean.
 FAR = 32
@@ -21,7 +21,7 @@ def rescue_far_rows(population: Population, layout: Layout, rng: np.random.Gener
     problems, k = engine.problems, layout.weights.shape[1]
     tell("start: far rows")
     for _ in range(MOST_LOOKS):
-        centers = as_centers(layout.centers, problems)
+        centers = for_engine(layout.centers, problems)
         # As for a run, so that Lloyd's loop can go on from this pass if nothing moves.
         engine.start(centers)
         engine.assign(np.ones(population.count, bool))
@@ -44,7 +44,7 @@ def rescue_far_rows(population: Population, layout: Layout, rng: np.random.Gener
             return centers
         if (at_stake < HIDING_SHARE * errors).all():
             break
-    return as_centers(layout.centers, problems)
+    return for_engine(layout.centers, problems)
 
 
 def _cluster_tail(

@@ -18,7 +18,7 @@ TINY = np.finfo(float).tiny
 WEIGHT_BITS = 8
 
 
-def as_centers(points: np.ndarray, problems: Problems) -> np.ndarray:
+def for_engine(points: np.ndarray, problems: Problems) -> np.ndarray:
     """Points that were worked out on the host, as an engine takes them."""
     if problems.metric != "cosine":
         return points.astype(problems.center_dtype, copy=False)
@@ -86,7 +86,7 @@ class Sample:
     def settle(self, centers: np.ndarray, rounds: int) -> Clusters:
         """Lloyd's rounds. An empty centre stays where it is, for a merge to remove."""
         engine, (count, k, _) = self.engine, centers.shape
-        engine.start(as_centers(centers, engine.problems))
+        engine.start(for_engine(centers, engine.problems))
         running = np.ones(count, bool)
         for _ in range(rounds - 1):
             running &= engine.run_round(running).moved > 0

@@ -130,7 +130,7 @@ class Engine(ABC):
 
     @abstractmethod
     def survey(self) -> Survey:
-        """The range of the rows' values. Only this and `rows_at` must cope with bad ones."""
+        """The values' range. Only this, `rows_at` and `label_if_within` meet bad ones."""
 
     @abstractmethod
     def rows_at(self, indices: np.ndarray) -> np.ndarray:
@@ -152,7 +152,7 @@ class Engine(ABC):
 
     @abstractmethod
     def seeding(self) -> Seeding:
-        """A state with no seeds yet."""
+        """A state with no seeds yet. This ends any run."""
 
     @abstractmethod
     def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:

@@ -21,7 +21,7 @@ PLACE_BITS = (1 << CENTER_SHIFT) - 1
 
 class Metric(NamedTuple):
     manhattan: bool
-    factor: float  # a distance is its cost times this; 0 means the cost's root
+    factor: float  # as `as_distance` takes it
 
 
 class CostScratch(NamedTuple):
@@ -30,11 +30,6 @@ class CostScratch(NamedTuple):
     rows: np.ndarray  # (a multiple of 16, padded d) float64 zeros
     columns: np.ndarray  # (d padded to 4, 16) float64
     costs: np.ndarray  # (k + 1, 16) float64
-
-
-@inline
-def as_distance(cost: float, metric: Metric) -> float:
-    return cost * metric.factor if metric.factor else np.sqrt(cost)
 
 
 @inline

@@ -27,6 +27,12 @@ class Referee(NamedTuple):
     estimates: np.ndarray  # (k + 16,) float64
 
 
+@inline
+def as_distance(cost: float, factor: float) -> float:
+    """A `factor` of 0 stands for the root."""
+    return cost * factor if factor else np.sqrt(cost)
+
+
 # Where each of four pairs has its row and its centre, counted in values from their arrays' start.
 FourPairs = tuple[tuple[int, int], ...]
 

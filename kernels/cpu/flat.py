@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .direct import CENTERS_AT_ONCE, TILE_ROWS
 from .distances import Referee, nearest_candidate
 from .jit import inline, processor_has
 from .lists import list_lanes
@@ -45,9 +46,7 @@ from .simd import (
     where,
 )
 
-TILE_ROWS = 16
 MARK_LANES = 32
-CENTERS_AT_ONCE = 4
 # Where a tile's sums are one register, four of them would wait for each other's multiply-adds.
 TWO_CHAINS = processor_has("avx512bw")
 # A score's lowest bits are replaced by its centre's place in a run of this many centres, and a

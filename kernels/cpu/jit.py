@@ -24,6 +24,11 @@ from numba.extending import lower_builtin
 
 from ..cache import cache_directory, write_atomically
 
+if numba.config.DISABLE_JIT:
+    raise RuntimeError(
+        'The kernels cannot run with NUMBA_DISABLE_JIT set. Unset it, or pass backend="numpy".'
+    )
+
 # Without Numba's runtime, a kernel cannot allocate, and counts no references in its loops.
 # There is no fast-math anywhere: each fused or reordered operation is written out.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}

@@ -14,11 +14,11 @@ from .costs import (
     PLACE_BITS,
     CostScratch,
     Metric,
-    as_distance,
     is_ordinary,
     pair_costs,
     tile_costs,
 )
+from .distances import as_distance
 from .flat import OUTSIDE, TILE_ROWS, FlatCenters, FlatScratch, needed_lead, score_tile
 from .jit import inline, kernel, routine
 from .pairs import transpose_rows
@@ -252,5 +252,5 @@ def rank_rows(
             row = np.uint64(start) + r
             for at in range(np.uint64(count)):
                 indices[row, at] = lists.sorted_centers[r, at]
-                distances[row, at] = as_distance(lists.sorted_costs[r, at], metric)
+                distances[row, at] = as_distance(lists.sorted_costs[r, at], metric.factor)
     return ordinary

@@ -160,8 +160,9 @@ def estimate_gains(
             tile = tiles[b, at // TILE_ROWS]
             gap = convert(F32x16, load(F64x16, state.gaps, first + at) * scale * scale)
             mass = convert(F32x16, load(F64x16, state.masses, first + at) * (1 / unit))
-            mass = where(load(I32x16, LANES, 0) < count - at, mass, zero)
-            blurred = _blurred(gap, tile, points)
+            # Lanes past the last row hold anything.
+            unused = load(I32x16, LANES, 0) > count - at - 1
+            mass, blurred = where(unused, 0, mass), _blurred(gap, tile, points) | unused
             left_out = mask_bits(blurred & (mass > least))
             while left_out:
                 row = first + at + lowest_lane(left_out)

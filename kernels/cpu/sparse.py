@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .distances import UNDERFLOW_ERROR
+from .distances import UNDERFLOW_ERROR, as_distance
 from .jit import inline, routine
 from .seats import Piece, shared
 from .simd import (
@@ -303,7 +303,7 @@ def measure_all_sparse(
     line: np.ndarray,
     distances: np.ndarray,
 ) -> None:
-    """`_squared_distance` to eight centres at a time, times `factor`; if that is 0, its root.
+    """From `_squared_distance`, for eight centres at a time.
 
     `by_column` is the centres as (d, k padded to 8), and `line` is scratch for one of its lines.
     """
@@ -322,7 +322,7 @@ def measure_all_sparse(
                 squared = line[c]
                 if not _is_reportable(squared, centers.squared_norms[0, c]):
                     squared = _in_order(rows, row, centers, 0, c)
-                distances[row, c] = squared * factor if factor else np.sqrt(squared)
+                distances[row, c] = as_distance(squared, factor)
 
 
 @shared

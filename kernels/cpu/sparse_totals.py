@@ -9,8 +9,7 @@ from .rows import CACHE_LINE
 from .seats import Piece, shared
 from .simd import F64x8, load, prefetch, splat, store, total
 from .sparse import Csr
-from .summary import add_product
-from .totals import Totals
+from .totals import Totals, add_product, cuts_in_float64
 
 # With more limbs than this, finding a value's own is quicker than cutting it at each.
 MOST_CUT_LIMBS = 4
@@ -80,7 +79,7 @@ def _deposit(rows: Csr, row: int, weight: float, sign: int, sums: np.ndarray, ba
     """Add the row, times its weight and sign, to one cluster's (limbs, padded d) sums."""
     span = slice(rows.starts[row], rows.starts[row + 1])
     columns, values = rows.columns[span], rows.values[span]
-    if weight == 1 and len(sums) <= MOST_CUT_LIMBS and base + LIMB_BITS * len(sums) <= 970:
+    if weight == 1 and len(sums) <= MOST_CUT_LIMBS and cuts_in_float64(base, len(sums)):
         highest = 1.5 * power_of_two(base + LIMB_BITS * (len(sums) - 1) + 52)
         for at in range(len(values)):
             rest, cutter = np.float64(values[at] * sign), np.float64(highest)

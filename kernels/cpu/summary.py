@@ -2,23 +2,16 @@
 
 import numpy as np
 
-from ..exact import ANY_PRODUCT, power_of_two, product_digits
-from .jit import inline, routine
+from ..exact import ANY_PRODUCT, power_of_two
+from .distances import as_distance
+from .jit import inline
 from .seats import Piece, shared
+from .totals import add_product
 
 PRODUCT_BASE = ANY_PRODUCT.base
 EXPONENTS = 2048
 # This many mantissas add up within an int64.
 MOST_IN_A_BIN = 1024
-
-
-@routine
-def add_product(limbs: np.ndarray, at: int, value: float, weight: float, base: int) -> None:
-    """limbs[at] += value * weight, exactly."""
-    first, digits = product_digits(value, weight, base)
-    for i in range(5):
-        if digits[i] != 0:
-            limbs[at, first + i] += digits[i]
 
 
 @inline
@@ -44,13 +37,13 @@ def summarise(
     blocks: np.ndarray,
     labels: np.ndarray,
     weights: np.ndarray,
-    roots: bool,
+    factor: float,
     distances: np.ndarray,
     sizes: np.ndarray,
     inertia: np.ndarray,
     bins: np.ndarray,
 ) -> None:
-    """Add rows to their problem's sizes and E, and replace the costs by their roots if asked.
+    """Add rows to their problem's sizes and E, and replace the costs by their distances.
 
     `weights` is empty if all are one. `inertia` has the limbs of ANY_PRODUCT for each problem.
     `bins` is zeroed int64 scratch for each exponent.
@@ -65,7 +58,7 @@ def summarise(
                     add_product(inertia, problem, costs[r], weights[start + r], PRODUCT_BASE)
             else:
                 _add_costs(inertia, problem, costs, bins)
-            for r in range(np.uint64(len(costs) * roots)):
-                costs[r] = np.sqrt(costs[r])
+            for r in range(np.uint64(len(costs))):
+                costs[r] = as_distance(costs[r], factor)
         for row in range(np.uint64(first), np.uint64(stop)):
             own_sizes[np.uint64(labels[row])] += 1

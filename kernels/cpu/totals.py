@@ -32,7 +32,6 @@ from .simd import (
     store,
     view,
 )
-from .summary import add_product
 
 LABEL_LANES = 32
 
@@ -56,9 +55,19 @@ class Moves(NamedTuple):
     errors: np.ndarray  # the same: what rounding took from weight times value
 
 
-def products_split_in_float64(base: int, limbs: int) -> bool:
-    """Whether a product and its rounding error, and the constants that cut them, all exist."""
+@inline
+def cuts_in_float64(base: int, limbs: int) -> bool:
+    """Whether every digit, and the constants that cut them, can be held. Python may ask too."""
     return base >= -1074 and base + LIMB_BITS * limbs <= 970
+
+
+@routine
+def add_product(limbs: np.ndarray, at: int, value: float, weight: float, base: int) -> None:
+    """limbs[at] += value * weight, exactly."""
+    first, digits = product_digits(value, weight, base)
+    for i in range(5):
+        if digits[i] != 0:
+            limbs[at, first + i] += digits[i]
 
 
 @inline

@@ -169,10 +169,14 @@ threading.Thread(target=later).start()
     assert run_python("-c", code) == "True\n"
 
 
-def test_numba_switched_off_is_named(monkeypatch):
-    monkeypatch.setattr("numba.config.DISABLE_JIT", True)
-    with pytest.raises(RuntimeError, match="NUMBA_DISABLE_JIT"):
-        inertia()
+def test_numba_switched_off_is_named_and_the_reference_still_runs():
+    code = """
+import gpukmeans, pytest
+with pytest.raises(RuntimeError, match="NUMBA_DISABLE_JIT"):
+    gpukmeans.fit([0, 1, 5], 2, backend="cpu")
+print(gpukmeans.fit([0, 1, 5], 2, backend="numpy").inertia)
+"""
+    assert run_python("-c", code, NUMBA_DISABLE_JIT="1") == "0.5\n"
 
 
 def test_a_processor_with_no_vector_extensions_and_every_index_checked():

@@ -3,7 +3,6 @@
 from functools import reduce
 from typing import Self
 
-import numba
 import numpy as np
 
 from ...kernels.cpu.summary import EXPONENTS, summarise
@@ -12,7 +11,7 @@ from ...kernels.exact import ANY_PRODUCT
 from ..engine import Array, Problems, Summary, Survey
 from ..host import HostEngine
 from ..memory import check_room
-from ..metrics import inertia_share
+from ..metrics import distance_factor, inertia_share
 from .table import Blocks, Board
 from .workers import PerWorker
 
@@ -22,11 +21,6 @@ class CompiledEngine(HostEngine):
     _table: Blocks
 
     def __init__(self, problems: Problems, n_threads: int | None, passes: int) -> None:
-        if numba.config.DISABLE_JIT:
-            raise RuntimeError(
-                "The CPU kernels cannot run with NUMBA_DISABLE_JIT set. "
-                'Unset it, or pass backend="numpy".'
-            )
         check_room(problems, passes)
         self.problems, self._passes = problems, passes
         self._padded_labels = np.zeros(problems.rows.shape[0] + LABEL_LANES, np.int32)
@@ -68,7 +62,7 @@ class CompiledEngine(HostEngine):
 
     def summary(self) -> Summary:
         table, (count, k, _), metric = self._table, self._centers.shape, self.problems.metric
-        lengths, roots = self.squared_distances(), metric == "euclidean"
+        lengths, factor = self.squared_distances(), distance_factor(metric)
         sizes = PerWorker(lambda: np.zeros((count, k), np.int64))
         limbs = PerWorker(lambda: np.zeros((count, ANY_PRODUCT.limbs), np.int64))
         table.share(
@@ -78,7 +72,7 @@ class CompiledEngine(HostEngine):
                 table.blocks,
                 self._labels,
                 table.weights,
-                roots,
+                factor,
                 lengths,
                 sizes[worker],
                 limbs[worker],
@@ -87,6 +81,5 @@ class CompiledEngine(HostEngine):
         )
         inertia = [ANY_PRODUCT.value(row) for row in reduce(np.add, limbs.values()).tolist()]
         if metric == "cosine":
-            lengths *= float(share := inertia_share(metric))
-            inertia = [total * share for total in inertia]
+            inertia = [total * inertia_share(metric) for total in inertia]
         return Summary(self.labels(), lengths, reduce(np.add, sizes.values()), inertia)

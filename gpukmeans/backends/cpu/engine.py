@@ -58,9 +58,8 @@ class CpuEngine(CompiledEngine):
         return screen
 
     def seeding(self) -> Seeding:
-        # The last run's bounds, and a copy that seeding does not use, make room for its arrays.
-        self._screen, self._iterating = None, False
-        self._kept = self._kept if isinstance(self._kept, DirectScreen) else None
+        # The last run's copy of the rows makes room for the tiles.
+        self._kept, self._screen, self._iterating = None, None, False
         return TiledSeeding(self, self._table)
 
     def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:
@@ -86,7 +85,6 @@ class CpuEngine(CompiledEngine):
             self._start_screen(self._kind if once in (DirectScreen, CellScreen) else once)
 
     def _start_screen(self, kind: ScreenKind | None) -> None:
-        self._screen = None  # Its bounds make room for the next one's.
         self._screen = in_float64(self._table) if kind is None else self._open(kind)
         self._screen.start(self._board)
 

@@ -83,7 +83,7 @@ class DenseMeans(Means):
         fit = copies * copy_bytes <= COPIES_BYTES + COPIES_BYTES_A_ROW * table.n
         super().__init__(table, layout, board, copies if fit else 1)
         size, pitch = table.batch_rows, table.pitch
-        split = len(table.weights) > 0 and totals.products_split_in_float64(*layout.sums)
+        split = len(table.weights) > 0 and totals.cuts_in_float64(*layout.sums)
         self._moves = PerWorker(
             lambda: totals.Moves(
                 np.empty(size, np.int32),

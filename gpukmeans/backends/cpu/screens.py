@@ -10,7 +10,7 @@ from ...kernels.cpu.rows import padded
 from ...kernels.cpu.unscreened import assign_unscreened
 from ..engine import Problems, center_dtype
 from ..frame import Frame
-from .table import SMALL_SCRATCH, Board, Table, aligned_zeros
+from .table import SCRATCH_BYTES_A_COLUMN, SMALL_SCRATCH, Board, Table, aligned_zeros
 from .workers import Call, PerWorker
 
 # Fewer rows than this would leave most of a tile empty.
@@ -72,7 +72,8 @@ class Unscreened:
 
 
 def in_float64(table: Table) -> Screen:
-    if table.n < FEWEST_FOR_A_TILE * table.problems.count or table.d > SMALL_SCRATCH:
+    too_wide = SCRATCH_BYTES_A_COLUMN * table.d > max(SMALL_SCRATCH, 2 * table.n * table.d)
+    if too_wide or table.n < FEWEST_FOR_A_TILE * table.problems.count:
         return RowByRow(table, table.blocks)
     return Unscreened(table)
 

@@ -34,7 +34,7 @@ MANY_LABELS = 100_000
 
 
 class Board(NamedTuple):
-    """What the rounds read and write. The arrays stay the same from one start to the next."""
+    """What the rounds read and write. Its arrays are written in place until the next start."""
 
     centers: np.ndarray  # (problems, k, padded d) float64
     active: np.ndarray  # (problems,) bool
@@ -117,7 +117,7 @@ class Blocks(ABC):
         return target
 
     def call(self, kernel: Any, arguments: Callable[[int], tuple]) -> Call:
-        """The same, to be run in every round."""
+        """A shared kernel over the blocks, to be run in every round."""
         return Call(self.workers, kernel, len(self.blocks), arguments)
 
 
