@@ -62,7 +62,7 @@ def test_signals_are_seen_throughout(call):
 
     with every_few_milliseconds(note):
         call(X)
-    note()
+        note()
     times, compiling = np.transpose(seen)
     waits = np.diff(times)[compiling[1:] == 0]
     assert waits.max() < min(1, waits.sum() / 3)
