@@ -60,11 +60,12 @@ def resident_megabytes(field):
 def measure(benchmark, threads):
     """Times a job. A `rehearsal`, 1/`shortened` of its work, compiles it and sets the repeats."""
 
-    def run(table, case, library, job, rehearsal=None, shortened=1):
+    def run(table, case, library, job, rehearsal=None, shortened=1, once=False):
         benchmark.group = f"{table}: {case}"
         benchmark.extra_info.update(table=table, case=case, library=library)
         with threadpool_limits(threads):
-            expected = min(timeit.repeat(rehearsal or job, number=1, repeat=2)) * shortened
+            trials = [np.inf] if once else timeit.repeat(rehearsal or job, number=1, repeat=2)
+        expected = min(trials) * shortened
         # OpenMP's and BLAS's workers spin for a while after the last library's call.
         time.sleep(0.3)
         linux = platform.libc_ver()[0] == "glibc"

@@ -83,8 +83,8 @@ FIRST_CALLS = {
 }
 
 
-def new_process(library, cache):
-    code = "import numpy as np; X = np.random.default_rng(0).random((2000, 128)); "
+def new_process(library, cache, n=2000):
+    code = f"import numpy as np; X = np.random.default_rng(0).random(({n}, 128)); "
     variables = {**os.environ, "GPUKMEANS_CACHE_DIR": str(cache)}
     subprocess.run([sys.executable, "-c", code + FIRST_CALLS[library]], env=variables, check=True)
 
@@ -94,8 +94,10 @@ def test_start_up(measure, library, tmp_path):
     measure("A new process", "import and fit", library, lambda: new_process(library, tmp_path))
 
 
-def test_first_fit_ever(measure, tmp_path_factory):
+@pytest.mark.parametrize("n", [2000, 20_000], ids=["one screen", "two screens"])
+def test_first_fit_ever(measure, tmp_path_factory, n):
     def compile_everything():
-        new_process("gpukmeans", tmp_path_factory.mktemp("cache"))
+        new_process("gpukmeans", tmp_path_factory.mktemp("cache"), n)
 
-    measure("A new process", "the first ever, which compiles", "gpukmeans", compile_everything)
+    case = f"the first ever, which compiles: {n:,}×128"
+    measure("A new process", case, "gpukmeans", compile_everything, once=True)

@@ -1,6 +1,7 @@
 """The CPU engine: choose a screen, and hand each step to its kernels."""
 
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from ..layouts import totals_layout
 from .base import CompiledEngine
 from .cell_screen import CellScreen
 from .choice import ScreenKind, choose_screen, grid_is_ruined
-from .flat_screen import Int16Screen, StreamedScreen
+from .flat_screen import FlatScreen, Int16Screen, StreamedScreen
+from .grid_screen import GridScreen
 from .means import DenseMeans
 from .screens import DirectScreen, Screen, Unscreened, in_float64
 from .seeding import TiledSeeding
@@ -35,6 +37,13 @@ class CpuEngine(CompiledEngine):
     def _choose(self, k: int, passes: int) -> ScreenKind | None:
         count = self.problems.count
         return choose_screen(self._table.n // count, self._table.d, k, count, passes)
+
+    def _over(self, problems: Problems, passes: int) -> Self:
+        engine = super()._over(problems, passes)
+        # A start's spare centres are no reason to compile a second screen, for runs so short.
+        if self._kind is FlatScreen and engine._kind is GridScreen:
+            engine._kind = FlatScreen
+        return engine
 
     @cached_property
     def frame(self) -> Frame:

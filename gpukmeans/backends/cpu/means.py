@@ -1,6 +1,7 @@
 """The update step: totals from the rows that moved, and centres from the totals."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -55,14 +56,19 @@ class Means(ABC):
     def _move_rows(self) -> np.ndarray:
         """Bring the totals from `_summed` to the labels. Returns each problem's rows moved."""
 
-    def shifts(self) -> np.ndarray:
+    @cached_property
+    def _shifting(self) -> tuple[Call, np.ndarray]:
         """The centres before, as rows that are each labelled with their own centre now."""
         before, centers, (count, k) = self.before, self._board.all_centers, self.empty.shape
         own, squared = np.arange(count * k, dtype=np.int32), np.empty(count * k)
         everything, batch = np.array([[0, 0, count * k, 0]]), np.empty((8, before.shape[1]))
         given = source_of(before), everything, centers, k, own, squared, batch
-        self._table.workers.share(measure, 1, 0, lambda _: given)
-        return squared.reshape(count, k)
+        return Call(self._table.workers, measure, 1, lambda _: given), squared.reshape(count, k)
+
+    def shifts(self) -> np.ndarray:
+        call, squared = self._shifting
+        call.run(0)
+        return squared.copy()
 
     def update(self, active: np.ndarray) -> Change:
         self._board.active[:] = active
