@@ -20,6 +20,7 @@ SPARSE_ROUNDS = 10
 )
 def test_metric(measure, benchmark, load, threads, name, k, metric):
     X = load(name)
+    X = X[X.any(axis=1)]  # Black pixels have no direction.
     options = {"metric": metric, "backend": "cpu", "n_threads": threads}
     job = functools.partial(gpukmeans.fit, X, k, starting_centers(X, k), **options)
     result = measure(

@@ -63,7 +63,8 @@ class _DiskCache(caching.NullCache):
             content = zlib.decompress(self._path(sig, target_context.codegen()).read_bytes())
         except (OSError, zlib.error):  # zlib's checksum catches a damaged file
             return None
-        target_context.refresh()
+        # Numba's own cache first loads all its implementations, which takes half a second. Code
+        # without its runtime needs none of them.
         return compiler.CompileResult._rebuild(target_context, *pickle.loads(content))
 
     def save_overload(self, sig: Any, cres: Any) -> None:
