@@ -54,6 +54,8 @@ def test_an_unscreened_predict_finds_a_bad_value_beside_a_centre(value):
     assert result.predict(rows).tolist() == [0] * 40 + [1]
     with pytest.raises(ValueError, match="at row 41, column 0"):
         result.predict(np.r_[rows, value])
+    with pytest.raises(ValueError, match="at row 0, column 0"):
+        result.predict([value])
 
 
 def test_the_frame_follows_the_bulk_of_the_rows():

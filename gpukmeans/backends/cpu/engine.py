@@ -116,12 +116,13 @@ class CpuEngine(CompiledEngine):
 
     def label_if_within(self, centers: np.ndarray, limit: float) -> bool:
         """A screen with no copy of the rows sees every value anyway, which spares the survey."""
-        if self._kind in (None, StreamedScreen):
-            self.start(centers, iterate=False)
-            if isinstance(screen := self._screen, Unscreened | StreamedScreen):
-                self.assign(np.ones(len(centers), bool))
-                return screen.saw_nothing_beyond(limit) or self.survey().largest <= limit
-        return super().label_if_within(centers, limit)
+        if self._kind not in (None, StreamedScreen):
+            return super().label_if_within(centers, limit)
+        self.label(centers)
+        screen = self._screen
+        if isinstance(screen, Unscreened | StreamedScreen) and screen.saw_nothing_beyond(limit):
+            return True
+        return self.survey().largest <= limit
 
     def update(self, active: np.ndarray) -> Change:
         return self._means.update(active)
