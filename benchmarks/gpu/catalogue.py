@@ -1,8 +1,12 @@
-"""Every variant of every CUDA kernel. Run it with an architecture to compile them all."""
+"""Every variant of every CUDA kernel. Run it with an architecture to compile those that are timed.
+
+With `--all` it compiles the others too.
+"""
 
 import itertools
 import multiprocessing
 import sys
+from collections.abc import Collection
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
@@ -34,6 +38,7 @@ from gpukmeans.kernels.cuda.kernel import Kernel
 from gpukmeans.kernels.cuda.products import Tile
 from gpukmeans.kernels.cuda.rows import Kind
 
+TIMED_KINDS = [Kind.FLOAT32, Kind.FLOAT64, Kind.SMALL, Kind.NARROW_UNIT]
 BY_KIND = [
     *(ranking.score_all, ranking.rank_scores, ranking.all_distances),
     *(survey.survey, rows.gather, halves.round_rows, direct.screen_directly, verify.verify),
@@ -106,13 +111,13 @@ def _compile(index: int, architecture: str) -> None:
         entry.kernel.compile(architecture)
 
 
-def compile_all(architecture: str) -> None:
-    """Fill the disk cache, on every core."""
+def compile_kernels(architecture: str, kinds: Collection[Kind]) -> int:
+    """Fill the disk cache, on every core. Returns how many kernels that took."""
+    chosen = [at for at, entry in enumerate(every_kernel()) if entry.kind in (None, *kinds)]
     # A process that has touched CUDA cannot be forked.
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(_compile, range(len(every_kernel())), itertools.repeat(architecture)))
+        return len(list(pool.map(_compile, chosen, itertools.repeat(architecture))))
 
 
 if __name__ == "__main__":
-    compile_all(sys.argv[1])
-    print(f"{len(every_kernel())} kernels")
+    print(compile_kernels(sys.argv[1], Kind if "--all" in sys.argv else TIMED_KINDS), "kernels")

@@ -7,12 +7,15 @@ centres come in that library, as (problems, rows, d). Labels are those of the fi
 import importlib.util
 import sys
 from abc import ABC, abstractmethod
+from collections import Counter
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 import gpukmeans
+from gpukmeans.backends.dispatch import Request, open_engine
+from gpukmeans.backends.engine import Problems, center_dtype
 from gpukmeans.backends.placement import to_host
 
 
@@ -43,18 +46,26 @@ class GpuKmeans(Contender):
     def __init__(self, X: Any, init: Any, xp: ModuleType) -> None:
         self._X, self._init = map(sys.modules["cupy"].asarray, (X, init))
 
-    def _run(self, init: Any, rounds: int) -> int:
-        k, options = self._init.shape[1], {"max_iter": rounds, "random_state": 0}
-        if len(self._X) > 1:
-            return int(gpukmeans.fit_batch(self._X, k, init, **options).n_iter.max())
-        init = init if isinstance(init, str) else init[0]
-        return gpukmeans.fit(self._X[0], k, init, **options).n_iter
-
     def fit(self, rounds: int) -> int:
-        return self._run(self._init, rounds)
+        X, init, k = self._X, self._init, self._init.shape[1]
+        if len(X) > 1:
+            return int(gpukmeans.fit_batch(X, k, init, max_iter=rounds).n_iter.max())
+        return gpukmeans.fit(X[0], k, init[0], max_iter=rounds).n_iter
 
-    def start_and_fit_one_round(self, start: str) -> None:
-        self._run(start, 1)
+    def rows_listed(self, rounds: int) -> Counter[str]:
+        """How many rows each kernel of the assignment passed on, and how many moved, in all."""
+        (count, n, d), k = self._X.shape, self._init.shape[1]
+        rows, edges = self._X.reshape(-1, d), np.arange(count + 1) * n
+        problems = Problems(rows, None, edges, k, center_dtype(rows))
+        engine: Any = open_engine(problems, Request("cuda", None), rounds)
+        engine.start(self._init)
+        totals, running = Counter[str](), np.ones(count, bool)
+        for _ in range(rounds):
+            engine.assign(running)
+            listed = to_host(engine.assignment.counters).sum(axis=1).tolist()
+            totals.update(dict(zip(("undecided", "crowded", "close", "due"), listed, strict=False)))
+            totals["moved"] += int(engine.update(running).moved.sum())
+        return totals
 
     def labels(self) -> np.ndarray:
         centers = self._init[0]

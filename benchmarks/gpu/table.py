@@ -1,74 +1,103 @@
-"""The report: one table of every shape and contender, and the figures that follow from it."""
+"""The report: a table for each kind of measurement, in milliseconds."""
 
 import statistics
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Iterator, Sequence
 
 from .contenders import OURS
+from .measurements import CALLS, DEFAULT_CALL, E_MEANS, PROFILE, ROOFLINE, THREADS, Figures
 from .shapes import Shape
-from .worker import ROOFLINE, STARTS
 
-Results = dict[tuple[str, str], dict[str, Any]]
+Results = dict[tuple[str, Shape], Figures]
 
-
-def markdown(header: list[str], rows: list[list[object]]) -> str:
-    lines: list[Sequence[object]] = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+# A profile names the kernels that take at least this share of the card's time.
+NOTABLE_SHARE = 0.04
 
 
-def roofline_seconds(shape: Shape, rounds: int, roofline: dict[str, Any]) -> float:
-    """Each round reads X once at the copy's rate, or multiplies at the float16 product's."""
-    values = shape.problems * shape.n * shape.d
-    reading = values * np.dtype(shape.dtype).itemsize / roofline["bytes_a_second"]
-    return rounds * max(reading, 2 * values * shape.k / roofline["flops"])
+def _markdown(header: Sequence[object], rows: Sequence[Sequence[object]]) -> str:
+    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines) if rows else ""
 
 
-def _ratio(theirs: dict[str, Any] | None, ours: dict[str, Any] | None) -> float | None:
+def _ms(seconds: float) -> str:
+    return f"{1e3 * seconds:,.{0 if seconds >= 0.1 else 1}f}"
+
+
+def _found(results: Results, wanted: str) -> dict[Shape, Figures]:
+    return {shape: figures for (name, shape), figures in results.items() if name == wanted}
+
+
+def _speed_up(results: Results, peer: str, shape: Shape) -> float | None:
     """By the round, so that nobody gains from stopping early."""
+    theirs, ours = results.get((peer, shape)), results.get((OURS, shape))
     if not (theirs and ours):
         return None
     return (theirs["seconds"] / theirs["rounds"]) / (ours["seconds"] / ours["rounds"])
 
 
-def _row(shape: Shape, peers: list[str], results: Results) -> list[object]:
-    ours, roofline = results.get((OURS, str(shape))), results.get((ROOFLINE, ROOFLINE))
-    cells: list[object] = [shape, *["failed"] * (4 + len(STARTS))]
-    if ours:
-        share = roofline and roofline_seconds(shape, ours["rounds"], roofline) / ours["seconds"]
-        cells[1:] = [
-            *(f"{1e3 * ours['seconds']:.2f}", ours["rounds"], f"{share:.0%}" if share else "-"),
-            *(f"{1e3 * ours[start]:.1f}" for start in STARTS),
-            f"{ours['wrong']} of {ours['checked']}",
-        ]
-    for peer in peers:
-        theirs = results.get((peer, str(shape)))
-        ratio = f"{ratio:.2f}x, " if (ratio := _ratio(theirs, ours)) else ""
-        found = theirs and f"{ratio}{1e3 * theirs['seconds']:.2f} ms, {theirs['wrong']} wrong"
-        cells.append(found or "-")
-    return cells
+def _fits(peers: list[str], results: Results) -> str:
+    header = ["Shape", "Rounds", OURS, "Wrong labels"]
+    header += [cell for peer in peers for cell in (peer, "Its wrong labels", "Speed-up")]
+    rows = []
+    for shape, ours in _found(results, OURS).items():
+        row = [shape, ours["rounds"], _ms(ours["seconds"]), f"{ours['wrong']} of {ours['checked']}"]
+        for peer in peers:
+            theirs, ratio = results.get((peer, shape)), _speed_up(results, peer, shape)
+            row += [_ms(theirs["seconds"]), theirs["wrong"], f"{ratio:.2f}×"] if theirs else "---"
+        rows.append(row)
+    return _markdown(header, rows)
 
 
-def report(shapes: list[Shape], peers: list[str], results: Results, notes: list[str]) -> str:
-    starts = [f"{start} ms" for start in STARTS]
-    header = ["Shape", "ms", "Rounds", "Of roofline", *starts, "Wrong labels", *peers]
-    lines = []
-    if roofline := results.get((ROOFLINE, ROOFLINE)):
-        lines.append(
-            f"{roofline['card']}: copies {roofline['bytes_a_second'] / 1e9:.4g} GB/s, "
-            f"multiplies float16 at {roofline['flops'] / 1e12:.4g} TFLOP/s."
-        )
+def _profiles(results: Results) -> str:
+    rows = []
+    for shape, found in _found(results, PROFILE).items():
+        kernels = sorted(found["kernels"].items(), key=lambda pair: -pair[1])
+        total = sum(seconds for _, seconds in kernels)
+        notable = [f"`{name}` {_ms(s)}" for name, s in kernels if s >= NOTABLE_SHARE * total]
+        listed = [f"{name} {passes:.2f}" for name, passes in found["rows"].items()]
+        rows.append([shape, _ms(total), ", ".join(notable), ", ".join(listed)])
+    return _markdown(["Shape", "In kernels", "Most of it", "Rows, in multiples of n"], rows)
+
+
+def _searches(results: Results) -> str:
+    rows, sources = [], ("on the card", "from NumPy")
+    for shape, ours in _found(results, DEFAULT_CALL).items():
+        row = [shape, *(_ms(ours[source]) for source in sources)]
+        if theirs := results.get((E_MEANS, shape)):
+            row += [_ms(theirs[source]) for source in sources]
+            row.append(f"{ours['inertia'] / theirs['inertia']:.4f}")
+        rows.append(row)
+    header = [f"{name} {source}" for name in (OURS, E_MEANS) for source in sources]
+    return _markdown(["`fit(X, k, max_iter=1)`", *header, "Our inertia over its"], rows)
+
+
+def _calls_and_threads(results: Results) -> Iterator[str]:
+    for shape, found in _found(results, CALLS).items():
+        yield _markdown([shape, "ms"], [[title, _ms(seconds)] for title, seconds in found.items()])
+    if threaded := _found(results, THREADS):
+        rows = [[shape, *map(_ms, found.values())] for shape, found in threaded.items()]
+        yield _markdown(["CPU threads", *next(iter(threaded.values()))], rows)
+
+
+def _findings(families: dict[str, list[Shape]], peers: list[str], results: Results) -> list[str]:
+    lines = [
+        f"{found['card']}: copies {found['bytes_a_second'] / 1e9:.4g} GB/s, "
+        f"multiplies float16 at {found['flops'] / 1e12:.4g} TFLOP/s."
+        for found in _found(results, ROOFLINE).values()
+    ]
     for peer in peers:
-        pairs = [(results.get((peer, str(s))), results.get((OURS, str(s)))) for s in shapes]
-        if ratios := [ratio for pair in pairs if (ratio := _ratio(*pair))]:
-            lines.append(
-                f"Against {peer}, over {len(ratios)} shapes: a geometric mean of "
-                f"{statistics.geometric_mean(ratios):.2f}x, and {min(ratios):.2f}x at worst."
-            )
-    for wide in (shape for shape in shapes if shape.dtype == "float64"):
-        pair = (results.get((OURS, str(shape))) for shape in (wide, wide._replace(dtype="float32")))
-        if ratio := _ratio(*pair):
-            lines.append(f"{wide} takes {ratio:.2f}x the time of float32.")
-    table = markdown(header, [_row(shape, peers, results) for shape in shapes])
-    return "\n".join([table, "", *(f"- {line}" for line in lines + notes), ""])
+        for family, shapes in families.items():
+            if ratios := [ratio for s in shapes if (ratio := _speed_up(results, peer, s))]:
+                lines.append(
+                    f"Against {peer} on {family}, over {len(ratios)} shapes: a geometric mean of "
+                    f"{statistics.geometric_mean(ratios):.2f}×, and {min(ratios):.2f}× at worst."
+                )
+    return lines
+
+
+def report(
+    families: dict[str, list[Shape]], names: list[str], results: Results, notes: list[str]
+) -> str:
+    peers = [name for name in names if name != OURS]
+    tables = [_fits(peers, results), _profiles(results), _searches(results)]
+    remarks = "\n".join(f"- {line}" for line in _findings(families, peers, results) + notes)
+    return "\n\n".join(filter(None, [*tables, *_calls_and_threads(results), remarks])) + "\n"
