@@ -26,7 +26,7 @@ class Data(NamedTuple):
     ) -> Problems:
         edges = np.array([0, self.rows.shape[0]]) if edges is None else edges
         locate = self.rows.locate if isinstance(self.rows, LazyRows) else None
-        return Problems(self.rows, weights, edges, k, dtype, metric, locate)
+        return Problems(self.rows, weights, edges, k, dtype, metric, locate, self.home.library)
 
 
 def as_array(value: object, name: str, columns: tuple[str, ...] | None = None) -> Data:

@@ -4,6 +4,7 @@ Whoever holds a PyTorch or JAX array has imported its library, so nothing here i
 """
 
 import contextlib
+import functools
 import importlib
 import sys
 from collections.abc import Callable
@@ -21,6 +22,8 @@ DLPACK_CUDA = 2
 
 class Home:
     """Where results go: the library and device of the caller's array. This is NumPy or CuPy."""
+
+    library = "cupy"  # as in `Problems`
 
     def __init__(self, view: Array) -> None:
         self._view = view
@@ -42,6 +45,8 @@ class Home:
 
 
 class TorchHome(Home):
+    library = "torch"
+
     def __init__(self, view: Array, tensor: Any) -> None:
         self._view, self._device = view, tensor.device
 
@@ -53,6 +58,8 @@ class TorchHome(Home):
 
 
 class JaxHome(Home):
+    library = "jax"
+
     def __init__(self, view: Array, array: Any) -> None:
         # Results that are tied to no device can be used together with a sharded array.
         device, *others = array.devices()
@@ -60,9 +67,9 @@ class JaxHome(Home):
 
     def give_back(self, array: Array) -> Any:
         jax = sys.modules["jax"]
-        return self._convert(
-            array, lambda host: jax.device_put(host, self._device), jax.dlpack.from_dlpack
-        )
+        # Without the copy, a result would keep the call's whole memory pool alive.
+        copied = functools.partial(jax.dlpack.from_dlpack, copy=True)
+        return self._convert(array, lambda host: jax.device_put(host, self._device), copied)
 
     def give_back_exactly(self, array: Array) -> Any:
         with sys.modules["jax"].enable_x64(True):

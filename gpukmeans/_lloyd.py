@@ -49,8 +49,11 @@ def lloyd(
     interrupted = False
 
     engine.start(centers)
-    for number in range(replay.number if replay else 1, max_iter + 1):
-        moved, empty = engine.run_round(running)
+    number = replay.number - 1 if replay else 0
+    watched = replay or on_round or shift_limits is not None
+    while number < max_iter:
+        (moved, empty), rounds = engine.run_rounds(running, 1 if watched else max_iter - number)
+        number += rounds
         if replay:
             moved, replay = replay.moved, None
         n_iter[running] = number

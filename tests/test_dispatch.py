@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -74,6 +75,17 @@ def test_an_unusable_card_gives_one_warning(large, monkeypatch, machine, missing
         with pytest.warns(UserWarning, match=f"Running on the CPU.*{cause}") as caught:
             result = fit(X, 10, X[:10])
     assert (result.backend, len(caught), caught[0].filename) == ("cpu", 1, __file__)
+
+
+@pytest.mark.parametrize("error", [AttributeError, OSError, RuntimeError, TypeError])
+@pytest.mark.parametrize("part", ["tool_versions", "Kernel.compile"])
+def test_a_broken_toolchain_gives_one_warning(large, monkeypatch, part, error):
+    driver_answers(monkeypatch, 0)
+    with emulated(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(f"gpukmeans.kernels.cuda.kernel.{part}", mock.Mock(side_effect=error("odd")))
+        with pytest.warns(UserWarning, match="Running on the CPU.*odd.*pip install") as caught:
+            result = fit(X, 10, X[:10])
+    assert (result.backend, len(caught)) == ("cpu", 1)
 
 
 def test_cupy_rows_on_an_unusable_card_come_back_there():

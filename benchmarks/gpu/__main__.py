@@ -30,9 +30,15 @@ REHEARSERS = 3
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 # The other files under tests/cuda test only the compiler and the emulator.
-SKIPPED_TESTS = ["test_compiler", "test_emulator*", "test_kernels", "test_command"]
+SKIPPED_TESTS = [
+    "test_compiler",
+    "test_emulator*",
+    "test_first_use",
+    "test_kernels",
+    "test_command",
+]
 TOY_TESTS = ["-k", "cuda-direct and watermelon"]
-SANITIZED_TESTS = ["tests/cuda/test_assignment.py", "-k", "tiles_over or far_group or referee"]
+SANITIZED_TESTS = ["tests/cuda/test_trials.py", "-k", "passes"]
 
 
 def worker(results: Path, repeats: int, toy: bool, jobs: list[Job]) -> list[str]:

@@ -14,10 +14,13 @@ import numpy as np
 
 from gpukmeans.backends.cuda.plans import NARROW, SQUARE, TALL, WIDE
 from gpukmeans.kernels.cuda import (
+    bounds,
+    cells,
+    clear,
     differences,
     direct,
     distances,
-    expiry,
+    grouping,
     halves,
     lengths,
     manhattan,
@@ -43,11 +46,13 @@ BY_KIND = [
     *(ranking.score_all, ranking.rank_scores, ranking.all_distances),
     *(survey.survey, rows.gather, halves.round_rows, direct.screen_directly, verify.verify),
     *(verify.referee, distances.measure, seeding.estimate_gains),
+    *(cells.count_cells, cells.sort_rows),
 ]
 SINGLE = [
-    *(expiry.advance_clocks, expiry.list_due, halves.prepare_centers, tensor.decide),
-    *(means.take_means, means.pause_finished, lengths.normalise_centers, summary.summarise),
+    *(bounds.measure_drifts, bounds.list_due, halves.prepare_centers, tensor.decide),
+    *(means.take_means, means.finish_round, lengths.normalise_centers, summary.summarise),
     *(seeding.approach, seeding.draw, maxima.take_maxima, scatter.scatter),
+    *(grouping.halve_groups, cells.lay_out_cells, cells.screen_cells, clear.clear),
     *(medians.count_members, medians.allot_members, medians.place_members),
 ]
 
@@ -97,11 +102,10 @@ def every_kernel() -> list[Entry]:
     for kind in Kind:
         entries += [Entry(make(kind).name, make(kind), kind) for make in BY_KIND]
         entries.append(Entry("move_rows, weighted", totals.move_rows(kind, False), kind))
-        if not kind.name.endswith("UNIT"):
+        if not kind.is_unit:
             entries.append(Entry("scale_rows", lengths.scale_rows(kind), kind))
             entries += _manhattan_kernels(kind)
-        if kind.real is np.float32:
-            entries.append(Entry("move_rows", totals.move_rows(kind, True), kind))
+        entries.append(Entry("move_rows", totals.move_rows(kind, True), kind))
     return entries
 
 

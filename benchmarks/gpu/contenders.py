@@ -62,8 +62,7 @@ class GpuKmeans(Contender):
         totals, running = Counter[str](), np.ones(count, bool)
         for _ in range(rounds):
             engine.assign(running)
-            listed = to_host(engine.assignment.counters).sum(axis=1).tolist()
-            totals.update(dict(zip(("undecided", "crowded", "close", "due"), listed, strict=False)))
+            totals.update(engine.screen.rows_listed())
             totals["moved"] += int(engine.update(running).moved.sum())
         return totals
 

@@ -163,7 +163,7 @@ def _can_stream(problems: Problems) -> bool:
 
 
 def _open_on_gpu(problems: Problems, device: "Device", request: Request, passes: int) -> Engine:
-    from .cuda.engine import open_cuda_engine
+    from .cuda.opening import open_cuda_engine
     from .cuda.plans import needed_bytes
 
     if device_of(problems.rows) != device.index:

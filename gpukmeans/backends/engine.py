@@ -32,6 +32,7 @@ class Problems:
     center_dtype: np.dtype  # float32 or float64; holds every centre, but not always every row
     metric: str = "euclidean"  # one of `metrics.METRICS`
     locate: Callable[[int], tuple[str, int]] | None = None  # a row's file, and its number there
+    library: str = "cupy"  # whose array the rows are a view of, if they are on a GPU
 
     @property
     def count(self) -> int:
@@ -205,6 +206,13 @@ class Engine(ABC):
         """
         self.assign(active)
         return self.update(active)
+
+    def run_rounds(self, active: np.ndarray, most: int) -> tuple[Change, int]:
+        """From 1 to `most` rounds: what the last did, and how many there were.
+
+        Only the last may leave a problem with an empty cluster, or with no row moved.
+        """
+        return self.run_round(active), 1
 
     def label(self, centers: np.ndarray) -> None:
         """Assign every row to the given centres, once."""

@@ -39,7 +39,20 @@ def version() -> str:
 
 
 def assemble(ptx: str, architecture: str) -> tuple[bytes, str]:
-    """The cubin, and the log that `Resources.from_log` reads."""
+    """The cubin, and the log that `Resources.from_log` reads.
+
+    Installing PyTorch can leave nvJitLink older than NVVM, which marks PTX with its own version.
+    The kernels use nothing that new, so the mark is lowered to the version that nvJitLink names.
+    """
+    try:
+        return _link(ptx, architecture)
+    except RuntimeError as error:
+        if not (newest := re.search(r"Unsupported \.version .* '([\d.]+)'", str(error))):
+            raise
+    return _link(re.sub(r"(?m)^\.version .*", f".version {newest[1]}", ptx), architecture)
+
+
+def _link(ptx: str, architecture: str) -> tuple[bytes, str]:
     # A hit in nvJitLink's own cache would leave the log empty.
     options = [f"-arch={architecture}", "-verbose", "-no-cache"]
     link = nvjitlink.create(len(options), options)

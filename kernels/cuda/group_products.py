@@ -14,6 +14,7 @@ from . import ptx, warp
 from .compiler import cuda, device_function, i32, types
 from .halves import SLAB_BITS, SLAB_COLUMNS, HalfCenters, HalfRows
 from .intrinsics import global_address, strided, strided_i64, unrolled
+from .pairs import Pairs, first_work, next_work, span_of
 from .products import (
     BAND_BYTES,
     BAND_ROWS,
@@ -26,12 +27,12 @@ from .products import (
     Ring,
     Tile,
     first_slab,
+    places_of,
     score_starters,
     shared_start,
     swizzled,
-    work_of,
 )
-from .selection import Span, row_at, tiles_of
+from .selection import row_at
 
 # Of the copying warps, these share the rows' places, and one more takes the centres'.
 ROW_COPIERS = 3
@@ -39,6 +40,8 @@ COPY_ROWS = warp.LANES * 16 // ROW_BYTES
 OWN_ROWS = BAND_ROWS // COPY_ROWS
 # The two barriers of a pair.
 ARRIVED, DONE = 0, 8
+# No sound wait takes a thousandth of this many tries, each of which sleeps for a while.
+MOST_TRIES = 1 << 24
 
 
 class Queue(NamedTuple):
@@ -65,9 +68,14 @@ def _pair(queue: Queue) -> int:
 
 @device_function
 def _wait(barrier: int, parity: int) -> None:
-    """A new barrier counts as having ended a phase of parity 1."""
+    """A new barrier counts as having ended a phase of parity 1.
+
+    A deadlock ends the kernel with an error, since nothing else could stop a card that spins.
+    """
+    tries = i32(0)
     while not ptx.barrier_has_ended(barrier, parity):
-        pass
+        tries = i32(tries + 1)
+        ptx.trap_if(tries == MOST_TRIES)
 
 
 @device_function
@@ -93,7 +101,7 @@ def _descriptor(address: int, step: int) -> int:
 
 @device_function
 def _copy_rows(
-    rows: HalfRows, centers: HalfCenters, streaming: int, span: Span, slices: int, queue: Queue
+    rows: HalfRows, centers: HalfCenters, streaming: int, pairs: Pairs, queue: Queue
 ) -> None:
     """A row's last slab may run on into the next row. There the centres are zero.
 
@@ -101,11 +109,13 @@ def _copy_rows(
     """
     own_rows = cuda.local.array(OWN_ROWS, np.int32)
     line, piece, copier = warp.lane() >> 3, warp.lane() & 7, i32(warp.index() - MULTIPLYING_WARPS)
-    for item in strided(cuda.blockIdx.y, tiles_of(span, BAND_ROWS) * slices, cuda.gridDim.y):
-        work = work_of(item, BAND_ROWS, centers, slices)
+    work = first_work(pairs, BAND_ROWS)
+    while work.group < pairs.groups:
+        span, (first, stop) = span_of(pairs, work), places_of(centers, work)
         for i in unrolled(OWN_ROWS):
             own_rows[i] = row_at(span, work.start + line + i * COPY_ROWS)
-        for _ in strided(0, (work.stop - work.first) >> centers.tile_bits if streaming else 1, 1):
+        work = next_work(pairs, work, BAND_ROWS)
+        for _ in strided(0, (stop - first) >> centers.tile_bits if streaming else 1, 1):
             for column in strided(0, centers.pitch, SLAB_COLUMNS):
                 if i32(types.uint32(queue.place) % types.uint32(ROW_COPIERS)) == copier:
                     slab = queue.slabs + queue.place * BAND_BYTES
@@ -124,19 +134,27 @@ def _copy_rows(
 
 
 @device_function
-def _copy_centers(centers: HalfCenters, span: Span, slices: int, queue: Queue) -> None:
-    size = i32(ROW_BYTES << centers.tile_bits)
-    for item in strided(cuda.blockIdx.y, tiles_of(span, BAND_ROWS) * slices, cuda.gridDim.y):
-        work = work_of(item, BAND_ROWS, centers, slices)
-        first = first_slab(centers, span, work)
-        for source in strided_i64(
-            first, first + 2 * (work.stop - work.first) * centers.pitch, size
-        ):
+def _copy_centers(centers: HalfCenters, pairs: Pairs, queue: Queue) -> None:
+    """If the ring holds a group's slabs a whole number of times, they stay for its next rows."""
+    size, work = i32(ROW_BYTES << centers.tile_bits), first_work(pairs, BAND_ROWS)
+    group, filled = work.group, i32(0)  # `filled` places of the ring hold slabs of that group.
+    while work.group < pairs.groups:
+        first, stop = places_of(centers, work)
+        slabs = i32(((stop - first) >> centers.tile_bits) * (centers.pitch >> SLAB_BITS))
+        staying = i32(types.uint32(queue.size) % types.uint32(slabs)) == 0
+        group, filled = work.group, filled if staying & (work.group == group) else i32(0)
+        start = first_slab(centers, first)
+        for source in strided_i64(start, start + slabs * size, size):
             _wait(_pair(queue) + DONE, queue.lap ^ 1)
-            ptx.barrier_arrive_expecting(_pair(queue) + ARRIVED, size)
-            target = queue.slabs + queue.place * size
-            ptx.cp_async_bulk(target, source, size, _pair(queue) + ARRIVED)
+            if staying & (filled == queue.size):
+                ptx.barrier_arrive_if(_pair(queue) + ARRIVED, 1)
+            else:
+                ptx.barrier_arrive_expecting(_pair(queue) + ARRIVED, size)
+                target = queue.slabs + queue.place * size
+                ptx.cp_async_bulk(target, source, size, _pair(queue) + ARRIVED)
+                filled = i32(filled + 1)
             queue = _advanced(queue)
+        work = next_work(pairs, work, BAND_ROWS)
 
 
 def _tile_multiplier(width: int) -> Callable[..., tuple[Queue, Queue]]:
@@ -174,7 +192,7 @@ def _tile_multiplier(width: int) -> Callable[..., tuple[Queue, Queue]]:
 
 def sweep_by_warpgroups(tile: Tile, reader: Reader) -> Callable[..., None]:
     """The tile is one band high: with three warpgroups, a thread has 168 registers."""
-    (load_norms, start_scores), (begin, take, end) = score_starters(tile), reader
+    (find_rows, load_norms, start_scores), (begin, take, end) = score_starters(tile), reader
     width, score_count, multiply_tile = (
         tile.centers,
         tile.centers // 2,
@@ -182,51 +200,50 @@ def sweep_by_warpgroups(tile: Tile, reader: Reader) -> Callable[..., None]:
     )
 
     @device_function
-    def sweep(
-        rows: HalfRows, centers: HalfCenters, ring: Ring, span: Span, slices: int, state: Any
-    ) -> None:
-        items = i32(tiles_of(span, BAND_ROWS) * slices)
-        if cuda.blockIdx.y >= items:
+    def sweep(rows: HalfRows, centers: HalfCenters, ring: Ring, pairs: Pairs, state: Any) -> None:
+        work = first_work(pairs, BAND_ROWS)
+        if work.group == pairs.groups:
             return
         # The shuffle tells the assembler that the warp agrees.
         group, zero = ptx.shuffle_i32(warp.index() >> 2, 0), i32(0)
-        own_rows = i32(shared_start() + (group & 1) * (BAND_BYTES // 2))
+        row_slabs = i32(shared_start() + (group & 1) * (BAND_BYTES // 2))
         center_slabs = i32(shared_start() + ring.row_slabs * BAND_BYTES)
         turns = i32(center_slabs + ring.center_slabs * width * ROW_BYTES)
         center_barriers = i32(turns + (1 + MOST_PLACES) * PAIR_BYTES)
         queues = (
-            Queue(own_rows, i32(turns + PAIR_BYTES), ring.row_slabs, zero, zero),
+            Queue(row_slabs, i32(turns + PAIR_BYTES), ring.row_slabs, zero, zero),
             Queue(center_slabs, center_barriers, ring.center_slabs, zero, zero),
         )
         _start_barriers(turns, *queues)
         if group == MULTIPLYING_WARPS // 4:
             if warp.index() < MULTIPLYING_WARPS + ROW_COPIERS:
-                _copy_rows(rows, centers, ring.streaming, span, slices, queues[0])
+                _copy_rows(rows, centers, ring.streaming, pairs, queues[0])
             elif warp.lane() == 0:
-                _copy_centers(centers, span, slices, queues[1])
+                _copy_centers(centers, pairs, queues[1])
             return
 
         scores = cuda.local.array(score_count, np.float32)
-        row_norms = cuda.local.array(2, np.float32)
+        own_rows, row_norms = cuda.local.array(2, np.int32), cuda.local.array(2, np.float32)
         slabs, parity = i32(centers.pitch >> SLAB_BITS), i32(group ^ 1)
-        load_norms(
-            row_norms, rows, span, work_of(cuda.blockIdx.y, BAND_ROWS, centers, slices).start
-        )
-        for item in strided(cuda.blockIdx.y, items, cuda.gridDim.y):
-            work = work_of(item, BAND_ROWS, centers, slices)
-            begin(span, work, state)
-            for center in strided(work.first, work.stop, width):
-                start_scores(scores, row_norms, centers, center)
-                last = i32(center + width) == work.stop
-                if last:
-                    # The next rows' norms arrive while the tensor cores work.
-                    following = work_of(item + cuda.gridDim.y, BAND_ROWS, centers, slices)
-                    load_norms(row_norms, rows, span, following.start)
+        find_rows(own_rows, pairs, work)
+        load_norms(row_norms, rows, own_rows)
+        while work.group < pairs.groups:
+            begin(pairs, work, state)
+            following, (first, stop) = next_work(pairs, work, BAND_ROWS), places_of(centers, work)
+            # The next rows' numbers arrive while the tensor cores work, and their norms after that.
+            if following.group < pairs.groups:
+                find_rows(own_rows, pairs, following)
+            for place in strided(first, stop, width):
+                start_scores(scores, row_norms, centers, place)
+                last = i32(place + width) == stop
                 _wait(turns + 8 * group, parity)
                 next_turn, parity = i32(turns + 8 * (group ^ 1)), i32(parity ^ 1)
                 last_use = last | (ring.streaming != 0)
                 queues = multiply_tile(scores, queues, slabs, next_turn, last_use)
-                take(scores, center, state)
-            end(span, work, state)
+                if last:
+                    load_norms(row_norms, rows, own_rows)
+                take(scores, place, state)
+            end(pairs, work, state)
+            work = following
 
     return sweep

@@ -12,7 +12,7 @@ import numpy as np
 
 from . import ptx, warp
 from .centers import TEAM, TEAM_BITS, Centers, Real, frame_center, frame_of, into_frame
-from .compiler import cuda, device_function, f32
+from .compiler import cuda, device_function, f32, i32
 from .intrinsics import global_address, pointer_to, strided, unrolled
 from .kernel import Kernel, kernel
 from .minima import CHUNK
@@ -69,55 +69,84 @@ class HalfRows(NamedTuple):
 
 
 class HalfCenters(NamedTuple):
+    """Centres lie here by place. A group is 2**group_bits places, and holds whole tiles."""
+
     # (problems, tiles, slabs, centres of a tile, SLAB_COLUMNS) float16: -2 times the centre.
     # Each slab is swizzled already, and so is copied to shared memory as it lies.
     pairs: Pointer[np.int32]
     norms: Pointer[np.float32]  # (problems, padded) squared
-    # (problems, 2), over the centres that are not far: the largest norm, and the largest ratio of
-    # residual to norm. They are raised as int32, which orders positive floats.
+    # (problems, 2), over the centres so far that were not far: the largest norm, and the largest
+    # ratio of residual to norm. They are raised as int32, which orders positive floats.
     extremes: Pointer[np.int32]
+    order: Pointer[np.int32]  # (problems, k) the centre at each place
+    places: Pointer[np.int32]  # (problems, k) the place of each centre
+    ordered: Int32  # or 0, and then a centre's place is its number
+    k: Int32
     padded: Int32  # k, rounded up to whole tiles
     pitch: Int32  # d, rounded up to whole slabs
     tile_bits: Int32
+    group_bits: Int32
+    groups: Int32
+
+
+@device_function
+def center_at(centers: HalfCenters, place: int) -> int:
+    """A place in the padding gives the last centre."""
+    place = ptx.min_i32(place, centers.k - 1)
+    return centers.order[cuda.blockIdx.x * centers.k + place] if centers.ordered else place
+
+
+@device_function
+def group_of(centers: HalfCenters, center: int) -> int:
+    place = centers.places[cuda.blockIdx.x * centers.k + center] if centers.ordered else center
+    return i32(place >> centers.group_bits)
+
+
+class RowErrors(NamedTuple):
+    """What the errors of one row's scores depend on."""
+
+    squared_norm: float
+    norm: float
+    residual: float
+    center_ratio: float  # a centre's residual is at most this times (its norm + NORM_FLOOR)
+
+
+@device_function
+def errors_of(rows: HalfRows, row: int, centers: HalfCenters, bound: ProductBound) -> RowErrors:
+    ratio = ptx.f32_from_bits(centers.extremes[2 * cuda.blockIdx.x + 1]) * bound.center_residual
+    squared, residual = rows.norms[row], rows.residuals[row] * bound.row_residual
+    return RowErrors(squared, ptx.sqrt_f32(squared), residual, ratio)
 
 
 @device_function
 def weigh_leaders(
-    rows: HalfRows,
-    row: int,
+    errors: RowErrors,
     centers: HalfCenters,
-    center: int,
+    place: int,
     scores: tuple[float, float],
     bound: ProductBound,
 ) -> tuple[float, float]:
-    """From a row's two best scores: a limit, and a margin.
+    """From a row's two best scores: a limit, and an upper bound on its distance to the best.
 
-    No centre that is as near as the best scores above the limit. Every other centre is farther
-    from the true row than the best by the margin at least, if that is positive.
-
-    The limit is infinite if a far centre might be as near. `center` is read only if the scores
-    differ, since otherwise it may be neither's.
+    No centre that is as near as the best scores above the limit. Both are infinite if a far centre
+    might be as near. The best's `place` is read only if the scores differ, since otherwise it may
+    be neither's.
 
     Let x, a and its rival b be the float16 points, e the row's residual, F the sum of the two
     centres' residuals, and p the distance from the true row to a. Then b is at most p + F from
     the true row, so its square exceeds a's by at most F (2p + F). Moving from the true row to x
     changes that difference by twice the product of the move with b - a, at most 2e |b - a|.
-
-    For the margin, a rival at t from x has a norm of at most |x| + t, which bounds its score's
-    error and its residual.
     """
     one, two, share = f32(1), f32(2), bound.accumulation
     (score, second), problem = scores, cuda.blockIdx.x
     named = second > score
     largest = ptx.f32_from_bits(centers.extremes[2 * problem])
-    ratio = ptx.f32_from_bits(centers.extremes[2 * problem + 1]) * bound.center_residual
-    x_squared, e = rows.norms[row], rows.residuals[row] * bound.row_residual
-    x, score = ptx.sqrt_f32(x_squared), ptx.max_f32(score, f32(0))
+    (x_squared, x, e, ratio), score = errors, ptx.max_f32(score, f32(0))
 
     # |a|² <= 2|x|² + 2|x - a|², whichever centre a is.
     a_squared = two * (x_squared + score) * (one + f32(8) * share)
     if named:
-        a_squared = centers.norms[problem * centers.padded + center]
+        a_squared = centers.norms[problem * centers.padded + place]
     a = ptx.min_f32(ptx.sqrt_f32(a_squared), largest)
     to_a_squared = (score + share * (x_squared + a * a)) * (one + two * share)
     p = ptx.sqrt_f32(to_a_squared) + e
@@ -129,13 +158,23 @@ def weigh_leaders(
     around = two * p + residuals
     to_b_squared = to_a_squared + residuals * around + two * e * ptx.min_f32(a + b, around)
     limit = to_b_squared + share * (x_squared + b * b + to_b_squared)
+    upper = (p + a_residual) * (one + share)
+    return (limit, upper) if reach < bound.reach else (f32(np.inf), f32(np.inf))
 
+
+@device_function
+def lower_bound(errors: RowErrors, score: float, bound: ProductBound) -> float:
+    """On the distance from the true row to any true centre that has this score or a higher one.
+
+    Let t be the distance between the float16 points x and c. Then |c| <= |x| + t, so the score
+    exceeds t² by at most 3 × accumulation × (|x|² + t²), and c's residual is bounded too. The true
+    distance is at least t less both residuals. A far centre has no score, but lies beyond `reach`.
+    """
+    (x_squared, x, e, ratio), one, share = errors, f32(1), bound.accumulation
     spread = f32(3) * share
-    t = ptx.sqrt_f32(ptx.max_f32(second - spread * x_squared, f32(0)) * (one - spread))
+    t = ptx.sqrt_f32(ptx.max_f32(score - spread * x_squared, f32(0)) * (one - spread))
     t = ptx.min_f32(t, bound.reach - x * (one + share))
-    to_rivals = t * (one - share) - e - ratio * (x + t + f32(NORM_FLOOR))
-    margin = to_rivals - (p + a_residual) * (one + share)
-    return (limit, margin) if reach < bound.reach else (f32(np.inf), f32(0))
+    return t * (one - share) - e - ratio * (x + t + f32(NORM_FLOOR))
 
 
 @device_function
@@ -224,12 +263,18 @@ def prepare_centers(
     frames: Pointer[np.float64],
     halves: HalfCenters,
     half_frames: Pointer[np.float64],
+    counters: Pointer[np.int32],
+    counter_count: Int32,
 ) -> None:
     """Derive every other form from the exact centres; the float16 one if `halves.padded`.
 
-    `halves.pairs` and `halves.extremes` start as zeros.
+    `halves.pairs` and `halves.extremes` start as zeros. As the first kernel of an assignment,
+    this also clears the `counters` of the later ones, which spares a launch.
     """
     problem, columns = cuda.blockIdx.x, exact.columns
+    thread = cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x
+    for at in strided(thread, counter_count if cuda.blockIdx.y == 0 else 0, cuda.gridsize(1)):
+        counters[at] = 0
     center, rank, teams = own_team(TEAM_BITS)
     largest, ratio = f32(0), f32(0)
     while ptx.ballot(center < max(centers.chunks * CHUNK, halves.padded)):
@@ -237,7 +282,7 @@ def prepare_centers(
         if halves.padded:
             frame, place = frame_of(half_frames, problem, columns), problem * halves.padded + center
             target = _center_target(halves, place, halves.pitch if center < centers.k else 0)
-            point = problem * centers.k + center
+            point = problem * centers.k + center_at(halves, center)
             squares, residual = _round_center(exact, point, frame, rank, target, f32(-2))
             present = center < centers.k and squares < f32(FAR * FAR)
             if rank == 0:

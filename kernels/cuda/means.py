@@ -9,7 +9,7 @@ from .intrinsics import global_address, strided, strided_i64
 from .kernel import kernel
 from .selection import Selection, own_span, own_team
 from .signature import Int32, Pointer
-from .totals import Totals
+from .sums import Totals
 
 THREADS = 128
 
@@ -48,11 +48,19 @@ def take_means(
 
 
 @kernel(threads=THREADS)
-def pause_finished(running: Selection, problems: Int32, counts: Pointer[np.int32]) -> None:
-    """Keep the next assignment from a problem that has settled, or has an empty cluster.
+def finish_round(
+    running: Selection, problems: Int32, counts: Pointer[np.int32], report: Pointer[np.int32]
+) -> None:
+    """Pause each problem that has settled or has an empty cluster, so later rounds can be queued.
 
-    `counts` holds the rows that moved in each problem, and then its empty clusters.
+    `counts` is (2, problems): the rows that moved and the empty clusters. They go to `report`,
+    whose third line counts each problem's rounds, and start again from zero.
     """
     problem = cuda.grid(1)
-    if problem < problems and (counts[problem] == 0 or counts[problems + problem] != 0):
-        running.counts[problem] = 0
+    if problem < problems and running.counts[problem]:
+        moved, empty = counts[problem], counts[problems + problem]
+        counts[problem], counts[problems + problem] = 0, 0
+        report[problem], report[problems + problem] = moved, empty
+        report[2 * problems + problem] += 1
+        if moved == 0 or empty != 0:
+            running.counts[problem] = 0

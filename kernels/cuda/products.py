@@ -18,7 +18,8 @@ from . import ptx, warp
 from .compiler import cuda, device_function, i32
 from .halves import SLAB_COLUMNS, HalfCenters, HalfRows
 from .intrinsics import global_address, shared_address, unrolled
-from .selection import Span, row_at, tile_and_slice
+from .pairs import Pairs, Work, span_of
+from .selection import row_at
 from .signature import Int32
 
 MULTIPLYING_WARPS = 8
@@ -67,15 +68,6 @@ class Ring(NamedTuple):
         return slab_rows * ROW_BYTES + BARRIER_BYTES * (tile.instruction == "wgmma")
 
 
-class Work(NamedTuple):
-    """A tile of rows against one slice of the centres."""
-
-    start: int  # the rows' first position
-    part: int
-    first: int  # centre
-    stop: int
-
-
 class Reader(NamedTuple):
     """The device functions that a sweep calls, each with the kernel's own state last.
 
@@ -83,9 +75,9 @@ class Reader(NamedTuple):
     centre 8i + 2q + e.
     """
 
-    begin: Callable[[Span, Work, Any], None]
-    take: Callable[[Any, int, Any], None]  # the scores of a tile of centres, and its first
-    end: Callable[[Span, Work, Any], None]
+    begin: Callable[[Pairs, Work, Any], None]
+    take: Callable[[Any, int, Any], None]  # the scores of a tile of centres, and its first place
+    end: Callable[[Pairs, Work, Any], None]
 
 
 @device_function
@@ -95,19 +87,16 @@ def shared_start() -> int:
 
 
 @device_function
-def work_of(item: int, tile_rows: int, centers: HalfCenters, slices: int) -> Work:
-    """With no more slices than tiles of centres, none is empty."""
-    number, part = tile_and_slice(item, slices)
-    tiles, bits = centers.padded >> centers.tile_bits, ptx.highest_bit(slices)
-    first, stop = i32(part * i32(tiles) >> bits), i32(i32(part + 1) * i32(tiles) >> bits)
-    start = i32(number * tile_rows)
-    return Work(start, part, i32(first << centers.tile_bits), i32(stop << centers.tile_bits))
+def places_of(centers: HalfCenters, work: Work) -> tuple[int, int]:
+    """Where the group's centres start and stop."""
+    first = i32(work.group << centers.group_bits)
+    return first, ptx.min_i32(first + (1 << centers.group_bits), centers.padded)
 
 
 @device_function
-def first_slab(centers: HalfCenters, span: Span, work: Work) -> int:
+def first_slab(centers: HalfCenters, place: int) -> int:
     """The address of the centres' slabs, which lie end to end in the order of their use."""
-    first = i32(span.problem * centers.padded + work.first)
+    first = i32(cuda.blockIdx.x * centers.padded + place)
     return global_address(centers.pairs, first * i32(centers.pitch >> 1))
 
 
@@ -123,15 +112,20 @@ def tile_row(lane_row: int) -> int:
     return i32(strip + 8 * (lane_row & 1) + (warp.lane() >> 2))
 
 
-def score_starters(tile: Tile) -> tuple[Callable[..., None], Callable[..., None]]:
-    """Device functions that load a lane's row norms, and start its scores from |x|² + |c|²."""
+def score_starters(tile: Tile) -> tuple[Callable[..., None], ...]:
+    """Device functions that find a lane's rows, load their norms, and start from |x|² + |c|²."""
     lane_rows, width = 2 * tile.strips, tile.centers
 
     @device_function
-    def load_norms(row_norms: Any, rows: HalfRows, span: Span, start: int) -> None:
+    def find_rows(own_rows: Any, pairs: Pairs, work: Work) -> None:
         for i in unrolled(lane_rows):
-            row, norms = row_at(span, start + tile_row(i)), global_address(rows.norms, 0)
-            row_norms[i] = ptx.load_f32(ptx.multiply_add_wide(row, 4, norms))
+            own_rows[i] = row_at(span_of(pairs, work), work.start + tile_row(i))
+
+    @device_function
+    def load_norms(row_norms: Any, rows: HalfRows, own_rows: Any) -> None:
+        for i in unrolled(lane_rows):
+            address = ptx.multiply_add_wide(own_rows[i], 4, global_address(rows.norms, 0))
+            row_norms[i] = ptx.load_f32(address)
 
     @device_function
     def start_scores(scores: Any, row_norms: Any, centers: HalfCenters, first: int) -> None:
@@ -142,4 +136,4 @@ def score_starters(tile: Tile) -> tuple[Callable[..., None], Callable[..., None]
                 s = (row >> 1) * (width // 2) + 4 * i + 2 * (row & 1)
                 scores[s], scores[s + 1] = row_norms[row] + even, row_norms[row] + odd
 
-    return load_norms, start_scores
+    return find_rows, load_norms, start_scores

@@ -29,6 +29,8 @@ f32_to_f16 = _pure("cvt.rn.f16.f32 $0, $1;", "h", "f")
 fma_f32 = _pure("fma.rn.f32 $0, $1, $2, $3;", "f", "fff")
 sqrt_f32 = _pure("sqrt.rn.f32 $0, $1;", "f", "f")
 divide_f32 = _pure("div.rn.f32 $0, $1, $2;", "f", "ff")
+truncate_f32 = _pure("cvt.rzi.f32.f32 $0, $1;", "f", "f")
+truncate_f64 = _pure("cvt.rzi.f64.f64 $0, $1;", "d", "d")
 min_f32 = _pure("min.f32 $0, $1, $2;", "f", "ff")
 max_f32 = _pure("max.f32 $0, $1, $2;", "f", "ff")
 min_i32 = _pure("min.s32 $0, $1, $2;", "r", "rr")
@@ -70,6 +72,8 @@ store_shared_f32x4 = instruction("st.shared.v4.f32 [$0], {$1, $2, $3, $4};", "",
 # Atomics return the old value. The assembler drops the reply when nothing reads it.
 atomic_add_i32 = instruction("atom.global.add.s32 $0, [$1], $2;", "r", "lr")
 atomic_max_i32 = instruction("atom.global.max.s32 $0, [$1], $2;", "r", "lr")
+atomic_min_i32 = instruction("atom.global.min.s32 $0, [$1], $2;", "r", "lr")
+atomic_min_i64 = instruction("atom.global.min.s64 $0, [$1], $2;", "l", "ll")
 atomic_min_u32 = instruction("atom.global.min.u32 $0, [$1], $2;", "r", "lr")
 atomic_swap_i32 = instruction("atom.global.exch.b32 $0, [$1], $2;", "r", "lr")
 atomic_add_i64 = instruction("atom.global.add.u64 $0, [$1], $2;", "l", "ll")
@@ -80,6 +84,7 @@ shared_atomic_add_i32 = instruction("atom.shared.add.s32 $0, [$1], $2;", "r", "r
 add_unless_zero = instruction(
     "{.reg .pred p; setp.ne.b64 p, $1, 0; @p red.global.add.u64 [$0], $1;}", "", "ll"
 )
+trap_if = instruction("{.reg .pred p; setp.ne.b32 p, $0, 0; @p trap;}", "", "r")
 fence_device = instruction("fence.acq_rel.gpu;", "", "")
 
 # Exchange within a warp. Shuffles take a value, then a lane or a lane mask.

@@ -45,6 +45,10 @@ class Kind(enum.Enum):
         return Kind.FLOAT64_UNIT if self is Kind.FLOAT64 else Kind.NARROW_UNIT
 
     @property
+    def is_unit(self) -> bool:
+        return self in (Kind.NARROW_UNIT, Kind.FLOAT64_UNIT, Kind.ANY_UNIT)
+
+    @property
     def real(self) -> type[np.floating]:
         return np.float32 if self in (Kind.FLOAT32, Kind.SMALL, Kind.NARROW_UNIT) else np.float64
 

@@ -4,6 +4,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from . import ptx
 from .compiler import cuda, device_function, i32
 from .intrinsics import unrolled
@@ -29,6 +31,7 @@ sum_f64 = _reduction(ptx.shuffle_xor_f64, operator.add)
 sum_i32 = _reduction(ptx.shuffle_xor_i32, operator.add)
 sum_i64 = _reduction(ptx.shuffle_xor_i64, operator.add)
 min_f32 = _reduction(ptx.shuffle_xor_f32, ptx.min_f32)
+max_f32 = _reduction(ptx.shuffle_xor_f32, ptx.max_f32)
 min_i32 = _reduction(ptx.shuffle_xor_i32, ptx.min_i32)
 max_i32 = _reduction(ptx.shuffle_xor_i32, ptx.max_i32)
 min_i64 = _reduction(ptx.shuffle_xor_i64, min)
@@ -67,6 +70,18 @@ def index() -> int:
 def count() -> int:
     """Of the warps in the block."""
     return i32(cuda.blockDim.x >> LANE_BITS)
+
+
+@device_function
+def sum_before_in_block(own: int) -> tuple[int, int]:
+    """The sum over the threads before this one, and over the whole block. The whole block calls."""
+    of_warps, running = cuda.shared.array(LANES, np.int64), running_sum_i64(own)
+    if lane() == LANES - 1:
+        of_warps[index()] = running
+    cuda.syncthreads()
+    of_warp = of_warps[lane()] if lane() < count() else 0
+    before = sum_i64(of_warp if lane() < index() else 0, LANES)
+    return before + running - own, sum_i64(of_warp, LANES)
 
 
 @device_function

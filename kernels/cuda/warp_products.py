@@ -9,6 +9,7 @@ from . import ptx, warp
 from .compiler import cuda, device_function, i32
 from .halves import SLAB_BITS, SLAB_COLUMNS, HalfCenters, HalfRows
 from .intrinsics import global_address, strided, unrolled
+from .pairs import Pairs, Work, first_work, next_work, span_of
 from .products import (
     BAND_BYTES,
     MULTIPLYING_WARPS,
@@ -18,14 +19,13 @@ from .products import (
     Reader,
     Ring,
     Tile,
-    Work,
     first_slab,
+    places_of,
     score_starters,
     shared_start,
     swizzled,
-    work_of,
 )
-from .selection import Span, row_at, tiles_of
+from .selection import Span, row_at
 
 # A warp, and the block, copy this much with one instruction a thread.
 WARP_BYTES = warp.LANES * 16
@@ -121,35 +121,38 @@ def _copiers(tile: Tile) -> tuple[Callable[..., None], Callable[..., Cursor]]:
 def sweep_by_warps(tile: Tile, reader: Reader) -> Callable[..., None]:
     """The ring holds a slab of centres in use, and one or two on their way."""
     (copy_rows, copy_next), multiply = _copiers(tile), _multiplier(tile)
-    (load_norms, start_scores), (begin, take, end) = score_starters(tile), reader
+    (find_rows, load_norms, start_scores), (begin, take, end) = score_starters(tile), reader
     height, width = tile.rows, tile.centers
     lane_rows, score_count = 2 * tile.strips, tile.strips * width // 2
 
     @device_function
     def do_work(
-        rows: HalfRows, centers: HalfCenters, ring: Ring, span: Span, work: Work, state: Any
+        rows: HalfRows, centers: HalfCenters, ring: Ring, pairs: Pairs, work: Work, state: Any
     ) -> None:
         scores = cuda.local.array(score_count, np.float32)
         row_norms = cuda.local.array(lane_rows, np.float32)
-        own_rows = span, i32(work.start + (cuda.threadIdx.x >> 3))
+        first, stop = places_of(centers, work)
+        own_rows = span_of(pairs, work), i32(work.start + (cuda.threadIdx.x >> 3))
         pitch, two_ahead = centers.pitch, ring.center_slabs > 2
         # Shuffles tell the assembler that the warp agrees on these, and stop it from working them
         # out anew for each slab.
         row_start = ptx.shuffle_i32(shared_start() + warp.index() * STRIP_ROWS * ROW_BYTES, 0)
         center_start = ptx.shuffle_i32(shared_start() + ring.row_slabs * height * ROW_BYTES, 0)
         own_byte = i32(warp.index() * (width // COPY_ROWS) * WARP_BYTES + 16 * warp.lane())
-        source, target = first_slab(centers, span, work) + own_byte, i32(center_start + own_byte)
-        slabs = i32(((work.stop - work.first) >> centers.tile_bits) * (pitch >> SLAB_BITS))
+        source, target = first_slab(centers, first) + own_byte, i32(center_start + own_byte)
+        slabs = i32(((stop - first) >> centers.tile_bits) * (pitch >> SLAB_BITS))
 
         cuda.syncthreads()  # The ring may still be in use for the rows before.
         copy_rows(rows, own_rows, (i32(0), i32(0) if ring.streaming else pitch), 0)
         cursor = Cursor(source, slabs, i32(0), i32(0))
         for _ in strided(0, 1 + two_ahead, 1):
             cursor = copy_next(rows, own_rows, pitch, ring, target, cursor)
-        load_norms(row_norms, rows, span, work.start)
+        scored_rows = cuda.local.array(lane_rows, np.int32)
+        find_rows(scored_rows, pairs, work)
+        load_norms(row_norms, rows, scored_rows)
 
         place = i32(0)
-        for center in strided(work.first, work.stop, width):
+        for center in strided(first, stop, width):
             start_scores(scores, row_norms, centers, center)
             for slab in strided(0, pitch >> SLAB_BITS, 1):
                 a = row_start + (place if ring.streaming else slab) * height * ROW_BYTES
@@ -164,13 +167,12 @@ def sweep_by_warps(tile: Tile, reader: Reader) -> Callable[..., None]:
             take(scores, center, state)
 
     @device_function
-    def sweep(
-        rows: HalfRows, centers: HalfCenters, ring: Ring, span: Span, slices: int, state: Any
-    ) -> None:
-        for item in strided(cuda.blockIdx.y, tiles_of(span, height) * slices, cuda.gridDim.y):
-            work = work_of(item, height, centers, slices)
-            begin(span, work, state)
-            do_work(rows, centers, ring, span, work, state)
-            end(span, work, state)
+    def sweep(rows: HalfRows, centers: HalfCenters, ring: Ring, pairs: Pairs, state: Any) -> None:
+        work = first_work(pairs, height)
+        while work.group < pairs.groups:
+            begin(pairs, work, state)
+            do_work(rows, centers, ring, pairs, work, state)
+            end(pairs, work, state)
+            work = next_work(pairs, work, height)
 
     return sweep

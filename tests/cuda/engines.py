@@ -20,4 +20,5 @@ def label(engine, *centers):
 
 def rows_passed_on(engine):
     """How many rows the last assignment left undecided, crowded, and to the referee."""
-    return to_host(engine.assignment.counters)[:3].sum(axis=1).tolist()
+    listed = engine.screen.rows_listed()
+    return [listed[name] for name in ("undecided", "crowded", "close")]

@@ -53,7 +53,10 @@ def any_gpu():
 
 @contextlib.contextmanager
 def forcing(method):
-    """Every assignment takes `method`, or what it returns for the size and the card."""
+    """Every assignment takes `method`, or what it returns for the size and the card.
+
+    A group of centres is one tile, if there is room for that many.
+    """
     from gpukmeans.backends.cuda import plans
 
     def choose(size, item_bytes, passes, card):
@@ -61,6 +64,7 @@ def forcing(method):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(plans, "choose_methods", choose)
+        patch.setattr(plans, "FEWEST_GROUP_CENTERS", {"mma": 1, "wgmma": 1})
         yield
 
 
@@ -85,9 +89,14 @@ def some_tile(size, card):
     return narrow if size.k < 17 else larger[(size.d + size.k) % len(larger)]
 
 
+def without_tensor_cores(size, card):
+    """Few columns take the cell screen or the direct one in turn."""
+    return "cells" if size.d <= 4 and size.k % 2 else "direct"
+
+
 @contextlib.contextmanager
 def take_cuda_route(screen):
     with any_gpu():
-        method = {"direct": "direct", "tensor": some_tile}.get(screen)
+        method = {"direct": without_tensor_cores, "tensor": some_tile}.get(screen)
         with forcing(method) if method else contextlib.nullcontext():
             yield

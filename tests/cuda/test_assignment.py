@@ -116,14 +116,15 @@ def test_offsets_past_32_bits():
 
 def card(capability, sm_count=132):
     shared = SHARED_KB[capability] * 1024
-    return Properties("", capability, sm_count, shared, shared + 1024, 50 << 20)
+    return Properties("", capability, sm_count, shared, shared + 1024)
 
 
 @pytest.mark.parametrize(
     ("capability", "size", "first"),
     [
         ((9, 0), Size(20_000, 32, 50), plans.DIRECT),
-        ((9, 0), Size(4 << 20, 3, 256), plans.DIRECT),
+        ((9, 0), Size(4 << 20, 3, 256), plans.CELLS),
+        ((9, 0), Size(100_000, 3, 256), plans.DIRECT),
         ((9, 0), Size(4 << 20, 128, 16), NARROW),
         ((9, 0), Size(1 << 20, 128, 1024), WIDE),
         ((9, 0), Size(1 << 20, 768, 4096), WIDE),
@@ -142,12 +143,16 @@ def test_every_plan_fits_in_shared_memory(capability):
     for size in (Size(10**6, d, k) for d in (8, 65, 256, 257, 5000) for k in (2, 64, 65, 5000)):
         needs = [plans.plan_direct(size, gpu).shared_bytes]
         for tile in plans.tensor_tiles(size, gpu):
-            needs.append(plans.choose_ring(tile, size, gpu).shared_bytes(tile))
+            needs.append(
+                plans.choose_ring(
+                    tile, size, plans.choose_group_bits(tile, size), gpu
+                ).shared_bytes(tile)
+            )
         assert max(needs) + plans.RESERVED_BYTES <= gpu.shared_bytes_per_block
 
 
 @pytest.mark.parametrize("d", [16, 768])
 def test_few_rows_and_many_centres_fill_the_card(d):
     size, gpu = Size(2000, d, 65536), card((9, 0))
-    assert size.tiles(WIDE.rows) * plans.choose_slices(WIDE, size, gpu) >= gpu.sm_count
+    assert size.tiles(WIDE.rows) * (size.k >> plans.choose_group_bits(WIDE, size)) >= gpu.sm_count
     assert size.tiles(128) * plans.plan_direct(size, gpu).most_slices >= gpu.sm_count

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpukmeans.backends.cuda import assignment, engine, first_use, plans
+from gpukmeans.backends.cuda import engine, first_use, plans
 from gpukmeans.backends.frame import Frame
 from gpukmeans.backends.reference import nearest
 from gpukmeans.kernels.cuda import centers, halves
@@ -112,7 +112,7 @@ def rows_ranked_in_each_round(rows, points, rounds):
     opened.start(points[None])
     for _ in range(rounds):
         opened.assign(active)
-        ranked.append(int(opened.assignment.counters.get()[assignment.DUE, 0]))
+        ranked.append(opened.screen.rows_listed()["due"])
         right &= np.array_equal(opened.labels().get(), nearest(rows, opened.centers().get()[0]))
         opened.update(active)
     return ranked, right

@@ -1,7 +1,9 @@
 """What a fit asks of the card: launches, read-backs, memory, streams, and arrays in and out."""
 
 import gc
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import numpy as np
@@ -16,7 +18,7 @@ from gpukmeans.backends.placement import device_of, to_host
 from gpukmeans.backends.reference import nearest
 from tests import problems
 from tests.cuda.engines import open_batch
-from tests.cuda.routes import emulated, forcing
+from tests.cuda.routes import emulated, forcing, has_card
 
 X = problems.noise(np.random.default_rng(0), 500, 12).astype(np.float32)
 PARTS = ("centers", "labels", "distances", "sizes")
@@ -36,8 +38,44 @@ def test_a_round_is_two_graphs_and_one_read_back(method, kernels, count):
         engine = open_batch([X] * count, 9)
         lloyd(engine, np.array([X[:9]] * count), 5, on_round=lambda *_: marks.append(len(cupy.log)))
     rounds = [Counter(event.kind for event in cupy.log[a:b]) for a, b in pairwise(marks)]
-    plain = {"kernel": kernels, "memset": 2, "download": 1}
+    plain = {"kernel": kernels, "download": 1}
     assert rounds == [plain | {"graph": 1}, *[plain | {"graph": 2}] * 3]
+
+
+def test_rounds_that_nobody_watches_share_read_backs():
+    with emulated() as cupy, forcing(plans.DIRECT):
+        engine = open_batch([X], 9)
+        engine.survey()
+        cupy.log.clear()
+        run = lloyd(engine, X[None, :9], 12)
+        assert Counter(event.kind for event in cupy.log)["download"] == 3
+    assert run.n_iter[0] == 12
+
+
+@pytest.mark.parametrize("max_iter", [5, 300])
+def test_rounds_queued_ahead_stop_where_the_reference_does(cupy, max_iter):
+    """A cluster goes empty in the second round, and the fit settles between two read-backs."""
+    rows = np.r_[-1.1, -1, 1, 1.1, 100 + np.arange(40) ** 1.5].astype("f4")
+    init = np.array([-2.05, 0, 2.05, 100, 101, 102], "f4")
+    result = fit(rows, 6, init, max_iter=max_iter, backend="cuda")
+    assert_same(result, fit(rows, 6, init, max_iter=max_iter, backend="numpy"))
+
+
+def test_another_thread_may_synchronise_the_device(cupy):
+    stop, expected = threading.Event(), fit(X, 9, X[:9], max_iter=4, backend="numpy")
+
+    def synchronise():
+        while not stop.wait(1e-5):
+            cupy.cuda.runtime.deviceSynchronize()
+
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(synchronise)
+        try:
+            for _ in range(50 if has_card() else 1):
+                assert_same(fit(X, 9, X[:9], max_iter=4, backend="cuda"), expected)
+        finally:
+            stop.set()
+        other.result()
 
 
 def test_the_next_assignment_is_queued_before_the_host_waits_and_is_not_repeated():
@@ -105,12 +143,33 @@ def test_memory_is_given_back_without_the_garbage_collector(monkeypatch):
         fit(X[:9], 2, random_state=0, backend="cuda")
         gc.disable()
         try:
-            cupy.pooled_bytes = 0
+            cupy.pooled_bytes = cupy.private_pools = 0
             result = fit(X, 9, random_state=0, tol=1e-9, max_iter=4, backend="cuda")
             assert (cupy.gpus[0].memory.used_bytes, cupy.pooled_bytes) == (0, 0)
+            assert cupy.private_pools == 1, "the start's samples share the fit's pool"
         finally:
             gc.enable()
     assert isinstance(result.labels, np.ndarray)
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch", "jax.numpy"])
+def test_other_libraries_get_the_memory_back(library, monkeypatch):
+    if not has_card():
+        pytest.skip("the stand-in cannot share memory with other libraries")
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    module, cupy = pytest.importorskip(library), pytest.importorskip("cupy")
+    host = np.random.default_rng(0).normal(size=(1 << 19, 64)).astype("f4")
+    rows = module.asarray(host, device="cuda") if library == "torch" else module.asarray(host)
+    pool, hook = cupy.get_default_memory_pool(), cupy.cuda.MemoryHook()
+    gc.collect()
+    pool.free_all_blocks()
+    before, taken = pool.total_bytes(), []
+    hook.alloc_postprocess = lambda mem_size, **_: taken.append(mem_size)
+    with hook:
+        result = fit(rows, 300, max_iter=5, random_state=0, backend="cuda")
+    assert pool.total_bytes() - before < host.nbytes / 4
+    assert sum(size > 1 << 20 for size in taken) < 40
+    assert result.labels.tolist() == result.predict(host).tolist()
 
 
 @pytest.mark.parametrize("pooled", [0, 1 << 20])

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from gpukmeans import fit
-from gpukmeans.backends.cuda import first_use, plans
-from gpukmeans.backends.cuda.device import Device, DeviceUnavailableError
+from gpukmeans.backends.cuda import first_use, plans, trials, update
+from gpukmeans.backends.cuda.device import Device, DeviceUnavailableError, open_device
+from gpukmeans.backends.cuda.engine import CudaEngine
 from gpukmeans.kernels.cuda import halves, tensor
+from gpukmeans.kernels.cuda.rows import Kind
 from tests import problems
 from tests.cuda.routes import emulated
 
@@ -21,7 +23,8 @@ def cupy(monkeypatch, tmp_path):
     """A card that has never been seen, on which the library would choose `wgmma`."""
     path_of = first_use.verdict_path
     monkeypatch.setattr(first_use, "verdict_path", lambda trial: tmp_path / path_of(trial).name)
-    monkeypatch.setattr(first_use, "_verdicts", {})
+    monkeypatch.setattr(first_use, "_faults", {})
+    monkeypatch.setattr(first_use, "_reported", set())
     monkeypatch.setattr(plans, "choose_methods", lambda *_: METHODS)
     with emulated() as module:
         yield module
@@ -36,19 +39,20 @@ def fit_rightly(cupy):
 
 
 def test_a_pass_is_remembered_by_the_next_process(cupy, monkeypatch):
-    assert fit_rightly(cupy).count("rank") == 4
-    monkeypatch.setattr(first_use, "_verdicts", {})
+    assert fit_rightly(cupy).count("rank") > 2
+    monkeypatch.setattr(first_use, "_faults", {})
     assert fit_rightly(cupy).count("rank") == 2
 
 
-def test_tensor_cores_that_round_worse_than_the_bound_allows(cupy, monkeypatch, tmp_path):
+def test_tensor_cores_that_round_worse_than_the_bound_allows(cupy, monkeypatch):
     too_tight = halves.ProductBound(0.0, 0.0, 0.0, halves.FAR)
     monkeypatch.setattr(halves, "product_bound", lambda columns: too_tight)
     with pytest.warns(UserWarning, match=r"got \d+ of \d+ labels wrong.*set aside") as caught:
         fit_rightly(cupy)
     assert len(caught) == 2
     assert "rank" not in fit_rightly(cupy)
-    assert len(list(tmp_path.iterdir())) == 1
+    monkeypatch.setattr(first_use, "_faults", {})
+    assert "rank" in fit_rightly(cupy), "a new process tries again"
 
 
 def test_a_kernel_that_does_not_assemble(cupy, monkeypatch):
@@ -75,21 +79,31 @@ def test_a_kernel_that_faults_is_passed_over_by_the_next_process(cupy, monkeypat
         assert "rank" in fit_rightly(cupy)
 
 
-@pytest.mark.parametrize("tile", [plans.SQUARE, plans.WIDE, plans.TALL])
-def test_the_trials_have_resident_and_streamed_rows(cupy, monkeypatch, tile):
-    monkeypatch.setattr(plans, "choose_methods", lambda *_: [tile])
-    rings, choose_ring = {}, plans.choose_ring
+@pytest.mark.parametrize("tile", [plans.SQUARE, plans.WIDE, plans.TALL], ids=str)
+def test_the_trials_have_resident_and_streamed_rows(cupy, tile):
+    card = open_device().properties
+    bits = plans.bits_to_count(2 * tile.centers)
+    chosen = trials.of_screen(Kind.FLOAT32, plans.Size(9, 9, 9), card, tile)
+    sizes = [plans.Size(*one.shape) for one in chosen if getattr(one, "group_tiles", 1) == 2]
+    rings = [plans.choose_ring(tile, size, bits, card) for size in sizes]
+    assert [ring.streaming for ring in rings] == [False, True]
 
-    def noting(tile, size, card):
-        return rings.setdefault(size.d, choose_ring(tile, size, card))
 
-    monkeypatch.setattr(plans, "choose_ring", noting)
-    fit_rightly(cupy)
-    assert [rings[d].row_slabs * 64 >= d for d in first_use.TILE_COLUMNS] == [True, False]
+def test_sums_by_value_that_are_wrong_give_way_to_sums_by_product(cupy, monkeypatch):
+    zero_totals = update.zero_totals
+
+    def twice_too_large(*arguments):
+        totals = zero_totals(*arguments)
+        return totals._replace(to_top_limb=2 * totals.to_top_limb)
+
+    monkeypatch.setattr(update, "zero_totals", twice_too_large)
+    monkeypatch.setattr(plans, "choose_methods", lambda *_: [plans.DIRECT])
+    with pytest.warns(UserWarning, match=r"sums by value got \d+ of \d+ means wrong"):
+        fit_rightly(cupy)
 
 
 def test_a_card_on_which_nothing_works_is_refused(cupy, monkeypatch):
-    nearest = first_use.reference.nearest
-    monkeypatch.setattr(first_use.reference, "nearest", lambda *points: nearest(*points) ^ 1)
-    with pytest.warns(UserWarning, match="set aside"), pytest.raises(DeviceUnavailableError):
+    labels = CudaEngine.labels
+    monkeypatch.setattr(CudaEngine, "labels", lambda engine: labels(engine)[::-1])
+    with pytest.raises(DeviceUnavailableError, match=r"No kernel passed.*labels wrong"):
         fit(X, 5, backend="cuda")

@@ -10,11 +10,12 @@ from unittest import mock
 
 import numpy as np
 
+from gpukmeans.backends.cuda import graphs
 from gpukmeans.kernels.cuda.kernel import Kernel
 
 from . import arrays
 from .program import KernelFault, Program
-from .streams import Marker, Stream
+from .streams import GraphDriver, Marker, Stream
 
 # The most that a block may opt in to, by compute capability.
 SHARED_KB = {(7, 0): 96, (7, 5): 64, (8, 0): 163, (8, 6): 99, (8, 9): 99, (9, 0): 227}
@@ -45,7 +46,10 @@ def emulated_gpus(
     previous = sys.modules.get("cupy")
     sys.modules["cupy"] = cupy
     try:
-        with mock.patch.object(Kernel, "compile", compile_and_note):
+        with (
+            mock.patch.object(Kernel, "compile", compile_and_note),
+            mock.patch.object(graphs, "driver", GraphDriver()),
+        ):
             yield cupy
     finally:
         del sys.modules["cupy"]
@@ -74,8 +78,10 @@ class StandIn(ModuleType):
         self.log = []
         self.traffic = None  # Set it to a list to have each launch add its name and Traffic.
         self.gpus = [_Gpu(self.selection, self.log, index, memory_bytes) for index in range(count)]
-        self.pooled_bytes = 0
+        self.pooled_bytes = 0  # from the default pool
+        self.private_pools = 0
         self.sources = {}
+        self.programs = {}  # The name of each that has been loaded.
         self.cuda = SimpleNamespace(
             Device=self.gpus.__getitem__,
             Stream=lambda non_blocking: Stream(self.current),
@@ -83,6 +89,9 @@ class StandIn(ModuleType):
             get_current_stream=lambda: self.current.stream,
             alloc_pinned_memory=bytearray,
             using_allocator=self._using_allocator,
+            MemoryPool=self._private_pool,
+            UnownedMemory=lambda ptr, size, owner, gpu: owner[-1],
+            MemoryPointer=lambda memory, offset: memory,
             Module=functools.partial(_Module, self),
             driver=SimpleNamespace(
                 funcGetAttribute=lambda attribute, function: function.attributes[attribute],
@@ -110,23 +119,29 @@ class StandIn(ModuleType):
 
     def empty(self, shape, dtype):
         self.current.stream.transfer("allocation", shape)
-        try:
-            array = self.current.memory.allocate(shape, dtype)
-        except MemoryError:
-            if self.selection.pooling:
-                raise
-            raise CUDARuntimeError(2, "cudaErrorMemoryAllocation: out of memory") from None
-        self.pooled_bytes += array.nbytes * self.selection.pooling
-        return array
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        if allocator := self.selection.allocator:
+            return allocator(size).bytes.view(dtype).reshape(shape)
+        self.pooled_bytes += size
+        return self.current.memory.allocate(shape, dtype)
+
+    def _private_pool(self):
+        """Like the default pool, it holds nothing idle."""
+
+        def malloc(size):
+            block = self.current.memory.allocate(size, np.uint8)
+            return SimpleNamespace(ptr=block.data.ptr, bytes=block)
+
+        self.private_pools += 1
+        return SimpleNamespace(malloc=malloc)
 
     @contextlib.contextmanager
     def _using_allocator(self, allocator):
-        assert allocator is None
-        self.selection.pooling = False
+        self.selection.allocator = allocator
         try:
             yield
         finally:
-            self.selection.pooling = True
+            self.selection.allocator = None
 
     def asarray(self, host_array):
         array = self.empty(host_array.shape, host_array.dtype)
@@ -151,7 +166,6 @@ class StandIn(ModuleType):
             "multiProcessorCount": self.sm_count,
             "sharedMemPerBlockOptin": self.shared_limit,
             "sharedMemPerMultiprocessor": self.shared_limit + 1024 * (major >= 8),
-            "l2CacheSize": self.sm_count * 384 * 1024,
         }
 
 
@@ -163,7 +177,7 @@ class _Selection(threading.local):
         self.streams = collections.defaultdict(list)
         self.stream_in_use = {}
         self.in_transit = []
-        self.pooling = True
+        self.allocator = None
 
 
 class _Gpu:
@@ -202,6 +216,7 @@ class _Module:
     def load(self, cubin):
         name, ptx = self._cupy.sources[cubin]
         program = _decoded(ptx)
+        self._cupy.programs[program] = name
         major, minor = self._cupy.compute_capability
         if program.entry.target.removesuffix("a") != f"sm_{major}{minor}":
             raise KernelFault(f"code for {program.entry.target} on a {major}.{minor} device")
@@ -221,7 +236,7 @@ class _Function:
             STATIC_SHARED: program.static_shared_bytes,
             MAX_DYNAMIC_SHARED: DEFAULT_SHARED_BYTES - program.static_shared_bytes,
         }
-        self.ptr = self
+        self.ptr, self.parameter_sizes = self, list(program.entry.parameter_sizes.values())
 
     def set_attribute(self, attribute, value):
         if attribute != MAX_DYNAMIC_SHARED:

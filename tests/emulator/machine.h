@@ -59,6 +59,7 @@ typedef struct {
     u64 grid_x, grid_y, grid_z, threads;
     u64 lane_flip; /* Atomics serve lane i ^ lane_flip in turn i. */
     Traffic *traffic; /* Null unless it is being counted. */
+    u8 *reached; /* Set for each instruction that some lane has run. */
 } Launch;
 
 typedef struct {

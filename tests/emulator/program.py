@@ -1,5 +1,6 @@
 """A kernel's PTX, decoded for the runtime, and its launch."""
 
+import contextlib
 import ctypes
 import math
 import re
@@ -49,6 +50,26 @@ class Program:
         self._operand_arrays = []  # The decoded instructions point into these.
         self._code = np.array(list(map(self._decode, self.entry.statements)), _INSTRUCTION)
         self._initial_registers = np.array(self._initial_values, np.uint64)
+        self.reached = np.zeros(len(self._code), bool)
+
+    def loops_repeated(self):
+        """The places of the backward branches that some lane has taken."""
+        code = self._code
+        backward = (code["flow"] == Flow.BRANCH) & (code["target"] <= np.arange(len(code)))
+        ending = code["flow"][code["target"] * backward] == Flow.EXIT
+        return set(np.flatnonzero(backward & ~ending & self.reached).tolist())
+
+    def length_of(self, loop):
+        return loop - self._code["target"][loop]
+
+    @contextlib.contextmanager
+    def cutting(self, loop):
+        """Plant a fault: a thread that would go round this loop again ends instead."""
+        self._code["flow"][loop] = Flow.EXIT
+        try:
+            yield
+        finally:
+            self._code["flow"][loop] = Flow.BRANCH
 
     def run(self, grid, threads, arguments, shared_bytes, allocations, order, count=False):
         """Run on NumPy scalars, with access to `allocations`: (start, end) host addresses.
@@ -80,7 +101,7 @@ class Program:
         # machine.h's Launch, in which every field is 64 bits wide.
         launch = [*(table.ctypes.data for table in tables), *counts, *grid, threads, lane_flip]
         tallies = np.zeros(len(Traffic._fields), np.uint64)
-        launch.append(tallies.ctypes.data if count else 0)
+        launch += [tallies.ctypes.data if count else 0, self.reached.ctypes.data]
         runtime = native.runtime()
         with _runtime_lock:
             if message := runtime.run_grid(np.array(launch, np.uint64).ctypes):

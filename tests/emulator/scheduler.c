@@ -84,6 +84,7 @@ static void run_group(Warp *warp, u32 group, int pc, int stop) {
             break;
         }
         instructions_run++;
+        launch->reached[warp->current] = 1;
         if (instruction->flow == PLAIN) {
             instruction->execute(warp, instruction->operands, mask);
         } else if (instruction->flow == BRANCH && mask == group) {

@@ -1,13 +1,14 @@
-"""Streams and graphs. Work is logged, and runs at once unless its stream is capturing.
+"""Streams and graphs. Work is logged, and runs at once.
 
 An upload on any stream but the default one lands only when that stream is next used or awaited.
 """
 
 import ctypes
 import threading
+from types import SimpleNamespace
 from typing import NamedTuple
 
-from .program import KernelFault
+import numpy as np
 
 
 class Event(NamedTuple):
@@ -19,7 +20,7 @@ class Event(NamedTuple):
 class Stream:
     def __init__(self, gpu):
         self._gpu = gpu
-        self._captured = None
+        self.ptr = self
         self._uploads, self._lock = [], threading.Lock()
 
     def __enter__(self):
@@ -38,21 +39,14 @@ class Stream:
         return self
 
     def submit(self, kind, work, detail=None):
-        if self._captured is None:
-            self.synchronize()
-            self._gpu.log.append(Event(kind, detail, self))
-            work()
-        else:
-            self._captured.append((kind, work, detail))
+        self.transfer(kind, detail)
+        work()
 
     def transfer(self, kind, detail):
-        """Something that involves the host, which a graph cannot replay."""
         self.synchronize()
         self._gpu.log.append(Event(kind, detail, self))
 
     def synchronize(self):
-        if self._captured is not None:
-            raise KernelFault("the host waits for a stream that is capturing")
         with self._lock:
             while self._uploads:
                 self._uploads.pop(0)()
@@ -63,15 +57,6 @@ class Stream:
             copy()
         else:
             self._uploads.append(copy)
-
-    def begin_capture(self):
-        if self not in self._gpu.selection.streams[self._gpu.id]:
-            raise KernelFault("cannot capture on the default stream")
-        self._captured = []
-
-    def end_capture(self):
-        graph, self._captured = Graph(self._gpu, self._captured), None
-        return graph
 
 
 class Marker:
@@ -90,14 +75,38 @@ class Marker:
             ctypes.memmove(address, content, len(content))
 
 
-class Graph:
-    """Like the real one, it holds addresses and keeps no array alive."""
+class GraphDriver:
+    """The graph calls of `cuda.bindings.driver`. A graph holds addresses, and keeps no array."""
 
-    def __init__(self, gpu, nodes):
-        self._gpu, self._nodes = gpu, nodes
+    CUDA_KERNEL_NODE_PARAMS = SimpleNamespace
 
-    def launch(self):
-        self._gpu.require_current()
-        self._gpu.stream.submit("graph", lambda: None, len(self._nodes))
-        for node in self._nodes:
-            self._gpu.stream.submit(*node)
+    def cuGraphCreate(self, flags):
+        return 0, []
+
+    def cuGraphAddKernelNode(self, graph, after, count, node):
+        assert after == graph[-1:]
+        assert count == len(after)
+        sizes = node.func.parameter_sizes
+        addresses = (ctypes.c_uint64 * len(sizes)).from_address(node.kernelParams)
+        values = [
+            np.frombuffer(ctypes.string_at(address, size), f"u{size}")[0]
+            for address, size in zip(addresses, sizes, strict=True)
+        ]
+        grid, block = (node.gridDimX, node.gridDimY, node.gridDimZ), (node.blockDimX,)
+        graph.append(lambda: node.func(grid, block, values, node.sharedMemBytes))
+        return 0, graph[-1]
+
+    def cuGraphInstantiate(self, graph, flags):
+        return 0, list(graph)
+
+    def cuGraphLaunch(self, executable, stream):
+        stream.transfer("graph", len(executable))
+        for launch in executable:
+            launch()
+        return (0,)
+
+    def cuGraphDestroy(self, graph):
+        graph.clear()
+        return (0,)
+
+    cuGraphExecDestroy = cuGraphDestroy

@@ -21,15 +21,18 @@ static inline Ints choose(Ints condition, Ints yes, Ints no) {
 
 static inline Ints larger(Ints a, Ints b) { return choose(a > b, a, b); }
 
+/* Below the largest term's leading bit. Tests lower it, to stand for a card with short sums. */
+int kept_bits = 24;
+
 /* Tensor cores multiply exactly, align the terms to the largest, cut off what is shifted out, and
  * truncate the sum. This takes eight products at a time and keeps one bit below float32's last. */
 static inline Floats add_products(Floats start, const f32 *a, const Floats *b) {
-    enum { EXPONENT = 0x7F800000, KEPT_BITS = 24, BIAS = 127 };
+    enum { EXPONENT = 0x7F800000, BIAS = 127 };
     Floats terms[TILE + 1] = {[TILE] = start}, plain_sum = {0};
-    Ints top = (Ints){0} + ((KEPT_BITS + 1) << 23), sum = {0};
+    Ints top = (Ints){0} + ((kept_bits + 1) << 23), sum = {0};
     for (int k = 0; k < TILE; k++) terms[k] = a[k] * b[k];
     for (int k = 0; k <= TILE; k++) top = larger(top, (Ints)terms[k] & EXPONENT);
-    Ints unit = top - (KEPT_BITS << 23), per_unit = (2 * BIAS << 23) - unit;
+    Ints unit = top - (kept_bits << 23), per_unit = (2 * BIAS << 23) - unit;
     for (int k = 0; k <= TILE; k++) {
         sum += __builtin_convertvector(terms[k] * (Floats)per_unit, Ints);
         plain_sum += terms[k];

@@ -1,34 +1,53 @@
-"""A kernel's arguments, checked and cast. CuPy checks none, and passes any number in 64 bits."""
+"""A kernel's launch, with its arguments checked and cast. CuPy checks none of them."""
 
+import dataclasses
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ...kernels.cuda.signature import Group, Parameter, Signature
 
+NULL_POINTER = np.uint64(0)
 
-def flatten(
-    owner: str, signature: Signature, values: Sequence[Any], gpu: int
-) -> Iterator[np.generic]:
+
+@dataclasses.dataclass
+class Launch:
+    """Calling it queues the kernel on the current stream of the current device."""
+
+    function: Any
+    grid: tuple[int, ...]
+    threads: int
+    values: tuple[np.generic, ...]
+    shared_bytes: int
+    kept_alive: object
+
+    def __call__(self) -> None:
+        self.function(self.grid, (self.threads,), self.values, shared_mem=self.shared_bytes)
+
+
+def flatten(owner: str, signature: Signature, values: Sequence[Any], gpu: int) -> list[np.generic]:
+    """Small fits wait for this, so the usual cases take no call of their own."""
     if len(values) != len(signature):
         raise TypeError(f"{owner} takes {len(signature)} arguments, not {len(values)}")
+    flat: list[np.generic] = []
     for parameter, value in zip(signature, values, strict=True):
         if isinstance(parameter, Group):
             name = f"{owner}.{parameter.name}"
             if not isinstance(value, parameter.tuple_class):
                 raise TypeError(f"{name} must be a {parameter.tuple_class.__name__}")
-            yield from flatten(name, parameter.fields, value, gpu)
+            flat += flatten(name, parameter.fields, value, gpu)
         elif parameter.is_pointer:
-            yield _pointer(owner, parameter, value, gpu)
+            flat.append(NULL_POINTER if value is None else _pointer(owner, parameter, value, gpu))
+        elif type(value) is int:
+            flat.append(parameter.dtype.type(value))
         else:
-            yield _scalar(owner, parameter, value)
+            flat.append(_scalar(owner, parameter, value))
+    return flat
 
 
 def _pointer(owner: str, parameter: Parameter, array: Any, gpu: int) -> np.uint64:
-    if array is None:
-        return np.uint64(0)
     if not isinstance(array, sys.modules["cupy"].ndarray) or array.data.device_id != gpu:
         raise TypeError(f"{owner}.{parameter.name} must be an array on GPU {gpu}")
     if array.dtype != parameter.dtype:

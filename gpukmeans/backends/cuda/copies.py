@@ -4,14 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...kernels.cuda import centers, halves
+from ...kernels.cuda import cells, centers, halves
 from ...kernels.cuda.centers import TEAM_BITS, Centers
 from ...kernels.cuda.halves import SLAB_COLUMNS, HalfCenters, HalfRows
 from ...kernels.cuda.minima import CHUNK
+from ...kernels.cuda.products import Tile
 from ...kernels.cuda.rows import Rows
 from ..frame import Frame
-from .device import NULL, DeviceArray, Step
-from .plans import bits_to_count, ceil_div, half_pitch, round_up
+from .arguments import Launch
+from .device import NULL, DeviceArray
+from .plans import bits_to_count, ceil_div, cell_bits, half_pitch, round_up
 from .table import Table
 
 # Float32 rows of such magnitudes need no frame: their squares neither overflow nor vanish.
@@ -28,7 +30,8 @@ class Frames(NamedTuple):
     def of(cls, table: Table, origins: np.ndarray | float, scales: np.ndarray | float) -> "Frames":
         frames = np.empty((table.count, table.d + 1), table.kind.real)
         frames[:, :-1], frames[:, -1] = origins, scales
-        return cls(table.device.upload(frames), table.device.upload(frames.astype(np.float64)))
+        for_rows, wide = table.device.upload(frames), frames.astype(np.float64, copy=False)
+        return cls(for_rows, for_rows if wide is frames else table.device.upload(wide))
 
 
 def _scales(table: Table, frame: Frame) -> np.ndarray:
@@ -69,6 +72,28 @@ class HalfCopy(NamedTuple):
         return cls(rows, frames)
 
 
+def sorted_by_cell(table: Table, frames: Frames, centred: Frames) -> cells.SortedRows:
+    """The rows in the float32 `frames`, in the order of their cells in the `centred` ones."""
+    device, bits = table.device, cell_bits(table.size(1))
+    room = round_up(1 << bits * table.d, cells.BLOCK_CELLS)
+    sort = cells.Cells(
+        of_rows=device.empty(table.n, np.int32),
+        ranks=device.empty(table.n, np.int32),
+        starts=device.zeros((table.count, room), np.int32),
+        laid_out=device.zeros(table.count, np.int32),
+        room=room,
+        bits=bits,
+    )
+    grid = table.team_grid(cells.THREADS, 0)
+    every = table.rows, table.every
+    device.launch(cells.count_cells(table.kind), grid, *every, centred.for_rows, sort)
+    device.launch(cells.lay_out_cells, (table.count, room // cells.BLOCK_CELLS), sort)
+    points = device.empty((table.n, cells.COLUMNS), np.float32)
+    rows = cells.SortedRows(points, device.empty(table.n, np.int32), NULL)
+    device.launch(cells.sort_rows(table.kind), grid, *every, frames.for_rows, sort, rows)
+    return rows
+
+
 def single_centers(table: Table, exact: DeviceArray, lossless: bool) -> Centers:
     """Room for the float32 forms of (problems, k, d) centres."""
     device, (count, k, d) = table.device, exact.shape
@@ -84,22 +109,48 @@ def single_centers(table: Table, exact: DeviceArray, lossless: bool) -> Centers:
     )
 
 
-def half_centers(table: Table, k: int, width: int, extremes: DeviceArray) -> HalfCenters:
-    padded, pitch = round_up(k, width), round_up(table.d, SLAB_COLUMNS)
-    pairs = table.device.zeros((table.count, padded, pitch // 2), np.int32)
-    norms = table.device.empty((table.count, padded), np.float32)
-    return HalfCenters(pairs, norms, extremes, padded, pitch, bits_to_count(width))
+def half_centers(table: Table, k: int, tile: Tile, group_bits: int, ordered: bool) -> HalfCenters:
+    """If `ordered`, the centres can later be given other places than their numbers."""
+    device, count = table.device, table.count
+    padded, pitch = round_up(k, tile.centers), round_up(table.d, SLAB_COLUMNS)
+    groups, order, places = ceil_div(padded, 1 << group_bits), NULL, NULL
+    if ordered := ordered and groups > 1:
+        order, places = device.upload(np.tile(np.arange(k, dtype=np.int32), (2, count, 1)))
+    return HalfCenters(
+        pairs=device.zeros((count, padded, pitch // 2), np.int32),
+        norms=device.empty((count, padded), np.float32),
+        extremes=device.zeros((count, 2), np.int32),
+        order=order,
+        places=places,
+        ordered=ordered,
+        k=k,
+        padded=padded,
+        pitch=pitch,
+        tile_bits=bits_to_count(tile.centers),
+        group_bits=group_bits,
+        groups=groups,
+    )
+
+
+FramedHalves = tuple[HalfCenters, Frames]
+NO_HALVES = HalfCenters(NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0, 0, 0)
 
 
 def preparing(
-    table: Table, singles: Centers, frames: Frames, half: tuple[HalfCenters, Frames] | None = None
-) -> Step:
-    """The step that derives the other forms from `singles.exact`."""
-    halved, its_frames = half or (HalfCenters(NULL, NULL, NULL, 0, 0, 0), frames)
+    table: Table,
+    singles: Centers,
+    frames: Frames,
+    half: FramedHalves | None = None,
+    counters: DeviceArray = NULL,
+) -> Launch:
+    """The launch that derives the other forms from `singles.exact`, and clears any `counters`."""
+    halved, its_frames = half or (NO_HALVES, frames)
     exact: DeviceArray = singles.exact
     points = Rows.of(exact.reshape(-1, table.d), exact.dtype)
     kernel, slots = halves.prepare_centers, max(singles.chunks * CHUNK, halved.padded)
-    grid = table.team_grid(kernel.threads, TEAM_BITS, slots)
     return table.device.bind(
-        kernel, grid, points, singles, frames.for_centers, halved, its_frames.for_centers
+        kernel,
+        table.team_grid(kernel.threads, TEAM_BITS, slots),
+        *(points, singles, frames.for_centers, halved, its_frames.for_centers),
+        *(counters, 0 if counters is NULL else counters.size),
     )

@@ -6,7 +6,6 @@ caller's current stream for that GPU, and leaves the caller's current device as 
 
 import contextlib
 import copy
-import dataclasses
 import functools
 import importlib
 import math
@@ -19,10 +18,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .arguments import flatten
+from .allocators import Allocator, private_pool, torch_cache
+from .arguments import Launch, flatten
 
 if TYPE_CHECKING:
-    from ...kernels.cuda.kernel import Kernel
+    from ...kernels.cuda.kernel import Binary, Kernel
 
 DeviceArray: TypeAlias = Any
 """A `cupy.ndarray`."""
@@ -43,7 +43,8 @@ _UNITS = [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (1, "bytes")]
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _SHARED_SIZE_BYTES, _MAX_DYNAMIC_SHARED_SIZE_BYTES = 1, 8  # In the driver's CUfunction_attribute.
 _INSTALL = (
-    "Run `pip install 'gpukmeans[cuda13]'`, or 'gpukmeans[cuda12]' if nvidia-smi shows CUDA 12."
+    "Run `pip install 'gpukmeans[cuda13]'`, or 'gpukmeans[cuda12]' for CUDA 12. With PyTorch, "
+    "match `torch.version.cuda`, which is 12 up to PyTorch 2.10. Without it, match nvidia-smi."
 )
 
 
@@ -55,11 +56,11 @@ def open_device(index: int | None = None) -> "Device":
     """GPU number `index`, or the caller's current one. Raises DeviceUnavailableError."""
     try:
         cupy = importlib.import_module("cupy")
-    except ImportError as error:
+    except Exception as error:
         raise DeviceUnavailableError(f"CuPy cannot be imported ({error}). {_INSTALL}") from error
     try:
         count = cupy.cuda.runtime.getDeviceCount()
-    except cupy.cuda.runtime.CUDARuntimeError as error:
+    except RuntimeError as error:
         raise DeviceUnavailableError(
             f"CUDA finds no GPU or no suitable driver ({error}). Check that nvidia-smi lists a "
             "card and a CUDA version as new as CuPy's, and that CUDA_VISIBLE_DEVICES hides none."
@@ -86,7 +87,7 @@ def _open(cupy: Any, index: int) -> "Device":
     try:
         # Asking for the versions loads NVIDIA's compiler and assembler libraries.
         importlib.import_module("gpukmeans.kernels.cuda.kernel").tool_versions()
-    except (ImportError, RuntimeError) as error:
+    except Exception as error:  # A package that does not match the others can raise anything.
         raise DeviceUnavailableError(
             f"numba-cuda cannot be loaded ({error}). {_INSTALL}"
         ) from error
@@ -99,7 +100,7 @@ class Properties(NamedTuple):
     sm_count: int
     shared_bytes_per_block: int
     shared_bytes_per_sm: int
-    l2_bytes: int
+    most_blocks: int = _MAX_GRID[1]  # for one problem
 
     @property
     def architecture(self) -> str:
@@ -120,29 +121,37 @@ class Device:
             sm_count=found["multiProcessorCount"],
             shared_bytes_per_block=found["sharedMemPerBlockOptin"],
             shared_bytes_per_sm=found["sharedMemPerMultiprocessor"],
-            l2_bytes=found["l2CacheSize"],
         )
         self.driver_version: int = cupy.cuda.runtime.driverGetVersion()
         self._cupy = cupy
         self._functions: dict[Kernel, Any] = {}
         self._lock = threading.Lock()
         self._needed_bytes = 0
-        self._from_host = False
+        self._allocator: Allocator | None = None
         self._side_streams: list[Any] = []  # one at most, shared with the copies for jobs
 
-    def for_job(self, needed_bytes: int, *, from_host: bool) -> Self:
-        """The same GPU, for work that takes about `needed_bytes`.
+    def for_job(self, needed_bytes: int, library: str) -> Self:
+        """The same GPU, for work that takes about `needed_bytes`, on an array of this library.
 
-        A caller whose data is on the host has no use for CuPy's pool. Large arrays then bypass
-        it, so that their memory goes back to the driver as soon as they are dropped.
+        Only CuPy's users can reuse what lies in CuPy's pool. So for the others, large arrays come
+        from PyTorch's cache, or from a pool that lasts as long as they do.
         """
         job = copy.copy(self)
-        job._needed_bytes, job._from_host = needed_bytes, from_host or self._from_host
-        if from_host:
+        job._needed_bytes = needed_bytes
+        if library == "torch":
+            job._allocator = torch_cache(self._cupy)
+        elif library != "cupy":
+            job._allocator = private_pool(self._cupy, self.index)
             with self._selected():
                 if needed_bytes > self._cupy.cuda.runtime.memGetInfo()[0]:
                     self.empty_the_pool()
         return job
+
+    def shrunk(self, blocks: int) -> Self:
+        """The same GPU, planned for as if it ran only this many blocks at a time."""
+        small = copy.copy(self)
+        small.properties = self.properties._replace(sm_count=blocks, most_blocks=blocks)
+        return small
 
     def empty_the_pool(self) -> None:
         """What CuPy's pool holds idle goes back to the driver."""
@@ -157,11 +166,12 @@ class Device:
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
         size = np.dtype(dtype).itemsize * math.prod(_as_tuple(shape))
-        bypass = self._from_host and size > LARGEST_POOLED_BYTES
-        allocator = self._cupy.cuda.using_allocator(None) if bypass else contextlib.nullcontext()
         try:
-            with self._selected(), allocator:
-                return self._cupy.empty(shape, dtype)
+            with self._selected():
+                if self._allocator is None or size <= LARGEST_POOLED_BYTES:
+                    return self._cupy.empty(shape, dtype)
+                with self._cupy.cuda.using_allocator(self._allocator):
+                    return self._cupy.empty(shape, dtype)
         except (MemoryError, self._cupy.cuda.runtime.CUDARuntimeError) as error:
             if getattr(error, "status", _OUT_OF_MEMORY) != _OUT_OF_MEMORY:
                 raise
@@ -279,7 +289,7 @@ class Device:
         *arguments: Any,
         threads: int | None = None,
         shared_bytes: int = 0,
-    ) -> Step:
+    ) -> Launch:
         """A step that queues `kernel` on `grid` blocks, with that much dynamic shared memory.
 
         The arguments are checked now, and kept alive.
@@ -288,8 +298,8 @@ class Device:
         if not all(0 < size <= limit for size, limit in zip(blocks, _MAX_GRID, strict=False)):
             raise ValueError(f"{kernel.name}: the grid {blocks} is empty or exceeds {_MAX_GRID}")
         values = tuple(flatten(kernel.name, kernel.signature, arguments, self.index))
-        function, block = self._load(kernel), (threads or kernel.threads,)
-        return _Launch(function, blocks, block, values, shared_bytes, arguments)
+        function = self.load(kernel)
+        return Launch(function, blocks, threads or kernel.threads, values, shared_bytes, arguments)
 
     def launch(self, kernel: "Kernel", grid: Shape, *arguments: Any, **options: int) -> None:
         self.run([self.bind(kernel, grid, *arguments, **options)])
@@ -299,17 +309,13 @@ class Device:
             for step in steps:
                 step()
 
-    def record(self, steps: Sequence[Step]) -> Step:
-        """One step that replays `steps` as a CUDA graph. The caller keeps them alive."""
-        cuda = self._cupy.cuda
-        # The caller's stream may be the default one, which cannot capture.
-        with self._selected(), self._keeping_the_stream(), cuda.Stream(non_blocking=True) as stream:
-            stream.begin_capture()
-            try:
-                self.run(steps)
-            finally:
-                graph = stream.end_capture()
-        return graph.launch
+    def graph(self, launches: Sequence[Launch]) -> Step:
+        """One step that queues all the launches. The caller keeps them alive."""
+        from .graphs import Graph
+
+        with self._selected():
+            graph, current_stream = Graph(launches), self._cupy.cuda.get_current_stream
+        return lambda: graph.launch(current_stream())
 
     @contextlib.contextmanager
     def _keeping_the_stream(self) -> Iterator[None]:
@@ -332,10 +338,11 @@ class Device:
     def _selected(self) -> Any:
         return self._cupy.cuda.Device(self.index)
 
-    def _load(self, kernel: "Kernel") -> Any:
+    def load(self, kernel: "Kernel") -> Any:
+        """The kernel as a function on this GPU, compiled if need be."""
         with self._lock:
             if kernel not in self._functions:
-                binary = kernel.compile(self.properties.architecture)
+                binary = self._compile(kernel)
                 with self._selected():
                     module = self._cupy.cuda.Module()
                     module.load(binary.cubin)
@@ -348,18 +355,14 @@ class Device:
                 self._functions[kernel] = function
             return self._functions[kernel]
 
-
-@dataclasses.dataclass
-class _Launch:
-    function: Any
-    grid: tuple[int, ...]
-    block: tuple[int, ...]
-    values: tuple[np.generic, ...]
-    shared_bytes: int
-    kept_alive: object
-
-    def __call__(self) -> None:
-        self.function(self.grid, self.block, self.values, shared_mem=self.shared_bytes)
+    def _compile(self, kernel: "Kernel") -> "Binary":
+        try:
+            return kernel.compile(self.properties.architecture)
+        except Exception as error:  # The compiler's errors have no common base class.
+            cause = str(error).strip().partition("\n")[0]
+            raise DeviceUnavailableError(
+                f"{kernel.name} does not compile: {type(error).__name__}: {cause}. {_INSTALL}"
+            ) from error
 
 
 def spell_bytes(size: int) -> str:

@@ -1,85 +1,62 @@
 """The CUDA engine: the rows stay on the card, and each step is a few launches."""
 
 import functools
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 
 from ...kernels.cuda import survey
+from ...kernels.cuda.cells import SortedRows
 from ...kernels.cuda.products import Tile
-from ...kernels.cuda.rows import Kind
 from ...kernels.cuda.scatter import scatter
+from ...kernels.cuda.selection import Selection
 from ...kernels.cuda.summary import summarise
 from ...kernels.exact import ANY_PRODUCT
 from ..engine import Array, Change, Engine, Problems, Seeding, Summary, Survey
 from ..frame import FEWEST_SAMPLE_ROWS, SAMPLE_ROWS, Frame, choose_frame
 from ..layouts import totals_layout
 from ..metrics import inertia_share
-from ..placement import device_of
-from . import copies, first_use, plans
-from .assignment import Assignment
-from .device import NULL, Device, DeviceArray
+from . import copies, plans
+from .device import NULL, DeviceArray
+from .routines import Routine
+from .screens import CellScreen, DirectScreen, Screen, Task
 from .seeding import CudaSeeding
 from .table import Table, converted
-from .update import Update
+from .tensor_screen import TensorScreen
+from .update import Update, walkers_for, widened
 
-# One thread cannot fill pinned buffers as fast as the bus empties them.
-UPLOAD_THREADS = 4
 # The host works on a sample of about this many values to choose the frames, while the card waits.
 FRAME_VALUES = 1 << 15
 # In the first rounds the centres move too far for any row to be spared.
 FEW_PASSES = 3
-
-# Given a table, k and whether a float16 copy of the rows exists, says how to assign them.
-Chooser = Callable[[Table, int, bool], plans.Method]
-
-
-def upload_threads(n_threads: int | None) -> int:
-    return min(UPLOAD_THREADS, n_threads or UPLOAD_THREADS)
+# Rounds that are queued after the last one do nothing, but still cost their launches. And Ctrl-C
+# waits for all that are queued, so they hold no more than this many products together.
+MOST_ROUNDS_AHEAD, MOST_PRODUCTS_AHEAD = 8, 1 << 42
 
 
-def open_cuda_engine(
-    problems: Problems, device: Device, passes: int, n_threads: int | None
-) -> "CudaEngine":
-    """Over rows that are on this device already, or on the host."""
+class Choices(ABC):
+    """Which kernels an engine takes."""
 
-    def choose(table: Table, k: int, copied: bool) -> plans.Method:
-        repaid_over = np.inf if copied else passes
-        methods = plans.choose_methods(
-            table.size(k), table.rows.item_bytes, repaid_over, table.card
-        )
-        return first_use.first_sound(methods, device, Kind.of(table.dtype), _label_with)
+    @abstractmethod
+    def screen(self, table: Table, k: int, passes: float) -> plans.Method:
+        """Any copy of the rows that it needs is repaid over this many passes."""
 
-    rows, from_host = problems.rows, device_of(problems.rows) is None
-    job = device.for_job(plans.needed_bytes(problems), from_host=from_host)
-    if from_host:
-        bits = rows.view(np.uint16) if rows.dtype.name == "bfloat16" else rows
-        rows = job.upload_rows(bits, upload_threads(n_threads))
-    table = Table.of(job, rows, problems)
-    if problems.metric == "manhattan":
-        from .manhattan import ManhattanEngine
+    @abstractmethod
+    def walker(self, table: Table, walkers: list[str]) -> str:
+        """One of these, which come best first."""
 
-        return ManhattanEngine(problems, table, choose, passes)
-    # A card on which no kernel works is refused here, while "auto" can still take the CPU.
-    choose(table, problems.k, False)
-    return CudaEngine(problems, table, choose, passes)
-
-
-def _label_with(
-    method: plans.Method, device: Device, problems: Problems, centers: np.ndarray
-) -> np.ndarray:
-    table = Table.of(device, device.upload(problems.rows), problems)
-    engine = CudaEngine(problems, table, lambda *_: method, 1)
-    engine.label(centers[None])
-    return device.download(engine.labels())
+    def group_bits(self, tile: Tile, size: plans.Size) -> int:
+        return plans.choose_group_bits(tile, size)
 
 
 class CudaEngine(Engine):
     _centers: DeviceArray  # (problems, k, d) float64
 
-    def __init__(self, problems: Problems, table: Table, choose: Chooser, passes: int) -> None:
-        self.problems, self.table, self._choose, self._passes = problems, table, choose, passes
+    def __init__(self, problems: Problems, table: Table, choices: Choices, passes: int) -> None:
+        self.problems, self.table, self.choices, self._passes = problems, table, choices, passes
         self._device = device = table.device
         self.name = f"cuda:{device.index}"
         self._labels = device.empty(table.n, np.int32)
@@ -90,9 +67,20 @@ class CudaEngine(Engine):
         self._survey: Survey | None = None
         self._frame: Callable[[], Frame] | None = None
         self._half_copy: copies.HalfCopy | None = None
+        self._sorted_rows: SortedRows | None = None
         self._update: Update | None = None
         self._empty: np.ndarray | None = None
-        self.assignment: Assignment | None = None
+        self.screen: Screen | None = None
+        self._assigning: Routine | None = None
+        self._rounds_ahead = 1
+
+    def check_kernels(self) -> None:
+        """Raises now if a run would find none that works. Trials that passed before load none."""
+        self._device.load(survey.survey(self.table.kind))
+        self.choices.screen(self.table, self.problems.k, self._passes)
+        if self._passes > 1:
+            unweighted = [plans.BY_VALUE] * (self.problems.weights is None)
+            self.choices.walker(self.table, [*unweighted, plans.BY_PRODUCT])
 
     def survey(self) -> Survey:
         if self._survey is None:
@@ -121,7 +109,7 @@ class CudaEngine(Engine):
         rows = self.table.gather(indices, self.table.kind.real)
         problems = self.problems.sampled(rows, indices.shape, weights, k)
         table = Table.of(self._device, rows, problems)
-        subset = type(self)(problems, table, self._choose, passes)
+        subset = type(self)(problems, table, self.choices, passes)
         # Both still hold for a part of the rows, and finding them anew would cost read-backs.
         subset._survey = self.survey()
         if self.problems.count in (1, len(indices)):
@@ -156,25 +144,35 @@ class CudaEngine(Engine):
         self._ahead = np.zeros(table.count, bool)
         given = device.holding(centers)
         # Seeding labels the rows again and again, and can keep the launches of the time before.
-        if not iterate and self.assignment is not None and self._centers.shape == given.shape:
+        if not iterate and self.screen is not None and self._centers.shape == given.shape:
             converted(device, given, np.float64, self._centers)
             return
         # The last run's scratch goes first, so that there are never two.
-        self.assignment = self._update = None
-        self._centers = converted(device, given, np.float64)
+        self.screen = self._assigning = self._update = None
+        self._centers, self._rounds_ahead = converted(device, given, np.float64), 2
         if k == 1:
-            self._device.run([self._device.filling(self._labels, 0)])
+            device.run([device.filling(self._labels, 0)])
         else:
-            method = self._choose(table, k, self._half_copy is not None)
-            if isinstance(method, Tile) and self._half_copy is None:
-                self._half_copy = copies.HalfCopy.of(table, copies.half_frames(table, self.frame))
-            lossless = table.kind.real is np.float32 and self.problems.center_dtype == np.float32
-            singles = copies.single_centers(table, self._centers, lossless)
-            self.assignment = Assignment(
-                *(table, method, self._running, singles),
-                *(self.single_frames, self._half_copy, self._labels),
-                recurring=iterate and self._passes > FEW_PASSES,
-            )
+            self.screen = self._open_screen(k, bounded=iterate and self._passes > FEW_PASSES)
+            self._assigning = Routine(device, self.screen.launches())
+
+    def _open_screen(self, k: int, bounded: bool) -> Screen:
+        table, copied = self.table, self._half_copy or self._sorted_rows
+        method = self.choices.screen(table, k, math.inf if copied else self._passes)
+        if isinstance(method, Tile) and self._half_copy is None:
+            self._half_copy = copies.HalfCopy.of(table, copies.half_frames(table, self.frame))
+        if method == plans.CELLS and self._sorted_rows is None:
+            centred = copies.half_frames(table, self.frame)
+            self._sorted_rows = copies.sorted_by_cell(table, self.single_frames, centred)
+        lossless = table.kind.real is np.float32 and self.problems.center_dtype == np.float32
+        singles = copies.single_centers(table, self._centers, lossless)
+        task = Task(table, self._running, singles, self.single_frames, self._labels)
+        if isinstance(method, Tile) and self._half_copy:
+            group_bits = self.choices.group_bits(method, table.size(k))
+            return TensorScreen(task, self._half_copy, method, group_bits, bounded)
+        if method == plans.CELLS and self._sorted_rows:
+            return CellScreen(task, self._sorted_rows)
+        return DirectScreen(task) if method == plans.DIRECT else Screen(task)
 
     def _activate(self, active: np.ndarray) -> None:
         if active.tobytes() != self._active:
@@ -182,30 +180,53 @@ class CudaEngine(Engine):
             self._device.upload(self.table.lengths * active, self._running.counts)
 
     def assign(self, active: np.ndarray) -> None:
-        behind = active > self._ahead
-        if self.assignment is not None and np.count_nonzero(behind):
+        if np.count_nonzero(behind := active > self._ahead):
             self._activate(behind)
-            self.assignment.run()
+            self._queue_assignment()
+
+    def _queue_assignment(self) -> None:
+        if self.screen and self._assigning:
+            if self._assigning.runs == 1:
+                self.screen.after_first_update()
+            self._assigning.run()
 
     def update(self, active: np.ndarray) -> Change:
-        return self._run_update(active, None)
+        return self._run_updates(active, 1, assigning_next=False)[0]
 
     def run_round(self, active: np.ndarray) -> Change:
-        self.assign(active)
-        return self._run_update(active, self.assignment.run if self.assignment else None)
+        return self.run_rounds(active, 1)[0]
 
-    def _run_update(self, active: np.ndarray, assigning: Callable[[], None] | None) -> Change:
+    def run_rounds(self, active: np.ndarray, most: int) -> tuple[Change, int]:
+        """Several rounds share one read-back, since the card itself pauses a problem."""
+        products = self.table.n * self._centers.size
+        affordable = MOST_PRODUCTS_AHEAD // products if self.table.count == 1 else 1
+        self.assign(active)
+        count = max(1, min(most, self._rounds_ahead, affordable))
+        change, rounds = self._run_updates(active, count, assigning_next=True)
+        self._rounds_ahead = 1 if change.empty[0] else min(2 * count, MOST_ROUNDS_AHEAD)
+        return change, rounds
+
+    def _run_updates(
+        self, active: np.ndarray, count: int, assigning_next: bool
+    ) -> tuple[Change, int]:
         # Set up only now, while the card is busy with the first assignment.
-        self._update = self._update or Update(
-            *(self.problems, self.table, totals_layout(self), self._running),
-            *(self.weights, self._labels, self._centers),
-        )
+        self._update = self._update or self.plan_update(self._running, self._labels, self._centers)
         self._activate(active)
-        change, self._empty = self._update.run(assigning), None
-        going_on = (change.moved > 0) & (change.empty == 0)
-        self._active = going_on.tobytes()
-        self._ahead = going_on if assigning else np.zeros_like(going_on)
-        return change
+        self._update.run()
+        for _ in range(count - 1):
+            self._queue_assignment()
+            self._update.run()
+        change, rounds = self._update.read(self._queue_assignment if assigning_next else None)
+        going_on, self._empty = (change.moved > 0) & (change.empty == 0), None
+        self._active, self._ahead = going_on.tobytes(), going_on & assigning_next
+        return change, rounds
+
+    def plan_update(self, running: Selection, labels: DeviceArray, centers: DeviceArray) -> Update:
+        table, layout, weighted = self.table, totals_layout(self), self.weights is not NULL
+        wide = widened(layout, self.survey().largest, table.longest)
+        walker = self.choices.walker(table, walkers_for(table, wide, weighted))
+        layout = wide if walker == plans.BY_VALUE else layout
+        return Update(self.problems, table, layout, walker, running, self.weights, labels, centers)
 
     def empty_clusters(self, problem: int) -> np.ndarray:
         assert self._update is not None

@@ -1,4 +1,4 @@
-"""Before a method of assignment is trusted on a card, it must match the reference there.
+"""Before a fast kernel is trusted on a card, it must pass the trials of `trials.py` there.
 
 Tensor cores' rounding is not specified, and drivers and assemblers change. A pass is remembered on
 disk. A failure is not, so that each new process tries again and warns again, unless it was a fault
@@ -7,97 +7,82 @@ that would cost that process the card as well.
 
 import contextlib
 import hashlib
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-
-import numpy as np
+from typing import Protocol, TypeVar
 
 from ...kernels.cache import cache_directory, write_atomically
 from ...kernels.cuda.kernel import tool_versions
-from ...kernels.cuda.products import Tile
-from ...kernels.cuda.rows import Kind
-from .. import reference
-from ..engine import Problems, center_dtype
+from ..notices import warn
 from .device import Device, DeviceUnavailableError
-from .plans import Method
 
-Labeller = Callable[[Method, Device, Problems, np.ndarray], np.ndarray]
-
-DTYPES = {Kind.FLOAT32: "f4", Kind.FLOAT64: "f8", Kind.SMALL: "i2", Kind.LARGE_INTEGER: "i4"}
-
-# Tensor-core tiles keep rows of the first width in shared memory, and stream those of the second.
-TILE_COLUMNS = (200, 520)
-
-_verdicts: dict[tuple[object, ...], bool] = {}
+Option = TypeVar("Option")
 
 
-def first_sound(methods: list[Method], device: Device, kind: Kind, label: Labeller) -> Method:
-    """The first method that passes. Raises DeviceUnavailableError if none does."""
-    for method in methods:
-        trial = (device.properties, device.driver_version, method, kind.name, TILE_COLUMNS)
-        if trial not in _verdicts:
-            path = verdict_path(trial)
-            _verdicts[trial] = path.exists() or _passes(method, device, kind, label, path)
-        if _verdicts[trial]:
-            return method
+class Trial(Protocol):
+    """It is hashable, and its repr says all that it depends on."""
+
+    def fault(self, device: Device) -> str | None:
+        """What went wrong, as in "got 3 of 45 labels wrong"."""
+
+
+_faults: dict[tuple[object, ...], str | None] = {}
+_reported: set[tuple[object, ...]] = set()
+
+
+def first_sound(
+    options: Sequence[Option], device: Device, trials_of: Callable[[Option], Sequence[Trial]]
+) -> Option:
+    """The first option that passes its trials. Raises DeviceUnavailableError if none does."""
+    card, failures = f"GPU {device.index} ({device.properties.name})", list[str]()
+    for option in options:
+        faults = (_fault_of(option, trial, device) for trial in trials_of(option))
+        if fault := next(filter(None, faults), None):
+            failures.append(f"the kernel {option} {fault}")
+            continue
+        for failure in failures:
+            if (card, failure) not in _reported:
+                _reported.add((card, failure))
+                warn(
+                    f"On {card}, {failure} in its first test. It is set aside, so fits stay exact "
+                    "and run more slowly."
+                )
+        return option
     raise DeviceUnavailableError(
-        f"No kernel gave the right labels on GPU {device.index} ({device.properties.name}). "
+        f"No kernel passed its first test on {card}: {failures[-1]}. "
         "Update the driver and the CUDA packages, or use backend='cpu'."
     )
 
 
-def verdict_path(trial: tuple[object, ...]) -> Path:
-    digest = hashlib.sha256(repr((trial, tool_versions())).encode()).hexdigest()[:24]
+def verdict_path(key: tuple[object, ...]) -> Path:
+    digest = hashlib.sha256(repr((key, tool_versions())).encode()).hexdigest()[:24]
     return cache_directory("cuda") / f"passed-{digest}"
 
 
-def _passes(method: Method, device: Device, kind: Kind, label: Labeller, path: Path) -> bool:
-    faulted = path.with_name(path.name.replace("passed", "faulted"))
+def _fault_of(option: object, trial: Trial, device: Device) -> str | None:
+    key = device.properties, device.driver_version, trial
+    if key not in _faults:
+        path = verdict_path(key)
+        _faults[key] = None if path.exists() else _run(option, trial, device, path)
+    return _faults[key]
+
+
+def _run(option: object, trial: Trial, device: Device, passed: Path) -> str | None:
+    faulted = passed.with_name(passed.name.replace("passed", "faulted"))
+    if faulted.exists():
+        return f"made an earlier process fail (delete {faulted} to try again)"
     try:
-        if faulted.exists():
-            fault: str | None = f"made an earlier process fail (delete {faulted} to try again)"
-        else:
-            fault = _wrong_labels(method, device, kind, label)
+        fault = trial.fault(device)
     except RuntimeError as error:
-        fault = f"could not run ({error})"
-        if device.has_faulted():
-            with contextlib.suppress(OSError):
-                write_atomically(faulted, b"")
-            raise DeviceUnavailableError(
-                f"On GPU {device.index}, the kernel {method} {fault}, and CUDA cannot go on in "
-                "this process. Start a new one, which will use a simpler kernel."
-            ) from error
-    if fault:
-        warnings.warn(
-            f"On GPU {device.index} ({device.properties.name}), the kernel {method} {fault} in "
-            "its first test. It is set aside, so fits stay exact and run more slowly.",
-            stacklevel=1,
-        )
-        return False
-    with contextlib.suppress(OSError):
-        write_atomically(path, b"")
-    return True
-
-
-def _wrong_labels(method: Method, device: Device, kind: Kind, label: Labeller) -> str | None:
-    shapes = [(45, 70, 19)]
-    if isinstance(method, Tile):
-        shapes = [(method.rows + 9, d, method.centers + 9) for d in TILE_COLUMNS]
-    for n, d, k in shapes:
-        rows, centers = hard_input(n, d, k, np.dtype(DTYPES[kind]))
-        problems = Problems(rows, None, np.array([0, n]), k, center_dtype(rows))
-        labels = label(method, device, problems, centers)
-        if wrong := np.count_nonzero(labels != reference.nearest(rows, centers)):
-            return f"got {wrong} of {n} labels wrong"
-    return None
-
-
-def hard_input(n: int, d: int, k: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """Whole numbers, with clear rows, close calls and ties."""
-    rng = np.random.default_rng(0)
-    centers = 2 * rng.integers(-4000, 4000, (k, d))
-    rows = (centers[rng.integers(k, size=n)] + centers[rng.integers(k, size=n)]) // 2
-    # Each row is midway between two centres, and is then pushed along one column by this much.
-    rows[np.arange(n), rng.integers(d, size=n)] += rng.choice([0, 1, 8, 64, 512, 20000], n)
-    return rows.astype(dtype), centers.astype(np.float64)
+        if not device.has_faulted():
+            return f"could not run ({error})"
+        with contextlib.suppress(OSError):
+            write_atomically(faulted, b"")
+        raise DeviceUnavailableError(
+            f"On GPU {device.index}, the kernel {option} could not run ({error}), and CUDA cannot "
+            "go on in this process. Start a new one, which will use a simpler kernel."
+        ) from error
+    if not fault:
+        with contextlib.suppress(OSError):
+            write_atomically(passed, b"")
+    return fault

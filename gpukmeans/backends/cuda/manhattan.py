@@ -3,29 +3,34 @@
 import numpy as np
 
 from ...kernels.cuda import manhattan, medians, warp
+from ...kernels.cuda.clear import clear
 from ...kernels.cuda.seeding import WHOLE_MASS
 from ..engine import Array, Change, Engine, Seeding
 from ..manhattan import in_float32, rounding_bound, shifts_between, weight_bits
 from ..placement import to_host
-from .device import NULL, DeviceArray, Step
+from .arguments import Launch
+from .device import NULL, DeviceArray
 from .engine import CudaEngine
 from .plans import bits_to_count, ceil_div, round_up
-from .routines import Query, Routine
+from .routines import Mailbox, Routine
 from .seeding import CudaSeeding
-from .table import MOST_BLOCKS_A_PROBLEM, converted
+from .table import converted
 
 # A thread should have about this many of a cluster's values to read in each probe.
 VALUES_A_THREAD = 16
 
 
 class ManhattanEngine(CudaEngine):
-    run_round = Engine.run_round
+    run_round, run_rounds = Engine.run_round, Engine.run_rounds
 
     @property
     def real(self) -> type:
         return np.float32 if in_float32(self.problems) else np.float64
 
-    def transposing(self, given: DeviceArray) -> tuple[manhattan.Points, Step]:
+    def check_kernels(self) -> None:
+        self._device.load(manhattan.assign_manhattan(self.table.kind, self.real))
+
+    def transposing(self, given: DeviceArray) -> tuple[manhattan.Points, Launch]:
         """Room for (problems, m, d) float64 points as the kernels take them, and how to fill it."""
         (count, m, d), kernel = given.shape, manhattan.transpose_points(self.real)
         width = round_up(m, manhattan.CHUNK)
@@ -51,9 +56,9 @@ class ManhattanEngine(CudaEngine):
         )
         self._assigning = Routine(device, [transposing, assigning])
         if iterate:
-            self._updating = self._plan_update()
+            self._plan_update()
 
-    def _plan_update(self) -> Query:
+    def _plan_update(self) -> None:
         table, device, running = self.table, self._device, self._running
         (count, k, _), weights = self._centers.shape, self.weights
         self._before = device.empty(self._centers.shape, np.float64)
@@ -69,23 +74,27 @@ class ManhattanEngine(CudaEngine):
         listed = device.filled(table.n, np.int32, 0xFF)
         by_row = table.team_grid(medians.THREADS, 0)
         by_cluster = table.team_grid(medians.THREADS, warp.LANE_BITS, k)
-        steps = [
-            *(device.filling(array, 0) for array in (counts, members.parts, members.touched)),
+        launches = [
+            *(self._clearing(array) for array in (counts, members.parts, members.touched)),
             device.bind(medians.count_members, by_row, running, members, listed, counts[0]),
             device.bind(medians.allot_members, by_cluster, running, members, counts[2], counts[1]),
             device.bind(medians.place_members, by_row, running, members),
             self._searching(),
         ]
-        return Query(device, steps, counts)
+        self._updating, self._counts = Routine(device, launches), Mailbox(device, counts)
 
-    def _searching(self) -> Step:
+    def _clearing(self, array: DeviceArray) -> Launch:
+        grid = self.table.flat_grid(clear.threads, array.nbytes)
+        return self._device.bind(clear, grid, array.view(np.uint8), array.nbytes)
+
+    def _searching(self) -> Launch:
         """Wide strips read whole cache lines; few clusters need narrow ones to fill the card."""
         table, (count, k, d) = self.table, self._centers.shape
         bits = table.column_bits(warp.LANE_BITS)
         while bits and count * k * ceil_div(d, 1 << bits) < table.card.sm_count:
             bits -= 1
         wanted = ceil_div(table.n << bits, count * k * VALUES_A_THREAD)
-        extents = (min(size, MOST_BLOCKS_A_PROBLEM) for size in (ceil_div(d, 1 << bits), k))
+        extents = (min(size, table.card.most_blocks) for size in (ceil_div(d, 1 << bits), k))
         return self._device.bind(
             medians.take_medians(table.kind),
             (count, *extents),
@@ -96,11 +105,13 @@ class ManhattanEngine(CudaEngine):
 
     def assign(self, active: np.ndarray) -> None:
         self._activate(active)
+        assert self._assigning is not None
         self._assigning.run()
 
     def update(self, active: np.ndarray) -> Change:
         self._activate(active)
-        return Change(*self._updating.ask(None)[:2].astype(np.int64))
+        self._updating.run()
+        return Change(*self._counts.read()[:2])
 
     def empty_clusters(self, problem: int) -> np.ndarray:
         return np.flatnonzero(self._device.download(self._members.extents[problem])[:, 1] == 0)

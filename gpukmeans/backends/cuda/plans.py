@@ -1,12 +1,14 @@
 """Which kernels run and in what shapes: pure functions of the problem and the card."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
-from ...kernels.cuda import differences, direct, halves, verify
+from ...kernels.cuda import cells, differences, direct, halves, verify
 from ...kernels.cuda.halves import SLAB_COLUMNS
 from ...kernels.cuda.minima import CHUNK
-from ...kernels.cuda.products import MOST_PLACES, ROW_BYTES, Ring, Tile
+from ...kernels.cuda.pairs import MOST_GROUPS
+from ...kernels.cuda.products import MOST_PLACES, Ring, Tile
 from ..engine import Problems
 from ..placement import device_of
 from .device import Properties
@@ -18,7 +20,9 @@ TALL = Tile("mma", rows=256, centers=128)
 # The wider tile reads a sixth less from shared memory for each product; the other pads k less.
 WIDE = Tile("wgmma", rows=128, centers=256)
 SQUARE = Tile("wgmma", rows=128, centers=128)
-DIRECT, REFEREE_ALONE = "direct", "referee"
+CELLS, DIRECT, REFEREE_ALONE = "cells", "direct", "referee"
+# The two ways to add up the rows that moved.
+BY_VALUE, BY_PRODUCT = "sums by value", "sums by product"
 
 Method: TypeAlias = Tile | str
 
@@ -32,6 +36,12 @@ INSTRUCTIONS_A_LAUNCH = 1e8
 FEWEST_TENSOR_COLUMNS = 8
 # How many times over a grid fills the card, to even out blocks that finish at different times.
 WAVES = 4
+# Rows are read anew for each group, so it must have enough centres to hide that. With `mma.sync`
+# no copy runs ahead into the next rows, which takes more.
+FEWEST_GROUP_CENTERS = {"wgmma": 256, "mma": 512}
+# With fewer rows for each centre, a box of rows is as large as a cluster and rules little out.
+FEWEST_ROWS_A_CENTER_FOR_CELLS = 512
+ROWS_A_CELL, MOST_CELL_BITS = 16, 20
 
 
 class Size(NamedTuple):
@@ -71,6 +81,8 @@ def candidate_room(d: int) -> int:
 
 def choose_methods(size: Size, item_bytes: int, passes: float, card: Properties) -> list[Method]:
     """The fastest way to assign the rows, then each simpler one to fall back on."""
+    if size.d <= cells.COLUMNS and _cell_cost(size, passes) < _direct_cost(size, item_bytes):
+        return [CELLS, DIRECT, REFEREE_ALONE]
     tiles = tensor_tiles(size, card)
     if tiles and _tensor_cost(size, tiles[0], item_bytes, passes) < _direct_cost(size, item_bytes):
         return [*tiles, DIRECT, REFEREE_ALONE]
@@ -93,6 +105,20 @@ def _direct_cost(size: Size, item_bytes: int) -> float:
     return max(arithmetic, INSTRUCTIONS_A_BYTE * item_bytes * size.d)
 
 
+def _cell_cost(size: Size, passes: float) -> float:
+    """A pass reads 20 bytes a row. The sort scatters them, and needs a frame from the host."""
+    if size.n < FEWEST_ROWS_A_CENTER_FOR_CELLS * size.k * size.problems:
+        return math.inf
+    sorting = INSTRUCTIONS_A_BYTE * 250 + 60 * INSTRUCTIONS_A_LAUNCH / size.n
+    return INSTRUCTIONS_A_BYTE * 20 + size.k / 3 + sorting / passes
+
+
+def cell_bits(size: Size) -> int:
+    """For each column."""
+    wanted = min(bits_to_count(ceil_div(size.n, size.problems * ROWS_A_CELL)), MOST_CELL_BITS)
+    return max(1, wanted // size.d)
+
+
 def _tensor_cost(size: Size, tile: Tile, item_bytes: int, passes: float) -> float:
     """A slab costs each score six instructions' time. The other launches cost a row 70 bytes."""
     product = 6 * round_up(size.k, tile.centers) * ceil_div(size.d, SLAB_COLUMNS)
@@ -104,14 +130,26 @@ def _tensor_cost(size: Size, tile: Tile, item_bytes: int, passes: float) -> floa
     )
 
 
-def choose_ring(tile: Tile, size: Size, card: Properties) -> Ring:
+def most_groups(size: Size) -> int:
+    """A group takes 8 bytes a row, from what the float16 copy spares or from the centres' share."""
+    affordable = max(1, size.d // 8, size.problems * size.k * size.d // size.n)
+    return min(affordable, MOST_GROUPS)
+
+
+def choose_group_bits(tile: Tile, size: Size) -> int:
+    """The more groups, the more products the bounds can spare."""
+    fewest = max(tile.centers, FEWEST_GROUP_CENTERS[tile.instruction])
+    return bits_to_count(max(fewest, ceil_div(size.k, most_groups(size))))
+
+
+def choose_ring(tile: Tile, size: Size, group_bits: int, card: Properties) -> Ring:
     slabs = ceil_div(size.d, SLAB_COLUMNS)
     rings = _warpgroup_rings if tile.instruction == "wgmma" else _warp_rings
     for blocks in range(tile.blocks_per_sm, 0, -1):
         share = min(
             card.shared_bytes_per_block, card.shared_bytes_per_sm // blocks - RESERVED_BYTES
         )
-        for ring in rings(slabs, size.k > tile.centers):
+        for ring in rings(slabs, min(size.k, 1 << group_bits) > tile.centers):
             if ring.shared_bytes(tile) <= share - RESERVED_BYTES:
                 return ring
     raise ValueError(f"{tile} does not fit in the shared memory of {card.name}")
@@ -125,25 +163,14 @@ def _warp_rings(slabs: int, rows_reused: bool) -> Iterator[Ring]:
 
 
 def _warpgroup_rings(slabs: int, rows_reused: bool) -> Iterator[Ring]:
-    """Best first: resident rows, and then room for as many of the next rows as can be."""
+    """Best first: resident rows, and then room for as many of the next rows as can be.
+
+    A ring that holds the centres' slabs a whole number of times can keep them.
+    """
     for streaming in (False, True) if rows_reused else (True,):
-        for depth in (4, 3):
+        for depth in (3,) if slabs == 3 else (4, 3):
             for row_slabs in range(MOST_PLACES, 1 if streaming else slabs - 1, -1):
                 yield Ring(row_slabs, depth, streaming)
-
-
-def choose_slices(tile: Tile, size: Size, card: Properties) -> int:
-    """Blocks share a tile of rows if tiles are too few for the card, or too large for its L2."""
-    resident = card.sm_count * tile.blocks_per_sm
-    slices = ceil_div(2 * resident, size.tiles(tile.rows))
-    slabs = ceil_div(size.d, SLAB_COLUMNS)
-    if choose_ring(tile, size, card).streaming:
-        reread_bytes = resident * tile.rows * slabs * ROW_BYTES
-        slices = max(slices, min(ceil_div(4 * reread_bytes, card.l2_bytes), 4))
-    # A slice takes 12 bytes a row, from what the float16 copy spares or from the centres' share.
-    affordable = max(size.d // 16, size.problems * size.k * size.d // size.n)
-    most = max(1, min(ceil_div(size.k, tile.centers), affordable))
-    return 1 << min(bits_to_count(slices), most.bit_length() - 1)
 
 
 class DirectPlan(NamedTuple):
@@ -192,7 +219,10 @@ def needed_bytes(problems: Problems) -> int:
     # Labels, weights, distances and lists of rows, with the results of the best run so far.
     per_row = 80
     if d >= FEWEST_TENSOR_COLUMNS:
-        per_row += 2 * half_pitch(d) + 4 * candidate_room(d) + 12 * min(ceil_div(d, 16), 4) + 24
+        groups = min(most_groups(Size(n, d, problems.k, problems.count)), ceil_div(problems.k, 128))
+        per_row += 2 * half_pitch(d) + 4 * candidate_room(d) + 8 * groups + 32
+    elif d <= cells.COLUMNS:
+        per_row += 24
     # Every form of the centres, and totals of about five limbs.
     per_center = 120 * (d + 1)
     return rows + n * per_row + problems.count * round_up(problems.k, CHUNK) * per_center

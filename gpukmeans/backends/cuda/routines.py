@@ -1,59 +1,60 @@
 """Work that recurs every round, arranged so that the card need not wait for the host."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
+from .arguments import Launch
 from .device import Device, DeviceArray, Step
 
-# Recording costs about as much as a few rounds of launches, and a lone round would not repay it.
-RUNS_BEFORE_RECORDING = 2
+# Building a graph costs about as much as a few rounds of launches, which one round would not repay.
+RUNS_BEFORE_GRAPH = 2
 
 
 class Routine:
-    """Steps that run every round. Once they prove to recur, they are replayed as one graph.
+    """Launches that run every round. Once they prove to recur, they are replayed as one graph.
 
-    `steps` may be a generator: the card then works on each step while the host sets up the next.
+    They may come from a generator: the card then works on each while the host sets up the next.
     """
 
-    def __init__(self, device: Device, steps: Iterable[Step]) -> None:
-        self._device, self._unmade = device, iter(steps)
-        self._steps: list[Step] = []
-        self._queued, self._runs = self._steps, 0
+    def __init__(self, device: Device, launches: Iterable[Launch]) -> None:
+        self._device, self._unmade, self.runs = device, iter(launches), 0
+        self._launches: list[Launch] = []
+        self._graph: Step | None = None
 
-    def run(self, *then: Step) -> None:
-        if self._runs == RUNS_BEFORE_RECORDING:
-            self._queued = [self._device.record(self._steps)]
-        self._runs += 1
-        self._device.run(itertools.chain(self._queued, self._made_now(), then))
+    def run(self) -> None:
+        if self.runs == RUNS_BEFORE_GRAPH:
+            self._graph = self._device.graph(self._launches)
+        self.runs += 1
+        launches = itertools.chain(self._launches, self._made_now())
+        self._device.run([self._graph] if self._graph else launches)
 
-    def _made_now(self) -> Iterator[Step]:
-        for step in self._unmade:
-            self._steps.append(step)
-            yield step
+    def _made_now(self) -> Iterator[Launch]:
+        for launch in self._unmade:
+            self._launches.append(launch)
+            yield launch
 
 
-class Query:
-    """A routine that leaves its answer in a small array, which the host then reads."""
+class Mailbox:
+    """A small array that the host reads, with no wait for the work that is queued after it."""
 
-    def __init__(self, device: Device, steps: Sequence[Step], answer: DeviceArray) -> None:
-        self._routine, self._answered = Routine(device, steps), device.event()
-        self._on_card, self._answer = answer, device.pinned_like(answer)
-        self._address = self._answer.ctypes.data
+    def __init__(self, device: Device, on_card: DeviceArray) -> None:
+        self._device, self._on_card, self._arrived = device, on_card, device.event()
+        self._on_host = device.pinned_like(on_card)
+        self._address = self._on_host.ctypes.data
 
-    def _send_answer(self) -> None:
-        """It stays out of the graph, since CuPy captures no copy to the host."""
-        self._on_card.data.copy_to_host_async(self._address, self._answer.nbytes)
-        self._answered.record()
+    def _send(self) -> None:
+        self._on_card.data.copy_to_host_async(self._address, self._on_host.nbytes)
+        self._arrived.record()
 
-    def ask(self, meanwhile: Callable[[], object] | None = None) -> np.ndarray:
-        """The work that `meanwhile` queues is not waited for. The next call reuses the array."""
-        self._routine.run(self._send_answer)
+    def read(self, meanwhile: Callable[[], object] | None = None) -> np.ndarray:
+        """The work that `meanwhile` queues is not waited for."""
+        self._device.run([self._send])
         try:
             if meanwhile:
                 meanwhile()
         finally:
             # Even after Ctrl-C, the pinned array must outlive the copy into it.
-            self._answered.synchronize()
-        return self._answer
+            self._arrived.synchronize()
+        return self._on_host.astype(np.int64)

@@ -11,7 +11,6 @@ from ..metrics import unit_tolerance
 from .device import NULL, Device, DeviceArray, Properties
 from .plans import WAVES, Size, bits_to_count, ceil_div
 
-MOST_BLOCKS_A_PROBLEM = 65535
 THREADS_PER_SM = 1024
 
 
@@ -77,7 +76,7 @@ class Table:
     def grid(self, block_rows: int, enough: int, slices: int = 1) -> tuple[int, int]:
         """A block for each slice of each `block_rows` rows, but no more than about `enough`."""
         share = ceil_div(enough * self.longest, self.n)
-        blocks = min(ceil_div(self.longest, block_rows) * slices, share, MOST_BLOCKS_A_PROBLEM)
+        blocks = min(ceil_div(self.longest, block_rows) * slices, share, self.card.most_blocks)
         return self.count, blocks
 
     def team_grid(self, threads: int, team_bits: int, items: int | None = None) -> tuple[int, int]:
@@ -85,7 +84,8 @@ class Table:
         enough = WAVES * self.card.sm_count * THREADS_PER_SM // threads
         if items is None:
             return self.grid(threads >> team_bits, enough)
-        return self.count, min(ceil_div(items << team_bits, threads), ceil_div(enough, self.count))
+        share = min(ceil_div(enough, self.count), self.card.most_blocks)
+        return self.count, min(ceil_div(items << team_bits, threads), share)
 
     def column_bits(self, most: int) -> int:
         """For teams with a thread for each column, up to 2**most."""

@@ -1,21 +1,48 @@
 """The launches of an update: totals from the rows that moved, and centres from the totals."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
-from ...kernels.cuda import lengths, totals
-from ...kernels.cuda.means import pause_finished, take_means
+from ...kernels.cuda import lengths, sums, totals
+from ...kernels.cuda.means import finish_round, take_means
 from ...kernels.cuda.selection import Selection
+from ...kernels.exact import LIMB_BITS, Layout
 from ..engine import Change, Problems
 from ..layouts import TotalsLayout
 from ..metrics import unit_tolerance
-from .device import NULL, DeviceArray, Step
-from .plans import bits_to_count, ceil_div
-from .routines import Query
+from .arguments import Launch
+from .device import NULL, Device, DeviceArray
+from .plans import BY_PRODUCT, BY_VALUE, bits_to_count, ceil_div
+from .routines import Mailbox, Routine
 from .table import Table
 
 SHORTEST_RUN = 64
+# A limb's sum stays below 2**62, which leaves `exact.rounded_mean` the room that it needs.
+SUM_BITS = 62
+
+
+def widened(layout: TotalsLayout, largest: float, n: int) -> TotalsLayout:
+    """For n rows with no weights: the top limb takes as many bits of each as cannot overflow it.
+
+    Nearly all float32 values then lie wholly in that limb, and cost one atomic instead of two.
+    """
+    top_unit = math.frexp(largest)[1] - (SUM_BITS - n.bit_length())
+    lower = ceil_div(max(0, top_unit - layout.sums.base), LIMB_BITS)
+    base = top_unit - lower * LIMB_BITS if lower else layout.sums.base
+    return layout._replace(sums=Layout(base, lower + 1))
+
+
+def _top_unit(layout: TotalsLayout) -> int:
+    return layout.sums.base + LIMB_BITS * (layout.sums.limbs - 1)
+
+
+def walkers_for(table: Table, layout: TotalsLayout, weighted: bool) -> list[str]:
+    """Best first. By value, the scale and every scaled bit must be a normal number."""
+    top, lowest = _top_unit(layout), np.finfo(table.kind.real).minexp
+    in_range = lowest <= min(top, -top, layout.sums.base - top)
+    return [BY_VALUE, BY_PRODUCT] if in_range and not weighted else [BY_PRODUCT]
 
 
 def _unit_bit(layout: TotalsLayout) -> int:
@@ -23,65 +50,81 @@ def _unit_bit(layout: TotalsLayout) -> int:
     return layout.sums.base - layout.weights.base
 
 
+def zero_totals(device: Device, layout: TotalsLayout, shape: tuple[int, int, int]) -> sums.Totals:
+    """For (problems, k, d) centres."""
+    (count, k, d), (base, limbs) = shape, layout.sums
+    # Only the walker by value reads the scale, and its layouts keep that in range.
+    to_top_limb = 2.0 ** min(-_top_unit(layout), 1023)
+    zeros = device.zeros((count, k, limbs, d + 1), np.int64)
+    return sums.Totals(zeros, k, limbs, base, 2.0 ** _unit_bit(layout), to_top_limb)
+
+
 def moving_rows(
     table: Table,
-    layout: TotalsLayout,
+    walker: str,
     running: Selection,
-    moves: totals.Moves,
-    sums: totals.Totals,
+    moves: sums.Moves,
+    target: sums.Totals,
     moved: DeviceArray,
-) -> Step:
+) -> Launch:
     # Long runs need fewer atomics, but there must be enough of them to fill the card.
-    resident = 3 * table.card.sm_count
-    run_rows = min(max(SHORTEST_RUN, ceil_div(table.n, resident)), totals.MOST_RUN_ROWS)
-    plain = table.kind.real is np.float32 and not moves.weighted
-    team = ceil_div(table.d, totals.columns_a_thread(plain))
+    by_value = walker == BY_VALUE
+    resident = totals.blocks_per_sm(table.kind, by_value) * table.card.sm_count
+    waves = ceil_div(table.n, resident * totals.MOST_RUN_ROWS)
+    run_rows = max(SHORTEST_RUN, ceil_div(table.n, waves * resident))
+    team = ceil_div(table.d, sums.columns_a_thread(by_value))
     team_bits = min(bits_to_count(team), totals.MOST_TEAM_BITS)
     return table.device.bind(
-        totals.move_rows(table.kind, plain),
-        table.grid(run_rows, 4 * resident),
-        *(table.rows, running, moves, run_rows, team_bits, 2.0 ** _unit_bit(layout), sums, moved),
+        totals.move_rows(table.kind, by_value),
+        table.grid(run_rows, 8 * resident),
+        *(table.rows, running, moves, run_rows, team_bits, target, moved),
     )
 
 
 class Update:
+    """Each run leaves running only the problems that simply go on."""
+
     def __init__(
         self,
         problems: Problems,
         table: Table,
         layout: TotalsLayout,
+        walker: str,
         running: Selection,
         weights: DeviceArray,
         labels: DeviceArray,
         centers: DeviceArray,
     ) -> None:
-        device = table.device
-        (count, k, d), (base, limbs) = centers.shape, layout.sums
+        device, (count, k, d) = table.device, centers.shape
         self.before = device.empty(centers.shape, np.float64)
         self.empty = device.empty((count, k), np.uint8)
-        counts = device.empty((2, count), np.int32)
-        sums = totals.Totals(device.zeros((count, k, limbs, d + 1), np.int64), k, limbs, base)
+        counters = device.zeros((5, count), np.int32)
+        counts, report = counters[:2], counters[2:]
+        target = zero_totals(device, layout, centers.shape)
         summed = device.filled(table.n, np.int32, 0xFF)
-        moves = totals.Moves(labels, summed, weights, weights is not NULL)
-        moving = moving_rows(table, layout, running, moves, sums, counts[0])
+        moves = sums.Moves(labels, summed, weights, weights is not NULL)
+        moving = moving_rows(table, walker, running, moves, target, counts[0])
         bits = table.column_bits(7)
         averaging = device.bind(
             take_means,
             table.team_grid(take_means.threads, bits, k),
-            *(running, sums, d, bits, _unit_bit(layout), layout.precision),
+            *(running, target, d, bits, _unit_bit(layout), layout.precision),
             *(centers, self.before, self.empty, counts[1]),
         )
-        steps = [device.filling(counts, 0), moving, averaging]
+        launches = [moving, averaging]
         if problems.metric == "cosine":
             kernel, dtype = lengths.normalise_centers, problems.center_dtype
             means = lengths.Means(centers, k, d, dtype.itemsize)
             grid = table.team_grid(kernel.threads, lengths.TEAM_BITS, k)
             arguments = running, means, unit_tolerance(dtype, d), self.empty, self.before
-            steps.append(device.bind(kernel, grid, *arguments))
-        blocks = ceil_div(count, pause_finished.threads)
-        steps.append(device.bind(pause_finished, blocks, running, count, counts))
-        self._query = Query(device, steps, counts)
+            launches.append(device.bind(kernel, grid, *arguments))
+        blocks = ceil_div(count, finish_round.threads)
+        launches.append(device.bind(finish_round, blocks, running, count, counts, report))
+        self.run, self._report = Routine(device, launches).run, Mailbox(device, report)
+        self._rounds = np.zeros(count, np.int64)
 
-    def run(self, meanwhile: Callable[[], object] | None = None) -> Change:
-        """The round's one read-back. It leaves running only the problems that simply go on."""
-        return Change(*self._query.ask(meanwhile).astype(np.int64))
+    def read(self, meanwhile: Callable[[], object] | None = None) -> tuple[Change, int]:
+        """What the last run did before any pause, and the most runs since the last reading."""
+        moved, empty, rounds = self._report.read(meanwhile)
+        fresh, self._rounds = rounds - self._rounds, rounds
+        return Change(moved * (fresh > 0), empty * (fresh > 0)), int(fresh.max())

@@ -1,13 +1,16 @@
 """A GPU as a station: rows cross the bus on a stream of their own, beside the kernels."""
 
+import dataclasses
 import weakref
 
 import numpy as np
 
-from ...kernels.cuda import totals
+from ...kernels.cuda import sums
 from ..cuda.device import NULL, Device, DeviceArray
-from ..cuda.engine import CudaEngine, open_cuda_engine, upload_threads
-from ..cuda.update import moving_rows
+from ..cuda.engine import CudaEngine
+from ..cuda.opening import open_cuda_engine, upload_threads
+from ..cuda.plans import BY_PRODUCT
+from ..cuda.update import moving_rows, walkers_for, zero_totals
 from ..engine import Array, Engine, Problems, Survey
 from ..frame import Frame
 from ..layouts import TotalsLayout
@@ -34,7 +37,7 @@ class CudaStation(Station):
         if rows.in_memory and device_of(rows.read(slice(0, 1))) == self.device.index:
             return rows.read(span)
         # Blocks that come and go stay in CuPy's pool: `cudaFree` would wait for both streams.
-        device = self.device.for_job(0, from_host=keep)
+        device = self.device.for_job(0, "numpy" if keep else "cupy")
         bits = np.dtype(np.uint16) if rows.dtype.name == "bfloat16" else rows.dtype
         with device.on_side_stream():
             out = device.empty((span.stop - span.start, rows.shape[1]), bits)
@@ -51,8 +54,8 @@ class CudaStation(Station):
         survey: Survey | None = None,
         frame: Frame | None = None,
     ) -> Engine:
-        device = self.device.for_job(0, from_host=passes > 1)
-        engine = open_cuda_engine(problems, device, passes, self._n_threads)
+        problems = dataclasses.replace(problems, library="numpy" if passes > 1 else "cupy")
+        engine = open_cuda_engine(problems, self.device, passes, self._n_threads)
         engine._survey = survey
         if frame is not None:
             engine.frame = frame
@@ -69,9 +72,8 @@ class CudaTally:
     """The `Tally` of a GPU."""
 
     def __init__(self, device: Device, layout: TotalsLayout, k: int, d: int) -> None:
-        self._device, self._layout, (base, limbs) = device, layout, layout.sums
-        self._limbs = device.zeros((k, limbs, d + 1), np.int64)
-        self._sums = totals.Totals(self._limbs, k, limbs, base)
+        self._device, self._layout = device, layout
+        self._sums = zero_totals(device, layout, (1, k, d))
         self._moved = device.zeros(1, np.int32)
 
     def add(self, engine: Engine, labels: Array, before: Array | None) -> None:
@@ -80,10 +82,17 @@ class CudaTally:
         if before is None:
             before = device.filled(table.n, np.int32, 0xFF)
         labels, before = device.holding(labels), device.holding(before)
-        moves = totals.Moves(labels, before, weights, weights is not NULL)
-        device.run([moving_rows(table, self._layout, table.every, moves, self._sums, self._moved)])
+        moves = sums.Moves(labels, before, weights, weights is not NULL)
+        walkers = walkers_for(table, self._layout, weights is not NULL)
+        # The parts share this layout, whose top limb may hold very few of the values' bits.
+        within = self._sums.limbs <= sums.window_limbs(table.kind.real)
+        walker = engine.choices.walker(table, walkers if within else [BY_PRODUCT])
+        device.run([moving_rows(table, walker, table.every, moves, self._sums, self._moved)])
 
     def totals(self) -> Totals:
-        sums, (moved,) = self._device.download(self._limbs), self._device.download(self._moved)
-        clusters = np.flatnonzero(sums.any(axis=(1, 2)))
-        return Totals(int(moved), clusters, sums[places_in(len(sums), clusters)])
+        limbs, (moved,) = (
+            self._device.download(self._sums.sums)[0],
+            self._device.download(self._moved),
+        )
+        clusters = np.flatnonzero(limbs.any(axis=(1, 2)))
+        return Totals(int(moved), clusters, limbs[places_in(len(limbs), clusters)])
