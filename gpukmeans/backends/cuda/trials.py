@@ -55,7 +55,8 @@ def _of_tile(tile: Tile, kind: Kind) -> list[Trial]:
     n, two_tiles, three_tiles = tile.rows + ODD, tile.centers + ODD, 2 * tile.centers + ODD
     return [
         # Each block passes over the groups that the others take.
-        Labels(tile, kind, (45, 140, three_tiles + tile.centers), blocks=3),
+        Labels(tile, kind, (45, 140, three_tiles), blocks=3),
+        Labels(tile, Kind.FLOAT32, (45, 20, three_tiles), passes=2, blocks=3),
         # A group's centres stay in shared memory. Bounds spare part of the later passes.
         Labels(tile, Kind.FLOAT32, (MANY_ROWS, 20, three_tiles), passes=3),
         Labels(tile, Kind.FLOAT32, (2 * tile.rows + ODD, 100, two_tiles)),
