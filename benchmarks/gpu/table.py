@@ -65,7 +65,7 @@ def _searches(results: Results) -> str:
         if theirs := results.get((E_MEANS, shape)):
             row += [_ms(theirs[source]) for source in sources]
             row.append(f"{ours['inertia'] / theirs['inertia']:.4f}")
-        rows.append(row)
+        rows.append(row if theirs else [*row, *"---"])
     header = [f"{name} {source}" for name in (OURS, E_MEANS) for source in sources]
     return _markdown(["`fit(X, k, max_iter=1)`", *header, "Our inertia over its"], rows)
 

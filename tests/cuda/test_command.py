@@ -5,8 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.gpu.shapes import TOY_SHAPES
+from benchmarks.gpu.shapes import TOY_FAMILIES
 from tests.cuda.routes import emulated
+
+STAGES = ["fits", "profiles", "calls", "tests"]
 
 
 def test_the_table_is_written_past_a_peer_that_fails(tmp_path):
@@ -16,17 +18,20 @@ def test_the_table_is_written_past_a_peer_that_fails(tmp_path):
     # Collecting the whole suite would take longer than all the rest.
     one_file = {"PYTEST_ADDOPTS": "-o python_files=test_watermelon.py"}
     subprocess.run(
-        [*command, "--only", "gpukmeans", "cuML", "plain CuPy"],
+        [*command, "--only", "gpukmeans", "cuML", "plain CuPy", "--stages", *STAGES],
         cwd=Path(__file__).parents[2],
         env=os.environ | {"PYTHONPATH": str(tmp_path)} | one_file,
         check=True,
     )
     text = (tmp_path / "report" / "table.md").read_text()
-    for shape in TOY_SHAPES:
-        (row,) = (line for line in text.splitlines() if line.startswith(f"| {shape} "))
-        *_, wrong, cuml, plain, _ = (cell.strip() for cell in row.split("|"))
+    first, *others = TOY_FAMILIES["toys"] + TOY_FAMILIES["batches"]
+    for shape in (first, *others):
+        fit, profile, *_ = (line for line in text.splitlines() if line.startswith(f"| {shape} "))
+        wrong, cuml, _, _, _, _, speed_up = (cell.strip() for cell in fit.split("|")[4:-1])
         assert (wrong, cuml) == (f"0 of {shape.n}", "-")
-        assert ("x, " in plain) == (shape == TOY_SHAPES[0])
+        assert speed_up.endswith("×") == (shape == first)
+        assert "moved 1." in profile
+    assert "| `predict` |" in text
     assert "tests passed" in text
-    assert text.count("cuML failed (cuML.log): ImportError: a broken install") == 1
-    assert "Against plain CuPy, over 1 shapes" in text
+    assert text.count("timing failed (timing.log): ImportError: a broken install") == 1
+    assert "Against plain CuPy on toys, over 1 shapes" in text

@@ -36,7 +36,8 @@ MANY_ROWS = 1024 + ODD
 
 def of_screen(kind: Kind, size: Size, card: Properties, method: Method) -> list[Trial]:
     """For the method's own kernels, and for those that it passes rows on to."""
-    trials: list[Trial] = [Labels(plans.REFEREE_ALONE, kind, (45, 70, 70))]
+    # The third pass is replayed as a graph.
+    trials: list[Trial] = [Labels(plans.REFEREE_ALONE, kind, (45, 70, 70), passes=3)]
     if method == plans.CELLS:
         trials += [Labels(method, kind, (MANY_ROWS, d, 70), passes=3) for d in (2, cells.COLUMNS)]
     elif method != plans.REFEREE_ALONE:
