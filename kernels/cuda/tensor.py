@@ -87,14 +87,21 @@ def rank(tile: Tile) -> Kernel:
     """Four lanes share up to four rows, and each of them stores the leaders of one."""
     width, lane_rows, minima_count = tile.centers, 2 * tile.strips, 2 * tile.strips * MINIMA
 
+    # Other blocks hide the wait for a row's number, if there are any. Then it needs no register.
+    found_early = tile.blocks_per_sm == 1
+
     @device_function
-    def begin(pairs: Pairs, work: Work, state: tuple[Any, Any, Ranking]) -> None:
-        lane_minima, stored_row, _ = state
-        for row in unrolled(lane_rows):
-            minima.clear(pointer_to(lane_minima, row * MINIMA))
+    def row_to_store(pairs: Pairs, work: Work) -> int:
         span, position = span_of(pairs, work), i32(work.start + tile_row(warp.lane() & 3))
         storing = (warp.lane() & 3 < lane_rows) & (position < span.size)
-        stored_row[0] = row_at(span, position) if storing else -1
+        return row_at(span, position) if storing else i32(-1)
+
+    @device_function
+    def begin(pairs: Pairs, work: Work, state: tuple[Any, Any, Ranking]) -> None:
+        for row in unrolled(lane_rows):
+            minima.clear(pointer_to(state[0], row * MINIMA))
+        if found_early:
+            state[1][0] = row_to_store(pairs, work)
 
     @device_function
     def take(scores: Any, first: int, state: tuple[Any, Any, Ranking]) -> None:
@@ -107,6 +114,8 @@ def rank(tile: Tile) -> Kernel:
     def end(pairs: Pairs, work: Work, state: tuple[Any, Any, Ranking]) -> None:
         lane_minima, stored_row, ranking = state
         own = Leaders(i32(0), i32(0), i32(0))
+        if not found_early:
+            stored_row[0] = row_to_store(pairs, work)
         for row in unrolled(lane_rows):
             leaders = _leaders_of_quad(pointer_to(lane_minima, row * MINIMA))
             own = leaders if warp.lane() & 3 == row else own

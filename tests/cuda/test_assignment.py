@@ -94,6 +94,21 @@ def test_few_columns_stay_in_registers(cupy, d, monkeypatch):
     assert_labels_right(plans.DIRECT, *unequal_problems(d, 45))
 
 
+@pytest.mark.parametrize("d", [1, 2, 3, 4])
+def test_cells_over_several_problems_and_blocks_of_cells(cupy, d, monkeypatch):
+    monkeypatch.setattr("gpukmeans.backends.cuda.copies.cell_bits", lambda size: 15 // d + 1)
+    assert_labels_right(plans.CELLS, *unequal_problems(d, 45))
+
+
+def test_a_box_of_sorted_rows_is_small(cupy):
+    X = np.random.default_rng(0).normal(size=(8192, 2)).astype("f4")
+    with forcing(plans.CELLS):
+        engine = open_batch([X], 9)
+        label(engine, X[:9])
+    boxes = X[engine._sorted_rows.rows.get()].reshape(-1, 128, 2)
+    assert np.median(np.ptp(boxes, axis=1)) < 0.7, "unsorted, it would be about 5"
+
+
 def test_the_referee_alone_with_several_warps_a_row(cupy):
     assert plans.referee_threads(Size(30, 70, 130)) > 32
     X = problems.ties(np.random.default_rng(0), 160, 70).astype("f4")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gpukmeans.backends.cuda import engine, first_use, plans
+from gpukmeans.backends.cuda.tensor_screen import TensorScreen
 from gpukmeans.backends.frame import Frame
 from gpukmeans.backends.reference import nearest
 from gpukmeans.kernels.cuda import centers, halves
@@ -77,6 +78,8 @@ def a_centre_beyond_float16(rng):
         (plans.DIRECT, long_sums, {"factor": 1.0}),
         (plans.DIRECT, far_float64_groups, {"per_norm": 0.0}),
         (plans.DIRECT, vanishing_squares, {"floor": 0.0}),
+        (plans.CELLS, far_float64_groups, {"per_norm": 0.0}),
+        (plans.CELLS, vanishing_squares, {"floor": 0.0}),
         (plans.REFEREE_ALONE, long_sums, {"factor": 0.999}),
         (plans.NARROW, only_rows_round, {"row_residual": 0.0}),
         (plans.NARROW, only_centers_round, {"center_residual": 0.0}),
@@ -143,3 +146,54 @@ def test_spared_rows_follow_a_centre_that_is_moved_by_hand(cupy, scale, jump):
         for share in (0, 0.3, 0.6, -0.3, 0):
             moved = points + np.outer([share * jump, 0, 0], points[1] - points[0])
             assert np.array_equal(label(opened, moved), nearest(rows, moved))
+
+
+def separate_blobs(n, d, blobs):
+    rng = np.random.default_rng(0)
+    means = 4 * rng.normal(size=(blobs, d))
+    return (means[rng.integers(blobs, size=n)] + rng.normal(size=(n, d))).astype("f4")
+
+
+def test_grouping_neighbours_spares_the_far_groups(cupy, monkeypatch):
+    require_tensor_cores(plans.NARROW)
+    rows = separate_blobs(1500, 32, 24)
+    with forcing(plans.NARROW):
+        grouped, right = rows_ranked_in_each_round(rows, rows[:120], 5)
+        monkeypatch.setattr(TensorScreen, "after_first_update", lambda _: None)
+        ungrouped, _ = rows_ranked_in_each_round(rows, rows[:120], 5)
+    assert right
+    assert grouped[:2] == [len(rows)] * 2
+    assert sum(grouped[2:]) < 0.5 * sum(ungrouped[2:])
+
+
+@pytest.mark.parametrize("spoil", [1, 0, 1e30], ids=["plain", "all equal", "overflowing"])
+def test_the_order_stays_a_permutation(cupy, spoil):
+    """Five groups in two problems, so that some stretches have no second half."""
+    require_tensor_cores(plans.NARROW)
+    rows = separate_blobs(300, 300, 9)
+    points = rows[:150].copy()
+    points[::2] *= np.float32(spoil)
+    with forcing(plans.NARROW):
+        opened = open_batch([rows[:40], rows[40:90]], len(points))
+        opened.start(np.array([points, points[::-1]]))
+        for _ in range(2):
+            opened.assign(np.ones(2, bool))
+    order, places = opened.screen._centers.order.get(), opened.screen._centers.places.get()
+    assert (np.take_along_axis(order, places, axis=1) == np.arange(150)).all()
+    assert (order != np.arange(150)).any()
+    expected = [nearest(rows[:40], points), nearest(rows[40:90], points[::-1])]
+    assert np.array_equal(opened.labels().get(), np.concatenate(expected))
+
+
+def test_a_paused_problem_keeps_its_drifts_for_later(cupy):
+    require_tensor_cores(plans.NARROW)
+    rows, both = separate_blobs(200, 16, 3), np.ones(2, bool)
+    before, after = np.array([rows[:3]] * 2), np.array([rows[:3][::-1]] * 2)
+    with forcing(plans.NARROW):
+        opened = open_batch([rows, rows], 3)
+        opened.start(before)
+        opened.assign(both)
+        opened.start(after, iterate=False)
+        opened.assign(np.array([True, False]))
+        opened.assign(both)
+    assert np.array_equal(opened.labels().get(), np.tile(nearest(rows, after[0]), 2))

@@ -235,6 +235,16 @@ def test_totals_over_long_runs_and_more_clusters_than_bins(cupy):
         problems.assert_equals_reference(rng.permutation(rows), len(init), init, "cuda", max_iter=2)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("largest", [1e-30, 1, 1e9, 1e30])
+def test_sums_by_value_keep_the_smallest_bits(cupy, dtype, largest):
+    """Most rows are at the top of the range, where the widened limb comes nearest to overflow."""
+    rng = np.random.default_rng(0)
+    rows = np.full((511, 2), 2.0 ** np.ceil(np.log2(largest)) * (1 - 2**-24), dtype)
+    rows[:100] *= rng.normal(size=(100, 2)).clip(-1, 1) * 10.0 ** rng.integers(-14, -6, (100, 2))
+    problems.assert_equals_reference(rows, 4, rows[[0, 1, 2, -1]], "cuda", max_iter=3)
+
+
 def test_few_clusters_need_few_atomics():
     rows = np.tile(X, (40, 1))
     with emulated(sm_count=1) as cupy, forcing(plans.DIRECT):
