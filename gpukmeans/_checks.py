@@ -63,13 +63,9 @@ def as_real(value: object, name: str) -> Array:
     """A NumPy or CuPy array of real numbers, with no copy if `value` is one."""
     if hasattr(type(value), "nnz"):
         raise ValueError(f"{name} is sparse; pass a dense array, such as {name}.toarray()")
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        first = np.argwhere(np.ma.getmaskarray(value))[0]
-        raise ValueError(f"{name} has a masked value at {_position(first)}")
-    try:
-        array: Array = np.asarray(value) if device_of(value) is None else value
-    except ValueError as error:
-        raise ValueError(f"{name} is not a rectangular array of numbers: {error}") from None
+    array: Array = value
+    if type(value) is not np.ndarray and device_of(value) is None:
+        array = _unmasked(to_host(value), name)
     if array.dtype.kind == "O":
         return _from_objects(array, name)
     if array.dtype.char not in REAL_TYPES and array.dtype.name != "bfloat16":
@@ -82,6 +78,19 @@ def as_real(value: object, name: str) -> Array:
         with np.errstate(over="ignore", under="ignore"):
             return array.astype(np.float64)
     return array
+
+
+def _unmasked(value: object, name: str) -> np.ndarray:
+    """`np.asarray` drops the mask of an array, of a list's rows, or of what `__array__` gives."""
+    masked_rows = isinstance(value, list | tuple) and np.ma.MaskedArray in set(map(type, value))
+    try:
+        array = np.ma.asarray(value) if masked_rows else np.asanyarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array of numbers: {error}") from None
+    if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
+        first = np.argwhere(np.ma.getmaskarray(array))[0]
+        raise ValueError(f"{name} has a masked value at {_position(first)}")
+    return np.asarray(array)
 
 
 def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
