@@ -13,6 +13,7 @@ from ._checks import allowing_underflow
 from ._identity import generator_state, identify
 from ._job import Job, Outcome, Start
 from ._lloyd import Replay
+from .backends.notices import warn
 from .backends.placement import to_host
 
 # Saves are at least this far apart, and further if they would take over this share of the time.
@@ -31,14 +32,14 @@ class Checkpoint:
         self._path, self._job, self._start = Path(path).absolute(), job, start
         _progress.tell("identifying the rows")
         self._call = identify(job, start)
-        self._due = 0.0
+        self._due, self._warned = 0.0, False
         self._saved: State | None = None
         if self._path.exists():
             self._state = self._saved = self._read()
             job.options.rng.bit_generator.state = self._state.generator
         else:
             self._state = State(generator_state(job.options.rng))
-            self._save()  # A bad path should fail before the work.
+            self._write()  # A bad path should fail before the work.
         remove_leftovers(self._path)
 
     def _read(self) -> State:
@@ -105,6 +106,19 @@ class Checkpoint:
             self._save()
 
     def _save(self) -> None:
+        """On Windows, another program that has the file open keeps it from being replaced."""
+        try:
+            self._write()
+        except PermissionError as error:
+            self._due = time.monotonic() + LEAST_SECONDS
+            if not self._warned:
+                self._warned = True
+                warn(
+                    f"cannot save the checkpoint {error.filename!r}: {error.strerror}. It holds "
+                    "an earlier round until a later save succeeds"
+                )
+
+    def _write(self) -> None:
         if self._state is not self._saved:
             began = time.monotonic()
             _checkpoint_file.write(self._path, self._call, self._state)

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._identity import digest, digest_json
 from ._lloyd import Replay
-from ._tensor_file import Format
+from ._tensor_file import Format, verify
 from .backends.engine import Array
 from .backends.placement import to_host
 
@@ -35,8 +34,7 @@ def write(path: Path, call: dict[str, Any], state: State) -> None:
         if mark is not None:
             tensors[name] = np.ascontiguousarray(to_host(mark.centers)[0])
             fields[name] = {"round": mark.replay.number, "moved": int(mark.replay.moved[0])}
-    fields["checksum"] = _checksum(fields, tensors)
-    FORMAT.write(path, fields, tensors)
+    FORMAT.write(path, fields, tensors, patient=False)
 
 
 def read(path: Path) -> tuple[dict[str, Any], State]:
@@ -46,17 +44,9 @@ def read(path: Path) -> tuple[dict[str, Any], State]:
     with FORMAT.open(path) as (fields, file):
         names = file.keys()
         tensors = {name: file.get_tensor(name) for name in names}
-    if fields.pop("checksum", None) != _checksum(fields, tensors):
-        raise ValueError("it is damaged: its checksum does not match")
+    verify(fields, tensors)
     marks = {
         name: Mark(centers[None], Replay(fields[name]["round"], np.array([fields[name]["moved"]])))
         for name, centers in tensors.items()
     }
     return fields["call"], State(fields["generator"], fields["runs_done"], **marks)
-
-
-def _checksum(fields: dict[str, Any], tensors: dict[str, np.ndarray]) -> str:
-    # Damage can make a signalling NaN, which warns when it is widened.
-    with np.errstate(invalid="ignore"):
-        contents = {name: [value.shape, digest([value])] for name, value in tensors.items()}
-    return digest_json([fields, contents])

@@ -3,18 +3,15 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from ._digests import digest, digest_json
 from ._job import Job, Start
 from .backends.dispatch import open_engine
-from .backends.engine import Array, Engine
-from .backends.placement import to_host
+from .backends.engine import Engine
 
-# Enough to catch mistakes, and short enough to print.
-DIGEST_DIGITS = 16
 SAMPLE_ROWS = 15
 COSTS_AT_A_TIME = 1 << 22
 
@@ -40,18 +37,6 @@ def identify(job: Job, start: Start) -> dict[str, Any]:
 def generator_state(rng: np.random.Generator) -> dict[str, Any]:
     """With lists for the arrays that some generators have."""
     return json.loads(json.dumps(rng.bit_generator.state, default=np.ndarray.tolist))
-
-
-def digest(arrays: Iterable[Array]) -> str:
-    """Of their values as float64, whatever their type, layout and device."""
-    state = hashlib.sha256()
-    for array in arrays:
-        state.update(np.ascontiguousarray(to_host(array), "<f8").data)
-    return state.hexdigest()[:DIGEST_DIGITS]
-
-
-def digest_json(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:DIGEST_DIGITS]
 
 
 def _digest_rows(job: Job) -> str:

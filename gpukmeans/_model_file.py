@@ -8,7 +8,7 @@ import numpy as np
 from . import _checks
 from ._result import Clustering
 from ._scaling import Scaling
-from ._tensor_file import Format
+from ._tensor_file import Format, verify
 from .backends.dispatch import Request
 
 FORMAT = Format("model", key="gpukmeans", version=1)
@@ -74,6 +74,8 @@ def load(
         with FORMAT.open(path) as (fields, file):
             _check_fields(fields)
             tensors = _read_tensors(file)
+        if "checksum" in fields:  # The format does not demand one.
+            verify(fields, tensors)
         return _as_model(fields, tensors, request)
     except ValueError as cause:
         raise ValueError(f"cannot load {os.fspath(path)!r}: {cause}") from None

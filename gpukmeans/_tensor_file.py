@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._atomic import replacing
+from ._digests import digest, digest_json
 
 
 class Format(NamedTuple):
@@ -18,13 +19,21 @@ class Format(NamedTuple):
     version: int
 
     def write(
-        self, path: str | os.PathLike[str], fields: dict[str, Any], tensors: dict[str, np.ndarray]
+        self,
+        path: str | os.PathLike[str],
+        fields: dict[str, Any],
+        tensors: dict[str, np.ndarray],
+        patient: bool = True,
     ) -> None:
-        """safetensors writes an array's memory as it lies, so the tensors must be in C order."""
+        """safetensors writes an array's memory as it lies, so the tensors must be in C order.
+
+        `patient` is as for `replacing`.
+        """
         import safetensors.numpy
 
+        fields = {**fields, "checksum": _checksum(fields, tensors)}
         content = safetensors.numpy.save(tensors, {self.key: json.dumps(fields)})
-        with replacing(path) as partial:
+        with replacing(path, patient) as partial:
             partial.write_bytes(content)
 
     @contextlib.contextmanager
@@ -56,3 +65,16 @@ class Format(NamedTuple):
                 f"{self.version}; upgrade gpukmeans"
             )
         return fields
+
+
+def verify(fields: dict[str, Any], tensors: dict[str, np.ndarray]) -> None:
+    others = {name: value for name, value in fields.items() if name != "checksum"}
+    if fields.get("checksum") != _checksum(others, tensors):
+        raise ValueError("it is damaged: its checksum does not match")
+
+
+def _checksum(fields: dict[str, Any], tensors: dict[str, np.ndarray]) -> str:
+    # Damage can make a signalling NaN, which warns when it is widened.
+    with np.errstate(invalid="ignore"):
+        contents = {name: [value.shape, digest([value])] for name, value in tensors.items()}
+    return digest_json([fields, contents])

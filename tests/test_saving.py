@@ -1,5 +1,6 @@
 """`save` and `load`, and the scaling that a model can carry."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -16,6 +17,7 @@ from tests import problems
 from tests.cuda.routes import any_gpu
 
 VERSION_1 = Path(__file__).with_name("watermelon-v1.safetensors")
+WITH_CHECKSUM = Path(__file__).with_name("watermelon-v1-checksum.safetensors")
 MELONS = gpukmeans.datasets.watermelon()
 X = problems.blobs(np.random.default_rng(0), 100, 3)
 
@@ -45,8 +47,9 @@ def test_a_model_comes_back_whole(tmp_path, metric, dtype):
     assert os.listdir(tmp_path) == ["model"]
 
 
-def test_a_version_1_file_still_loads_and_predicts():
-    model = load(VERSION_1)
+@pytest.mark.parametrize("path", [VERSION_1, WITH_CHECKSUM], ids=lambda path: path.stem)
+def test_a_version_1_file_still_loads_and_predicts(path):
+    model = load(path)
     assert parts(model) == parts(scaled_melons())
     assert model.predict(MELONS).tolist() == model.labels.tolist()
     assert model.nearest(MELONS, 2)[1][:, 0].tolist() == model.distances.tolist()
@@ -130,6 +133,18 @@ def test_a_file_cut_anywhere_is_refused(tmp_path):
         (tmp_path / "model").write_bytes(content[:length])
         with pytest.raises(ValueError, match=r"cannot load '.*model': it is cut short"):
             load(tmp_path / "model")
+
+
+def test_damage_anywhere_is_refused_or_harmless(tmp_path):
+    scaled_melons().save(path := tmp_path / "model")
+    content, whole = path.read_bytes(), parts(load(path))
+    path.write_bytes(content[:-40] + bytes(40))
+    with pytest.raises(ValueError, match=r"cannot load '.*model': it is damaged: its checksum"):
+        load(path)
+    for at, byte in enumerate(content):
+        path.write_bytes(content[:at] + bytes([byte ^ 1]) + content[at + 1 :])
+        with contextlib.suppress(ValueError):
+            assert parts(load(path)) == whole, at
 
 
 def test_a_foreign_file_is_refused(tmp_path):

@@ -1,6 +1,7 @@
 """The `gpukmeans` command. A subcommand's module is imported only when it runs."""
 
 import atexit
+import errno
 import gc
 import importlib
 import os
@@ -27,17 +28,24 @@ def main(argv: Sequence[str] | None = None) -> None:
             importlib.import_module(f".{options.command}", __name__).run(options)
         sys.stdout.flush()
     except BrokenPipeError:
-        # The reader has gone, as `head` does. Python would complain again as it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()  # The reader has gone, as `head` does.
         sys.exit(141)
     except KeyboardInterrupt:
         sys.exit(130)
     except (OSError, ValueError, RuntimeError, MemoryError, ImportError) as error:
         if isinstance(error, OSError) and error.filename:
             _say("error", f"{error.filename}: {error.strerror}")
+        elif isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            _discard_output()
+            _say("error", f"standard output: {error.strerror}")
         else:
             _say("error", error)
         sys.exit(1)
+
+
+def _discard_output() -> None:
+    """Python would complain again as it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _say(kind: str, message: object) -> None:

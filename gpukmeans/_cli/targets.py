@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._atomic import replacing
+from .._atomic import IN_USE, replacing
 from ..plot import new_figure
 
 if TYPE_CHECKING:
@@ -30,6 +30,11 @@ def check_targets(targets: dict[str, Path | None], inputs: Sequence[Path]) -> No
             raise ValueError(f"{option} {path}: there is no folder {real.parent}")
         if not all(os.access(part, os.W_OK) for part in (real, real.parent) if part.exists()):
             raise ValueError(f"{option} {path}: no permission to write there")
+        if real.exists() and option != "--checkpoint":
+            try:
+                real.open("rb+").close()  # On Windows, a spreadsheet locks the file that it shows.
+            except PermissionError:
+                raise ValueError(f"{option} {path} cannot be written; {IN_USE}") from None
         if option == "--output" and path.suffix.lower() in NOT_WRITTEN:
             raise ValueError(f"--output {path}: the name must end in .csv, .tsv, .parquet or .npy")
 
