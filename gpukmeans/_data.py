@@ -8,6 +8,7 @@ from . import _checks, _sparse
 from ._dataframes import as_frame, as_matrix
 from ._libraries import Home, unwrap
 from .backends.engine import Array, Problems
+from .backends.placement import to_host
 from .backends.shards import LazyRows
 
 
@@ -29,11 +30,20 @@ class Data(NamedTuple):
         return Problems(self.rows, weights, edges, k, dtype, metric, locate)
 
 
-def as_array(value: object, name: str, columns: tuple[str, ...] | None = None) -> Data:
-    """An array or table of any shape. A table with names gives the `columns` asked for."""
+def as_array(
+    value: object, name: str, columns: tuple[str, ...] | None = None, sets_order: bool = False
+) -> Data:
+    """An array or table of any shape. A table with names gives the `columns` asked for.
+
+    If there are none, its columns are matched by position, unless it `sets_order` for the fit.
+    """
+    if hasattr(value, "__dask_graph__"):
+        value = to_host(value)  # Unlike `np.asarray`, this keeps a mask and the columns' types.
     if not isinstance(value, np.ndarray) and (frame := as_frame(value)) is not None:
+        if columns is None and not sets_order:
+            frame.check_in_order(name)
         matrix = as_matrix(frame, name, columns)
-        return Data(matrix, Home(matrix), frame.names and (columns or frame.names))
+        return Data(matrix, Home(matrix), (names := frame.names(columns)) and (columns or names))
     view, home = unwrap(value, name)
     array = _checks.as_real(view, name)
     return Data(array, home or Home(array), None)
@@ -45,5 +55,5 @@ def as_data(
     """(n, d) rows to fit; or, given the centres' `width`, any number of rows to compare."""
     if _sparse.is_sparse(X):
         return Data(_checks.as_rows(_sparse.as_csr(X, name), name, width), Home(np.empty(0)), None)
-    array, home, names = as_array(X, name, columns)
+    array, home, names = as_array(X, name, columns, sets_order=width is None)
     return Data(_checks.as_rows(array, name, width), home, names)

@@ -1,5 +1,6 @@
-"""pandas, polars and Arrow tables: their column names, and their columns by name."""
+"""pandas, polars, Arrow and other tables: their column names, and their columns by name."""
 
+import functools
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -15,11 +16,30 @@ class Frame(NamedTuple):
     column: Callable[[int], Any]
     block: Callable[[], np.ndarray] | None = None  # all the columns at once, if they share a type
 
-    @property
-    def names(self) -> tuple[str, ...] | None:
-        """Labels such as pandas' default 0, 1, 2 are positions, not names."""
-        named = all(isinstance(label, str) for label in self.labels)
-        return tuple(map(str, self.labels)) if named else None
+    def names(self, wanted: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        """Its labels as text. pandas' default 0, 1, 2 are positions, unless they are `wanted`."""
+        names = tuple(map(str, self.labels))
+        if self.labels != list(range(len(names))):
+            return names
+        return names if wanted is not None and set(wanted) <= set(names) else None
+
+    def places(self, name: str, wanted: tuple[str, ...] | None) -> list[int]:
+        """Of the `wanted` columns, in that order; of all of them if either side has no names."""
+        if not self.labels:
+            raise ValueError(f"{name} has no columns")
+        if wanted is None or (names := self.names(wanted)) is None or names == wanted:
+            return list(range(len(self.labels)))
+        return _places_of(wanted, names, name)
+
+    def check_in_order(self, name: str) -> None:
+        """Before a match by position. A fit on columns 0, 1, 2 keeps no names, so 2, 0, 1 could
+        be those reordered, or be in the order of the array that was fitted."""
+        positions = list(range(len(self.labels)))
+        if self.labels != positions and set(self.labels) == set(positions):
+            raise ValueError(
+                f"the columns of {name} are numbered {self.labels!s:.60}, and the fit's had no "
+                f"names to match; sort them, or pass {name}.to_numpy() to keep this order"
+            )
 
 
 def as_frame(value: Any) -> Frame | None:
@@ -33,6 +53,10 @@ def as_frame(value: Any) -> Frame | None:
         return Frame(value.columns, value.to_series)
     if (arrow := sys.modules.get("pyarrow")) and isinstance(value, arrow.Table | arrow.RecordBatch):
         return Frame(value.column_names, value.column)
+    if hasattr(value, "columns") and hasattr(value, "__array__") and getattr(value, "ndim", 0) == 2:
+        # Another library's, such as Modin's or Dask's.
+        whole = functools.cache(lambda: np.asarray(value))
+        return Frame(list(value.columns), lambda at: whole()[:, at])
     return None
 
 
@@ -41,12 +65,8 @@ def as_matrix(frame: Frame, name: str, wanted: tuple[str, ...] | None) -> np.nda
 
     The result is in C order: gathering rows from columns in each round costs more than one copy.
     """
-    places = every = list(range(len(frame.labels)))
-    if wanted is not None and frame.names not in (None, wanted):
-        places = _places_of(wanted, frame.labels, name)
-    if not places:
-        raise ValueError(f"{name} has no columns")
-    if frame.block is not None and places == every:
+    places = frame.places(name, wanted)
+    if frame.block is not None and places == list(range(len(frame.labels))):
         return np.ascontiguousarray(frame.block())
     columns = []
     for at in places:
@@ -68,7 +88,7 @@ def side_by_side(columns: list[np.ndarray]) -> np.ndarray:
     return matrix
 
 
-def _places_of(wanted: tuple[str, ...], labels: list[str], name: str) -> list[int]:
+def _places_of(wanted: tuple[str, ...], labels: tuple[str, ...], name: str) -> list[int]:
     counts, asked = Counter(labels), Counter(wanted)
     if missing := [label for label in wanted if not counts[label]]:
         more = f" and {len(missing) - 5} more" if len(missing) > 5 else ""

@@ -14,17 +14,19 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from . import _checks
-from ._data import Data, as_data
+from . import _checks, _dask
+from ._data import Data, as_array, as_data
 from ._dataframes import as_frame
 from ._job import Job, Options, Start, as_centers, as_float, as_start
 from ._minibatch import cluster_weights, take_step
 from ._query import Query, own_centers
-from ._result import Step
+from ._reassigned import with_centers
+from ._result import Clustering, Step
+from ._sources import as_source
 from ._sparse import is_sparse
 from .backends.engine import center_dtype
 from .backends.notices import warn
-from .backends.placement import device_of
+from .backends.placement import device_of, selecting
 
 # What `n_init="auto"` means for starts that are a matter of luck, as in scikit-learn.
 RESTARTS = 10
@@ -57,8 +59,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         n_steps_: The calls of `partial_fit` since the start.
         n_features_in_, feature_names_in_: As in scikit-learn.
         clustering_: The last `fit` as a `Clustering`, which has `nearest`, `members` and `save`.
-            `partial_fit` brings it up to date with its batch.
+            `partial_fit` brings it up to date with its batch, and it follows `cluster_centers_`.
     """
+
+    cluster_centers_: Any
+    _cluster_weights: np.ndarray
 
     def __init__(
         self,
@@ -92,15 +97,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster X from a fresh start. `y` is ignored."""
         k, options = _checks.as_count(self.n_clusters, "n_clusters"), self._options()
-        data = as_data(X := _validated(X))
+        data = _as_data(X := _validated(X))
         if (n := data.rows.shape[0]) < k:
             raise ValueError(f"n_samples={n} should be >= n_clusters={k}.")
         weights, start = _as_weights(sample_weight, n), self._start(data, k, options)
         job = Job(data, weights, k, options, options.passes_from(start))
         outcome = job.best_run(start)
-        self._keep(job.clustering(outcome), cluster_weights(outcome.summary, weights), steps=0)
+        clustering = job.clustering(outcome)
         # Last, so that a fit that fails leaves the one before it whole.
-        validate_data(self, X, reset=True, skip_check_array=True)
+        validate_data(self, _header(X), reset=True, skip_check_array=True)
+        self._keep(clustering, cluster_weights(outcome.summary, weights), steps=0)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -112,7 +118,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             self.fit(X, sample_weight=sample_weight).n_steps_ = 1
             return self
         query = self._query(X, sample_weight)
-        clustering, totals = take_step(self.clustering_, query, self._cluster_weights)
+        model = self.clustering_  # This puts the weights in the centres' present order.
+        clustering, totals = take_step(model, query, self._cluster_weights)
         self._keep(clustering, totals, self.n_steps_ + 1)
         return self
 
@@ -134,6 +141,26 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X under the fitted centres, so that higher is better."""
         return -as_float(self._query(X, sample_weight).summary().inertia[0])
+
+    @property
+    def clustering_(self) -> Clustering:
+        """Callers edit `cluster_centers_` or assign to it, most often to sort the clusters."""
+        if not self.__sklearn_is_fitted__():
+            raise AttributeError("clustering_ is set by fit")
+        self.clustering_, self._cluster_weights = with_centers(
+            vars(self)["clustering_"], self.cluster_centers_, self._cluster_weights
+        )
+        return vars(self)["clustering_"]
+
+    @clustering_.setter
+    def clustering_(self, clustering: Clustering) -> None:
+        self.__dict__["clustering_"] = clustering
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "labels_" in state:
+            state["labels_"] = _dask.off_the_workers(state["labels_"])
+        return state
 
     def _options(self) -> Options:
         if self.algorithm not in ("lloyd", "elkan"):
@@ -161,8 +188,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         init, shape = self.init, (k, data.rows.shape[1])
         if callable(init):
             state = np.random.RandomState(options.rng.integers(2**32))
+            rows = getattr(data.rows, "array", data.rows)  # the Dask array, if the rows are on Dask
             return lambda: as_centers(
-                _dense(init(data.rows, k, random_state=state)), shape, data, options
+                _dense(init(rows, k, random_state=state)), shape, data, options
             )
         if not isinstance(init, str) and options.n_init > 1:
             warn(f"init gives the centres, so n_init={options.n_init} is 1", RuntimeWarning)
@@ -170,7 +198,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def _keep(self, clustering: Any, weights: np.ndarray, steps: int) -> None:
         self.clustering_, self._cluster_weights, self.n_steps_ = clustering, weights, steps
-        self.cluster_centers_, self.labels_ = clustering.centers, clustering.labels
+        # A copy, so that `clustering_` can tell if the caller has edited it.
+        centers, home, _ = as_array(clustering.centers, "centers")
+        with selecting(centers):
+            self.cluster_centers_ = home.give_back_exactly(centers.copy())
+        self.labels_ = clustering.labels
         self.inertia_, self.n_iter_ = clustering.inertia, clustering.n_iter
 
     def _query(self, X: Any, sample_weight: Any = None) -> Query:
@@ -179,18 +211,25 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             check_is_fitted(self)
         named = hasattr(self, "feature_names_in_")
         if named or not _is_plain(X) or X.shape[1] != getattr(self, "n_features_in_", None):
-            validate_data(self, X := _validated(X), reset=False, skip_check_array=True)
-        data, request = as_data(X), _checks.as_request(self.backend, self.n_threads)
+            validate_data(self, _header(X := _validated(X)), reset=False, skip_check_array=True)
+        fitted, request = (
+            vars(self)["clustering_"],
+            _checks.as_request(self.backend, self.n_threads),
+        )
+        # scikit-learn checks the order of names only if they are strings.
+        if fitted.columns is None and not _is_plain(X) and (frame := as_frame(X)) is not None:
+            frame.check_in_order("X")
+        data = _as_data(X, fitted.columns)
         centers = own_centers(self.cluster_centers_, data.rows.shape[1])
         weights = _as_weights(sample_weight, data.rows.shape[0])
-        return Query(data, weights, centers, self.clustering_.metric, request)
+        return Query(data, weights, centers, fitted.metric, request)
 
     @property
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "clustering_")
+        return "clustering_" in vars(self)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -212,11 +251,22 @@ def _validated(X: Any) -> Any:
         is_ours = X.dtype.kind == "V" or np.ma.isMaskedArray(X)
     else:
         is_ours = hasattr(X, "__dlpack__") or device_of(X) is not None or as_frame(X) is not None
-    if not is_ours:
+    if not (is_ours or _dask.is_dask(X)):
         return check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X")
     if len(X.shape) != 2:
         raise ValueError(f"Expected a 2D array, but X has shape {tuple(X.shape)}")
     return X
+
+
+def _as_data(X: Any, columns: tuple[str, ...] | None = None) -> Data:
+    """With no client, Dask's rows are fetched, as scikit-learn fetches them."""
+    stays = _dask.is_dask(X) and _dask.current_client() is not None
+    return as_source(X, columns=columns) if stays else as_data(X, columns=columns)
+
+
+def _header(X: Any) -> Any:
+    """What scikit-learn takes the names and the number of the columns from."""
+    return X._meta if _dask.is_dask(X) and not _dask.is_dask_array(X) else X
 
 
 def _as_weights(sample_weight: Any, n: int) -> np.ndarray | None:

@@ -1,25 +1,30 @@
 """X as files: .npy and Parquet, whose headers are checked at once and whose rows are read later."""
 
 import contextlib
-import math
+import functools
 import os
 import threading
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from . import _checks
-from ._dataframes import as_frame, as_matrix
-from .backends.shards import Shard
+from ._dataframes import side_by_side
+from ._npy import NpyShard
+from .backends.notices import warn
+from .backends.shards import FileShard
 
-# Parquet is decoded in batches of this size, through a read buffer of this size for each column.
+# Parquet is decoded in batches of this size.
 BATCH_BYTES = 1 << 22
-BUFFER_BYTES = 1 << 16
+HOW_TO_CHOOSE = (
+    "to choose, pass pandas.read_parquet(path, columns=[...]), or np.stack of its column of lists"
+)
 
 
-def open_file(path: str | os.PathLike[str], columns: tuple[str, ...] | None) -> "FileShard":
-    """A table with names gives the `columns` asked for."""
+def open_file(path: str | os.PathLike[str]) -> FileShard:
     if os.path.isdir(path):
         raise ValueError(f"{os.fspath(path)} is a folder; pass a list of its files, in their order")
     with open(path, "rb") as file:
@@ -27,139 +32,144 @@ def open_file(path: str | os.PathLike[str], columns: tuple[str, ...] | None) -> 
     if magic == np.lib.format.MAGIC_PREFIX:
         return NpyShard(path)
     if magic.startswith(b"PAR1"):
-        return ParquetShard(path, columns)
+        return ParquetShard(path)
     raise ValueError(f"{os.fspath(path)} is neither a .npy file nor a Parquet file")
 
 
-class FileShard(Shard):
-    columns: tuple[str, ...] | None = None
+def choose_columns(shards: Sequence["ParquetShard"]) -> list[str]:
+    """By the command line's rule. Of files with the same columns, the longest stands for all."""
+    from ._tables import columns
+    from ._tables.numbers import NumberReader
+    from ._tables.parquet import UnreadTable
+    from ._tables.table import Hints
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.name, self._path = os.fspath(path), os.path.abspath(path)
-        self._version = self._version_now()
-
-    def _version_now(self) -> tuple[int, int]:
-        status = os.stat(self._path)
-        return status.st_size, status.st_mtime_ns
-
-    def _check_unchanged(self, row: int) -> None:
-        if self._version_now() != self._version:
-            raise ValueError(f"{self.name} was changed during the call, before row {row} was read")
-
-
-class NpyShard(FileShard):
-    """Each read maps the file anew, so that thousands of shards hold no descriptor and no page."""
-
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        super().__init__(path)
-        with open(path, "rb") as file:
-            try:
-                old = np.lib.format.read_magic(file) == (1, 0)
-                read = getattr(np.lib.format, f"read_array_header_{1 if old else 2}_0")
-                shape, self._by_column, self.dtype = read(file)
-            except ValueError as error:
-                raise ValueError(f"{self.name} has a broken header: {error}") from None
-            self._offset = file.tell()
-        if self.dtype.char not in _checks.REAL_TYPES or self.dtype.itemsize > 8:
-            raise ValueError(f"{self.name} must hold real numbers, but holds {self.dtype}")
-        if len(shape) not in (1, 2):
-            raise ValueError(f"{self.name} must have shape (rows, columns), but has shape {shape}")
-        n, d = self.shape = shape[0], math.prod(shape[1:])
-        if (held := (self._version[0] - self._offset) // self.dtype.itemsize) < n * d:
-            row = max(0, held - n * (d - 1)) if self._by_column else held // d
-            raise ValueError(f"{self.name} is truncated at row {row} of its {n} rows")
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        self._check_unchanged(start)
-        order: Any = "F" if self._by_column else "C"
-        rows = np.memmap(self._path, self.dtype, "r", self._offset, self.shape, order)
-        return np.asarray(rows[start:stop])
+    longest: dict[tuple, ParquetShard] = {}
+    for shard in [shard for shard in shards if shard.shape[0]] or shards:
+        kinds = tuple(shard.kinds.items())
+        longest[kinds] = max(longest.get(kinds, shard), shard, key=lambda each: each.shape[0])
+    first = next(iter(longest.values()))
+    with contextlib.ExitStack() as files:
+        tables = [
+            UnreadTable(Path(shard.name), files.enter_context(shard.open()))
+            for shard in longest.values()
+        ]
+        files.enter_context(_naming_faults(" or ".join(s.name for s in longest.values()), 0))
+        try:
+            used, left_out = columns.usable([NumberReader(table, Hints()) for table in tables])
+        except columns.ColumnsInDoubtError as doubt:
+            raise ValueError(f"{doubt}; {HOW_TO_CHOOSE}") from None
+    headings = {name: own for table in tables[::-1] for name, own in table.heading_of.items()}
+    chosen = [headings[name] for name in used]
+    told = ", ".join(
+        f"{name!r} ({why})"
+        for name, why in left_out.items()
+        if name in tables[0].heading_of and why != columns.INDEX
+    )
+    if not chosen and first.shape[0]:
+        name, kind = next(iter(first.kinds.items()))
+        if _dtype_of(kind) is None:
+            raise first.not_numbers(name)
+        raise ValueError(f"{first.name} has no column to cluster: {told:.500}; {HOW_TO_CHOOSE}")
+    if told and chosen and not any(shard.holds_lists(chosen[0]) for shard in shards):
+        warn(f"left out of {first.name}: {told:.500}; {HOW_TO_CHOOSE}")
+    return chosen
 
 
 class ParquetShard(FileShard):
-    """One column of lists, whatever stands beside it; or else columns that are all numbers."""
+    """It has no width until `select` has named its columns."""
 
     encoded = True
 
-    def __init__(self, path: str | os.PathLike[str], columns: tuple[str, ...] | None) -> None:
-        import pyarrow
-
+    def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__(path)
         self._lock = threading.Lock()
         self._batches: Iterator[tuple[int, np.ndarray]] | None = None
-        with self._naming_faults(0), self._open() as file:
+        with _naming_faults(self.name, 0), self.open() as file:
             schema, groups = file.schema_arrow, range(file.num_row_groups)
             self._groups = np.cumsum([0, *(file.metadata.row_group(g).num_rows for g in groups)])
-            lists = [field for field in schema if _is_numbers(getattr(field.type, "value_type", 0))]
-            lists = [field for field in lists if pyarrow.types.is_nested(field.type)]
-            if len(lists) > 1:
-                names = [field.name for field in lists]
-                raise ValueError(f"{self.name} must have one column of lists, but has {names}")
-            self._is_list = bool(lists) and not (columns and set(columns) <= set(schema.names))
-            if self._is_list:
-                self._names, dtypes = [lists[0].name], [lists[0].type.value_type.to_pandas_dtype()]
-                first = next(file.iter_batches(1, columns=self._names), None)
-                width = None if first is None else len(first.column(0)[0].values or ())
-            else:
-                self.columns = columns or tuple(_data_columns(schema))
-                self._names, width = list(self.columns), len(self.columns)
-                dtypes = [self._dtype_of(schema, name) for name in self._names]
-        # A file with no rows says nothing of the length of its lists.
-        self.shape = int(self._groups[-1]), width or 0
-        if self.shape[0] and not width:
+        self.kinds = dict(zip(schema.names, schema.types, strict=True))
+        self._headings = schema.names
+        self.shape, self.dtype = (int(self._groups[-1]), 0), np.dtype(np.float64)
+
+    def open(self) -> Any:
+        from ._tables.parquet import open_parquet
+
+        return open_parquet(self._path, streaming=True)
+
+    def holds_lists(self, name: str) -> bool:
+        from ._tables.numbers import holds_vectors
+
+        return name in self.kinds and holds_vectors(self.kinds[name])
+
+    def select(self, features: Sequence[str]) -> None:
+        """A file with none of these columns may have one of lists, which is matched by position."""
+        from ._tables.columns import sources
+
+        if not self.shape[0]:
+            return  # It says nothing of the length of its lists.
+        names = sources(features, self.kinds.__contains__)
+        lists = list(filter(self.holds_lists, self.kinds))
+        self._names = lists if len(lists) == 1 and self.kinds.keys().isdisjoint(names) else names
+        self._lengths: dict[str, int] = {}  # of the lists
+        dtypes, counts = [], Counter(self._headings)
+        for name in self._names:
+            if counts[name] != 1:
+                raise ValueError(
+                    f"{self.name} must have one column {name!r}, but has {self._headings!s:.500}"
+                )
+            if self.holds_lists(name):
+                self._lengths[name] = self._first_length(name)
+            kind = self.kinds[name].value_type if name in self._lengths else self.kinds[name]
+            if (dtype := _dtype_of(kind)) is None:
+                raise self.not_numbers(name)
+            dtypes.append(dtype)
+        self.columns = None if self._lengths else tuple(self._names)
+        self.shape = self.shape[0], sum(self._lengths.get(name, 1) for name in self._names)
+        self.dtype = np.result_type(*set(dtypes))
+
+    def not_numbers(self, name: str) -> ValueError:
+        return ValueError(
+            f"column {name!r} of {self.name} must hold numbers, but holds {self.kinds[name]}"
+        )
+
+    def _first_length(self, name: str) -> int:
+        with self._reading(0), _naming_faults(self.name, 0), self.open() as file:
+            first = next(file.iter_batches(1, columns=[name])).column(0)[0]
+        if not (length := len(first.values or ())):
             raise ValueError(f"row 0 of {self.name} has no values")
-        self.dtype = np.result_type(*dtypes)
-
-    def _dtype_of(self, schema: Any, name: str) -> np.dtype:
-        if schema.names.count(name) != 1:
-            raise ValueError(f"{self.name} must have one column {name!r}, but has {schema.names}")
-        if not _is_numbers(kind := schema.field(name).type):
-            raise ValueError(f"column {name!r} of {self.name} must hold numbers, but holds {kind}")
-        return np.dtype(kind.to_pandas_dtype())
-
-    def _open(self) -> Any:
-        from pyarrow import parquet
-
-        return parquet.ParquetFile(self._path, buffer_size=BUFFER_BYTES, pre_buffer=False)
-
-    @contextlib.contextmanager
-    def _naming_faults(self, row: int) -> Iterator[None]:
-        import pyarrow
-
-        try:
-            yield
-        except (pyarrow.ArrowException, OSError) as error:
-            message = f"{self.name} is truncated or damaged, from row {row} on: {error}"
-            raise ValueError(message) from None
+        return length
 
     def _decode_from(self, start: int) -> Iterator[tuple[int, np.ndarray]]:
         """Batches, with the number of each one's first row, from the row group of `start` on."""
         first_group = int(self._groups.searchsorted(start, "right")) - 1
         size = max(1, BATCH_BYTES // (max(1, self.shape[1]) * self.dtype.itemsize))
-        with self._open() as file:
+        with _naming_faults(self.name, start), self.open() as file:
             for group in range(first_group, len(self._groups) - 1):
                 row = int(self._groups[group])
                 batches = file.iter_batches(size, [group], self._names, use_threads=False)
                 while True:
-                    with self._naming_faults(row):
+                    with _naming_faults(self.name, row):
                         if (batch := next(batches, None)) is None:
                             break
                     yield row, self._as_rows(batch, row)
                     row += len(batch)
 
     def _as_rows(self, batch: Any, row: int) -> np.ndarray:
-        if not self._is_list:
-            for name, column in zip(batch.schema.names, batch.columns, strict=True):
-                self._refuse_nulls(column, row, 1, repr(name))
-            frame = as_frame(batch)
-            assert frame is not None
-            return as_matrix(frame, self.name, self.columns)
-        column, d = batch.column(0), self.shape[1]
+        parts = [self._values(batch.column(name), name, row) for name in self._names]
+        if len(parts) == 1:
+            return parts[0].reshape(len(batch), -1)
+        return side_by_side([column for part in parts for column in np.atleast_2d(part.T)])
+
+    def _values(self, column: Any, name: str, row: int) -> np.ndarray:
+        """(rows,) numbers, or (rows, length) from lists."""
+        if (d := self._lengths.get(name)) is None:
+            self._refuse_nulls(column, row, 1, repr(name))
+            return _checks.as_real(column.to_numpy(zero_copy_only=False), self.name)
         lengths = column.value_lengths().fill_null(0).to_numpy()
         for at in np.flatnonzero(lengths != d)[:1]:
             raise ValueError(f"row {row + at} of {self.name} has {lengths[at]} values, not {d}")
         self._refuse_nulls(values := column.flatten(), row, d, None)
-        return values.to_numpy(zero_copy_only=False).reshape(-1, d)
+        return _checks.as_real(values.to_numpy(zero_copy_only=False), self.name).reshape(-1, d)
 
     def _refuse_nulls(self, values: Any, row: int, width: int, name: str | None) -> None:
         if values.null_count:
@@ -169,9 +179,8 @@ class ParquetShard(FileShard):
 
     def read(self, start: int, stop: int) -> np.ndarray:
         """A row group can be decoded only from its start, so a read goes on from the last one."""
-        self._check_unchanged(start)
         rows, done = np.empty((stop - start, self.shape[1]), self.dtype), start
-        with self._lock:
+        with self._lock, self._reading(start):
             batches, self._batches = self._batches, None
             if batches is None or not self._goes_on_to(start):
                 batches = self._decode_from(start)
@@ -194,14 +203,23 @@ class ParquetShard(FileShard):
         return self._batch[0] <= start and there <= here + 1
 
 
-def _is_numbers(kind: Any) -> bool:
+@contextlib.contextmanager
+def _naming_faults(name: str, row: int) -> Iterator[None]:
     import pyarrow
 
-    tests = pyarrow.types.is_integer, pyarrow.types.is_floating, pyarrow.types.is_boolean
-    return isinstance(kind, pyarrow.DataType) and any(test(kind) for test in tests)
+    try:
+        yield
+    except (pyarrow.ArrowException, OSError) as error:
+        raise ValueError(f"{name} is truncated or damaged, from row {row} on: {error}") from None
 
 
-def _data_columns(schema: Any) -> list[str]:
-    """pandas writes a table's index as columns too."""
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    return [name for name in schema.names if name not in index]
+@functools.cache
+def _dtype_of(kind: Any) -> np.dtype | None:
+    """None unless it is a type of numbers. Arrow's `to_pandas_dtype` may need pandas."""
+    import pyarrow
+
+    from ._tables.numbers import holds_numbers
+
+    if not (holds_numbers(kind) or kind == pyarrow.bool_()):
+        return None
+    return _checks.as_real(pyarrow.nulls(0, kind).to_numpy(zero_copy_only=False), "").dtype

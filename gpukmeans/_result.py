@@ -1,18 +1,24 @@
 """What a fit hands back."""
 
+import dataclasses
 import os
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from . import _checks
+from ._dask import off_the_workers
 from ._data import as_array
 from ._query import Query, own_centers
 from ._scaling import Scaling
 from ._sources import as_source
 from .backends.dispatch import Request
 from .backends.engine import Array
+from .backends.notices import warn
 from .backends.placement import selecting
+
+LABELS_ARE_GONE = "the labels and distances were on Dask workers, and their client is closed"
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,9 +101,12 @@ class Clustering:
         if isinstance(cluster, bool) or not hasattr(cluster, "__index__") or not 0 <= cluster < k:
             raise ValueError(f"cluster must be a whole number from 0 to {k - 1}, not {cluster!r}")
         if self.labels is None:
-            raise ValueError("this model was saved with labels=False, so it has no members")
-        labels, home, _ = as_array(self.labels, "labels")
-        distances = as_array(self.distances, "distances").rows
+            raise ValueError(
+                "this model has no members: it was saved with labels=False, or got other centres"
+            )
+        here = self._fetched("call predict on the rows")
+        labels, home, _ = as_array(here.labels, "labels")
+        distances = as_array(here.distances, "distances").rows
         with selecting(labels):
             rows = np.flatnonzero(labels == int(cluster))
             return home.give_back(rows[np.argsort(distances[rows], kind="stable")])
@@ -111,7 +120,21 @@ class Clustering:
         """
         from ._model_file import save
 
-        save(self, path, labels)
+        save(self._fetched("save with labels=False") if labels else self, path, labels)
+
+    def _fetched(self, cure: str) -> "Clustering":
+        """The same, with nothing left on Dask workers."""
+        labels, distances = map(off_the_workers, (self.labels, self.distances))
+        if labels is None and self.labels is not None:
+            raise ValueError(f"{LABELS_ARE_GONE}; the centres are whole, so {cure}")
+        return dataclasses.replace(self, labels=labels, distances=distances)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle must outlast the Dask workers."""
+        labels, distances = map(off_the_workers, (self.labels, self.distances))
+        if labels is None and self.labels is not None:
+            warn(f"{LABELS_ARE_GONE}, so the copy has None for them")
+        return {**vars(self), "labels": labels, "distances": distances}
 
     def _query(self, X: object) -> Query:
         centers = own_centers(self.centers, self.centers.shape[1])

@@ -1,21 +1,29 @@
 """Dask arrays, on worker processes that these tests start on the loopback interface."""
 
 import contextlib
+import copy
 import dataclasses
 import gc
 import os
+import pickle
 import signal
+import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse
 
 import gpukmeans
-from gpukmeans import fit
+from gpukmeans import KMeans, fit
 from gpukmeans._scaling import Scaling
 from tests import problems
 from tests.cuda.routes import any_gpu
 
+dask = pytest.importorskip("dask")
+dd = pytest.importorskip("dask.dataframe")
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
 from gpukmeans.backends.split import cluster, parts  # noqa: E402
@@ -148,6 +156,117 @@ def test_refusals(client):
         fit(da.from_array(X, (1000, 6)).map_blocks(lambda block: block[1:]), 3)
     with pytest.warns(UserWarning, match=r"fewer than k distinct rows \(1 that"):
         fit(da.ones((50, 2), chunks=20), 2)
+
+
+def test_masked_and_sparse_chunks(client):
+    (rows := X.copy())[2500, 4] = -9999
+    masked, model = da.ma.masked_equal(da.from_array(rows, CHUNKS), -9999), fit(X, 3, X[:3])
+    scaled = dataclasses.replace(model, scaling=Scaling(np.zeros(6), np.ones(6)))
+    for call in (lambda X: fit(X, 3), scaled.predict, scaled.scaling.apply):
+        with pytest.raises(ValueError, match=r"^X has a masked value at row 2500, column 4"):
+            call(masked)
+    with pytest.raises(ValueError, match=r"^sample_weight has a masked value at row 2500"):
+        fit(X, 3, sample_weight=masked[:, 4])
+    np.testing.assert_array_equal(model.predict(masked[:2500]), model.labels[:2500])
+    for meta in (None, X[:0]):
+        sparse = da.from_array(X, (1500, 6)).map_blocks(scipy.sparse.csr_array, meta=meta)
+        with pytest.raises(ValueError, match=r"^X has sparse chunks.*toarray"):
+            fit(sparse, 3)
+
+
+FRAME = pd.DataFrame(X, columns=list("abcdef"))
+
+
+def test_frames_and_lists_stay_on_the_workers(client):
+    frame, rows = dd.from_pandas(FRAME, npartitions=3), da.from_array(X, (1500, 6))
+    reversed_ = frame[list("fedcba")].assign(note="text")
+    expected = fit(X, 3, X[:3], max_iter=2)
+    mixed = [FRAME[:1000], reversed_.partitions[1:]]
+    for source in ([rows[:0], rows[:900], rows[900:]], mixed, frame):
+        result = fit(source, 3, X[:3], max_iter=2)
+        assert (result.backend, shown(result)) == ("dask", shown(expected))
+    assert result.columns == tuple("abcdef")
+    np.testing.assert_array_equal(result.predict(reversed_).compute(), expected.labels)
+    with pytest.raises(ValueError, match=r"column 'note' of X .* text"):
+        fit(reversed_, 3)
+    gap = pd.DataFrame({"n": pd.array([1, 2, 3, None], "Int64")})
+    with pytest.raises(ValueError, match="NaN at row 3, column 'n'"):
+        fit(dd.from_pandas(gap, npartitions=2), 1)
+
+
+@pytest.mark.parametrize("kind", ["array", "frame"])
+def test_the_estimator_runs_on_the_workers(client, kind):
+    here = X if kind == "array" else FRAME
+    there = da.from_array(X, (1500, 6)) if kind == "array" else dd.from_pandas(FRAME, npartitions=2)
+    model, expected = (KMeans(3, init=X[:3], max_iter=2).fit(rows) for rows in (there, here))
+    assert (model.clustering_.backend, model.n_features_in_) == ("dask", 6)
+    assert shown(model.clustering_) == shown(expected.clustering_)
+    np.testing.assert_array_equal(model.transform(there).compute(), expected.transform(here))
+    model.partial_fit(there), expected.partial_fit(here)
+    assert shown(model.clustering_) == shown(expected.clustering_)
+    assert pickle.loads(pickle.dumps(model)).labels_.tolist() == expected.labels_.tolist()
+
+
+def test_a_result_after_its_client_has_closed(processes, tmp_path):
+    expected = fit(X, 3, X[:3], max_iter=1)
+    with distributed.Client(processes.cluster, set_as_default=False) as own:
+        with own.as_current():
+            result = fit(da.from_array(X, (1500, 6)), 3, X[:3], max_iter=1)
+        pickled = pickle.dumps(result)
+    assert shown(pickle.loads(pickled)) == shown(expected)
+    with pytest.raises(ValueError, match=r"client is closed.*labels=False"):
+        result.save(tmp_path / "model")
+    with pytest.raises(ValueError, match=r"client is closed.*predict"):
+        result.members(0)
+    result.save(tmp_path / "model", labels=False)
+    with pytest.warns(UserWarning, match="client is closed"):
+        pickled = pickle.dumps(result)
+    for model in (gpukmeans.load(tmp_path / "model"), pickle.loads(pickled)):
+        assert (model.labels, model.predict(X).tolist()) == (None, expected.labels.tolist())
+
+
+@pytest.mark.parametrize("machine", ["scheduler", "worker"])
+def test_a_machine_without_the_package_is_named(processes, machine):
+    def swap(package):
+        before, sys.modules["gpukmeans"] = sys.modules.get("gpukmeans"), package
+        sys.modules["hidden_gpukmeans"] = before
+
+    def restore():
+        if (package := sys.modules.pop("hidden_gpukmeans")) is None:
+            del sys.modules["gpukmeans"]
+        else:
+            sys.modules["gpukmeans"] = package
+
+    with distributed.Client(processes.cluster, set_as_default=False) as own, own.as_current():
+        run = own.run_on_scheduler if machine == "scheduler" else own.run
+        run(swap, None)
+        try:
+            with pytest.raises(ImportError, match=f"not installed on the Dask {machine}"):
+                fit(da.from_array(X), 3)
+        finally:
+            run(restore)
+
+
+def test_fits_at_the_same_time_leave_dasks_settings_alone(client, monkeypatch):
+    compute = client.compute
+    monkeypatch.setattr(client, "compute", lambda *a, **k: time.sleep(0.005) or compute(*a, **k))
+
+    def fit_with(k):
+        with client.as_current():
+            return shown(fit(da.from_array(X, (1500, 6)), k, X[:k], max_iter=2))
+
+    before = copy.deepcopy(dask.config.config)
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(fit_with, [2, 3, 4]))
+    assert dask.config.config == before
+    assert results == [shown(fit(X, k, X[:k], max_iter=2)) for k in (2, 3, 4)]
+
+
+def test_with_no_client_frames_are_fetched_and_matched_by_name():
+    expected, frame = fit(FRAME, 3, X[:3]), dd.from_pandas(FRAME, npartitions=2)
+    assert expected.predict(frame[list("fedcba")]).tolist() == expected.labels.tolist()
+    model = KMeans(3, init=X[:3], tol=0).fit(da.from_array(X, CHUNKS))
+    assert model.labels_.tolist() == expected.labels.tolist()
 
 
 def test_no_client():

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpukmeans import fit, fit_batch
+from gpukmeans import fit, fit_batch, load
 from gpukmeans._data import as_data
 
 COLUMNS = {"a": [0, 1, 10, 11], "b": [0.5, 0.25, 7.0, 9.0], "c": [True, False, True, True]}
@@ -84,3 +84,55 @@ def test_repeated_names_work_only_in_the_same_order():
     assert result.predict(frame).tolist() == [0, 1, 2, 3]
     with pytest.raises(ValueError, match="'a' is repeated"):
         result.predict(frame.iloc[:, ::-1])
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [2019, 2020, 2021],
+        ["a", "b", 2020],
+        [2, 0, 1],
+        [0.5, 1.5, 2.5],
+        pd.date_range("2020-01-01", periods=3),
+        pd.MultiIndex.from_product([["sales"], ["min", "max", 50]]),
+    ],
+    ids=["years", "mixed", "shuffled", "floats", "dates", "levels"],
+)
+def test_labels_of_any_type_are_names(labels, tmp_path):
+    frame = pd.DataFrame(MATRIX, columns=labels)
+    shuffled = frame.iloc[:, [1, 2, 0]]
+    fit(frame, 4, shuffled).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    assert model.centers.tolist() == MATRIX.tolist()
+    assert model.predict([frame, shuffled]).tolist() == [0, 1, 2, 3] * 2
+    assert model.predict(shuffled).tolist() == model.predict(MATRIX).tolist() == [0, 1, 2, 3]
+
+
+def test_numbered_columns_in_another_order_are_refused():
+    frame = pd.DataFrame(MATRIX)
+    shuffled, result = frame[[2, 0, 1]], fit(frame, 4, MATRIX)
+    for call in (result.predict, lambda X: fit(frame, 4, X), lambda X: fit([frame, X], 4)):
+        with pytest.raises(ValueError, match=r"numbered \[2, 0, 1\].*to_numpy"):
+            call(shuffled)
+
+
+def test_another_librarys_table_is_matched_by_name():
+    class Table:
+        ndim, columns = 2, ("c", "b", "a")
+
+        def __array__(self, dtype=None, copy=None):
+            return MATRIX[:, ::-1]
+
+    assert fit(pd.DataFrame(COLUMNS), 4, MATRIX).predict(Table()).tolist() == [0, 1, 2, 3]
+
+
+def test_a_mask_counts_whatever_holds_it():
+    masked = np.ma.masked_equal(MATRIX, 7)
+
+    class Variable:
+        def __array__(self, dtype=None, copy=None):
+            return masked
+
+    for X in (list(masked), Variable()):
+        with pytest.raises(ValueError, match="masked value at row 2, column 1"):
+            fit(X, 2)

@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gpukmeans import KMeans, fit
+from gpukmeans import KMeans, fit, load
 from tests import problems
 from tests.cuda.routes import any_gpu
 
@@ -143,6 +143,37 @@ def test_centres_that_the_caller_assigns_are_used():
     model = KMeans(3, random_state=0).fit(X)
     model.cluster_centers_ = model.cluster_centers_[::-1]
     assert model.predict(X).tolist() == (2 - model.labels_).tolist()
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_the_clustering_follows_reordered_centres(tmp_path, in_place):
+    model, twin, order = *(KMeans(4, init=X[:4]).fit(X) for _ in range(2)), [2, 0, 3, 1]
+    if in_place:
+        model.cluster_centers_[:] = model.cluster_centers_[order]
+    else:
+        model.cluster_centers_ = model.cluster_centers_[order]
+    model.clustering_.save(tmp_path / "model")
+    saved = load(tmp_path / "model")
+    assert saved.predict(X).tolist() == saved.labels.tolist() == model.predict(X).tolist()
+    assert saved.sizes.tolist() == np.bincount(saved.labels).tolist()
+    stepped = [each.partial_fit(X[:50] + 1).cluster_centers_ for each in (model, twin)]
+    assert stepped[0].tolist() == stepped[1][order].tolist()
+
+
+def test_other_centres_have_no_labels(tmp_path):
+    model = KMeans(4, init=X[:4]).fit(X)
+    model.cluster_centers_ = X[:3]
+    model.clustering_.save(tmp_path / "model")
+    saved = load(tmp_path / "model")
+    assert (saved.predict(X).tolist(), saved.labels) == (model.predict(X).tolist(), None)
+
+
+def test_columns_that_scikit_learn_takes_for_nameless_are_matched():
+    table = pd.DataFrame(X, columns=range(2019, 2023))
+    model = KMeans(4, init=X[:4]).fit(table)
+    assert model.predict(table.iloc[:, ::-1]).tolist() == model.labels_.tolist()
+    with pytest.raises(ValueError, match=r"numbered \[3, 2, 1, 0\]"):
+        model.fit(pd.DataFrame(X)).predict(pd.DataFrame(X).iloc[:, ::-1])
 
 
 def test_narrow_sparse_and_masked_rows_reach_the_library_as_they_are():

@@ -2,7 +2,9 @@
 
 import dataclasses
 import os
+import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,7 +13,7 @@ import pytest
 from pyarrow import parquet
 
 import gpukmeans
-from gpukmeans import _files, fit
+from gpukmeans import _cli, _files, _npy, fit
 from gpukmeans._scaling import Scaling
 from gpukmeans.backends.shards import ArrayShard, Shards
 from gpukmeans.backends.split import spill
@@ -135,6 +137,13 @@ def truncated(path):
     return path
 
 
+def zeroed(path, start, count):
+    with open(path, "rb+") as file:
+        file.seek(start)
+        file.write(bytes(count))
+    return path
+
+
 def with_text(path):
     path.write_text("1,2,3,4\n")
     return path
@@ -146,6 +155,8 @@ def with_text(path):
         (lambda path: truncated(as_npy(path, X)), "is truncated at row 1999 of its 3000 rows"),
         (lambda path: truncated(as_lists(path, X)), "is truncated or damaged, from row 0"),
         (lambda path: as_npy(path, X[:, :3]), "has 3 columns from row 0 on, but .*good.npy has 4"),
+        (lambda path: zeroed(as_npy(path, X), 40, 88), "has a broken header"),
+        (lambda path: zeroed(as_npy(path, X), 12, 9), "has a broken header"),
         (lambda path: as_npy(path, X[None]), r"must have shape \(rows, columns\)"),
         (lambda path: as_npy(path, X.astype(object)), "must hold real numbers, but holds object"),
         (lambda path: as_lists(path, [*X[:900], X[0, :3]]), "has 3 values, not 4"),
@@ -172,10 +183,72 @@ def test_a_shard_that_is_missing_or_changes(tmp_path):
         fit(files, 9, X[:9], callback=lambda step: truncated(files[-1]), **SMALL)
 
 
+@pytest.mark.parametrize("anew", [-X, X[:10]], ids=["as long", "shorter"])
+@pytest.mark.parametrize("form", ["npy", "fortran", "columns"])
+def test_a_file_that_is_saved_anew_during_the_fit(tmp_path, form, anew):
+    def fit_while_saving(**limit):
+        os.utime(path := WRITERS[form](tmp_path / "rows", X), (0, 0))
+        return fit(
+            path, 9, X[:9], callback=lambda _: WRITERS[form](tmp_path / "rows", anew), **limit
+        )
+
+    assert fit_while_saving().centers.tolist() == fit(X, 9, X[:9]).centers.tolist()
+    if form != "columns":  # which streams from its decoded copy
+        with pytest.raises(ValueError, match="was changed during the call"):
+            fit_while_saving(**SMALL)
+
+
+def test_a_change_in_the_middle_of_a_read(tmp_path, monkeypatch):
+    path, fill = as_npy(tmp_path / "rows", X), _npy.NpyShard._fill
+    monkeypatch.setattr(_npy.NpyShard, "_fill", lambda *a: truncated(path) and fill(*a))
+    with pytest.raises(ValueError, match=r"rows\.npy was changed during the call"):
+        fit(path, 3)
+
+
+@pytest.mark.parametrize("form", ["npy", "fortran", "big-endian"])
+def test_scattered_rows_are_taken_from_a_file(tmp_path, form, monkeypatch):
+    monkeypatch.setattr(_npy, "BYTES_WORTH_A_SEEK", 100)
+    monkeypatch.setattr(_npy, "TAKING_BYTES", 2000)
+    shard, rng = _npy.NpyShard(WRITERS[form](tmp_path / "rows", X)), np.random.default_rng(0)
+    for count in (1, 30, 300, 5000):
+        indices = np.sort(rng.integers(len(X), size=count))
+        np.testing.assert_array_equal(shard.take(indices), X[indices])
+
+
+def test_a_parquet_page_that_fails_its_checksum(tmp_path, capsys):
+    plain = {"compression": "none", "use_dictionary": False, "write_page_checksum": True}
+    parquet.write_table(pa.table({"x": X[:, 0]}), path := tmp_path / "faulty.parquet", **plain)
+    zeroed(path, 6000, 40)
+    with pytest.raises(ValueError, match=r"faulty\.parquet is truncated or damaged.*checksum"):
+        fit(path, 3)
+    with pytest.raises(SystemExit):
+        _cli.main(["fit", str(path), "-k", "3"])
+    assert "faulty.parquet: it is truncated or damaged" in capsys.readouterr().err
+
+
+def test_parquet_needs_no_pandas(tmp_path):
+    """Before version 25, Arrow's `to_pandas_dtype` imports it."""
+    files = [WRITERS[form](tmp_path / form, X[:9]) for form in ("columns", "lists")]
+    script = (
+        "import sys; sys.path.insert(0, sys.argv.pop()); import gpukmeans\n"
+        "for path in sys.argv[1:]: print(gpukmeans.fit(path, 1, backend='numpy').centers.dtype)"
+    )
+    (tmp_path / "pandas.py").write_text("raise ModuleNotFoundError('pandas')")
+    command = [sys.executable, "-c", script, *files, tmp_path]
+    printed = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
+    assert printed.split() == ["float32"] * 2
+
+
+def test_names_are_matched_after_a_shard_with_none(tmp_path):
+    frame = pd.DataFrame(X, columns=NAMES)
+    frame[2000:][NAMES[::-1]].to_parquet(last := tmp_path / "last.parquet")
+    result = fit([X[:1000], frame[1000:2000], last], 3, X[:3])
+    np.testing.assert_array_equal(result.labels, fit(X, 3, X[:3]).labels)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads what Linux says of mappings")
-@pytest.mark.parametrize("form", ["npy", "memmap"])
-def test_streamed_pages_leave_the_process(tmp_path, form):
-    source, resident = WRITERS[form](tmp_path / "large", np.tile(X, (16, 32))), []
+def test_streamed_pages_leave_the_process(tmp_path):
+    source, resident = WRITERS["memmap"](tmp_path / "large", np.tile(X, (16, 32))), []
     process = pytest.importorskip("psutil").Process()
 
     def note(step):

@@ -1,5 +1,6 @@
 """Point out what in the data may make a correct fit a useless one."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -26,14 +27,13 @@ def advice(features: Features, scaled: bool) -> Iterator[str]:
 
 def _ends_with_totals(features: Features) -> bool:
     last = features.tables[-1]
-    X = features.X[-len(last) :]
-    if not (last.dialect and len(X) > 4 and X[-1].all()):
+    if not (last.dialect and len(X := features.X[-len(last) :]) > 4 and X[-1].all()):
         return False
     return np.allclose(X[:-1].sum(axis=0), X[-1], rtol=1e-4, atol=0)
 
 
 def _swamping(features: Features) -> Iterator[str]:
-    _, variance = moments(features.X[:: 1 + features.X.size // SAMPLE_VALUES])
+    _, variance = moments(features.X[:: 1 + math.prod(features.X.shape) // SAMPLE_VALUES])
     widest = np.argsort(-variance)
     for count, least in DOMINANT_SHARES.items():
         held = variance[widest[:count]].sum()

@@ -72,6 +72,7 @@ def _add_shared(command: Parser) -> None:
     add("--delimiter", type=_delimiter, help="one character, tab or space")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
     add("--header", action=argparse.BooleanOptionalAction, help="the table starts with names")
+    add("--quotes", action=argparse.BooleanOptionalAction, help='" encloses cells')
     add("--skip", type=_whole_number, metavar="N", help="the lines above the table")
     about = "another spelling of a missing value; may be repeated"
     add("--missing", action="append", default=[], metavar="WORD", help=about)

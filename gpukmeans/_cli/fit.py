@@ -11,7 +11,7 @@ import gpukmeans
 from .. import plot
 from .._progress import Progress, tell
 from .._starts import STARTS
-from .._tables.columns import named, usable
+from .._tables.columns import ColumnsInDoubtError, named, usable
 from .._tables.features import Features, gather
 from .._tables.files import expand
 from .._tables.numbers import NumberReader
@@ -35,6 +35,7 @@ def run(options: Namespace) -> None:
         columns, left_out = _choose_columns(readers, options)
         features = gather(readers, columns)
         _check_row_count(features, options.k)
+        warnings = list(advice(features, options.scale))
 
         tell("checking the rows (the first fit also compiles)")
         model, choice = _cluster(features, options)
@@ -48,7 +49,7 @@ def run(options: Namespace) -> None:
             save_picture(_picture(features, model, choice), options.plot)
 
     facts = {**summary.account(features), "left_out": left_out, **_findings(model, choice)}
-    facts["notes"] += advice(features, options.scale)
+    facts["notes"] += warnings
     if choice and choice.k == 1 and (most := choice.scores.k[-1]) > 1:
         facts["notes"].append(f"no clear clusters were found; -k 2-{most} finds the best split")
     written = [path for path in (options.model, options.output, options.plot) if path]
@@ -76,7 +77,10 @@ def _choose_columns(
     table = readers[0].table
     ignored = named(table, options.ignore) if options.ignore else []
     if options.columns is None:
-        columns, left_out = usable(readers, ignored)
+        try:
+            columns, left_out = usable(readers, ignored)
+        except ColumnsInDoubtError as doubt:
+            raise ValueError(f"{doubt}; choose with --columns or --ignore") from None
     else:
         columns = [name for name in named(table, options.columns) if name not in ignored]
         left_out = {name: "not asked for" for name in table.names if name not in columns}
@@ -104,9 +108,9 @@ def _cluster(
     X, init = features.X, options.init
     if init not in STARTS:
         start = gather_like(open_files([Path(init)], options, False), features.names, X.shape[1])
-        if len(init := start.X) != options.k:
+        if len(init := start.X[:]) != options.k:
             raise ValueError(f"{options.init} has {len(init)} complete rows, but k = {options.k}")
-    scaling = standardizing(X) if options.scale else None
+    scaling = standardizing(X := X[:]) if options.scale else None
     if scaling:
         X, init = scaling.apply(X), init if isinstance(init, str) else scaling.apply(init)
     if options.metric == "cosine":

@@ -24,7 +24,7 @@ def run(options: Namespace) -> None:
         features = gather_like(open_files(files, options, flat_is_a_row=d > 1), model.columns, d)
         if model.metric == "cosine":
             X = features.X
-            check_directions(features, model.scaling.apply(X) if model.scaling else X)
+            check_directions(features, model.scaling.apply(X[:]) if model.scaling else X)
         tell("assigning")
         labels, distances = (found[:, 0] for found in model.nearest(features.X, 1))
         output = Output(features, labels, distances)

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from .._tables.columns import matching
-from .._tables.features import Features, gather
+from .._tables.columns import ColumnsInDoubtError, matching
+from .._tables.features import Features, blocks, gather
 from .._tables.files import read_tables
 from .._tables.numbers import NumberReader
 from .._tables.table import Hints
+from ..backends.engine import Array
 from .text import counted, listed
 
 
@@ -23,7 +24,10 @@ def open_files(
 
 def gather_like(readers: list[NumberReader], names: Sequence[str] | None, d: int) -> Features:
     """The d columns that stand for `names`."""
-    columns = matching(readers, names)
+    try:
+        columns = matching(readers, names)
+    except ColumnsInDoubtError as doubt:
+        raise ValueError(f"{doubt}; save a file with only the columns to use") from None
     features = gather(readers, columns) if columns else None
     if features is None or len(features.names) != d:
         found = features.names if features else []
@@ -35,7 +39,8 @@ def gather_like(readers: list[NumberReader], names: Sequence[str] | None, d: int
     return features
 
 
-def check_directions(features: Features, X: np.ndarray) -> None:
+def check_directions(features: Features, X: Array) -> None:
     """The library refuses such a row too, but cannot name its line."""
-    for row in np.flatnonzero(~X.any(axis=1))[:1]:
-        raise ValueError(f"{features.where(row)}: a row of zeros has no cosine distance")
+    for block in blocks(X):
+        for row in block.start + np.flatnonzero(~X[block].any(axis=1))[:1]:
+            raise ValueError(f"{features.where(row)}: a row of zeros has no cosine distance")

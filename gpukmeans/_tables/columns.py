@@ -1,13 +1,15 @@
 """Decide which columns to cluster, and say why the others are left out."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from .numbers import NumberReader, holds_numbers, holds_text, holds_vectors, share
 from .table import Table
+from .vectors import has_fractions, lengths_of
 
 ID_NAME = re.compile(
     r"(.*[\W_])?(?i:id)|.*[a-z](ID|Id)|(?i:index|idx|row|no\.|nr\.?|#|unnamed: 0)"
@@ -20,6 +22,16 @@ YEAR_NAME = re.compile("year|yr|ano|año|anno|année|jahr|jaar|年|年份|年度
 # Fewer rows could count up by chance, unless they are the first column and start at 0 or 1.
 ROWS_TO_TRUST_A_COUNT = 10
 VECTOR_ENTRY = re.compile(r"(.*)\[\d+\]")
+VECTOR_NAME = re.compile(r"embed|vector|(^|[\W_])(emb|vec|features)($|[\W_])", re.IGNORECASE)
+# Shorter lists of whole numbers may well be tags or counts. Longer ones are pixels or codes.
+SHORTEST_WHOLE_VECTOR = 16
+# Arrow's spelling of types with vectors somewhere inside, such as tensors and Spark's structs.
+WRAPPED_VECTORS = re.compile(r"list<\w+: (half)?(float|double)|tensor")
+INDEX, BESIDE_VECTORS = "pandas index", "beside a column of vectors"
+
+
+class ColumnsInDoubtError(ValueError):
+    """The caller adds how its user can choose."""
 
 
 def usable(
@@ -40,46 +52,69 @@ def usable(
     cells = tables[0].cells
     if cells.column_names[-2:] == ["cluster", "distance"] and cells.num_columns > 2:
         reasons["cluster"] = reasons["distance"] = "from an earlier fit"
-    vectors = [
-        field.name
-        for field in cells.schema
-        if holds_vectors(field.type) and not reasons[field.name]
-    ]
-    for name, reason in reasons.items() if vectors else ():
-        if reason is None and name not in vectors:
-            reasons[name] = "beside a column of vectors"
     used = [name for name, reason in reasons.items() if reason is None]
+    if (vector := _vector_among(readers, used)) is not None:
+        reasons |= {name: BESIDE_VECTORS for name in used if name != vector}
+        used = [vector]
+    for name, reason in reasons.items() if vector is None else ():
+        own = tables[0].find(name) if reason == "not numbers" else None
+        if own and WRAPPED_VECTORS.search(str(kind := tables[0].kind(own))):
+            raise ColumnsInDoubtError(
+                f"{tables[0].path} has vectors in {own!r}, but their type cannot be read: {kind}"
+            )
     return used, {name: reason for name, reason in reasons.items() if reason}
+
+
+def _vector_among(readers: Sequence[NumberReader], names: list[str]) -> str | None:
+    """A column of vectors is the data, if its name or its values show it to be an embedding."""
+    longest_first = sorted(readers, key=lambda reader: -len(reader.table))
+    samples = {}
+    for name in names:
+        owners = ((r, own) for r in longest_first if (own := r.table.find(name)))
+        reader, own = next(owner for owner in owners if _not_numbers(*owner) is None)
+        if (sample := reader.vectors(own)) is not None:
+            samples[name] = sample
+    path = readers[0].table.path
+    if len(samples) > 1:
+        raise ColumnsInDoubtError(f"{path} must have one column of lists, but has {[*samples]}")
+    for name, sample in samples.items():
+        others, (_, length) = [other for other in names if other != name], lengths_of(sample)
+        measured = has_fractions(sample) or length >= SHORTEST_WHOLE_VECTOR
+        if not others or VECTOR_NAME.search(name) or (measured and length > len(others)):
+            return name
+        raise ColumnsInDoubtError(
+            f"the data in {path} could be the lists in {name!r}, or the columns {others!s:.200}"
+        )
+    return None
 
 
 def _reason_in_all(owners: list[tuple[NumberReader, str]]) -> str | None:
     """A column with numbers in any file is one of numbers. The longest file shows what kind."""
-    reasons = [_not_numbers(reader, name) for reader, name in owners]
-    if all(reasons):
-        return next((reason for reason in reasons if reason != "empty"), "empty")
-    numeric = [owner for owner, reason in zip(owners, reasons, strict=True) if reason is None]
-    return _not_measurements(*max(numeric, key=lambda owner: len(owner[0].table)))
+    if any(name in reader.table.index for reader, name in owners):
+        return INDEX
+    reasons = []
+    for owner in sorted(owners, key=lambda owner: -len(owner[0].table)):
+        if (reason := _not_numbers(*owner)) is None:
+            return _not_measurements(*owner)
+        reasons.append(reason)
+    return next((reason for reason in reasons if reason != "empty"), "empty")
 
 
 def _not_numbers(reader: NumberReader, name: str) -> str | None:
-    cells = reader.table.cells[name]
-    if holds_text(cells.type):
-        if not len(reader.sample(name)):
-            return "empty"
-        return None if reader.looks_numeric(name) else "text"
-    if cells.null_count == len(cells):
+    kind = reader.table.kind(name)
+    if not (holds_text(kind) or holds_numbers(kind) or holds_vectors(kind)):
+        return "empty" if kind == pa.null() else "not numbers"
+    if not len(reader.sample(name)):
         return "empty"
-    return None if holds_numbers(cells.type) or holds_vectors(cells.type) else "not numbers"
+    if holds_text(kind) and not reader.looks_numeric(name) and reader.vectors(name) is None:
+        return "text"
+    return None
 
 
 def _not_measurements(reader: NumberReader, name: str) -> str | None:
-    kind = reader.table.cells[name].type
-    if holds_vectors(kind):
+    if reader.vectors(name) is not None:
         return None
-    if holds_text(kind):
-        sample = reader.sample(name)
-    else:
-        sample = reader.table.cells[name].drop_null()[:1000].cast("string")
+    sample = reader.sample(name).cast("string")
     whole = share(sample, r"^[0-9]+([.,]0+)?$") == 1
     if whole and reader.table.cells.num_columns > 1 and _counts_rows(reader, name):
         return "row number"
@@ -98,12 +133,16 @@ def _not_measurements(reader: NumberReader, name: str) -> str | None:
 
 def _counts_rows(reader: NumberReader, name: str) -> bool:
     """Whether the values go up by one, or did so from 0 or 1 before the rows were sorted."""
+    if holds_numbers(reader.table.kind(name)):
+        # The first values rule most columns out, and a large file need not be read for them.
+        first = reader.sample(name).cast(pa.float64(), safe=False).to_numpy()
+        if len(np.unique(first)) < len(first) or np.ptp(first) >= len(reader.table):
+            return False
     values = reader.read(name)
     values = values[~np.isnan(values)]
     in_order = bool((np.diff(values) == 1).all())
     if len(values) < ROWS_TO_TRUST_A_COUNT:
-        first = name == reader.table.names[0]
-        return first and in_order and len(values) > 2 and values[0] <= 1
+        return name == reader.table.names[0] and in_order and len(values) > 2 and values[0] <= 1
     if in_order or values.min() > 1 or np.ptp(values) != len(values) - 1:
         return in_order
     return pc.count_distinct(values).as_py() == len(values)
@@ -140,6 +179,11 @@ def matching(readers: Sequence[NumberReader], features: Sequence[str] | None) ->
         return usable(readers)[0]
     if table.headings is None:
         return table.names if len(table.names) == len(features) else usable(readers)[0]
+    return sources(features, table.find)
+
+
+def sources(features: Sequence[str], is_column: Callable[[str], object]) -> list[str]:
+    """The columns that hold the features: `v[0]` and `v[1]` come from the vectors in `v`."""
     entries = ((name, VECTOR_ENTRY.fullmatch(name)) for name in features)
-    sources = (entry[1] if entry and not table.find(name) else name for name, entry in entries)
-    return list(dict.fromkeys(sources))
+    names = (entry[1] if entry and not is_column(name) else name for name, entry in entries)
+    return list(dict.fromkeys(names))

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from .._checks import LARGEST_VALUE
 from .._dataframes import side_by_side
+from ..backends.engine import Array
 from .columns import no_such_column
 from .numbers import NumberReader
 from .table import Table
@@ -22,7 +23,8 @@ class Features:
 
     Attributes:
         names: One for each column of X. A column of vectors gives `name[0]`, `name[1]`...
-        X: The rows with no value missing.
+        X: The rows with no value missing. If they are a whole .npy file, its `NpyShard`, of
+            which a slice reads the rows.
         complete: For each row of the files, whether it is in X.
         missing: How many values each column of X lacks, if any.
         decimal: The mark that the first file's numbers are written with.
@@ -30,7 +32,7 @@ class Features:
 
     tables: list[Table]
     names: list[str]
-    X: np.ndarray
+    X: Array
     complete: np.ndarray
     missing: dict[str, int]
     decimal: str
@@ -46,14 +48,31 @@ def gather(readers: Sequence[NumberReader], columns: Sequence[str]) -> Features:
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         names, parts = zip(*(_matrix(reader, columns, pool) for reader in readers), strict=True)
     _check_widths(tables, parts)
-    X = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    X = parts[0] if len(parts) == 1 else _joined(parts)
     complete, gaps = _survey(X, tables, names[0])
     missing = {name: int(count) for name, count in zip(names[0], gaps, strict=True) if count}
-    X = X if complete.all() else X[complete]
+    if not complete.all():
+        X = np.concatenate([X[block][complete[block]] for block in blocks(X)])
     return Features(tables, names[0], X, complete, missing, readers[0].usual_mark())
 
 
-def _check_widths(tables: list[Table], parts: Sequence[np.ndarray]) -> None:
+def blocks(X: Array) -> list[slice]:
+    """The rows in pieces that take little memory."""
+    step = max(1, BLOCK_VALUES // max(1, X.shape[1]))
+    return [slice(start, start + step) for start in range(0, len(X), step)]
+
+
+def _joined(parts: Sequence[Array]) -> np.ndarray:
+    """Only one file's rows are read at a time."""
+    dtype = np.result_type(*{part.dtype for part in parts})
+    X, start = np.empty((sum(map(len, parts)), parts[0].shape[1]), dtype), 0
+    for part in parts:
+        X[start : start + len(part)] = part[:]
+        start += len(part)
+    return X
+
+
+def _check_widths(tables: list[Table], parts: Sequence[Array]) -> None:
     for table, part in zip(tables, parts, strict=False):
         if part.shape[1] != parts[0].shape[1]:
             raise ValueError(
@@ -64,13 +83,14 @@ def _check_widths(tables: list[Table], parts: Sequence[np.ndarray]) -> None:
 
 def _matrix(
     reader: NumberReader, columns: Sequence[str], pool: ThreadPoolExecutor
-) -> tuple[list[str], np.ndarray]:
+) -> tuple[list[str], Array]:
     table = reader.table
     if table.array is not None:
         positions = {name: at for at, name in enumerate(table.names)}
         chosen = [positions[name] for name in columns]
-        whole = chosen == list(positions.values())
-        return list(columns), table.array if whole else table.array[:, chosen]
+        if chosen == list(positions.values()):
+            return list(columns), table.array
+        return list(columns), _joined([table.array[at][:, chosen] for at in blocks(table.array)])
 
     own = []
     for name in columns:
@@ -86,15 +106,14 @@ def _matrix(
     return names, side_by_side([column for part in parts for column in np.atleast_2d(part.T)])
 
 
-def _survey(X: np.ndarray, tables: list[Table], names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+def _survey(X: Array, tables: list[Table], names: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """Which rows are complete, and each column's count of gaps. Refuses an infinite value."""
     complete, gaps = np.ones(len(X), bool), np.zeros(X.shape[1], np.int64)
     if X.dtype.kind != "f":
         return complete, gaps
     limit = min(LARGEST_VALUE, float(np.finfo(X.dtype).max))
-    step = max(1, BLOCK_VALUES // max(1, X.shape[1]))
-    for start in range(0, len(X), step):
-        block = X[start : start + step]
+    for rows in blocks(X):
+        block, start = X[rows], rows.start
         if (np.abs(block) <= limit).all():
             continue
         for row, column in np.argwhere(np.abs(block) > limit)[:1]:
@@ -103,7 +122,7 @@ def _survey(X: np.ndarray, tables: list[Table], names: list[str]) -> tuple[np.nd
                 "large to cluster; correct the cell, or count it as missing with --missing WORD"
             )
         absent = np.isnan(block)
-        complete[start : start + step] = ~absent.any(axis=1)
+        complete[rows] = ~absent.any(axis=1)
         gaps += absent.sum(axis=0)
     return complete, gaps
 

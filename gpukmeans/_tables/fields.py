@@ -2,18 +2,20 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .spelling import is_number, is_word, missing_words
+from .spelling import is_numeric, is_vector, is_word, missing_words
 from .table import Hints
 
 # Of two that fit equally well, the earlier is the less likely to be there by chance.
 DELIMITERS = "\t;|,"
 NO_DELIMITER = "\N{INFORMATION SEPARATOR ONE}"
 SAMPLE_RECORDS = 200
+LINE_END = re.compile(r"\r\n?|\n")
 
 
 class Record(NamedTuple):
@@ -25,10 +27,11 @@ class Record(NamedTuple):
         return sum(bool(cell.strip()) for cell in self.cells)
 
 
-def records(text: str, delimiter: str, first_line: int = 1) -> Iterator[Record]:
+def records(text: str, delimiter: str, hints: Hints, first_line: int) -> Iterator[Record]:
     """The records that hold anything. Slow: it serves samples and error messages."""
     lines = islice(io.StringIO(text, newline=""), first_line - 1, None)
-    reader = csv.reader(lines, delimiter=delimiter)
+    quoting: Any = csv.QUOTE_NONE if hints.quotes is False else csv.QUOTE_MINIMAL
+    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting)
     line = first_line
     for cells in reader:
         if any(cell.strip() for cell in cells):
@@ -37,12 +40,12 @@ def records(text: str, delimiter: str, first_line: int = 1) -> Iterator[Record]:
 
 
 def first_records(head: str, delimiter: str, hints: Hints) -> list[Record]:
-    return list(islice(records(head, delimiter, 1 + (hints.skip or 0)), SAMPLE_RECORDS))
+    return list(islice(records(head, delimiter, hints, 1 + (hints.skip or 0)), SAMPLE_RECORDS))
 
 
 def usual_width(sample: list[Record]) -> int:
     """Of the records with numbers, if any; and the later of two equally common widths."""
-    rows = [record for record in sample if any(map(is_number, record.cells))] or sample
+    rows = [record for record in sample if any(map(is_numeric, record.cells))] or sample
     widths = Counter(len(record.cells) for record in reversed(rows))
     return max(widths, key=widths.__getitem__, default=0)
 
@@ -73,7 +76,7 @@ def find_delimiter(head: str, hints: Hints) -> str:
 def _characters_in_numbers(sample: list[Record]) -> int:
     width = usual_width(sample)
     rows = (record.cells for record in sample if len(record.cells) == width > 1)
-    return sum(len(cell.strip()) for row in rows for cell in row if is_number(cell))
+    return sum(len(cell.strip()) for row in rows for cell in row if is_numeric(cell))
 
 
 def _splits_evenly(sample: list[Record]) -> bool:
@@ -84,13 +87,15 @@ def _splits_evenly(sample: list[Record]) -> bool:
 def _is_one_column(sample: list[Record], hints: Hints) -> bool:
     """Whether every line is one number. `1,5` or `10 200` could also be two, so needs a sign."""
     lines, missing = [record.cells[0].strip() for record in sample], missing_words(hints.missing)
-    first = next((at for at, line in enumerate(lines) if is_number(line)), len(lines))
+    first = next((at for at, line in enumerate(lines) if is_numeric(line)), len(lines))
     if first == len(lines) or any(is_word(line, missing) for line in lines[first:]):
         return False
+    if is_vector(lines[first]):
+        return True
     if first == 0:
         shapes = {(line.count(","), line.count(" ")) for line in lines}
         return len(shapes) > 1 or shapes == {(0, 0)} or (hints.decimal == "," and "," in lines[0])
     heading = lines[first - 1]
-    if set(heading) & set(DELIMITERS) or all(map(is_number, heading.split())):
+    if set(heading) & set(DELIMITERS) or all(map(is_numeric, heading.split())):
         return False
     return not all(" " in line for line in lines[first - 1 :])

@@ -1,14 +1,18 @@
 """Open the files that the user named, each by its format."""
 
+import glob
+import os
 import re
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from .._npy import NpyShard
 from .delimited import read_delimited
-from .table import Hints, Table, unique_names
+from .table import Hints, Table
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 SUFFIXES = (".csv", ".tsv", ".npy", *PARQUET_SUFFIXES)
@@ -17,13 +21,20 @@ PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"\x28\xb5\x2f\xfd", 
 
 
 def expand(paths: Sequence[Path]) -> list[Path]:
-    """A folder stands for its tables, with part-2 before part-10."""
+    """A folder stands for its tables, and a pattern for its matches, with part-2 before part-10.
+
+    The shells of Windows leave patterns to the program.
+    """
 
     def natural_order(path: Path) -> list[str | int]:
-        return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]
+        return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]
+
+    def matches(path: Path) -> list[Path]:
+        found = [] if os.path.lexists(path) else map(Path, glob.glob(str(path)))
+        return sorted(found, key=natural_order) or [path]
 
     files = []
-    for path in paths:
+    for path in chain.from_iterable(map(matches, paths)):
         if not path.is_dir():
             files.append(path)
             continue
@@ -41,7 +52,10 @@ def read_tables(files: Sequence[Path], hints: Hints, flat_is_a_row: bool) -> lis
         try:
             tables.append(_read(path, hints, flat_is_a_row))
         except (ValueError, EOFError, pa.ArrowException) as error:
-            raise ValueError(f"{path}: {error}") from None
+            cause = str(error)
+            if cause.startswith(f"{path} "):
+                cause = "it" + cause.removeprefix(str(path))
+            raise ValueError(f"{path}: {cause}") from None
     if not (tables := [table for table in tables if len(table)]):
         raise ValueError(f"{files[0]}: there are no rows")
     if len({table.array is None for table in tables}) > 1:
@@ -59,22 +73,13 @@ def _read(path: Path, hints: Hints, flat_is_a_row: bool) -> Table:
     if magic.startswith(b"\x93NUMPY") or path.suffix.lower() == ".npy":
         return _read_array(path, flat_is_a_row)
     if magic.startswith(b"PAR1") or path.suffix.lower() in PARQUET_SUFFIXES:
-        from pyarrow.parquet import ParquetFile
+        from .parquet import read_parquet
 
-        cells = ParquetFile(path).read()
-        headings = cells.column_names
-        return Table(path, cells.rename_columns(unique_names(headings)), headings)
+        return read_parquet(path)
     return read_delimited(path, hints)
 
 
 def _read_array(path: Path, flat_is_a_row: bool) -> Table:
-    array = np.lib.format.open_memmap(path, mode="r")
-    if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
-        raise ValueError(
-            f"expected rows of real numbers, but found shape {array.shape} and type {array.dtype}"
-        )
-    # Each map holds a file open, and a folder may have thousands of one-row files.
-    rows = np.array(array) if flat_is_a_row and array.nbytes < 1 << 24 else np.asarray(array)
-    if rows.ndim == 1:
-        rows = rows[None] if flat_is_a_row else rows[:, None]
+    shard = NpyShard(path)
+    rows = shard[:].T if shard.flat and flat_is_a_row else shard
     return Table(path, pa.table({"row": np.arange(len(rows))}), None, rows)

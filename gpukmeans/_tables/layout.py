@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from .fields import NO_DELIMITER, Record, first_records, usual_width
-from .spelling import is_number, is_word, missing_words
+from .spelling import is_numeric, is_word, missing_words
 from .table import Hints
 
 # At most this many lines of titles and export details stand above a header.
@@ -70,7 +70,7 @@ def _uneven_header(
     if len(cells) < width and not any("".join(row.cells[len(cells) :]).strip() for row in rows):
         return Record(record.line, cells + [""] * (width - len(cells)))
     # R writes no heading over its row names. With commas, a decimal comma would look the same.
-    if len(cells) == width - 1 and delimiter != "," and not any(map(is_number, cells)):
+    if len(cells) == width - 1 and delimiter != "," and not any(map(is_numeric, cells)):
         return Record(record.line, ["", *cells])
     raise ValueError(
         f"line {record.line} has {len(cells)} fields, but the rows below it have {width}. If it "
@@ -88,12 +88,12 @@ class _Shape:
         self.numeric = [
             column
             for column in range(width)
-            if (numbers := sum(is_number(row.cells[column]) for row in later))
+            if (numbers := sum(is_numeric(row.cells[column]) for row in later))
             and numbers >= sum(is_word(row.cells[column], missing) for row in later)
         ]
 
     def numbers(self, row: Record) -> list[str]:
-        return [row.cells[column] for column in self.numeric if is_number(row.cells[column])]
+        return [row.cells[column] for column in self.numeric if is_numeric(row.cells[column])]
 
     def words(self, row: Record) -> int:
         return sum(is_word(row.cells[column], self.missing) for column in self.numeric)
@@ -167,7 +167,7 @@ class _Shape:
         return False if len(values) == 2 or like_the_next else None
 
     def holds_units(self, row: Record) -> bool:
-        if any(map(is_number, row.cells)):
+        if any(map(is_numeric, row.cells)):
             return False
         others = [cell for column, cell in enumerate(row.cells) if column not in self.numeric]
         dashes = {row.cells[column].strip() for column in self.numeric} - {""} == {"-"}

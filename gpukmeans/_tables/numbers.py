@@ -7,10 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .spelling import GROUPERS, OTHER_MARK, UNIT, missing_words, number_pattern
-from .table import Hints, Table
+from .spelling import GROUPERS, OTHER_MARK, UNIT, VECTOR, missing_words, number_pattern
+from .table import SAMPLE_CELLS, SAMPLE_VECTORS, Hints, Table
+from .vectors import WHOLE_VECTOR, as_lists, has_fractions, lengths_of
 
-SAMPLE_CELLS = 1000
+# Text with whole numbers in brackets is a list of tags, unless this share of them are equally long.
+EVEN_SHARE = 0.9
 
 
 def holds_text(kind: pa.DataType) -> bool:
@@ -23,7 +25,9 @@ def holds_numbers(kind: pa.DataType) -> bool:
 
 def holds_vectors(kind: pa.DataType) -> bool:
     lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
-    return isinstance(kind, lists) and holds_numbers(kind.value_type)
+    return isinstance(kind, lists) and (
+        holds_numbers(kind.value_type) or kind.value_type == pa.bool_()
+    )
 
 
 def share(cells: pa.Array, pattern: str) -> float:
@@ -38,11 +42,19 @@ class NumberReader:
         self.table, self.hints = table, hints
         self.missing = pa.array(sorted(missing_words(hints.missing)))
         self.sample = functools.cache(self._sample)
+        self.vectors = functools.cache(self._vectors)
         self._marks_used: set[str] = set()
 
     def _sample(self, name: str) -> pa.Array:
-        """Cells that are not missing, from all over a column of text. Empty only if all are."""
-        cells = self.table.cells[name]
+        """Cells that are not missing, from all over a text file's column, or from the top of a
+        Parquet file's. Empty only if all are missing."""
+        if self.table.dialect is None:
+            first = self.table.first_values(name)
+            if not holds_text(first.type):
+                return first
+            if len(present := self._present(first).drop_null()) or not len(first):
+                return present
+        cells = self.table.column(name)
         for step in (1 + len(cells) // SAMPLE_CELLS, 1):
             spread = cells.take(np.arange(0, len(cells), step))
             if len(present := self._present(spread).drop_null()):
@@ -56,21 +68,47 @@ class NumberReader:
     def looks_numeric(self, name: str) -> bool:
         return share(self.sample(name), number_pattern(".,")) >= 0.5
 
+    def _vectors(self, name: str) -> pa.Array | None:
+        """A sample of the column as lists, if it holds vectors."""
+        if not holds_text(kind := self.table.kind(name)):
+            return self.sample(name) if holds_vectors(kind) else None
+        sample = self.sample(name)[:SAMPLE_VECTORS]
+        if share(sample, VECTOR) < 0.5:
+            return None
+        lists = as_lists(sample.filter(pc.match_substring_regex(sample, WHOLE_VECTOR)))
+        if not len(lists):
+            self._check_vectors(name, self._present(self.table.column(name)))
+        lengths, usual = lengths_of(lists)
+        even = np.mean(lengths[lengths > 0] == usual) >= EVEN_SHARE if usual else False
+        return lists if even or has_fractions(lists) else None
+
     def read(self, name: str) -> np.ndarray:
         """(n,) values, or (n, d) from a column of vectors. NaN marks the missing ones."""
-        cells = self.table.cells[name]
+        cells = self.table.column(name)
         if holds_text(cells.type):
+            if share(self.sample(name)[:SAMPLE_VECTORS], VECTOR) >= 0.5:
+                self._check_vectors(name, cells := self._present(cells))
+                return self._from_vectors(name, as_lists(cells))
             return self._from_text(name).to_numpy()
         if holds_vectors(cells.type):
-            return self._from_vectors(name)
+            return self._from_vectors(name, cells)
         if holds_numbers(cells.type) or cells.type in (pa.bool_(), pa.null()):
             return _as_floats(cells)
         raise ValueError(f"{self.table.path}: column {name!r} holds {cells.type}, not numbers")
 
-    def _from_vectors(self, name: str) -> np.ndarray:
-        cells = self.table.cells[name]
-        lengths = pc.list_value_length(cells).fill_null(0).to_numpy()
-        present, d = lengths > 0, np.bincount(lengths, lengths > 0).argmax()
+    def _check_vectors(self, name: str, cells: pa.Array) -> None:
+        row = pc.index(pc.match_substring_regex(cells, WHOLE_VECTOR), False).as_py()
+        if row >= 0:
+            cell = cells[row].as_py()
+            cause = "; the ... stands for values that were not saved" * ("..." in cell)
+            raise ValueError(
+                f"{self.table.where(row, name)}: {cell!r:.60} is not a whole vector{cause}; "
+                "correct the cell, or leave the column out with --ignore"
+            )
+
+    def _from_vectors(self, name: str, cells: pa.Array) -> np.ndarray:
+        lengths, d = lengths_of(cells)
+        present = lengths > 0
         if len(odd := np.flatnonzero(present & (lengths != d))):
             where = self.table.where(odd[0], name)
             raise ValueError(f"{where}: the vector has {lengths[odd[0]]} values, and most have {d}")
@@ -82,7 +120,7 @@ class NumberReader:
         return padded
 
     def _from_text(self, name: str) -> pa.Array:
-        cells, mark = self.table.cells[name], self._decimal_mark(name)
+        cells, mark = self.table.column(name), self._decimal_mark(name)
         self._marks_used.add(mark)
         # Arrow's own parser is ten times as quick as the patterns, and most columns need no more.
         if mark == "." or not pc.any(pc.match_substring(cells, ".")).as_py():
@@ -136,7 +174,7 @@ class NumberReader:
         """What the column's own cells show, or else the other columns, or else the delimiter."""
         if mark := self.hints.decimal or _shown_mark(self.sample(name)):
             return mark
-        cells = self.table.cells[name]
+        cells = self.table.column(name)
         marked = pc.or_(pc.match_substring(cells, "."), pc.match_substring(cells, ","))
         doubtful = self._present(cells.filter(marked))
         if mark := _shown_mark(doubtful):

@@ -60,7 +60,7 @@ class Output:
             if suffix in PARQUET_SUFFIXES:
                 from pyarrow.parquet import write_table
 
-                write_table(self.cells, file)
+                write_table(self.cells, file, write_page_checksum=True)
             elif suffix == ".npy":
                 np.save(file, self.labels.fill_null(-1).to_numpy())
             else:

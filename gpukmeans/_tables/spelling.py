@@ -31,15 +31,24 @@ def _digits(mark: str) -> str:
     return f"(?:{whole})(?:[{mark}][0-9]*)?|[{mark}][0-9]+"
 
 
-_NUMBER = re.compile(number_pattern(".,"))
+# Two numbers at its start mark a vector. The rest is checked when its column is read.
+_ENTRY = r"[+-]?[0-9.]+(?:[eE][+-]?[0-9]+)?"
+VECTOR = rf"^[\[{{]\s*{_ENTRY}[\s,]+{_ENTRY}(?:[\s,][^\[\]{{}}]*)?[\]}}]$"
+
+_NUMBER, _VECTOR = re.compile(number_pattern(".,")), re.compile(VECTOR)
 
 
-def is_number(cell: str) -> bool:
-    return _NUMBER.match(cell.strip()) is not None
+def is_vector(cell: str) -> bool:
+    return _VECTOR.match(cell.strip()) is not None
+
+
+def is_numeric(cell: str) -> bool:
+    """Whether it holds a number, or a vector of them."""
+    return _NUMBER.match(cell.strip()) is not None or is_vector(cell)
 
 
 def is_word(cell: str, missing: frozenset[str]) -> bool:
-    return cell.strip().lower() not in missing and not is_number(cell)
+    return cell.strip().lower() not in missing and not is_numeric(cell)
 
 
 def missing_words(extra: Sequence[str]) -> frozenset[str]:

@@ -7,8 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
+
+from ..backends.engine import Array
+
+SAMPLE_CELLS, SAMPLE_VECTORS = 1000, 100
 
 
 class Hints(NamedTuple):
@@ -18,6 +21,7 @@ class Hints(NamedTuple):
     delimiter: str | None = None
     decimal: str | None = None
     header: bool | None = None
+    quotes: bool | None = None
     skip: int | None = None
     missing: Sequence[str] = ()
 
@@ -38,19 +42,22 @@ class Table:
     Attributes:
         cells: A text file's cells as typed, or a Parquet file's columns. Names are unique.
         headings: The names as typed. None if the file has none.
-        array: A .npy file's (n, d) numbers. `cells` then holds only the row numbers.
+        array: A .npy file's (n, d) numbers, perhaps as an `NpyShard` that is yet to be read.
+            `cells` then holds only the row numbers.
         dialect: None unless the file is text.
         line_of: The line of the file on which a row starts.
         notes: What the user should know of how the file was read.
+        index: The columns that hold a pandas index.
     """
 
     path: Path
     cells: pa.Table
     headings: list[str] | None
-    array: np.ndarray | None = None
+    array: Array | None = None
     dialect: Dialect | None = None
     line_of: Callable[[int], int] | None = None
     notes: list[str] = field(default_factory=list)
+    index: Sequence[str] = ()
 
     def __len__(self) -> int:
         return self.cells.num_rows
@@ -60,6 +67,16 @@ class Table:
         if self.array is not None:
             return unique_names([""] * self.array.shape[1])
         return self.cells.column_names
+
+    def kind(self, name: str) -> pa.DataType:
+        return self.cells[name].type
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        return self.cells[name]
+
+    def first_values(self, name: str) -> pa.ChunkedArray:
+        """A sample from the top of a column, with no nulls. Empty only if all are null."""
+        return self.cells[name].drop_null()[: sample_size(self.kind(name))]
 
     def find(self, name: str) -> str | None:
         """This file's spelling of a column's name, which may differ in case and spacing."""
@@ -77,6 +94,10 @@ class Table:
         """Lines count from 1, as in an editor, and the rows of binary files from 0."""
         place = f"line {self.line_of(row)}" if self.line_of else f"row {row}"
         return f"{self.path}, {place}" + ("" if name is None else f", column {name!r}")
+
+
+def sample_size(kind: pa.DataType) -> int:
+    return SAMPLE_VECTORS if pa.types.is_nested(kind) else SAMPLE_CELLS
 
 
 def folded(name: str) -> str:

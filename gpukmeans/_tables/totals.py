@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from .numbers import NumberReader
-from .spelling import is_number
+from .spelling import is_numeric
 from .table import Hints, Table
 
 LABEL = re.compile(
@@ -24,7 +24,7 @@ def without_totals(table: Table, hints: Hints) -> Table:
         return table
     reader = NumberReader(table, hints)
     for name, cell in last.items():
-        if is_number(cell) and reader.looks_numeric(name):
+        if is_numeric(cell) and reader.looks_numeric(name):
             try:
                 values = reader.read(name)
             except ValueError:

@@ -1,12 +1,14 @@
 """Rows that lie end to end in several places, and are read a block at a time."""
 
+import contextlib
 import copy
 import mmap
+import os
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -51,6 +53,44 @@ class Shard(ABC):
     @abstractmethod
     def read(self, start: int, stop: int) -> Array:
         """The rows, which hold memory only until they are dropped, and perhaps once touched."""
+
+    def take(self, indices: np.ndarray) -> Array:
+        """The rows at rising indices."""
+        block = self.read(int(indices[0]), int(indices[-1]) + 1)
+        with selecting(block):
+            return block[indices - indices[0]]
+
+
+class FileVersion(NamedTuple):
+    size: int
+    modified: int
+    inode: int
+
+
+class FileShard(Shard):
+    """Every row that it gives comes from the version of the file that it first saw."""
+
+    columns: tuple[str, ...] | None = None
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.name, self._path = os.fspath(path), os.path.abspath(path)
+        self._version = self._version_now()
+
+    def _version_now(self) -> FileVersion:
+        status = os.stat(self._path)
+        return FileVersion(status.st_size, status.st_mtime_ns, status.st_ino)
+
+    @contextlib.contextmanager
+    def _reading(self, row: int) -> Iterator[None]:
+        """The check comes after the read, so it also catches a change in the middle of it.
+        If the read failed, the change is the better explanation."""
+        try:
+            yield
+        finally:
+            if self._version_now() != self._version:
+                raise ValueError(
+                    f"{self.name} was changed during the call, before row {row} was read"
+                ) from None
 
 
 class ArrayShard(Shard):
@@ -111,6 +151,9 @@ class Shards(LazyRows):
 
     def _read(self, at: int, start: int, stop: int) -> Array:
         block = self.shards[at].read(start - int(self.edges[at]), stop - int(self.edges[at]))
+        return self._converted(block)
+
+    def _converted(self, block: Array) -> Array:
         return self._function(block if block.dtype == self._stored else block.astype(self._stored))
 
     def windows(self, span: slice, size: int = WINDOW_BYTES) -> Iterator[tuple[int, slice]]:
@@ -140,9 +183,7 @@ class Shards(LazyRows):
         for at, window in self.windows(slice(int(indices[0]), int(indices[-1]) + 1)):
             own = slice(*indices.searchsorted([window.start, window.stop]))
             if len(wanted := indices[own]):
-                block = self._read(at, int(wanted[0]), int(wanted[-1]) + 1)
-                with selecting(block):
-                    rows[own] = to_host(block[wanted - wanted[0]])
+                rows[own] = to_host(self._converted(self.shards[at].take(wanted - self.edges[at])))
         return rows
 
     def cut(self, span: slice, most_rows: int) -> list[slice]:

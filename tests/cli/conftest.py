@@ -5,6 +5,11 @@ from typing import NamedTuple
 import pytest
 
 from gpukmeans._cli import main
+from gpukmeans._tables.columns import usable
+from gpukmeans._tables.features import gather
+from gpukmeans._tables.files import read_tables
+from gpukmeans._tables.numbers import NumberReader
+from gpukmeans._tables.table import Hints
 
 
 class Done(NamedTuple):
@@ -50,3 +55,16 @@ def shops(command):
     )
     Path("start.csv").write_text("sales,staff\n1000,2\n9000,22\n")
     return path
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read_content(content, **hints):
+        path = tmp_path / "table.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        (table,) = read_tables([path], Hints(**hints), flat_is_a_row=False)
+        readers = [NumberReader(table, Hints(**hints))]
+        columns, left_out = usable(readers)
+        return gather(readers, columns), left_out
+
+    return read_content

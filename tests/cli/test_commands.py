@@ -261,3 +261,20 @@ def test_the_manuals_session(command):
             assert Path(line).read_text() == shown
         else:
             Path(line).write_text(shown)
+
+
+def test_patterns_are_expanded_where_the_shell_leaves_them(command):
+    for name, x in (("a10.csv", 9), ("a2.csv", 3), ("b[1].csv", 4), ("b1.csv", 7)):
+        Path(name).write_text(f"x\n{x}\n")
+    command("fit a*.csv b[1].csv -k 1 -o out.tsv")
+    assert [line[0] for line in Path("out.tsv").read_text().splitlines()] == list("x394")
+    assert "c*.csv: No such file" in command("fit c*.csv -k 1", status=1).err
+
+
+def test_an_array_that_is_saved_anew_during_the_fit(command, monkeypatch):
+    np.save("x.npy", X := blobs())
+    line, fit = "fit x.npy -k 3 --init random --backend cpu", gpukmeans.fit
+    expected = facts(command, line)
+    shorten = functools.partial(fit, callback=lambda step: np.save("x.npy", -X[:5]))
+    monkeypatch.setattr(gpukmeans, "fit", shorten)
+    assert facts(command, line) == expected

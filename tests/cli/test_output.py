@@ -116,6 +116,18 @@ def test_a_failed_write_leaves_the_old_file(command, shops, monkeypatch):
 
     Path("out.csv").write_text("old")
     monkeypatch.setattr(output, "_as_text", fill_the_disk)
-    assert "No space left" in command(f"{FIT} -o out.csv", status=1).err
+    assert "out.csv: No space left" in command(f"{FIT} -o out.csv", status=1).err
     assert Path("out.csv").read_text() == "old"
     assert sorted(os.listdir()) == ["out.csv", "shops.csv", "start.csv"]
+
+
+def test_an_output_that_is_locked_is_refused_before_the_fit(command, shops, monkeypatch):
+    def open_unless_locked(path, mode="r", *rest, **options):
+        if path.name == "out.csv" and "+" in mode:
+            raise PermissionError(13, "Permission denied")
+        return open(path, mode, *rest, **options)
+
+    Path("out.csv").touch()
+    monkeypatch.setattr(Path, "open", open_unless_locked)
+    monkeypatch.delattr("gpukmeans.fit")
+    assert "out.csv cannot be written; it may be open" in command(f"{FIT} -o out.csv", status=1).err

@@ -7,29 +7,10 @@ import re
 import numpy as np
 import pytest
 
-from gpukmeans._tables.columns import usable
-from gpukmeans._tables.features import gather
-from gpukmeans._tables.files import read_tables
-from gpukmeans._tables.numbers import NumberReader
-from gpukmeans._tables.table import Hints
-
 CLEAN = "name,height,income\nAda,1.75,52000.5\nBo,-1.62,1234567.25\nCy,1.8,900\nDi,0.5,7.25\n"
 VALUES = [[1.75, 52000.5], [-1.62, 1234567.25], [1.8, 900], [0.5, 7.25]]
 HEADER, BODY = CLEAN.split("\n", 1)
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read_content(content, **hints):
-        path = tmp_path / "table.csv"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        (table,) = read_tables([path], Hints(**hints), flat_is_a_row=False)
-        readers = [NumberReader(table, Hints(**hints))]
-        columns, left_out = usable(readers)
-        return gather(readers, columns), left_out
-
-    return read_content
 
 
 SAME = {
@@ -134,7 +115,12 @@ UNNAMED = ["column 1", "column 2"]
         ("age,2019\n31,6\n25,8\n", {}, ["age", "2019"], [[31, 6], [25, 8]]),
         ("1990,2020\n1985,2001\n", {}, UNNAMED, [[1990, 2020], [1985, 2001]]),
         ("f,x\nBP,9\nEni,4\nTotal,2\n", {}, ["x"], [[9], [4], [2]]),
-        ("x\tlist\n5\t[10.5, 20.5, 30.5]\n7\t[1.5, 2.5, 3.5]\n", {}, ["x"], [[5], [7]]),
+        (
+            "x\tlist\n5\t[10.5, 20.5, 30.5]\n7\t[1.5, 2.5, 3.5]\n",
+            {},
+            [f"list[{at}]" for at in range(3)],
+            [[10.5, 20.5, 30.5], [1.5, 2.5, 3.5]],
+        ),
         ("7,3\n1.5,2\n", {"header": True}, ["7", "3"], [[1.5, 2]]),
         ("a,9\nx,y\n1.5,2\n", {"skip": 1}, ["x", "y"], [[1.5, 2]]),
         ("x;y\n1.234;0,5\n900;2\n", {}, ["x", "y"], [[1234, 0.5], [900, 2]]),

@@ -4,7 +4,9 @@ Every task is a pure function of its chunk and of centres that the scheduler hol
 it again or elsewhere, as it does when a worker dies, and the result is the same.
 """
 
+import copy
 import dataclasses
+import importlib.util
 import threading
 import uuid
 import weakref
@@ -34,15 +36,58 @@ SMALL_BYTES = 1 << 21
 WORKER_SHARE = 0.25
 
 
+_submitting = threading.Lock()
+_checked_clients: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
 class DaskRows(LazyRows):
     def __init__(self, array: da.Array) -> None:
         self.array, self.shape, self.dtype = array.rechunk({1: -1}), array.shape, array.dtype
+        self.functions: tuple[Callable[[Array], Array], ...] = ()
 
     def locate(self, row: int) -> tuple[str, int]:
         return "X", row
 
     def mapped(self, function: Callable[[Array], Array], dtype: np.dtype) -> Self:
-        return type(self)(self.array.map_blocks(function, meta=np.empty((0, 0), dtype)))
+        """Each chunk goes through it after its checks, since it would drop a mask."""
+        other = copy.copy(self)
+        other.functions, other.dtype = (*self.functions, function), dtype
+        return other
+
+
+def check_dense(chunk: object, name: str) -> None:
+    if hasattr(type(chunk), "nnz"):
+        method = "toarray" if hasattr(chunk, "toarray") else "todense"
+        raise ValueError(
+            f"{name} has sparse chunks, and Dask workers take dense ones only; pass "
+            f"{name}.map_blocks(lambda c: c.{method}(), meta=np.empty((0, 0), {name}.dtype))"
+        )
+
+
+def fetched(array: da.Array) -> np.ndarray | None:
+    """A result's array, through the client that made it. None if that client is closed."""
+    client = getattr(array, "_gpukmeans_client", None)
+    return array.compute(scheduler=client) if client is None or client.status == "running" else None
+
+
+def check_installed(client: Any) -> None:
+    """The scheduler unpickles each task too, and blames a missing package on the versions."""
+
+    def is_installed() -> bool:  # A local function travels whole, so it runs without the package.
+        return importlib.util.find_spec("gpukmeans") is not None
+
+    if client in _checked_clients:
+        return
+    workers = client.run(is_installed, on_error="ignore")
+    lacking = [f"worker {address}" for address, found in workers.items() if not found]
+    if not client.run_on_scheduler(is_installed):
+        lacking.insert(0, "scheduler")
+    if lacking:
+        raise ImportError(
+            f"gpukmeans is not installed on the Dask {lacking[0]}; install gpukmeans[dask] on the "
+            "scheduler and on every worker"
+        )
+    _checked_clients.add(client)
 
 
 def open_cluster(problems: Problems, request: Request, passes: int) -> SplitEngine:
@@ -83,16 +128,20 @@ class DaskCrew(Crew):
                 promised = np.empty((stop - first, 0), problems.rows.dtype)
                 order = _Order(
                     *(over(problems, promised, own), problems.rows.shape[1], int(first)),
-                    *(self._request, self._passes),
+                    *(self._request, self._passes, problems.rows.functions),
                 )
-                self._opened.append(_task(_Chunk)(block, order))
+                self._opened.append(_task(_as_chunk, _Chunk)(block, order))
             if self._passes > 1:
                 self._opened = self._compute(self._opened)
         return self._opened
 
     def _compute(self, tasks: list[Any]) -> list[Any]:
         # Centres go through the scheduler on purpose: what is scattered dies with its worker.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+        # Dask's settings are global, and threads that overlapped would restore each other's.
+        with (
+            _submitting,
+            dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}),
+        ):
             return self._client.compute(tasks, optimize_graph=False)
 
     def _results(self, tasks: list[Any]) -> list[Any]:
@@ -129,7 +178,8 @@ class DaskCrew(Crew):
                 da.from_delayed(_task(_array_of)(answer, at), (length, *shape), dtype)
                 for answer, length in zip(answers, np.diff(self.edges).tolist(), strict=True)
             ]
-            joined.append(da.concatenate(pieces))
+            joined.append(array := da.concatenate(pieces))
+            array._gpukmeans_client = self._client  # Dask cannot say whose results an array holds.
         return joined, self._results([_task(_rest_of)(answer) for answer in answers])
 
     def totals(
@@ -183,10 +233,28 @@ class _Order:
     """What a chunk is to be. Dask would take a tuple or a dataclass apart, to look for tasks."""
 
     def __init__(
-        self, problems: Problems, width: int, first: int, request: Request, passes: int
+        self,
+        problems: Problems,
+        width: int,
+        first: int,
+        request: Request,
+        passes: int,
+        functions: tuple[Callable[[Array], Array], ...],
     ) -> None:
         self.problems, self.width, self.first = problems, width, first
-        self.request, self.passes = request, passes
+        self.request, self.passes, self.functions = request, passes, functions
+
+
+def _as_chunk(rows: Array, order: _Order) -> "_Chunk":
+    """Dask knows for certain what a chunk holds only once it is made."""
+    check_dense(rows, "X")
+    if isinstance(rows, np.ma.MaskedArray):
+        for row, column in np.argwhere(np.ma.getmaskarray(rows))[:1]:
+            raise ValueError(f"X has a masked value at row {order.first + row}, column {column}")
+        rows = rows.data
+    for function in order.functions:
+        rows = function(rows)
+    return _Chunk(rows, order)
 
 
 class _Claim(NamedTuple):

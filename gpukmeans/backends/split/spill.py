@@ -37,6 +37,15 @@ class _Spill:
         weakref.finalize(self, self.file.close)
         self.file.truncate(size)
         self.bytes = np.memmap(self.file, np.uint8, "r", 0, size)
+        self._folder = folder
+
+    def append(self, rows: np.ndarray) -> None:
+        try:
+            self.file.write(rows.data)
+            self.file.flush()
+        except OSError as error:
+            cause = f"{error.strerror} for the decoded rows; set TMPDIR to another folder"
+            raise OSError(error.errno, cause, self._folder) from None
 
 
 class _Copy(Shard):
@@ -54,8 +63,7 @@ class _Copy(Shard):
                 # Not through the mapping: a full disk would then kill the process.
                 spill.file.seek(self._offset)
                 for first in range(0, n, step := max(1, WINDOW_BYTES // (8 * d))):
-                    spill.file.write(self._source.read(first, min(first + step, n)).data)
-                spill.file.flush()
+                    spill.append(self._source.read(first, min(first + step, n)))
                 own = spill.bytes[self._offset : spill.file.tell()]
                 self._copy = ArrayShard(np.asarray(own).view(self.dtype).reshape(n, d))
         return self._copy.read(start, stop)
