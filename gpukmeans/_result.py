@@ -51,7 +51,7 @@ class Clustering:
         converged: False if `max_iter` or the callback ended the fit first.
         backend: What ran: "numpy", "cpu", "dask", or GPUs such as "cuda:0" or "cuda:0,cuda:1".
         metric: "euclidean", "cosine" or "manhattan".
-        columns: The names of the columns, if X was a table that had them.
+        columns: The names of the columns, as text, if X was a table that had them.
         scaling: What new rows go through first, if the fit was made on scaled rows.
     """
 

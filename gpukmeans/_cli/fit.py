@@ -80,7 +80,7 @@ def _choose_columns(
         try:
             columns, left_out = usable(readers, ignored)
         except ColumnsInDoubtError as doubt:
-            raise ValueError(f"{doubt}; choose with --columns or --ignore") from None
+            raise ValueError(f"{doubt}; to choose, use --columns or --ignore") from None
     else:
         columns = [name for name in named(table, options.columns) if name not in ignored]
         left_out = {name: "not asked for" for name in table.names if name not in columns}

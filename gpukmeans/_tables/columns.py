@@ -27,6 +27,9 @@ VECTOR_NAME = re.compile(r"embed|vector|(^|[\W_])(emb|vec|features)($|[\W_])", r
 SHORTEST_WHOLE_VECTOR = 16
 # Arrow's spelling of types with vectors somewhere inside, such as tensors and Spark's structs.
 WRAPPED_VECTORS = re.compile(r"list<\w+: (half)?(float|double)|tensor")
+# Text such as `[np.float32(0.5), ...]`, `tensor([0.5, ...])` or `[[0.5, ...]]`.
+PRINTED_VECTOR = r"^(\[np\.float[0-9]+\(|(tensor|array)\(\[+|\[\[)\s*-?[0-9]+\.[^\[]*$"
+TWO_DECIMALS = r"[0-9]\.[0-9].*[0-9]\.[0-9]"
 INDEX, BESIDE_VECTORS = "pandas index", "beside a column of vectors"
 
 
@@ -56,13 +59,26 @@ def usable(
     if (vector := _vector_among(readers, used)) is not None:
         reasons |= {name: BESIDE_VECTORS for name in used if name != vector}
         used = [vector]
-    for name, reason in reasons.items() if vector is None else ():
-        own = tables[0].find(name) if reason == "not numbers" else None
-        if own and WRAPPED_VECTORS.search(str(kind := tables[0].kind(own))):
-            raise ColumnsInDoubtError(
-                f"{tables[0].path} has vectors in {own!r}, but their type cannot be read: {kind}"
-            )
+    else:
+        unread = [name for name, reason in reasons.items() if reason in ("text", "not numbers")]
+        _refuse_unreadable_vectors(readers[0], unread)
     return used, {name: reason for name, reason in reasons.items() if reason}
+
+
+def _refuse_unreadable_vectors(reader: NumberReader, names: list[str]) -> None:
+    """They may be the data, so the columns beside them are not clustered in their place."""
+    for name in filter(None, map(reader.table.find, names)):
+        if holds_text(kind := reader.table.kind(name)):
+            pattern = TWO_DECIMALS if VECTOR_NAME.search(name) else PRINTED_VECTOR
+            found = share(sample := reader.sample(name), pattern) >= 0.5
+            form = repr(sample[0].as_py())
+        else:
+            found, form = bool(WRAPPED_VECTORS.search(str(kind))), str(kind)
+        if found:
+            raise ColumnsInDoubtError(
+                f"{reader.table.path} has vectors in {name!r}, in a form that is not read "
+                f"({form:.80}); save them as plain lists of numbers"
+            )
 
 
 def _vector_among(readers: Sequence[NumberReader], names: list[str]) -> str | None:

@@ -68,6 +68,8 @@ def test_a_pandas_index_is_left_out(command, index):
         {"tags": list(V[:, :2])},
         {"tags": list(V), "embedding": list(V)},
         {"tags": pa.FixedShapeTensorArray.from_numpy_ndarray(V)},
+        {"tags": [str(list(row)) for row in V]},
+        {"tags": ["tensor([0.5, 1.5])"] * N},
         {"tags": [{"type": 1, "values": list(row)} for row in V]},
     ],
 )
@@ -122,6 +124,11 @@ def test_vectors_in_text_from_fit_to_predict(command):
 def test_a_broken_vector_is_named(read, cell, message):
     with pytest.raises(ValueError, match=f"line 4, column 'v': .*{message}"):
         read(f'Score,v\n5,"[0.1, 0.2]"\n1,"[0.3, 0.4]"\n2,"{cell}"\n')
+
+
+def test_an_embedding_with_no_brackets_is_not_passed_over(read):
+    with pytest.raises(ValueError, match="vectors in 'embedding', in a form that is not read"):
+        read("Score,embedding\n5,0.1 0.2\n1,0.3 0.4\n")
 
 
 def test_uneven_lists_of_whole_numbers_are_text(read):
