@@ -26,7 +26,7 @@ from ._sources import as_source
 from ._sparse import is_sparse
 from .backends.engine import center_dtype
 from .backends.notices import warn
-from .backends.placement import device_of, selecting
+from .backends.placement import device_of, to_host
 
 # What `n_init="auto"` means for starts that are a matter of luck, as in scikit-learn.
 RESTARTS = 10
@@ -200,8 +200,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.clustering_, self._cluster_weights, self.n_steps_ = clustering, weights, steps
         # A copy, so that `clustering_` can tell if the caller has edited it.
         centers, home, _ = as_array(clustering.centers, "centers")
-        with selecting(centers):
-            self.cluster_centers_ = home.give_back_exactly(centers.copy())
+        self.cluster_centers_ = home.give_back_exactly(to_host(centers).copy())
         self.labels_ = clustering.labels
         self.inertia_, self.n_iter_ = clustering.inertia, clustering.n_iter
 

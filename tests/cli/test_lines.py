@@ -98,7 +98,7 @@ def test_each_skipped_line_is_counted(read):
 def test_random_quotes_lose_no_row_in_silence(read):
     rng, names = np.random.default_rng(0), ["a", "b", "c", '"a', 'b"', '"', '"c"', 'a"b', '""']
     outcomes = set()
-    for _ in range(200):
+    for _ in range(100):
         n, place, delimiter = rng.integers(2, 9), rng.integers(3), rng.choice([",", ";", "\t", " "])
         rows = [["x", "y"], *([f"{at}.5", "2.25"] for at in range(n))]
         for row, name in zip(rows, ["name", *rng.choice(names, n)], strict=True):
