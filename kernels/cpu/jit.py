@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
 from llvmlite import ir
 from numba import types
@@ -32,6 +33,22 @@ if numba.config.DISABLE_JIT:
 # Without Numba's runtime, a kernel cannot allocate, and counts no references in its loops.
 # There is no fast-math anywhere: each fused or reordered operation is written out.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
+
+# The settings in `numba.config` that change the compiled code, apart from the choice of processor.
+_CODE_SETTINGS = (
+    *("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "USING_SVML"),
+    *("LLVM_REFPRUNE_PASS", "LLVM_REFPRUNE_FLAGS", "EXTEND_VARIABLE_LIFETIMES"),
+    *("BOUNDSCHECK", "DEBUGINFO_DEFAULT", "DEBUG_JIT", "DEBUG_NRT", "ENABLE_PROFILING"),
+)
+
+
+def _code_settings() -> list[object]:
+    return [getattr(numba.config, name, None) for name in _CODE_SETTINGS]
+
+
+# Numba reads the environment again whenever it compiles, but its code generator and the callees
+# that are already compiled keep the earlier settings. So both are part of the cache's key.
+_SETTINGS_AT_IMPORT = _code_settings()
 
 
 def processor_has(feature: str) -> bool:
@@ -53,7 +70,8 @@ class _DiskCache(caching.NullCache):
     def _path(self, signature: Any, target: Any) -> Path:
         function = self._function
         constants = [cell.cell_contents for cell in function.__closure__ or ()]
-        compiler_key = (sys.version, numba.__version__, numba.config.BOUNDSCHECK)
+        versions = sys.version, numba.__version__, llvmlite.__version__
+        compiler_key = versions, _SETTINGS_AT_IMPORT, _code_settings()
         key = repr((function.__module__, signature, constants, compiler_key, target.magic_tuple()))
         digest = hashlib.sha256(key.encode()).hexdigest()[:16]
         return cache_directory("cpu") / f"{function.__name__}-{digest}"
