@@ -11,7 +11,6 @@ through its own share of the pieces, which its cache may still hold, and then he
 
 import functools
 import os
-import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -42,7 +41,7 @@ PAUSES_A_YIELD = 256
 
 _WORD = ir.IntType(64)
 _PAUSES: dict[str, tuple] = {
-    **dict.fromkeys(["x86_64", "amd64"], ("llvm.x86.sse2.pause",)),
+    "x86_64": ("llvm.x86.sse2.pause",),
     **dict.fromkeys(["aarch64", "arm64"], ("llvm.aarch64.isb", ir.IntType(32)(15))),
 }
 _RESUME = ir.FunctionType(_WORD, [_WORD] * 3)
@@ -141,7 +140,9 @@ def _pause(_: Any) -> Any:
     """Lets the core's other thread run, and takes some tens of nanoseconds."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        if pause := _PAUSES.get(platform.machine().lower()):
+        # Ask LLVM what it compiles for. Under emulation, as for x64 Python on Windows for ARM,
+        # `platform.machine()` names the hardware instead.
+        if pause := _PAUSES.get(builder.module.triple.partition("-")[0]):
             name, *values = pause
             kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
             builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
