@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from . import datasets, plot
+from . import _checkout, _forks, datasets, plot  # noqa: F401  The first two act on import.
 from ._batch import Batch, fit_batch
 from ._choose import Choice, choose_k
 from ._fit import fit
