@@ -65,7 +65,10 @@ class JaxHome(Home):
         )
 
     def give_back_exactly(self, array: Array) -> Any:
-        with sys.modules["jax"].enable_x64(True):
+        # Before JAX 0.8, this switch is in jax.experimental.
+        jax = sys.modules["jax"]
+        home = jax if hasattr(jax, "enable_x64") else importlib.import_module("jax.experimental")
+        with home.enable_x64(True):
             return self.give_back(array)
 
 

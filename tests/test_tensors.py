@@ -180,6 +180,16 @@ def test_tensors_with_no_plain_values_are_refused():
             fit(rows, 1)
 
 
+def test_jax_before_its_x64_switch_left_experimental(monkeypatch):
+    library = Jax("cpu")
+    jax, rows = library.module, library.make(X, "int32")
+    if switch := getattr(jax, "enable_x64", None):
+        monkeypatch.delattr(jax, "enable_x64")
+        monkeypatch.setitem(vars(jax.experimental), "enable_x64", switch)
+    centers = library.read(fit(rows, 5, X[:5]).centers, rows)
+    assert centers.tobytes() == fit(X.astype(np.int32), 5, X[:5]).centers.tobytes()
+
+
 def test_a_traced_jax_array_is_refused():
     with pytest.raises(ValueError, match=r"outside jax\.jit"):
         Jax("cpu").module.jit(lambda rows: fit(rows, 2).centers)(X)
@@ -187,10 +197,9 @@ def test_a_traced_jax_array_is_refused():
 
 SHARDED = """
 import jax, numpy as np, gpukmeans
-jax.config.update("jax_num_cpu_devices", 2)
 X = np.array([0, 1, 10, 11], np.float32)
 mesh = jax.sharding.Mesh(jax.devices(), ("rows",))
-spread = jax.device_put(X, jax.NamedSharding(mesh, jax.P("rows")))
+spread = jax.device_put(X, jax.NamedSharding(mesh, jax.sharding.PartitionSpec("rows")))
 print(spread + gpukmeans.fit(spread, 2, X[::2], backend="numpy").labels)
 print(gpukmeans.fit(jax.device_put(X, jax.devices()[1]), 1, backend="numpy").labels.device.id)
 """
@@ -199,6 +208,7 @@ print(gpukmeans.fit(jax.device_put(X, jax.devices()[1]), 1, backend="numpy").lab
 def test_jax_arrays_on_another_device_or_on_several():
     Jax("cpu")
     environment = {**os.environ, "JAX_PLATFORMS": "cpu"}
+    environment["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
     output = subprocess.check_output([sys.executable, "-c", SHARDED], env=environment, text=True)
     assert output.splitlines() == ["[ 0.  1. 11. 12.]", "1"]
 
