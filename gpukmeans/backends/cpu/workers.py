@@ -11,7 +11,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -26,7 +26,9 @@ WORTH_A_THREAD = 25_000
 REPEATS = 4
 WORTH_A_PIECE = 10_000
 PIECES_A_THREAD = 16
-MOST_THREADS = 1024  # Each has a seat, whether or not it is ever used.
+# Threads beyond the processors only wait for each other. A few are allowed even so, for callers who
+# know better than the system's count.
+MOST_THREADS = max(16, os.cpu_count() or 1)
 # A Python task has to wake its threads, and each of its pieces waits for the GIL.
 WORTH_A_TASK = 200_000
 # Ctrl-C is seen between pieces. Where a screen rules out nothing, as among equal centres, a kernel
@@ -37,25 +39,33 @@ CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 T = TypeVar("T")
 
 
-@functools.cache
-def _pool(helpers: int) -> ThreadPoolExecutor:
-    """Shared by all callers with the same limit. Each also works itself, so none has to wait."""
-    return ThreadPoolExecutor(helpers, thread_name_prefix="gpukmeans")
-
-
-class _Teams(threading.local):
-    """Each calling thread has its own seats, for each limit on the threads."""
+class _Pool:
+    """The helper threads of all callers. Each caller also works itself, so none has to wait."""
 
     def __init__(self) -> None:
-        self.by_limit: dict[int, _Team] = {}
+        self._current: tuple[int, ThreadPoolExecutor] | None = None
+
+    def submit(self, helpers: int, task: Callable[[int], None], worker: int) -> Future:
+        """The pool grows to the most `helpers` that any caller has allowed."""
+        if (current := self._current) is None or current[0] < helpers:
+            # An executor cannot grow. Once it is dropped, its threads finish their work and end.
+            executor = ThreadPoolExecutor(helpers, thread_name_prefix="gpukmeans")
+            current = self._current = helpers, executor
+        return current[1].submit(task, worker)
 
 
-_teams = _Teams()
+class _Caller(threading.local):
+    """Each calling thread has its own seats."""
+
+    team: "_Team | None" = None
+
+
+_pool, _caller = _Pool(), _Caller()
 
 
 def _forget_threads() -> None:
-    _pool.cache_clear()
-    _teams.by_limit.clear()
+    global _pool, _caller
+    _pool, _caller = _Pool(), _Caller()
 
 
 if hasattr(os, "register_at_fork"):
@@ -83,10 +93,10 @@ class PerWorker(dict[int, T], Generic[T]):
 
 
 class _Team:
-    def __init__(self, limit: int) -> None:
-        self.seats = np.zeros((limit, seats.SEAT_WORDS), np.int64)
+    def __init__(self) -> None:
+        self.seats = np.zeros((MOST_THREADS, seats.SEAT_WORDS), np.int64)
         self._kept_alive: Call | None = None
-        # A helper that compiled it could hold the compiler's lock just as the caller forks.
+        # A helper that compiled it would still be doing so after the caller had returned.
         seats.serve.compile((numba.typeof(self.seats), numba.int64))
 
     def run(self, call: "Call", threads: int, pieces_each: int, stint: int) -> bool:
@@ -97,7 +107,7 @@ class _Team:
         team, self._kept_alive = self.seats, call
         try:
             if seats.post(team, call.orders, threads, call.items, pieces_each):
-                self._send_helpers()
+                self._send_helpers(call.workers.limit - 1)
             self._finish(stint)
         except BaseException:
             # Helpers may be inside their pieces, reading rows that only the caller keeps alive.
@@ -106,12 +116,12 @@ class _Team:
             raise
         return bool(team[0, seats.FAILED])
 
-    def _send_helpers(self) -> None:
+    def _send_helpers(self, most: int) -> None:
         unattended = self.seats[:, seats.UNATTENDED]
         # Once the main thread has ended, the pool takes no more work.
         with contextlib.suppress(RuntimeError):
             for seat in unattended.nonzero()[0].tolist():
-                _pool(len(unattended) - 1).submit(self._serve, seat)
+                _pool.submit(most, self._serve, seat)
         unattended.fill(0)
 
     def _finish(self, stint: int) -> None:
@@ -141,12 +151,12 @@ class Call:
         arguments: Callable[[int], tuple],
         repeats: int = REPEATS,
     ) -> None:
-        self._workers, self._kernel, self.items = workers, kernel, items
+        self.workers, self._kernel, self.items = workers, kernel, items
         self._arguments, self._repeats = arguments, repeats
         self._given: list[tuple] = []
 
     def run(self, nanoseconds: float, most_threads: int = MOST_THREADS) -> None:
-        threads = self._workers.count_for(nanoseconds * self._repeats)
+        threads = self.workers.count_for(nanoseconds * self._repeats)
         if threads > 1:
             threads = min(threads, self.items, most_threads) or 1
         if threads > len(self._given):
@@ -170,11 +180,10 @@ class Call:
         each = min(max(each, math.ceil(own_time / LONGEST_PIECE)), math.ceil(self.items / threads))
         # Taken out while it works: neither a signal's handler nor the call after an interrupt
         # may post to seats whose state is unknown.
-        limit = self._workers.limit
-        team = _teams.by_limit.pop(limit, None) or _Team(limit)
+        team, _caller.team = _caller.team or _Team(), None
         failed = team.run(self, threads, each, math.ceil(each * LONGEST_PIECE / own_time))
         if not failed:
-            _teams.by_limit[limit] = team
+            _caller.team = team
         return failed
 
 
@@ -200,7 +209,7 @@ class Workers:
         if workers <= 1 and nanoseconds <= LONGEST_WAIT:
             task(0, 0, items)
             return
-        if team := _teams.by_limit.get(self.limit):
+        if team := _caller.team:
             seats.dismiss(team.seats)
         each = min(PIECES_A_THREAD // 2, int(nanoseconds / (workers**2 * WORTH_A_TASK / 4)))
         count = min(items, max(workers * max(1, each), int(2 * nanoseconds / LONGEST_WAIT)))
@@ -222,7 +231,7 @@ class Workers:
             # Once the main thread has ended, the pool takes no more work, and the caller does all.
             with contextlib.suppress(RuntimeError):
                 for worker in range(1, workers):
-                    helpers.append(_pool(self.limit - 1).submit(work, worker))
+                    helpers.append(_pool.submit(self.limit - 1, work, worker))
             work(0)
         finally:
             pieces.clear()
