@@ -12,8 +12,10 @@ CONTAINER_LIMITS = [
 ]
 # Asking the system would slow small calls, which no machine refuses.
 WORTH_ASKING = 1 << 28
-# The fewest bytes that any CPU engine takes for each value of the centres, and for each row.
-LEAST_TO_LABEL, LEAST_TO_FIT = (12, 4), (50, 20)
+# Measured peaks, for each value of the centres and for each row. The first figure of a fit depends
+# on the size of the centres' type, since float64 values take longer exact sums.
+LABELLING_BYTES_A_VALUE, LABELLING_BYTES_A_ROW = 12, 4
+FITTING_BYTES_A_VALUE, FITTING_BYTES_A_ROW = {4: 56, 8: 68}, 32
 
 
 def free_bytes() -> int:
@@ -26,18 +28,31 @@ def free_bytes() -> int:
     return max(0, free)
 
 
-def check_room(problems: Problems, passes: int) -> None:
-    """Linux grants memory that it does not have, and kills the process when it is written to."""
+def engine_bytes(problems: Problems, iterating: bool) -> int:
+    """What any CPU engine takes for its centres and results, apart from a screen's copy of X."""
     (n, d), centers = problems.rows.shape, problems.count * problems.k
-    a_value, a_row = LEAST_TO_FIT if passes > 1 else LEAST_TO_LABEL
-    needed = a_value * centers * d + a_row * n
+    if not iterating:
+        return LABELLING_BYTES_A_VALUE * centers * d + LABELLING_BYTES_A_ROW * n
+    a_value = FITTING_BYTES_A_VALUE[problems.center_dtype.itemsize]
+    return a_value * centers * d + FITTING_BYTES_A_ROW * n
+
+
+def has_room(needed: int) -> bool:
+    """For memory that only saves time, and so is not worth swapping for."""
+    return needed < WORTH_ASKING or needed <= free_bytes()
+
+
+def check_room(needed: int, problems: Problems, hint: str = "") -> None:
+    """Linux grants memory that it does not have, and kills the process when it is written to."""
     if needed < WORTH_ASKING:
         return
     import psutil
 
     if needed > (free := free_bytes() + psutil.swap_memory().free):
-        hint = "; the centres are dense, so drop unused columns or lower k" * problems.sparse
+        (n, d), centers = problems.rows.shape, problems.count * problems.k
+        if problems.sparse:
+            hint = "the centres are dense, so drop unused columns or lower k"
         raise MemoryError(
-            f"{centers} centres of {d} columns, with {n} rows, need at least "
-            f"{needed / 2**30:.1f} GiB beyond X, but {free / 2**30:.1f} GiB are free{hint}"
+            f"{centers} centres of {d} columns, with {n} rows, need about {needed / 2**30:.1f} GiB "
+            f"beyond X, but {free / 2**30:.1f} GiB are free{'; ' * bool(hint)}{hint}"
         )

@@ -25,6 +25,7 @@ class Referee(NamedTuple):
     row: np.ndarray  # (1, padded d) float64 zeros
     candidates: np.ndarray  # (k + 16,) int32, which the caller fills
     estimates: np.ndarray  # (k + 16,) float64
+    rechecks: np.ndarray  # int64, whose first value counts the distances taken
 
 
 @inline
@@ -92,7 +93,8 @@ def nearest_candidate(
     source: Source, row: int, centers: np.ndarray, count: int, referee: Referee
 ) -> int:
     """Which of the first `count` candidates, in any order, the reference would choose."""
-    values, candidates, estimates = referee
+    values, candidates, estimates, rechecks = referee
+    rechecks[0] += count
     read_range(source, row, 1, values)
     least_estimate = np.inf
     for at in range(0, count, 4):

@@ -92,6 +92,9 @@ class Stream(NamedTuple):
     origins: np.ndarray
     scales: np.ndarray
     batch: np.ndarray
+    largest: np.ndarray  # (1,) float64: raised to what `quantize_block` returns
+    most_rechecks: np.ndarray  # (1,) float64: a thread that has made more leaves its other blocks
+    waiting: np.ndarray  # (blocks,) bool: cleared for each block that is labelled
 
 
 @shared
@@ -241,12 +244,12 @@ def _screen_rows(
     centers: np.ndarray,
     scratch: FlatScratch,
     referee: Referee,
-) -> int:
-    """Write the labels and expiries of the listed rows. Returns the distances left to float64."""
+) -> None:
+    """Write the labels and expiries of the listed rows."""
     problem, first, count = place
     half_norms, residuals, labels, expiries = per_row
     listed, state, pitch = scratch.listed, flat.state[problem], values.strides[0]
-    pairs, k, undecided = (source.columns + 1) >> 1, len(centers) // len(flat.state), 0
+    pairs, k = (source.columns + 1) >> 1, len(centers) // len(flat.state)
     start = np.int64(values.ctypes.data)
     step = 1 + TILE_ROWS * pitch * CENTERS_AT_ONCE // (pairs * len(scratch.keys)) if whole else 0
     for at in range(0, count, TILE_ROWS):
@@ -282,9 +285,7 @@ def _screen_rows(
             labels[at + r] = (
                 nearest_candidate(source, row, centers, candidates, referee) - problem * k
             )
-            undecided += candidates
             close &= close - 1
-    return undecided
 
 
 @shared
@@ -301,19 +302,18 @@ def assign_flat(
     scratch: FlatScratch,
     referee: Referee,
     stream: Stream,
-    tally: np.ndarray,
 ) -> None:
-    """`tally` gathers how many distances were left to float64, and `quantize_block`'s largest.
-
-    `expiries` is (blocks, rows in a block) float32, and zero before the first round.
-    """
-    listed, undecided, largest = scratch.listed, 0, 0.0
+    """`expiries` is (blocks, rows in a block) float32, and zero before the first round."""
+    listed, largest = scratch.listed, 0.0
     for b in range(piece[0], piece[1]):
         problem, first, length = blocks[b, 0], blocks[b, 1], blocks[b, 2]
         if not active[problem]:
             continue
         kept, own_expiries = first, expiries[0 if len(stream.batch) else blocks[b, 3]]
         if len(stream.batch):
+            if referee.rechecks[0] > stream.most_rechecks[0] or not stream.waiting[b]:
+                continue
+            stream.waiting[b] = False
             kept, origin, scale = 0, stream.origins[problem], stream.scales[problem]
             outside = quantize_block(source, (first, length), origin, scale, rows, 0, stream.batch)
             largest = max(largest, outside)
@@ -339,7 +339,7 @@ def assign_flat(
                 gathered[0][at], gathered[1][at] = in_place[0][listed[at]], in_place[1][listed[at]]
             for at in range(count, count + TILE_ROWS):
                 listed[at] = 0
-        undecided += _screen_rows(
+        _screen_rows(
             source,
             (problem, first, count),
             whole,
@@ -352,4 +352,4 @@ def assign_flat(
         )
         for at in range(np.uint64(0 if whole else count)):
             in_place[2][listed[at]], in_place[3][listed[at]] = gathered[2][at], gathered[3][at]
-    tally[0], tally[1] = tally[0] + undecided, max(tally[1], largest)
+    stream.largest[0] = max(stream.largest[0], largest)

@@ -281,8 +281,8 @@ def _settle(
     centers: np.ndarray,
     scratch: Scratch,
     referee: Referee,
-) -> tuple[int, int]:
-    """The nearest centre of a row whose bounds still cross, and how many went to float64."""
+) -> int:
+    """The nearest centre of a row whose bounds still cross."""
     row, size, width = block.first + r, block.group_slots, len(grid.lanes)
     scores, visited = scratch.scores, scratch.visited
     half_norm, residual = rows.half_norms[row], rows.residuals[row]
@@ -332,7 +332,7 @@ def _settle(
         group = visited[visit]
         lowest = _least_in_group(scores, group, size)
         block.lower[group, r] = _lower_bound(lowest, half_norm, blurred)
-    return nearest, candidates if candidates > 1 else 0
+    return nearest
 
 
 @shared
@@ -351,14 +351,10 @@ def assign_on_grid(
     labels: np.ndarray,
     scratch: Scratch,
     referee: Referee,
-    tally: np.ndarray,
 ) -> None:
-    """Label the rows inside the ball, and add to tally[0] the distances left to float64.
-
-    A `fresh` problem has no bounds yet.
-    """
+    """Label the rows inside the ball. A `fresh` problem has no bounds yet."""
     k, slots = len(centers) // len(active), len(grid.centers) // len(active)
-    undecided, blurred = 0, -1
+    blurred = -1
     blur: Any = np.float32(0)
     for b in range(piece[0], piece[1]):
         problem, kept = blocks[b, 0], blocks[b, 3]
@@ -391,15 +387,14 @@ def assign_on_grid(
             _renew_upper_bounds(block, rows, grid, scratch.listed, crossed)
         _renew_lower_bounds(block, rows, grid, scratch, 2 * crossed > block.length)
         _find_closest_groups(block, scratch.closest)
-        unsettled, before = _list_crossings(block, scratch.closest[0], scratch.listed), undecided
+        unsettled = _list_crossings(block, scratch.closest[0], scratch.listed)
+        before = referee.rechecks[0]
         for at in range(unsettled):
             r = np.int64(scratch.listed[at])
             # If the rows so far have needed float64, so will the next.
-            if 4 * (undecided - before) > at:
+            if 4 * (referee.rechecks[0] - before) > at:
                 prefetch_row(
                     source, block.first + scratch.listed[min(at + 2, unsettled - 1)], PICKED
                 )
-            nearest, checked = _settle(source, block, r, rows, grid, centers, scratch, referee)
+            nearest = _settle(source, block, r, rows, grid, centers, scratch, referee)
             labels[block.first + r] = nearest - problem * k
-            undecided += checked
-    tally[0] += undecided

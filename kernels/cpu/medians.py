@@ -132,7 +132,7 @@ def take_medians(
         address = source.address + column * source.column_stride
         columns = min(width, source.columns - column)
         part = Source(
-            source.reader, address, source.row_stride, source.column_stride, columns, 0, 0.0
+            source.reader, address, source.row_stride, source.column_stride, columns, 0, 0.0, 0
         )
         _gather(part, rows, strip)
         for j in range(columns):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .jit import c_function, inline, kernel, processor_has
@@ -43,6 +44,7 @@ class Source(NamedTuple):
     columns: int
     scales: int = 0  # the address of `Units.scales`
     tolerance: float = 0.0
+    order: int = 0  # unless 0, the address of int32 row numbers: row r is then X[order[r]]
 
 
 class Units(NamedTuple):
@@ -200,13 +202,19 @@ def _reader(dtype: np.dtype, unit_size: int) -> Any:
 @intrinsic
 def _call_reader(_: Any, source: Any, picks: Any, first: Any, count: Any, out: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        reader, *layout = (builder.extract_value(args[0], field) for field in range(len(source)))
+        reader, *layout, order = cgutils.unpack_tuple(builder, args[0])
         layout[4] = builder.inttoptr(layout[4], context.get_value_type(_DOUBLES))
         block = context.make_array(out)(context, builder, args[4])
-        pointer = context.get_value_type(_READER.args[6])(None)
+        start, word = args[2], order.type
         if isinstance(picks, types.Array):
             pointer = context.make_array(picks)(context, builder, args[1]).data
-        values = [*layout, pointer, *args[2:4], block.data, builder.extract_value(block.shape, 1)]
+        else:
+            # A range of reordered rows is read as the picks from order[first] on.
+            address = builder.add(order, builder.mul(start, word(4)))
+            pointer = builder.inttoptr(address, context.get_value_type(_READER.args[6]))
+            start = builder.select(builder.icmp_unsigned("==", order, word(0)), start, word(-1))
+        pitch = builder.extract_value(block.shape, 1)
+        values = [*layout, pointer, start, args[3], block.data, pitch]
         kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
         builder.call(builder.inttoptr(reader, kind.as_pointer()), values)
 
@@ -222,7 +230,11 @@ def read_range(source: Source, first: int, count: int, out: np.ndarray) -> None:
 @inline
 def read_picks(source: Source, picks: np.ndarray, count: int, out: np.ndarray) -> None:
     """out[r, :d] = X[picks[r]], for r < count and int32 picks."""
-    _call_reader(source, picks, -1, count, out)
+    if source.order:
+        for r in range(count):
+            read_range(source, np.int64(picks[r]), 1, out[r:])
+    else:
+        _call_reader(source, picks, -1, count, out)
 
 
 @kernel
@@ -232,7 +244,12 @@ def gather_rows(source: Source, picks: np.ndarray, out: np.ndarray) -> None:
 
 @inline
 def prefetch_row(source: Source, row: int, most: int) -> None:
-    """Ask for up to `most` bytes of a row that will be read, unless its values lie apart."""
+    """Ask for up to `most` bytes of a row that will be read, unless its values lie apart.
+
+    `row` may be past the last, so it cannot be looked up in an `order`.
+    """
+    if source.order:
+        return
     start = source.address + row * source.row_stride
     length = min(source.columns * source.column_stride, most) * (source.column_stride <= 8)
     for line in range(start & -CACHE_LINE, start + length, CACHE_LINE):

@@ -10,10 +10,13 @@ from ...kernels.cpu.totals import LABEL_LANES
 from ...kernels.exact import ANY_PRODUCT
 from ..engine import Array, Problems, Summary, Survey
 from ..host import HostEngine
-from ..memory import check_room
+from ..memory import check_room, engine_bytes
 from ..metrics import distance_factor, inertia_share
 from .table import Blocks, Board
 from .workers import PerWorker
+
+# What a start's own arrays add to its engine's, for each value of the centres.
+START_BYTES_A_VALUE = 12
 
 
 class CompiledEngine(HostEngine):
@@ -21,10 +24,35 @@ class CompiledEngine(HostEngine):
     _table: Blocks
 
     def __init__(self, problems: Problems, n_threads: int | None, passes: int) -> None:
-        check_room(problems, passes)
+        check_room(engine_bytes(problems, iterating=passes > 1), problems)
         self.problems, self._passes = problems, passes
         self._padded_labels = np.zeros(problems.rows.shape[0] + LABEL_LANES, np.int32)
         self._labels = self._padded_labels[:-LABEL_LANES]
+
+    def subset(
+        self,
+        indices: np.ndarray,
+        weights: np.ndarray | None,
+        *,
+        k: int | None = None,
+        passes: int = 1,
+    ) -> Self:
+        """A start's sample can take more memory than the fit: it has up to 2k centres."""
+        rows, d = self.problems.rows, self._table.d
+        shape_only = np.broadcast_to(0, (indices.size, d))
+        sample = self.problems.sampled(shape_only, indices.shape, None, k)
+        needed = engine_bytes(sample, iterating=True)
+        needed += START_BYTES_A_VALUE * sample.count * sample.k * d
+        if not (self.problems.sparse or self._are_all_rows(indices.ravel())):
+            needed += indices.size * d * rows.dtype.itemsize
+        check_room(needed, self.problems, 'this is for the start, and init="random" takes less')
+        return super().subset(indices, weights, k=k, passes=passes)
+
+    def _are_all_rows(self, indices: np.ndarray) -> bool:
+        """Whether X itself can serve as a copy of these rows."""
+        n = self._table.n
+        is_whole = len(indices) == n and self.problems.rows.flags.c_contiguous
+        return is_whole and np.array_equal(indices, np.arange(n))
 
     def _over(self, problems: Problems, passes: int) -> Self:
         engine = type(self)(problems, self._table.workers.limit, passes)
@@ -35,6 +63,8 @@ class CompiledEngine(HostEngine):
         rows = self.problems.rows
         if self.problems.sparse or not rows.flags.c_contiguous:
             return rows[indices]
+        if self._are_all_rows(indices):
+            return rows
         copy = np.empty((len(indices), rows.shape[1]), rows.dtype)
         # `take` releases the GIL, and with "clip" it writes straight into the copy.
         self._table.workers.run(

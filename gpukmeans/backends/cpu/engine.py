@@ -9,9 +9,18 @@ from ...kernels.cpu import distances
 from ..engine import Change, Problems, Seeding
 from ..frame import SAMPLE_ROWS, Frame, frame_of, sample_indices
 from ..layouts import totals_layout
+from ..memory import engine_bytes, has_room
 from .base import CompiledEngine
 from .cell_screen import CellScreen
-from .choice import ScreenKind, choose_screen, grid_is_ruined
+from .choice import (
+    ScreenKind,
+    choose_screen,
+    grid_is_ruined,
+    pass_is_worth_repeating,
+    screen_bytes,
+    tolerable_rechecks,
+)
+from .far_groups import FarGroups, GroupedScreen, find_far_groups
 from .flat_screen import FlatScreen, Int16Screen, StreamedScreen
 from .grid_screen import GridScreen
 from .means import DenseMeans
@@ -30,13 +39,23 @@ class CpuEngine(CompiledEngine):
         super().__init__(problems, n_threads, passes)
         self._table = Table(problems, n_threads)
         self._kind = self._choose(problems.k, passes)
+        if not self._has_room_for(self._kind, engine_bytes(problems, iterating=passes > 1)):
+            self._kind = StreamedScreen
         self._iterating = False
         self._screen: Screen | None = None
         self._kept: Screen | None = None
+        self._kept_kind: ScreenKind | None = None
+        self._kept_groups: FarGroups | None = None
+        self._groups: FarGroups | None = None
+        self._groups_sought = False
 
     def _choose(self, k: int, passes: int) -> ScreenKind | None:
         count = self.problems.count
         return choose_screen(self._table.n // count, self._table.d, k, count, passes)
+
+    def _has_room_for(self, kind: ScreenKind | None, beside: int = 0) -> bool:
+        own = screen_bytes(kind, self._table.n, self._table.d, self.problems.k)
+        return not own or has_room(own + beside)
 
     def _over(self, problems: Problems, passes: int) -> Self:
         engine = super()._over(problems, passes)
@@ -51,18 +70,20 @@ class CpuEngine(CompiledEngine):
         most = few if self._passes == 1 else SAMPLE_ROWS
         return frame_of(self._table.source, sample_indices(self.problems, most))
 
-    def _open(self, kind: ScreenKind) -> Screen:
+    def _open(self, kind: ScreenKind, groups: FarGroups | None) -> Screen:
+        def new_screen() -> Screen:
+            return kind(self._table, self.frame) if groups is None else GroupedScreen(groups, kind)
+
         if kind is StreamedScreen:
-            return kind(self._table, self.frame)
-        if type(self._kept) is not kind:
+            return new_screen()
+        if self._kept is None or self._kept_kind is not kind or self._kept_groups is not groups:
             # Each screen has a copy of the rows, and there is room for one.
             self._kept = self._screen = None
-            self._kept = kind(self._table, self.frame)
-        assert self._kept is not None
+            self._kept, self._kept_kind, self._kept_groups = new_screen(), kind, groups
         return self._kept
 
     def direct_screen(self) -> DirectScreen:
-        screen = self._open(DirectScreen)
+        screen = self._open(DirectScreen, groups=None)
         assert isinstance(screen, DirectScreen)
         return screen
 
@@ -94,7 +115,9 @@ class CpuEngine(CompiledEngine):
             self._start_screen(self._kind if once in (DirectScreen, CellScreen) else once)
 
     def _start_screen(self, kind: ScreenKind | None) -> None:
-        self._screen = in_float64(self._table) if kind is None else self._open(kind)
+        groups = None if kind is None else self._groups
+        self._screen = in_float64(self._table) if kind is None else self._open(kind, groups)
+        self._screen_kind, self._screen_table = kind, groups.table if groups else self._table
         self._screen.start(self._board)
 
     def assign(self, active: np.ndarray) -> None:
@@ -102,16 +125,51 @@ class CpuEngine(CompiledEngine):
             self._labels.fill(0)
             return
         self._board.active[:] = active
-        self._screen.assign()
-        if isinstance(self._screen, Int16Screen):
-            self._leave_a_ruined_grid(self._screen.take_count_of_float64())
+        if isinstance(self._screen, StreamedScreen) and not self._groups_sought:
+            self._assign_streamed(self._screen)
+        else:
+            self._screen.assign()
+        rechecks = self._screen_table.take_count_of_rechecks()
+        # Only rounds to come can gain from another screen.
+        if self._screen_kind is None or not self._iterating or self._passes == 1:
+            return
+        if rechecks and rechecks > self._tolerable_rechecks() and self._screen_far_groups_apart():
+            self._ruined_rounds = 0
+        elif issubclass(self._screen_kind, Int16Screen):
+            self._leave_a_ruined_grid(rechecks)
 
-    def _leave_a_ruined_grid(self, left_to_float64: float) -> None:
+    def _tolerable_rechecks(self) -> float:
+        table, (count, k, _) = self._table, self._centers.shape
+        return tolerable_rechecks(table.n, table.d, k, count)
+
+    def _assign_streamed(self, screen: StreamedScreen) -> None:
+        """A single pass cannot learn from an earlier round, so it stops early if it goes badly."""
+        if not (undone := screen.assign_within(self._tolerable_rechecks())):
+            return
+        table = self._table
+        to_come = table.take_count_of_rechecks() * undone / (1 - undone)
+        if pass_is_worth_repeating(table.n, table.d, to_come) and self._screen_far_groups_apart():
+            assert self._screen is not None
+            self._screen.assign()
+        else:
+            screen.finish()
+
+    def _screen_far_groups_apart(self) -> bool:
+        """Give each far group a frame that suits the centres. Returns whether anything changed."""
+        groups = self._groups if self._groups_sought else find_far_groups(self._table)
+        self._groups_sought = True
+        if groups is None or (groups := groups.fitted_to(self._centers)) is self._groups:
+            return False
+        self._groups = groups
+        self._start_screen(self._screen_kind)
+        return True
+
+    def _leave_a_ruined_grid(self, rechecks: int) -> None:
         table, k = self._table, self._centers.shape[1]
-        ruined = left_to_float64 and grid_is_ruined(table.d, k, left_to_float64 / table.n)
+        ruined = rechecks and grid_is_ruined(table.d, k, rechecks / table.n)
         # One such round may be due to equal centres, which the next update parts.
         self._ruined_rounds = self._ruined_rounds + 1 if ruined else 0
-        if self._ruined_rounds == 2:
+        if self._ruined_rounds == 2 and self._has_room_for(DirectScreen):
             self._start_screen(DirectScreen)
 
     def label_if_within(self, centers: np.ndarray, limit: float) -> bool:

@@ -8,7 +8,7 @@ from ...kernels.cpu import flat, quantize
 from ...kernels.cpu.rows import padded
 from ..frame import Frame
 from .table import Board, Table, aligned_zeros
-from .workers import Call, PerWorker
+from .workers import REPEATS, Call, PerWorker
 
 
 class GridFrame(NamedTuple):
@@ -58,14 +58,6 @@ class Int16Screen:
 
     def __init__(self, table: Table, frame: Frame, columns: int) -> None:
         self._table, self._columns, self._frame = table, columns, GridFrame.of(table, frame)
-        self._tallies = PerWorker(lambda: np.zeros(2))
-
-    def take_count_of_float64(self) -> float:
-        """How many distances were left to float64 since the last call."""
-        count = 0.0
-        for tally in self._tallies.values():
-            count, tally[0] = count + tally[0], 0
-        return count
 
     def _quantize_all_rows(self) -> quantize.GridRows:
         table = self._table
@@ -85,14 +77,19 @@ class FlatScreen(Int16Screen):
     def __init__(self, table: Table, frame: Frame) -> None:
         super().__init__(table, frame, padded(table.d, 8))
         self._rows = None if self.streamed else self._quantize_all_rows()
+        # These serve only a streamed screen. See `flat.Stream`.
+        self._largest = PerWorker(lambda: np.zeros(1))
+        self._most_rechecks, self._waiting = np.empty(1), np.empty(len(table.blocks), bool)
 
     def start(self, board: Board) -> None:
-        table, frame, columns, tallies = self._table, self._frame, self._columns, self._tallies
+        table, frame, columns, largest = self._table, self._frame, self._columns, self._largest
+        progress = self._most_rechecks, self._waiting
         (count, k, _), centers, kept = board.centers.shape, board.all_centers, self._rows
         on_grid = room_for_centers(board.centers.copy() if kept else board.centers, columns)
         expiries = aligned_zeros((len(table.blocks) if kept else 0, table.block_rows), np.float32)
 
         def arguments(worker: int) -> tuple:
+            batch = table.batches[worker][: 0 if kept else None]
             return (
                 table.source,
                 table.blocks,
@@ -104,8 +101,7 @@ class FlatScreen(Int16Screen):
                 board.labels,
                 room_for_scoring(table.block_rows + 2 * flat.TILE_ROWS, on_grid),
                 table.referees[worker],
-                flat.Stream(*frame, table.batches[worker][: 0 if kept else None]),
-                tallies[worker],
+                flat.Stream(*frame, batch, largest[worker], *progress),
             )
 
         placing = centers, *frame, board.active, on_grid
@@ -124,7 +120,27 @@ class StreamedScreen(FlatScreen):
 
     streamed = True
 
+    def assign(self) -> None:
+        self.assign_within(np.inf)
+
+    def assign_within(self, most_rechecks: float) -> float:
+        """Give up after about this many rechecks. Returns the share of the blocks left undone."""
+        threads = self._table.workers.count_for(REPEATS * self._times[1])
+        self._most_rechecks[0] = most_rechecks / threads
+        self._waiting[:] = self._active[self._table.blocks[:, 0]]
+        super().assign()
+        return np.count_nonzero(self._waiting) / len(self._waiting)
+
+    def finish(self) -> None:
+        """Label the rows that `assign_within` left."""
+        self._most_rechecks[0] = np.inf
+        self._label.run(self._times[1])
+
+    def start(self, board: Board) -> None:
+        super().start(board)
+        self._active = board.active
+
     def saw_nothing_beyond(self, limit: float) -> bool:
         origins, scales = self._frame
         inside = np.abs(origins).max() + 2 * quantize.RADIUS / min(scales.tolist())
-        return inside <= limit and all(tally[1] <= limit for tally in self._tallies.values())
+        return inside <= limit and all(largest[0] <= limit for largest in self._largest.values())

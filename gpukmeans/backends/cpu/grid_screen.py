@@ -25,6 +25,10 @@ class Grouping(NamedTuple):
     groups: int
 
 
+def panel_width(d: int) -> int:
+    return 4 if d >= NARROW_PANELS_FROM else 16
+
+
 def choose_grouping(k: int, d: int, width: int) -> Grouping:
     """The smallest groups whose bounds, with the int16 rows, take no more than X as float32."""
     most = min(d + 16, MOST_GROUPS)
@@ -53,7 +57,7 @@ def order_by_likeness(centers: np.ndarray, probes: np.ndarray, size: int) -> np.
 
 class GridScreen(Int16Screen):
     def __init__(self, table: Table, frame: Frame) -> None:
-        self._width = 4 if table.d >= NARROW_PANELS_FROM else 16
+        self._width = panel_width(table.d)
         super().__init__(table, frame, padded(table.d, 2 * LINE // self._width))
         self._rows = self._quantize_all_rows()
         outside = np.flatnonzero(self._rows.residuals == np.inf)
@@ -63,7 +67,7 @@ class GridScreen(Int16Screen):
         self._outside, self._outside_rows = RowByRow(table, blocks), len(outside)
 
     def start(self, board: Board) -> None:
-        table, (count, k, _), tallies = self._table, board.centers.shape, self._tallies
+        table, (count, k, _) = self._table, board.centers.shape
         grouping = choose_grouping(k, table.d, self._width)
         self._board, self._fresh = board, np.ones(count, bool)
         self._grid = self._lay_out(board.centers, grouping)
@@ -87,7 +91,7 @@ class GridScreen(Int16Screen):
                 scores=np.empty(groups * grouping.size, np.int32),
                 visited=np.empty(groups + 1, np.int32),
             )
-            return *given, scratch, table.referees[worker], tallies[worker]
+            return *given, scratch, table.referees[worker]
 
         placing = board.all_centers, *self._frame, board.active, self._grid
         self._place = Call(
@@ -128,4 +132,3 @@ class GridScreen(Int16Screen):
         self._fresh[active] = False
         if self._outside_rows:
             self._outside.assign()
-            self._tallies[0][0] += self._outside_rows * centers.shape[1]

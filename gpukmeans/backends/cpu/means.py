@@ -13,6 +13,7 @@ from ...kernels.cpu.means import take_means
 from ...kernels.cpu.rows import source_of
 from ..engine import Change
 from ..layouts import TotalsLayout
+from ..memory import check_room
 from ..metrics import unit_tolerance
 from ..totals import Totals, places_in
 from .table import Blocks, Board, Table, aligned_zeros
@@ -32,6 +33,8 @@ class Means(ABC):
         self._table, self._d, self._board = table, table.d, board
         (count, k, pitch), (base, limbs) = board.centers.shape, layout.sums
         self._clusters = clusters = count * k
+        # The sums, the centres before, and the result. The limbs were unknown until the survey.
+        check_room(8 * (copies * limbs + 2) * clusters * pitch, table.problems)
         self._totals = totals.Totals(
             sums=aligned_zeros((copies, clusters, limbs, pitch), np.int64),
             weights=np.zeros((copies, clusters, layout.weights.limbs), np.int64),

@@ -9,6 +9,7 @@ from ...kernels.cpu.direct import TILE_ROWS
 from ...kernels.cpu.rows import padded
 from ..frame import frame_of, sample_indices
 from ..host import HostSeeding
+from ..memory import check_room
 from .choice import MOST_SCREENED
 from .flat_screen import GridFrame, room_for_centers, room_for_rows
 from .screens import Float32Frame
@@ -74,6 +75,8 @@ class TiledSeeding(HostSeeding):
 
     def _make_tiles(self, on_grid: bool) -> None:
         table, self._passes, self._tiles = self._table, {}, np.empty(0)
+        # The seeds depend on the tiles, so memory that is short must not choose other ones.
+        check_room(table.n * table.d * (2 if on_grid else 4), table.problems)
         if not on_grid:
             screen = self._engine.direct_screen()
             self._frame, self._tiles = screen.frame, screen.tiles

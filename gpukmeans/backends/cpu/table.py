@@ -122,9 +122,11 @@ class Blocks(ABC):
 
 
 class Table(Blocks):
-    """Dense rows."""
+    """Dense rows. With an int32 `order`, row r is problems.rows[order[r]]."""
 
-    def __init__(self, problems: Problems, n_threads: int | None) -> None:
+    def __init__(
+        self, problems: Problems, n_threads: int | None, order: np.ndarray | None = None
+    ) -> None:
         d, pitch = problems.rows.shape[1], padded(problems.rows.shape[1])
         super().__init__(problems, n_threads, BLOCK_BYTES // (2 * pitch))
         if (scratch := SCRATCH_BYTES_A_COLUMN * d) > SMALL_SCRATCH:
@@ -133,21 +135,36 @@ class Table(Blocks):
         if problems.metric == "cosine":
             dtype = problems.center_dtype
             self._units = Units(dtype, unit_tolerance(dtype, d), np.zeros(self.n))
-        self.source = source_of(problems.rows, self._units)
+        self.source, self._order = source_of(problems.rows, self._units), order
+        if order is not None:
+            self.source = self.source._replace(order=order.ctypes.data)
 
         self.batch_rows = batch_rows = padded(min(max(1, BATCH_BYTES // (8 * pitch)), 128), 8)
         self.batches = PerWorker(lambda: aligned_zeros((batch_rows, pitch), np.float64))
         room = problems.k + 16
         self.referees = PerWorker(
-            lambda: Referee(np.zeros((1, pitch)), np.empty(room, np.int32), np.empty(room))
+            lambda: Referee(
+                row=np.zeros((1, pitch)),
+                candidates=np.empty(room, np.int32),
+                estimates=np.empty(room),
+                # A whole cache line keeps two threads' counts apart.
+                rechecks=np.zeros(CACHE_LINE // 8, np.int64),
+            )
         )
+
+    def take_count_of_rechecks(self) -> int:
+        """How many distances the screens have left to float64 since the last call."""
+        count = 0
+        for referee in self.referees.values():
+            count, referee.rechecks[0] = count + referee.rechecks.item(0), 0
+        return count
 
     @functools.cached_property
     def survey(self) -> Survey:
         return survey_source(self.source, self.n, self.batch_rows, self.workers)
 
     def rows_at(self, indices: np.ndarray) -> np.ndarray:
-        if self._units is None:
+        if self._units is None and self._order is None:
             return self.problems.rows[indices].astype(np.float64, copy=False)
         rows = np.empty((indices.size, self.d))
         gather_rows(self.source, indices.astype(np.int32).ravel(), rows)
