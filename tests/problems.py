@@ -116,6 +116,14 @@ def random_problem(rng, kind, dtype):
     return X, k, init, options
 
 
+def squares_vanish(X, weights):
+    """Whether the guide's limits rule out these rows, which may be sparse or a list of shards."""
+    rows = np.concatenate(X) if isinstance(X, list) else X
+    rows = np.asarray(rows.toarray() if hasattr(rows, "toarray") else rows, np.float64)
+    rows = rows if weights is None else rows[np.asarray(weights) > 0]
+    return 0 < np.ptp(rows, axis=0).max() < 1e-150
+
+
 def trace(X, k, init, backend, **options):
     """Everything that a fit shows of itself, in a form that == compares bit for bit."""
     steps = []
@@ -124,7 +132,7 @@ def trace(X, k, init, backend, **options):
         try:
             result = gpukmeans.fit(X, k, init, backend=backend, callback=steps.append, **options)
         except ValueError as error:
-            if "vanish" not in str(error):
+            if "vanish" not in str(error) or not squares_vanish(X, options.get("sample_weight")):
                 raise
             return {"refused": str(error)}
     assert all("distinct rows" in str(warning.message) for warning in caught), caught[0]
@@ -142,6 +150,7 @@ def trace(X, k, init, backend, **options):
 
 
 def assert_equals_reference(X, k, init, backend, **options):
+    """A refusal passes only for rows that must be refused, which `trace` makes sure of."""
     got, expected = trace(X, k, init, backend, **options), trace(X, k, init, "numpy", **options)
     assert [part for part in expected if got.get(part) != expected[part]] == []
 

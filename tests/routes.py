@@ -1,6 +1,7 @@
 """Send small inputs down the paths that large ones take."""
 
 import contextlib
+import math
 
 import pytest
 
@@ -36,6 +37,7 @@ def force_cpu_screen(patch, screen):
 
     patch.setattr(engine, "choose_screen", choose)
     patch.setattr(engine, "grid_is_ruined", lambda *_: False)
+    patch.setattr(engine, "tolerable_rechecks", lambda *_: math.inf)
     patch.setattr(grid_screen, "NARROW_PANELS_FROM", 0 if screen == "narrow-grid" else 10**9)
     patch.setattr(table, "MOST_BLOCK_ROWS", 64)
     patch.setattr(table, "BATCH_BYTES", 1)
@@ -47,3 +49,13 @@ def force_cpu_screen(patch, screen):
         patch.setattr(grid_screen, "MOST_GROUPS", 5)
         patch.setattr(means, "COPIES_BYTES", 0)
         patch.setattr(means, "COPIES_BYTES_A_ROW", 0)
+        force_far_groups(patch)
+
+
+def force_far_groups(patch):
+    """Any recheck starts a search, and any small gap makes a group, however useless."""
+    from gpukmeans.backends.cpu import engine, far_groups
+
+    patch.setattr(engine, "tolerable_rechecks", lambda *_: 0)
+    patch.setattr(engine, "pass_is_worth_repeating", lambda *_: True)
+    patch.setattr(far_groups, "GAP_RATIO", 1.5)

@@ -31,15 +31,29 @@ def pip(*arguments):
     return run(sys.executable, "-m", "pip", *arguments, "--no-deps", "--no-build-isolation")
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_install_runs_the_main_job(origin, tmp_path):
-    source, site = tmp_path / "source", tmp_path / "site"
+def copy_checkout(source, links):
+    """Without `links`, as Git for Windows makes it: a link is a text file that names its target."""
     for folder in ("gpukmeans", "kernels"):
         skip = shutil.ignore_patterns("__pycache__")
         shutil.copytree(ROOT / folder, source / folder, symlinks=True, ignore=skip)
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
+    link = source / "gpukmeans" / "kernels"
+    if not links:
+        link.unlink()
+        link.write_text("../kernels")
 
+
+def test_python_started_in_a_clone_without_links(tmp_path):
+    copy_checkout(tmp_path, links=False)
+    output = run(sys.executable, "-c", MAIN_JOB, cwd=tmp_path)
+    assert output == f"0.412567 cpu {tmp_path / 'kernels' / '__init__.py'}\n"
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_install_runs_the_main_job(origin, tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    copy_checkout(source, links=origin == "git")
     if origin == "wheel":
         pip("wheel", source, "--wheel-dir", tmp_path)
         (target,) = tmp_path.glob("*.whl")

@@ -99,12 +99,16 @@ def test_links_lead_somewhere(page):
             assert section in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
 
 
-def test_the_customers_recipe_gives_one_answer_both_ways(tmp_path, monkeypatch):
+def test_the_customers_recipe_gives_one_answer_both_ways(tmp_path, monkeypatch, capsys):
     recipe = (ROOT / "docs" / "recipes.md").read_text("utf-8").split("\n## Segment")[1]
     recipe, names = recipe.split("\n## ")[0], {}
     monkeypatch.chdir(tmp_path)
     exec("".join(re.findall(r"```python\n(.*?)```", recipe, re.S)), names)
-    assert not _cli.main(shlex.split(re.search("```sh\ngpukmeans (.*)", recipe)[1]))
+    capsys.readouterr()
+    _cli.main(shlex.split(re.search("```sh\ngpukmeans (.*)", recipe)[1]))  # It exits if it fails.
+    printed = capsys.readouterr()
+    assert printed.err == ""
+    assert all(column in printed.out for column in ("age", "income", "visits"))
     assert gpukmeans.load("segments.model").columns == ("age", "income", "visits")
     by_command, by_python = (
         pd.read_csv("segments.csv")["cluster"],

@@ -3,19 +3,24 @@
 import gc
 import multiprocessing
 import os
+import platform
 import signal
 import subprocess
 import sys
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
+import llvmlite.binding
+import numba
 import numpy as np
 import pytest
 
 import gpukmeans
+from gpukmeans.backends import reference
 from gpukmeans.backends.cpu import workers
-from gpukmeans.kernels.cpu import seats
+from gpukmeans.kernels.cpu import jit, seats
 from tests import problems
 from tests.routes import CPU_ROUTES, take_route
 
@@ -38,15 +43,44 @@ def test_fits_from_eight_threads_at_once():
         assert set(pool.map(inertia, [3] * 8)) == {inertia()}
 
 
-def test_a_huge_limit_on_threads_costs_nothing():
-    assert inertia(10**12) == inertia()
+@pytest.fixture
+def helpers(monkeypatch):
+    """A new pool, and a function that lists its threads once no more than `most` are left."""
+    monkeypatch.setattr(workers, "_pool", workers._Pool())
+    monkeypatch.setattr(workers, "_caller", workers._Caller())
+    earlier = set(threading.enumerate())
+
+    def settled(most):
+        # The threads of a pool that has been outgrown take a moment to end.
+        for _ in range(3000):
+            if len(alive := set(threading.enumerate()) - earlier) <= most:
+                break
+            time.sleep(0.01)
+        return alive
+
+    return settled
 
 
-def test_threads_do_not_pile_up():
-    before = threading.active_count()
-    for _ in range(300):
-        workers.Workers(4).run(lambda *_: None, 100, 10 * workers.WORTH_A_TASK)
-    assert threading.active_count() <= before + 3
+def test_a_huge_limit_on_threads_costs_no_more_than_the_processors(helpers, monkeypatch):
+    monkeypatch.setattr(workers, "WORTH_A_THREAD", 1)  # Every call then wants all it may have.
+    most, inertias, peaks = max(16, os.cpu_count()), [inertia()], []
+    for threads in (most, 10**12):
+        tracemalloc.start()
+        inertias.append(inertia(threads))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert len(set(inertias)) == 1
+    assert peaks[1] < 1.2 * peaks[0]
+    assert len(helpers(most - 1)) < most
+
+
+@pytest.mark.parametrize("limits", [[4] * 50, range(1, 9), range(8, 0, -1)], ids=str)
+def test_threads_do_not_pile_up(limits, helpers):
+    for limit in limits:
+        # No piece ends before `limit` threads have each begun one.
+        together = threading.Barrier(limit)
+        workers.Workers(limit).run(lambda *_, all=together: all.wait(60), limit, 1e8)
+    assert len(helpers(max(limits) - 1)) == max(limits) - 1
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -55,6 +89,40 @@ def test_a_fit_after_a_fork():
     before = inertia()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(inertia).get(timeout=120) == before
+
+
+FORK_DURING_FIRST_FIT = """
+import faulthandler, os, sys, threading, time, warnings
+import gpukmeans
+warnings.simplefilter("ignore")
+
+def fit():
+    return gpukmeans.fit([0, 1, 5], 2, [0, 5], backend="cpu").inertia
+
+def stall(event, arguments):
+    if threading.current_thread() is other and event == sys.argv[1] and not stalled.is_set():
+        if sys.argv[2] in str(arguments[0]):
+            stalled.set()
+            time.sleep(0.2)
+
+stalled, other = threading.Event(), threading.Thread(target=fit)
+sys.addaudithook(stall)
+other.start()
+assert stalled.wait(600)
+if os.fork() == 0:
+    faulthandler.dump_traceback_later(100, exit=True)
+    print(fit(), flush=True)
+    os._exit(0)
+print(os.wait()[1], fit())
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize(
+    "moment", [("import", "numba.core.types"), ("open", "survey_rows-")], ids=["import", "compiler"]
+)
+def test_a_fork_while_another_thread_is_in_its_first_fit(moment):
+    assert run_python("-c", FORK_DURING_FIRST_FIT, *moment) == "0.5\n0 0.5\n"
 
 
 def test_an_interrupt_leaves_the_other_pieces_undone():
@@ -208,6 +276,47 @@ def test_the_cache_is_used_and_survives_damage(tmp_path):
     assert [run(), run()] == [["7.0", "0"], ["7.0", "1"]]
 
 
+@pytest.mark.filterwarnings("ignore:Could not find source")
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [
+        ("NUMBA_OPT", "0"),
+        ("NUMBA_OPT", "max"),
+        ("NUMBA_LOOP_VECTORIZE", "0"),
+        ("NUMBA_SLP_VECTORIZE", "1"),
+        ("NUMBA_DEBUGINFO", "1"),
+        ("NUMBA_BOUNDSCHECK", "0"),
+        ("NUMBA_EXTEND_VARIABLE_LIFETIMES", "1"),
+    ],
+)
+def test_code_compiled_under_other_settings_is_kept_apart(setting, value, tmp_path, monkeypatch):
+    def cache_hits():
+        numba.config.reload_config()
+        double = jit.kernel(lambda value: 2 * value)
+        assert double(4) == 8
+        return len(double.stats.cache_hits)
+
+    monkeypatch.setenv("GPUKMEANS_CACHE_DIR", str(tmp_path))
+    with monkeypatch.context() as patch:
+        patch.setenv(setting, value)
+        assert cache_hits() == 0
+    assert [cache_hits(), cache_hits()] == [0, 1]
+
+
+@pytest.mark.parametrize("hardware", ["ARM64", "AMD64"])
+def test_the_pause_instruction_follows_the_interpreter_under_emulation(
+    hardware, tmp_path, monkeypatch
+):
+    """The wrong one makes LLVM abort the process."""
+    expected = {"x86_64": "sse2.pause", "aarch64": "isb", "arm64": "isb"}
+    expected = expected[llvmlite.binding.get_process_triple().partition("-")[0]]
+    monkeypatch.setenv("GPUKMEANS_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(platform, "machine", lambda: hardware)
+    pause = jit.kernel(lambda: seats._pause())
+    pause()
+    assert expected in pause.inspect_llvm(())
+
+
 def test_processes_fill_a_cold_cache_together(tmp_path):
     def run(_):
         return run_python("-c", SURVEY, GPUKMEANS_CACHE_DIR=str(tmp_path)).split()
@@ -243,6 +352,13 @@ def test_a_cache_folder_that_cannot_be_made(tmp_path):
     assert run_python("-c", SURVEY, GPUKMEANS_CACHE_DIR=folder).split() == ["7.0", "0"]
 
 
+def assert_auto_start_gives_nearest_labels(rows, k, backend, options):
+    found = problems.trace(rows, k, "auto", backend, random_state=0, **options)
+    dtype, shape, values = found["centers"]
+    centers = np.frombuffer(values, dtype).reshape(shape)
+    assert found["labels"] == reference.nearest(rows, centers).tolist()
+
+
 if __name__ == "__main__":
     compared = 0
     for route in CPU_ROUTES:
@@ -251,6 +367,6 @@ if __name__ == "__main__":
             rows, k, init, options = problems.random_problem(rng, kind, problems.DTYPES[seed % 3])
             with take_route(route) as backend:
                 problems.assert_equals_reference(rows, k, init, backend, **options)
-                assert len(problems.trace(rows, k, "auto", backend, **options)) > 0
+                assert_auto_start_gives_nearest_labels(rows, k, backend, options)
             compared += 1
     print(compared)

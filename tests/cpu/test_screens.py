@@ -25,9 +25,15 @@ def test_hard_values(kind, n, d, k, dtype):
     problems.assert_equals_reference(rows, k, rows[:k], "cpu", max_iter=6, n_threads=2)
 
 
+def test_a_comparison_fails_if_both_sides_refuse_rows_within_the_limits(monkeypatch):
+    monkeypatch.setattr("gpukmeans._checks.SMALLEST_SPREAD", 1e9)
+    with pytest.raises(ValueError, match="vanish"):
+        problems.assert_equals_reference(X[:50], 2, X[:2], "cpu")
+
+
 @pytest.mark.parametrize("k", [20, 150])
-def test_far_groups_make_the_engine_leave_the_grid(k):
-    rows = X[:3000] + np.float32(1e6) * (np.arange(3000) % 2)[:, None].astype(np.float32)
+def test_rows_of_every_scale_make_the_engine_leave_the_grid(k):
+    rows = X[:3000] * np.geomspace(1, 1e12, 3000, dtype=np.float32)[:, None]
     with mock.patch.object(direct, "make_tiles", wraps=direct.make_tiles) as make_tiles:
         problems.assert_equals_reference(X[:3000], k, X[:k], "cpu", max_iter=25)
         problems.assert_equals_reference(X[:3000], k, X[[0] * k], "cpu", max_iter=25)
