@@ -16,7 +16,7 @@ from .table import Blocks, Board
 from .workers import PerWorker
 
 # What a start's own arrays add to its engine's, for each value of the centres.
-START_BYTES_A_VALUE = 12
+START_BYTES_A_VALUE = 20
 
 
 class CompiledEngine(HostEngine):
