@@ -72,7 +72,10 @@ class JaxHome(Home):
         return self._convert(array, lambda host: jax.device_put(host, self._device), copied)
 
     def give_back_exactly(self, array: Array) -> Any:
-        with sys.modules["jax"].enable_x64(True):
+        # Before JAX 0.8, this switch is in jax.experimental.
+        jax = sys.modules["jax"]
+        home = jax if hasattr(jax, "enable_x64") else importlib.import_module("jax.experimental")
+        with home.enable_x64(True):
             return self.give_back(array)
 
 
