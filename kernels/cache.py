@@ -6,6 +6,21 @@ import os
 import uuid
 from pathlib import Path
 
+import numba
+
+# The settings in `numba.config` that change the compiled code, apart from the choice of processor.
+_CODE_SETTINGS = (
+    *("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "USING_SVML"),
+    *("LLVM_REFPRUNE_PASS", "LLVM_REFPRUNE_FLAGS", "EXTEND_VARIABLE_LIFETIMES"),
+    *("BOUNDSCHECK", "DEBUGINFO_DEFAULT", "DEBUG_JIT", "DEBUG_NRT", "ENABLE_PROFILING"),
+    "CUDA_DEBUGINFO_DEFAULT",
+)
+
+
+def code_settings() -> list[object]:
+    """They are part of every kernel's key, so that a slow debugging build serves no other run."""
+    return [getattr(numba.config, name, None) for name in _CODE_SETTINGS]
+
 
 @functools.cache
 def source_digest(target: str) -> str:

@@ -23,7 +23,7 @@ from numba.core.registry import cpu_target
 from numba.core.typing import templates
 from numba.extending import lower_builtin
 
-from ..cache import cache_directory, write_atomically
+from ..cache import cache_directory, code_settings, write_atomically
 
 if numba.config.DISABLE_JIT:
     raise RuntimeError(
@@ -34,21 +34,9 @@ if numba.config.DISABLE_JIT:
 # There is no fast-math anywhere: each fused or reordered operation is written out.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 
-# The settings in `numba.config` that change the compiled code, apart from the choice of processor.
-_CODE_SETTINGS = (
-    *("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "USING_SVML"),
-    *("LLVM_REFPRUNE_PASS", "LLVM_REFPRUNE_FLAGS", "EXTEND_VARIABLE_LIFETIMES"),
-    *("BOUNDSCHECK", "DEBUGINFO_DEFAULT", "DEBUG_JIT", "DEBUG_NRT", "ENABLE_PROFILING"),
-)
-
-
-def _code_settings() -> list[object]:
-    return [getattr(numba.config, name, None) for name in _CODE_SETTINGS]
-
-
 # Numba reads the environment again whenever it compiles, but its code generator and the callees
 # that are already compiled keep the earlier settings. So both are part of the cache's key.
-_SETTINGS_AT_IMPORT = _code_settings()
+_SETTINGS_AT_IMPORT = code_settings()
 
 
 def processor_has(feature: str) -> bool:
@@ -71,7 +59,7 @@ class _DiskCache(caching.NullCache):
         function = self._function
         constants = [cell.cell_contents for cell in function.__closure__ or ()]
         versions = sys.version, numba.__version__, llvmlite.__version__
-        compiler_key = versions, _SETTINGS_AT_IMPORT, _code_settings()
+        compiler_key = versions, _SETTINGS_AT_IMPORT, code_settings()
         key = repr((function.__module__, signature, constants, compiler_key, target.magic_tuple()))
         digest = hashlib.sha256(key.encode()).hexdigest()[:16]
         return cache_directory("cpu") / f"{function.__name__}-{digest}"

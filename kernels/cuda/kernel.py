@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import DTypeLike
 
-from ..cache import cache_directory, write_atomically
+from ..cache import cache_directory, code_settings, write_atomically
 from . import assembler, compiler
 from .compiler import types
 from .signature import Group, Parameter, read_signature
@@ -105,8 +105,8 @@ def kernel(
 
 
 def tool_versions() -> tuple[object, ...]:
-    """Of everything between Python source and a cubin."""
-    return sys.version_info[:2], compiler.version(), assembler.version()
+    """Of everything between Python source and a cubin, with the compiler's settings."""
+    return sys.version_info[:2], compiler.version(), assembler.version(), code_settings()
 
 
 def _numba_type(parameter: Parameter | Group) -> Any:

@@ -223,6 +223,20 @@ def test_the_assemblers_complaint_is_passed_on():
         too_new.compile("sm_75")
 
 
+def test_ptx_from_a_compiler_newer_than_the_assembler():
+    source = scale(np.float32, 2).compile("sm_80").ptx
+    from_the_future = re.sub(r"(?m)^\.version (\d+)\.\d+", r".version \1.99", source)
+    assert from_the_future != source
+    assert assembler.assemble(from_the_future, "sm_80")[0]
+
+
+def test_a_debugging_build_serves_no_other_run(compiles, monkeypatch):
+    scale(np.float32, 2).compile("sm_80")
+    monkeypatch.setattr(numba.config, "OPT", 0)
+    scale(np.float32, 2).compile("sm_80")
+    assert compiles.call_count == 2
+
+
 def test_a_parameter_needs_a_size():
     def vague(count: int) -> None: ...
 
