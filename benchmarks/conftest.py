@@ -1,21 +1,25 @@
-"""Options and fixtures of the CPU benchmarks. Run them with `pytest benchmarks`."""
+"""Options and fixtures of the CPU benchmarks. Run them with `pytest benchmarks`.
 
+Nothing at the top of this file may import NumPy, which would load its BLAS with the wrong kernel.
+"""
+
+import contextlib
 import ctypes
 import functools
+import json
+import math
 import os
 import platform
 import time
 import timeit
 from pathlib import Path
 
-import numpy as np
 import pytest
+from llvmlite.binding import get_host_cpu_name
 from threadpoolctl import threadpool_limits
 
-from benchmarks import datasets, report
+from benchmarks import blas, report
 
-# Calls are repeated until they have taken this long in all, and the fastest counts.
-SECONDS = 2
 MOST_REPEATS = 2000
 RECORDS = []
 
@@ -28,7 +32,14 @@ def pytest_addoption(parser):
     group.addoption("--clusters", type=int, default=256, help="k for --npy")
     group.addoption("--quality", type=Path, help="a folder of sets with a best known E")
     group.addoption("--threads", type=int, default=os.cpu_count(), help="for every library")
-    group.addoption("--report", type=Path, help="write the tables and the chart to this folder")
+    group.addoption("--seconds", type=float, default=2, help="repeat a call for about this long")
+    group.addoption("--results", type=Path, help="add each result to this file, as JSON Lines")
+
+
+def pytest_configure(config):
+    blas.use_best_kernel()
+    if path := config.getoption("results"):
+        path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -38,6 +49,10 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session")
 def load(request):
+    import numpy as np
+
+    from benchmarks import datasets
+
     @functools.lru_cache(maxsize=1)
     def load_one(name):
         own = request.config.getoption("npy")
@@ -56,40 +71,59 @@ def resident_megabytes(field):
     return int(status[field].split()[0]) / 1024
 
 
+@contextlib.contextmanager
+def peak_memory(record):
+    """Notes how far resident memory grows in the block, where Linux and glibc can tell."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    ctypes.CDLL(None).malloc_trim(0)  # or a job would reuse the last one's freed memory
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = resident_megabytes("VmRSS")
+    yield
+    record["peak_mb"] = resident_megabytes("VmHWM") - before
+
+
 @pytest.fixture
-def measure(benchmark, threads):
+def measure(benchmark, threads, request):
     """Times a job. A `rehearsal`, 1/`shortened` of its work, compiles it and sets the repeats."""
+    from numba.core.event import install_recorder
+
+    seconds, record = request.config.getoption("seconds"), benchmark.extra_info
 
     def run(table, case, library, job, rehearsal=None, shortened=1, once=False):
         benchmark.group = f"{table}: {case}"
-        benchmark.extra_info.update(table=table, case=case, library=library)
+        record.update(table=table, case=case, library=library)
         with threadpool_limits(threads):
-            trials = [np.inf] if once else timeit.repeat(rehearsal or job, number=1, repeat=2)
-        expected = min(trials) * shortened
+            trials = [math.inf] if once else timeit.repeat(rehearsal or job, number=1, repeat=2)
+        repeats = min(MOST_REPEATS, 1 + int(seconds / max(min(trials) * shortened, 1e-6)))
         # OpenMP's and BLAS's workers spin for a while after the last library's call.
         time.sleep(0.3)
-        linux = platform.libc_ver()[0] == "glibc"
-        if linux:
-            ctypes.CDLL(None).malloc_trim(0)  # or a job would reuse the last one's freed memory
-            Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-            before = resident_megabytes("VmRSS")
         with threadpool_limits(threads):
-            repeats = min(MOST_REPEATS, 1 + int(SECONDS / max(expected, 1e-6)))
-            result = benchmark.pedantic(job, rounds=repeats)
-        benchmark.extra_info["seconds"] = benchmark.stats["min"]
-        if linux:
-            benchmark.extra_info["peak_mb"] = resident_megabytes("VmHWM") - before
-        RECORDS.append(benchmark.extra_info)
+            with peak_memory(record), install_recorder("numba:compiler_lock") as compiling:
+                result = benchmark.pedantic(job, rounds=repeats)
+            record["seconds"] = benchmark.stats["min"]
+            if compiling.buffer:  # The job took a kernel that its rehearsal did not.
+                with peak_memory(record):
+                    record["seconds"] = min(timeit.repeat(job, number=1, repeat=repeats))
+        record.update(processor=get_host_cpu_name(), threads=threads, blas=blas.loaded_libraries())
         return result
 
     return run
 
 
-def pytest_terminal_summary(terminalreporter, config):
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Saves each result as soon as its benchmark has passed, so that an interrupt loses little."""
+    outcome = yield
+    if "measure" in item.funcargs:
+        RECORDS.append(record := item.funcargs["benchmark"].extra_info)
+        if path := item.config.getoption("results"):
+            with path.open("a") as file:
+                print(json.dumps(record, default=float), file=file)
+    return outcome
+
+
+def pytest_terminal_summary(terminalreporter):
     if RECORDS:
-        tables = report.tables(RECORDS)
-        terminalreporter.write_line("\n" + tables)
-        if folder := config.getoption("report"):
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / "tables.md").write_text(tables)
-            report.draw_chart(RECORDS, folder / "speed.svg")
+        terminalreporter.write_line("\n" + "\n".join(report.tables(RECORDS).values()))

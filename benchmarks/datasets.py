@@ -1,6 +1,9 @@
 """Real data, built from packages and public models on first use, and kept as .npy files."""
 
+import ast
 import importlib.util
+import os
+import sysconfig
 from collections.abc import Callable
 from pathlib import Path
 
@@ -109,6 +112,42 @@ def gradients() -> np.ndarray:
     return _shuffled(np.vstack(blocks), 150_000).astype(np.float32)
 
 
+def _paragraphs() -> list[str]:
+    """English prose that every Python has: its language reference and its library's docstrings."""
+    from pydoc_data.topics import topics
+
+    texts, library = list(topics.values()), Path(sysconfig.get_path("stdlib"))
+    documented = (ast.Module, ast.ClassDef, ast.FunctionDef)
+    for path in sorted([*library.glob("*.py"), *library.glob("*/*.py")]):
+        if path.parent.name not in ("test", "site-packages"):
+            nodes = ast.walk(ast.parse(path.read_bytes()))
+            texts += [ast.get_docstring(n) or "" for n in nodes if isinstance(n, documented)]
+    paragraphs = {" ".join(part.split()) for text in texts for part in text.split("\n\n")}
+    # Code and tables have many signs, and prose has few.
+    return sorted(p for p in paragraphs if len(p) > 80 and sum(map(str.isalpha, p)) > 0.72 * len(p))
+
+
+def contextual(count: int = 200_000) -> np.ndarray:
+    """The last layer of all-MiniLM-L6-v2, a row for each token in its paragraph."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or onnxruntime reports its use to Microsoft
+    from huggingface_hub import hf_hub_download
+    from onnxruntime import InferenceSession
+    from tokenizers import Tokenizer
+
+    name = "Xenova/all-MiniLM-L6-v2"
+    tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json")).compile()
+    model = InferenceSession(hf_hub_download(name, "onnx/model.onnx"))
+    rows: list[np.ndarray] = []
+    for paragraph in np.random.default_rng(0).permutation(_paragraphs()):
+        ids = np.array([tokenizer.encode(str(paragraph), padding=None).ids], np.int64)
+        inputs = {"attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        (states,) = model.run(["last_hidden_state"], {"input_ids": ids, **inputs})
+        rows.extend(states[0, 1:-1])  # without [CLS] and [SEP]
+        if len(rows) >= count:
+            break
+    return _shuffled(np.array(rows), count)
+
+
 def _noise(n: int, d: int) -> np.ndarray:
     return np.random.default_rng(1).standard_normal((n, d), np.float32)
 
@@ -142,6 +181,7 @@ BUILDERS: dict[str, Callable[[], np.ndarray]] = {
     "whisper": lambda: _tensor("openai/whisper-tiny", "embed_tokens.weight").astype(np.float16),
     "t5": lambda: _tensor("google-t5/t5-small", "shared.weight"),
     "lognormal-48": lambda: np.exp(1.5 * _noise(100_000, 48)),
+    "contextual": contextual,
     "noise-200": lambda: _noise(60_000, 200),
 }
 

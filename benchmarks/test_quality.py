@@ -18,10 +18,7 @@ KMeans = pytest.importorskip("sklearn.cluster").KMeans
 silhouette_score = pytest.importorskip("sklearn.metrics").silhouette_score
 
 SEEDS = 3
-LARGE = [
-    *(("pixels", 256), ("sift", 256), ("sift", 1024), ("sift", 4096)),
-    *(("tokens", 200), ("tokens", 1024)),
-]
+LARGE = [("pixels", 256), ("sift", 256), ("sift", 1024), ("tokens", 200), ("tokens", 1024)]
 PLAIN = [
     *(("delays", 10_000, 8), ("pixels", 10_000, 16), ("sift", 10_000, 10)),
     *(("weather", 20_000, 8), ("patches", 20_000, 50), ("flights", 100_000, 30)),

@@ -19,7 +19,7 @@ SHAPES = {
     "Rounds, on other data": [
         *(("air-times", 5), ("superpixels", 300), ("filters", 6), ("filters", 128)),
         *(("gradients", 24), ("gradients", 1000), ("lognormal-48", 15), ("noise-200", 4)),
-        *(("whisper", 12), ("whisper", 600), ("t5", 50)),
+        *(("whisper", 12), ("whisper", 600), ("t5", 50), ("contextual", 256)),
     ],
 }
 
