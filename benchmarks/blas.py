@@ -7,7 +7,6 @@ that the processor has.
 """
 
 import os
-import sys
 from pathlib import Path
 
 from llvmlite.binding import get_host_cpu_features
@@ -27,12 +26,7 @@ def best_kernel(features: dict[str, bool]) -> str | None:
 
 
 def use_best_kernel() -> None:
-    """For this process and those that it starts."""
-    if "numpy" in sys.modules:
-        raise RuntimeError(
-            "NumPy was imported before the benchmarks could choose its BLAS kernel. "
-            "Run `pytest benchmarks` alone, without plugins that import NumPy."
-        )
+    """For each OpenBLAS loaded from now on, by this process or one that it starts."""
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(variable, None)
     if kernel := best_kernel(get_host_cpu_features()):

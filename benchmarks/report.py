@@ -17,6 +17,8 @@ TIME_TO_INERTIA = "Time to equal inertia"
 DEFAULT_CALL = "the default call"
 # How far above the inertia of our default call each target lies.
 MARGINS = (0.002, 0.02, 0.05, 0.1, 0.2)
+# What is replaced under a heading: a table, a caption that starts in italics, and any chart.
+BODY = r"(\|.*\n)+\n\*.*\n(\n!\[.*\n)?"
 
 Record = dict[str, Any]
 Case = dict[str, Record]  # by library
@@ -119,9 +121,10 @@ def _table(cases: dict[str, Case]) -> str:
 
 def _caption(cases: dict[str, Case], records: list[Record]) -> str:
     """Where the table was measured, so that a page can hold tables from several machines."""
-    processors = " and ".join(sorted({record["processor"] for record in records}))
+    machines = {f"{record['threads']} threads of {record['processor']}" for record in records}
     kernels = {blas["kernel"] for record in records for blas in record["blas"].values()}
-    caption = f"*On {processors}, with BLAS kernel {' and '.join(sorted(kernels)) or 'unknown'}.*"
+    where, kernel = (" and ".join(sorted(names)) or "unknown" for names in (machines, kernels))
+    caption = f"*On {where}, with BLAS kernel {kernel}.*"
     if len(ratios := _ratios(cases).values()) > 2:
         mean, least, most = (_speed_up(of(ratios)) for of in (geometric_mean, min, max))
         caption += f" Over the fastest peer: geometric mean **{mean}**, from {least} to {most}."
@@ -139,11 +142,13 @@ def _blas_table(records: list[Record]) -> str:
 
 
 def tables(records: list[Record]) -> dict[str, str]:
-    """Markdown by title: a heading, a table and a caption that starts in italics."""
+    """Markdown by title: a heading, and what `BODY` matches."""
     bodies = {"BLAS kernels": _blas_table(records)}
     for title, cases in _grouped(records).items():
         own = [record for record in records if record["table"] == title]
         bodies[title] = f"{_table(cases)}\n{_caption(cases, own)}"
+    if TIME_TO_INERTIA in bodies:
+        bodies[TIME_TO_INERTIA] += "\n\n![Inertia against time, for each method](inertia.svg)"
     return {title: f"### {title}\n\n{body}\n" for title, body in bodies.items()}
 
 
@@ -169,7 +174,7 @@ def main() -> None:
     records = [json.loads(line) for line in arguments.results.read_text().splitlines()]
     page = arguments.page.read_text("utf-8")
     for title, table in tables(records).items():
-        if old := re.search(rf"^### {re.escape(title)}\n\n(\|.*\n)+\n\*.*\n", page, re.M):
+        if old := re.search(rf"^### {re.escape(title)}\n\n{BODY}", page, re.M):
             page = page.replace(old[0], table)
             before, after = (text.count("\n|") - 2 for text in (old[0], table))
             print(f"Replaced {before} rows by {after}: {title}")

@@ -60,7 +60,7 @@ def test_gap_to_the_best_known(measure, benchmark, known_sets, threads, ours, pe
         return [plain_fit(library, X, k, seed, threads) / best - 1 for (X, k, best), seed in runs]
 
     case = f"{len(instances)} instances, {SEEDS} seeds each"
-    title, some = f"Sets with a best known E, beside {peer}", instances[::10]
+    title, some = f"Sets with a best known inertia, beside {peer}", instances[::10]
     found = measure(title, case, library, lambda: gaps(instances), lambda: gaps(some), 10)
     benchmark.extra_info.update(error=1 + np.mean(found), gap=np.mean(found))
 

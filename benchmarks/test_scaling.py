@@ -1,19 +1,23 @@
-"""Our own time and memory, as rows and threads grow."""
+"""Our own time and memory, as threads and rows grow. The data needs no network."""
 
 import numpy as np
-import pytest
 
 from benchmarks.datasets import starting_centers
 from benchmarks.peers import ours
 
-SHAPES = [("delays", 50), ("raw-flights", 30), ("patches", 200)]
+SHAPES = [("pixels", 64), ("patches", 200), ("sift", 16), ("sift", 1024)]
 
 
-@pytest.mark.parametrize(("copies", "one_thread"), [(1, True), (1, False), (10, False)])
-@pytest.mark.parametrize(("name", "k"), SHAPES)
-def test_scaling(measure, load, threads, name, k, copies, one_thread):
+def pytest_generate_tests(metafunc):
+    most = metafunc.config.getoption("threads")
+    fewer = [(count, 1) for count in (1, 2, 8) if count < most]
+    metafunc.parametrize("name, k", SHAPES)
+    metafunc.parametrize("count, copies", [*fewer, (most, 1), (most, 4)])
+
+
+def test_scaling(measure, load, name, k, count, copies):
     X = load(name)
-    start, threads = starting_centers(X, k), 1 if one_thread else threads
-    column = f"{copies}× rows, {threads} thread{'s' * (threads > 1)}"
+    column = f"{count} thread{'s' * (count > 1)}" + f", {copies}× rows" * (copies > 1)
     case = f"{name} {len(X):,}×{X.shape[1]} {X.dtype}, k = {k}"
-    measure("Scaling", case, column, ours(np.tile(X, (copies, 1)), start, 25, threads))
+    job = ours(np.tile(X, (copies, 1)), starting_centers(X, k), 25, count)
+    measure("Scaling", case, column, job)
