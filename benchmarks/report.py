@@ -121,7 +121,7 @@ def _table(cases: dict[str, Case]) -> str:
 
 def _caption(cases: dict[str, Case], records: list[Record]) -> str:
     """Where the table was measured, so that a page can hold tables from several machines."""
-    machines = {f"{record['threads']} threads of {record['processor']}" for record in records}
+    machines = {f"{record['processor']} (threads: {record['threads']})" for record in records}
     kernels = {blas["kernel"] for record in records for blas in record["blas"].values()}
     where, kernel = (" and ".join(sorted(names)) or "unknown" for names in (machines, kernels))
     caption = f"*On {where}, with BLAS kernel {kernel}.*"

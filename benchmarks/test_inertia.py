@@ -68,7 +68,11 @@ METHODS = {
         functools.partial(ours, init="random"),
         {f"{rounds} rounds": {"max_iter": rounds} for rounds in (2, 5, 10)},
     ),
-    "FAISS e-means": ("FAISS e-means", e_means, {f"{n} epochs": {"nepochs": n} for n in (2, 3, 5)}),
+    "FAISS e-means": (
+        "FAISS e-means",
+        e_means,
+        {f"nepochs={n}": {"nepochs": n} for n in (1, 2, 3, 5)},
+    ),
     **{
         name: (name, functools.partial(rabitqlib, name), RABITQLIB_EFFORTS)
         for name in ("RaBitQKMeans", "QGKMeans")
