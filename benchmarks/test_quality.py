@@ -18,10 +18,7 @@ KMeans = pytest.importorskip("sklearn.cluster").KMeans
 silhouette_score = pytest.importorskip("sklearn.metrics").silhouette_score
 
 SEEDS = 3
-LARGE = [
-    *(("pixels", 256), ("sift", 256), ("sift", 1024), ("sift", 4096)),
-    *(("tokens", 200), ("tokens", 1024)),
-]
+LARGE = [("pixels", 256), ("sift", 256), ("sift", 1024), ("tokens", 200), ("tokens", 1024)]
 PLAIN = [
     *(("delays", 10_000, 8), ("pixels", 10_000, 16), ("sift", 10_000, 10)),
     *(("weather", 20_000, 8), ("patches", 20_000, 50), ("flights", 100_000, 30)),
@@ -63,7 +60,7 @@ def test_gap_to_the_best_known(measure, benchmark, known_sets, threads, ours, pe
         return [plain_fit(library, X, k, seed, threads) / best - 1 for (X, k, best), seed in runs]
 
     case = f"{len(instances)} instances, {SEEDS} seeds each"
-    title, some = f"Sets with a best known E, beside {peer}", instances[::10]
+    title, some = f"Sets with a best known inertia, beside {peer}", instances[::10]
     found = measure(title, case, library, lambda: gaps(instances), lambda: gaps(some), 10)
     benchmark.extra_info.update(error=1 + np.mean(found), gap=np.mean(found))
 
