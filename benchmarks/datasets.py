@@ -35,19 +35,17 @@ def _photographs() -> list[np.ndarray]:
     return [*samples, skimage.data.astronaut(), skimage.data.coffee()]
 
 
-def _pictures() -> list[np.ndarray]:
+def pictures() -> list[np.ndarray]:
     """The larger of scikit-image's pictures, and scikit-learn's two."""
     import cv2
 
     files = sorted(_package_files("skimage").iterdir())
-    pictures = [cv2.imread(str(file)) for file in files if file.suffix in (".png", ".jpg")]
-    large = [
-        picture for picture in pictures if picture is not None and min(picture.shape[:2]) >= 256
-    ]
+    read = [cv2.imread(str(file)) for file in files if file.suffix in (".png", ".jpg")]
+    large = [picture for picture in read if picture is not None and min(picture.shape[:2]) >= 256]
     return large + _photographs()[:2]
 
 
-def _shuffled(rows: np.ndarray, count: int) -> np.ndarray:
+def shuffled(rows: np.ndarray, count: int) -> np.ndarray:
     return rows[np.random.default_rng(0).permutation(len(rows))[:count]]
 
 
@@ -59,17 +57,17 @@ def sift() -> np.ndarray:
     import cv2
 
     detector, descriptors = cv2.SIFT.create(contrastThreshold=0.005), []
-    for picture in _pictures():
+    for picture in pictures():
         grey = cv2.resize(cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY), None, fx=1.5, fy=1.5)
         if (found := detector.detectAndCompute(grey, None)[1]) is not None:
             descriptors.append(found)
-    return _shuffled(np.vstack(descriptors), 200_000)
+    return shuffled(np.vstack(descriptors), 200_000)
 
 
 def _patches(shape: tuple[int, int, int], step: int, count: int) -> np.ndarray:
     windows = np.lib.stride_tricks.sliding_window_view
-    patches = [windows(picture, shape)[::step, ::step, 0] for picture in _pictures()]
-    return _shuffled(np.vstack([part.reshape(-1, np.prod(shape)) for part in patches]), count)
+    patches = [windows(picture, shape)[::step, ::step, 0] for picture in pictures()]
+    return shuffled(np.vstack([part.reshape(-1, np.prod(shape)) for part in patches]), count)
 
 
 def _table(name: str) -> np.ndarray:
@@ -92,7 +90,7 @@ def filters() -> np.ndarray:
 
     tensors = load_file(hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors")).values()
     kernels = [tensor.reshape(-1, 9) for tensor in tensors if tensor.shape[2:] == (3, 3)]
-    return _shuffled(np.vstack(kernels), 500_000)
+    return shuffled(np.vstack(kernels), 500_000)
 
 
 def superpixels() -> np.ndarray:
@@ -108,8 +106,8 @@ def gradients() -> np.ndarray:
     from skimage.feature import hog
 
     options = {"pixels_per_cell": (6, 6), "cells_per_block": (2, 2), "channel_axis": 2}
-    blocks = [hog(picture, **options).reshape(-1, 36) for picture in _pictures()]
-    return _shuffled(np.vstack(blocks), 150_000).astype(np.float32)
+    blocks = [hog(picture, **options).reshape(-1, 36) for picture in pictures()]
+    return shuffled(np.vstack(blocks), 150_000).astype(np.float32)
 
 
 def _paragraphs() -> list[str]:
@@ -145,7 +143,7 @@ def contextual(count: int = 200_000) -> np.ndarray:
         rows.extend(states[0, 1:-1])  # without [CLS] and [SEP]
         if len(rows) >= count:
             break
-    return _shuffled(np.array(rows), count)
+    return shuffled(np.array(rows), count)
 
 
 def _noise(n: int, d: int) -> np.ndarray:
@@ -159,7 +157,7 @@ BUILDERS: dict[str, Callable[[], np.ndarray]] = {
     "pixels": pixels,
     "flights": flights,
     "sift": sift,
-    "tokens": lambda: _shuffled(_tensor(TOKENS, WORDS), 100_000),
+    "tokens": lambda: shuffled(_tensor(TOKENS, WORDS), 100_000),
     "gpt2": lambda: _tensor("openai-community/gpt2", "wte.weight"),
     # A model's weights, one at a time or in short runs, as weight and product quantisers see them.
     "weights": lambda: _tensor("google-t5/t5-small", "shared.weight").reshape(-1, 1)[:10_000_000],

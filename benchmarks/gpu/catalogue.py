@@ -12,7 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.backends.cuda.plans import NARROW, SQUARE, TALL, WIDE
+from gpukmeans.backends.cuda.device import Properties
+from gpukmeans.backends.cuda.plans import (
+    NARROW,
+    OLDER_NARROW,
+    SQUARE,
+    TALL,
+    WIDE,
+    Size,
+    tensor_tiles,
+)
 from gpukmeans.kernels.cuda import (
     bounds,
     cells,
@@ -69,11 +78,10 @@ class Entry(NamedTuple):
         return f"{self.name} ({variant})" if variant else self.name
 
     def runs_on(self, architecture: str) -> bool:
-        if self.tile is None:
-            return True
-        return architecture == "sm_90a" or (
-            self.tile.instruction == "mma" and architecture != "sm_75"
-        )
+        capability = divmod(int(architecture.removeprefix("sm_").removesuffix("a")), 10)
+        card = Properties("", capability, 1, 0, 0)
+        tiles = (tile for k in (2, 128, 256) for tile in tensor_tiles(Size(1, 64, k), card))
+        return self.tile is None or self.tile in tiles
 
 
 def _manhattan_kernels(kind: Kind) -> list[Entry]:
@@ -92,7 +100,7 @@ def _manhattan_kernels(kind: Kind) -> list[Entry]:
 
 def every_kernel() -> list[Entry]:
     entries = [Entry(kernel.name, kernel) for kernel in SINGLE]
-    for tile in (NARROW, TALL, SQUARE, WIDE):
+    for tile in (NARROW, OLDER_NARROW, TALL, SQUARE, WIDE):
         entries += [
             Entry(make(tile).name, make(tile), tile=tile) for make in (tensor.rank, tensor.collect)
         ]

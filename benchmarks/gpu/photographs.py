@@ -5,8 +5,7 @@ import math
 
 import numpy as np
 
-from ..datasets import _pictures as pictures
-from ..datasets import _shuffled as shuffled
+from ..datasets import pictures, shuffled
 
 # OpenCV makes each of a descriptor's 4×4 cells 1.5 times this many pixels wide.
 KEYPOINT_SIZE = 4

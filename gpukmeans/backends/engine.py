@@ -151,6 +151,17 @@ class Engine(ABC):
         It takes up to `k` centres, by default as many as this one, for about `passes` assignments.
         """
 
+    def resample(self, sample: "Engine", indices: np.ndarray) -> "Engine":
+        """`subset` with no weights, in place of an earlier one of that shape, which is used up."""
+        return self.subset(indices, None, k=sample.problems.k)
+
+    def nearest_others(self, points: np.ndarray, count: int) -> np.ndarray | None:
+        """For each of (m, d) points, the `count` nearest of them, itself included.
+
+        None, unless the device compares all the pairs sooner than the host could guess.
+        """
+        return None
+
     @abstractmethod
     def seeding(self) -> Seeding:
         """A state with no seeds yet. This ends any run."""

@@ -174,7 +174,7 @@ def _rank_in_box(x: Any, centers: Centers, columns: int, leaders: tuple[Any, Any
                 best[i], second[i], nearest[i] = minima.push(so_far, ptx.f32_bits(score), center)
 
 
-@kernel(threads=THREADS, blocks_per_sm=3)
+@kernel(threads=THREADS, blocks_per_sm=2)
 def screen_cells(
     rows: SortedRows,
     running: Selection,

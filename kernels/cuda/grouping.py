@@ -18,7 +18,7 @@ from .intrinsics import global_address, pointer_to, shared_address, strided, unr
 from .kernel import kernel
 from .signature import Int32, Pointer
 
-THREADS = 768
+THREADS = 512
 WARPS = THREADS // warp.LANES
 STEPS = 5
 # Of wider centres, only this many runs of 32 columns are looked at, evenly spaced.

@@ -10,7 +10,7 @@ from . import ptx, warp
 from .compiler import cuda, device_function, i32
 from .intrinsics import global_address, pointer_to, strided, unrolled
 from .selection import Selection, Span
-from .signature import Int32, Int64
+from .signature import Int32
 
 MOST_GROUPS = warp.LANES
 # A warp lists this many neighbouring rows at a time.
@@ -26,7 +26,7 @@ class Pairs(NamedTuple):
 
     lists: Selection
     groups: Int32
-    n: Int64
+    n: Int32
 
 
 class Work(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..exact import LIMB_BITS, product_digits
+from ..exact import LIMB_BITS, power_of_two, product_digits
 from . import ptx
 from .compiler import cuda, device_function, f32, f64, i32, i64
 from .intrinsics import global_address, pointer_to, strided, unrolled
@@ -27,7 +27,6 @@ class Totals(NamedTuple):
     limbs: Int32
     base: Int32
     unit: Float64  # the weight column's value
-    to_top_limb: Float64  # for `value_walker`: 2**-e, where 2**e is the unit of the top limb
 
 
 class Moves(NamedTuple):
@@ -68,12 +67,18 @@ def _limb_address(totals: Totals, cluster: int, limb: int, limb_bytes: int) -> i
     return global_address(totals.sums, 0) + limbs * limb_bytes
 
 
+@device_function
+def _float32_power_of_two(exponent: int) -> float:
+    return ptx.f32_from_bits(exponent + 127 << 23)
+
+
 def value_walker(kind: Kind) -> Callable[..., None]:
     """For rows with no weights. Scaled to the top limb's unit, a value's whole part is its digit
     there, and 2**30 times its fraction goes on to the next limb. Each of those steps is exact.
     """
     read, real, own_columns = READERS[kind], kind.real, columns_a_thread(True)
     cast, truncate = (f32, ptx.truncate_f32) if real is np.float32 else (f64, ptx.truncate_f64)
+    power = _float32_power_of_two if real is np.float32 else power_of_two
     window, batch = window_limbs(real), 4 if real is np.float32 else 2
     cell_count, value_count = own_columns * window, own_columns * batch
 
@@ -104,6 +109,7 @@ def value_walker(kind: Kind) -> Callable[..., None]:
         for i in unrolled(cell_count):
             cells[i] = 0
         (column, step), limb_bytes = columns, i32(8 * (rows.columns + 1))
+        to_top_limb = power(-(totals.base + LIMB_BITS * (totals.limbs - 1)))
         current, members, top = i32(-1), i32(0), 0
         # The entry after the last has no cluster, and so flushes what is left.
         for start in strided(0, stretch.size + 1, batch):
@@ -111,7 +117,7 @@ def value_walker(kind: Kind) -> Callable[..., None]:
                 row, cluster, sign = _entry_at(moves, stretch, start + e)
                 inside = start + e < stretch.size
                 clusters[e] = cluster if inside else -1
-                scales[e] = cast(sign if inside else 0) * cast(totals.to_top_limb)
+                scales[e] = cast(sign if inside else 0) * to_top_limb
                 for i in unrolled(own_columns):
                     own = ptx.min_i32(column + i * step, rows.columns - 1)
                     values[e * own_columns + i] = read(rows, row, own)

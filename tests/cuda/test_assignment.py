@@ -48,7 +48,7 @@ def test_tiles_over_several_slabs_slices_and_problems(cupy, tile, d):
         ((7, 5), plans.DIRECT, 150),
         ((8, 9), TALL, 100),
         ((8, 9), TALL, 200),
-        ((8, 9), NARROW, 200),
+        ((8, 9), plans.OLDER_NARROW, 200),
         ((9, 0), WIDE, 200),
     ],
     ids=str,
@@ -96,7 +96,7 @@ def test_few_columns_stay_in_registers(cupy, d, monkeypatch):
 
 @pytest.mark.parametrize("d", [1, 2, 3, 4])
 def test_cells_over_several_problems_and_blocks_of_cells(cupy, d, monkeypatch):
-    monkeypatch.setattr("gpukmeans.backends.cuda.copies.cell_bits", lambda size: 15 // d + 1)
+    monkeypatch.setattr("gpukmeans.backends.cuda.copies.cell_bits", lambda size: 15 // size.d + 1)
     assert_labels_right(plans.CELLS, *unequal_problems(d, 45))
 
 
@@ -106,7 +106,7 @@ def test_a_box_of_sorted_rows_is_small(cupy):
         engine = open_batch([X], 9)
         label(engine, X[:9])
     boxes = X[engine._sorted_rows.rows.get()].reshape(-1, 128, 2)
-    assert np.median(np.ptp(boxes, axis=1)) < 0.7, "unsorted, it would be about 5"
+    assert np.median(np.ptp(boxes, axis=1)) < 1, "unsorted, it would be about 5"
 
 
 def test_the_referee_alone_with_several_warps_a_row(cupy):

@@ -90,13 +90,10 @@ def test_the_trials_have_resident_and_streamed_rows(cupy, tile):
 
 
 def test_sums_by_value_that_are_wrong_give_way_to_sums_by_product(cupy, monkeypatch):
-    zero_totals = update.zero_totals
+    def rounding_too_soon(*arguments):
+        return update.widened(*arguments)._replace(precision=20)
 
-    def twice_too_large(*arguments):
-        totals = zero_totals(*arguments)
-        return totals._replace(to_top_limb=2 * totals.to_top_limb)
-
-    monkeypatch.setattr(update, "zero_totals", twice_too_large)
+    monkeypatch.setattr("gpukmeans.backends.cuda.engine.widened", rounding_too_soon)
     monkeypatch.setattr(plans, "choose_methods", lambda *_: [plans.DIRECT])
     with pytest.warns(UserWarning, match=r"sums by value got \d+ of \d+ means wrong"):
         fit_rightly(cupy)

@@ -58,6 +58,7 @@ def single_frames(table: Table, frame: Frame | None) -> Frames:
 class HalfCopy(NamedTuple):
     rows: HalfRows
     frames: Frames
+    rounding: Launch  # that makes the copy
 
     @classmethod
     def of(cls, table: Table, frames: Frames) -> "HalfCopy":
@@ -69,7 +70,7 @@ class HalfCopy(NamedTuple):
         grid = table.team_grid(kernel.threads, TEAM_BITS)
         rounding = device.bind(kernel, grid, table.rows, table.every, frames.for_rows, rows)
         device.run([device.filling(pairs[size:], 0), rounding])
-        return cls(rows, frames)
+        return cls(rows, frames, rounding)
 
 
 def sorted_by_cell(table: Table, frames: Frames, centred: Frames) -> cells.SortedRows:

@@ -21,6 +21,7 @@ from ..layouts import totals_layout
 from ..metrics import inertia_share
 from . import copies, plans
 from .device import NULL, DeviceArray
+from .ranking import CudaRanking
 from .routines import Routine
 from .screens import CellScreen, DirectScreen, Screen, Task
 from .seeding import CudaSeeding
@@ -72,7 +73,8 @@ class CudaEngine(Engine):
         self._empty: np.ndarray | None = None
         self.screen: Screen | None = None
         self._assigning: Routine | None = None
-        self._rounds_ahead = 1
+        self._bounded = False  # whether the screen keeps bounds from one pass to the next
+        self._assignments = self._rounds_ahead = 0  # since the last `start`; for one read-back
 
     def check_kernels(self) -> None:
         """Raises now if a run would find none that works. Trials that passed before load none."""
@@ -118,6 +120,23 @@ class CudaEngine(Engine):
             )
         return subset
 
+    def resample(self, sample: Engine, indices: np.ndarray) -> Engine:
+        """The rows change in place, so the sample keeps its launches, which cost most of a step."""
+        assert isinstance(sample, CudaEngine)
+        if sample._sorted_rows or sample._bounded:
+            return super().resample(sample, indices)
+        sample.table.refill(self.table, indices)
+        if sample._half_copy:
+            self._device.run([sample._half_copy.rounding])
+        return sample
+
+    def nearest_others(self, points: np.ndarray, count: int) -> np.ndarray:
+        points = points.astype(self.problems.center_dtype)
+        problems = self.problems.sampled(points, (1, len(points)), None, len(points))
+        table = Table.of(self._device, self._device.upload(points), problems)
+        engine = type(self)(problems, table, self.choices, 1)
+        return self._device.download(CudaRanking(engine, points).nearest(count)[0])
+
     def seeding(self) -> Seeding:
         return CudaSeeding(self)
 
@@ -141,22 +160,27 @@ class CudaEngine(Engine):
     def start(self, centers: Array, *, iterate: bool = True) -> None:
         """The centres may be on this card already."""
         table, device, k = self.table, self._device, centers.shape[1]
-        self._ahead = np.zeros(table.count, bool)
-        given = device.holding(centers)
-        # Seeding labels the rows again and again, and can keep the launches of the time before.
-        if not iterate and self.screen is not None and self._centers.shape == given.shape:
+        self._ahead, given = np.zeros(table.count, bool), device.holding(centers)
+        bounded = iterate and self._passes > FEW_PASSES
+        if iterate:
+            self._assignments, self._rounds_ahead = 0, 2
+        # The starts label the same rows again and again, and can keep the last launches. Any
+        # bounds still hold, since the jump to the new centres counts as a drift.
+        if self.screen and self._centers.shape == given.shape and self._bounded >= bounded:
             converted(device, given, np.float64, self._centers)
+            if self._update and iterate:
+                self._update.restart()
             return
         # The last run's scratch goes first, so that there are never two.
         self.screen = self._assigning = self._update = None
-        self._centers, self._rounds_ahead = converted(device, given, np.float64), 2
+        self._centers, self._bounded = converted(device, given, np.float64), bounded
         if k == 1:
             device.run([device.filling(self._labels, 0)])
         else:
-            self.screen = self._open_screen(k, bounded=iterate and self._passes > FEW_PASSES)
+            self.screen = self._open_screen(k)
             self._assigning = Routine(device, self.screen.launches())
 
-    def _open_screen(self, k: int, bounded: bool) -> Screen:
+    def _open_screen(self, k: int) -> Screen:
         table, copied = self.table, self._half_copy or self._sorted_rows
         method = self.choices.screen(table, k, math.inf if copied else self._passes)
         if isinstance(method, Tile) and self._half_copy is None:
@@ -169,7 +193,7 @@ class CudaEngine(Engine):
         task = Task(table, self._running, singles, self.single_frames, self._labels)
         if isinstance(method, Tile) and self._half_copy:
             group_bits = self.choices.group_bits(method, table.size(k))
-            return TensorScreen(task, self._half_copy, method, group_bits, bounded)
+            return TensorScreen(task, self._half_copy, method, group_bits, self._bounded)
         if method == plans.CELLS and self._sorted_rows:
             return CellScreen(task, self._sorted_rows)
         return DirectScreen(task) if method == plans.DIRECT else Screen(task)
@@ -186,8 +210,9 @@ class CudaEngine(Engine):
 
     def _queue_assignment(self) -> None:
         if self.screen and self._assigning:
-            if self._assigning.runs == 1:
+            if self._assignments == 1:
                 self.screen.after_first_update()
+            self._assignments += 1
             self._assigning.run()
 
     def update(self, active: np.ndarray) -> Change:

@@ -15,6 +15,8 @@ from .device import Properties
 
 # Few centres leave the product bound by memory, so several small blocks keep loads in flight.
 NARROW = Tile("mma", rows=128, centers=32, blocks_per_sm=3)
+# Before Hopper, the same code needs more registers than three blocks would leave it.
+OLDER_NARROW = NARROW._replace(blocks_per_sm=2)
 # Two strips a warp halve the shared-memory reads of each product.
 TALL = Tile("mma", rows=256, centers=128)
 # The wider tile reads a sixth less from shared memory for each product; the other pads k less.
@@ -93,7 +95,7 @@ def tensor_tiles(size: Size, card: Properties) -> list[Tile]:
     if card.capability < (8, 0) or not FEWEST_TENSOR_COLUMNS <= size.d <= halves.MOST_COLUMNS:
         return []
     if size.k <= 2 * NARROW.centers:
-        return [NARROW]
+        return [NARROW if card.capability >= (9, 0) else OLDER_NARROW]
     if card.capability != (9, 0):
         return [TALL]
     little_padding = round_up(size.k, WIDE.centers) <= 1.15 * round_up(size.k, SQUARE.centers)
@@ -219,10 +221,10 @@ def needed_bytes(problems: Problems) -> int:
     # Labels, weights, distances and lists of rows, with the results of the best run so far.
     per_row = 80
     if d >= FEWEST_TENSOR_COLUMNS:
-        groups = min(most_groups(Size(n, d, problems.k, problems.count)), ceil_div(problems.k, 128))
+        groups = min(d // 8, ceil_div(problems.k, SQUARE.centers), MOST_GROUPS)
         per_row += 2 * half_pitch(d) + 4 * candidate_room(d) + 8 * groups + 32
     elif d <= cells.COLUMNS:
         per_row += 24
-    # Every form of the centres, and totals of about five limbs.
-    per_center = 120 * (d + 1)
+    # Every form of the centres, totals of about five limbs, and the groups that they afford.
+    per_center = 128 * (d + 1)
     return rows + n * per_row + problems.count * round_up(problems.k, CHUNK) * per_center

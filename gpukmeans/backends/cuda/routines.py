@@ -19,14 +19,14 @@ class Routine:
     """
 
     def __init__(self, device: Device, launches: Iterable[Launch]) -> None:
-        self._device, self._unmade, self.runs = device, iter(launches), 0
+        self._device, self._unmade, self._runs = device, iter(launches), 0
         self._launches: list[Launch] = []
         self._graph: Step | None = None
 
     def run(self) -> None:
-        if self.runs == RUNS_BEFORE_GRAPH:
+        if self._runs == RUNS_BEFORE_GRAPH:
             self._graph = self._device.graph(self._launches)
-        self.runs += 1
+        self._runs += 1
         launches = itertools.chain(self._launches, self._made_now())
         self._device.run([self._graph] if self._graph else launches)
 

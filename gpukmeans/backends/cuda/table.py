@@ -8,6 +8,7 @@ from ...kernels.cuda.rows import Kind, Rows, gather
 from ...kernels.cuda.selection import Selection
 from ..engine import Problems
 from ..metrics import unit_tolerance
+from .arguments import Launch
 from .device import NULL, Device, DeviceArray, Properties
 from .plans import WAVES, Size, bits_to_count, ceil_div
 
@@ -29,10 +30,13 @@ def _copy_rows(
 ) -> None:
     kernel, count = gather(kind), out.size // rows.columns
     bits = min(bits_to_count(rows.columns), 7)
-    chosen = (NULL, False) if indices is None else (device.upload(indices), True)
+    listed = indices is not None
+    chosen = (
+        NULL if indices is None else device.upload(indices.astype(np.int64, copy=False).ravel())
+    )
     targets = (True, out, NULL) if out.dtype == np.float64 else (False, NULL, out)
     grid = _flat_grid(device.properties, kernel.threads, count << bits)
-    device.launch(kernel, grid, rows, *chosen, count, bits, *targets)
+    device.launch(kernel, grid, rows, chosen, listed, count, bits, *targets)
 
 
 def _flat_grid(card: Properties, threads: int, items: int) -> tuple[int, int]:
@@ -52,6 +56,7 @@ class Table:
         self.count, self.longest = len(self.lengths), int(self.lengths.max())
         extents = device.upload(np.array([edges[:-1], self.lengths], np.int32))
         self.every = Selection(extents[0], extents[1], NULL, False)
+        self._scaling: list[Launch] = []
 
     @classmethod
     def of(cls, device: Device, array: DeviceArray, problems: Problems) -> "Table":
@@ -62,13 +67,18 @@ class Table:
         return table
 
     def _read_at_unit_length(self, dtype: np.dtype) -> None:
-        self._scales, kernel = self.device.empty(self.n, np.float64), lengths.scale_rows(self.kind)
+        scales, kernel = self.device.empty(self.n, np.float64), lengths.scale_rows(self.kind)
         grid = self.flat_grid(kernel.threads, self.n * lengths.TEAM)
-        self.device.launch(
-            kernel, grid, self.rows, self.n, unit_tolerance(dtype, self.d), self._scales
-        )
+        tolerance = unit_tolerance(dtype, self.d)
+        self._scaling = [self.device.bind(kernel, grid, self.rows, self.n, tolerance, scales)]
+        self.device.run(self._scaling)
         self.kind = self.kind.unit(dtype)
-        self.rows = self.rows._replace(scales=self._scales.data.ptr, unit_bytes=dtype.itemsize)
+        self.rows = self.rows._replace(scales=scales.data.ptr, unit_bytes=dtype.itemsize)
+
+    def refill(self, source: "Table", indices: np.ndarray) -> None:
+        """Write other rows of `source` over those that were gathered from it."""
+        _copy_rows(self.device, source.rows, source.kind, self._array, indices)
+        self.device.run(self._scaling)
 
     def size(self, k: int) -> Size:
         return Size(self.n, self.d, k, self.count)
@@ -98,7 +108,7 @@ class Table:
     def gather(self, indices: np.ndarray, real: type[np.floating]) -> DeviceArray:
         """The chosen rows as a new matrix of np.float32 or np.float64."""
         out = self.device.empty((indices.size, self.d), real)
-        _copy_rows(self.device, self.rows, self.kind, out, indices.astype(np.int64).ravel())
+        _copy_rows(self.device, self.rows, self.kind, out, indices)
         return out
 
     def measure(self, centers: DeviceArray, labels: DeviceArray, squared: DeviceArray) -> None:

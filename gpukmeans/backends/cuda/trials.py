@@ -1,7 +1,7 @@
 """Small inputs that take each fast kernel across every edge of its loops.
 
-A trial runs as if the card took only a block or a few for each launch. So a block gets many tiles of
-rows, its rings wrap, and whatever it keeps from one tile to the next is used again.
+A trial runs as if the card took only a block or a few for each launch. So a block gets many tiles
+of rows, its rings wrap, and whatever it keeps from one tile to the next is used again.
 """
 
 from typing import NamedTuple

@@ -34,14 +34,11 @@ def widened(layout: TotalsLayout, largest: float, n: int) -> TotalsLayout:
     return layout._replace(sums=Layout(base, lower + 1))
 
 
-def _top_unit(layout: TotalsLayout) -> int:
-    return layout.sums.base + LIMB_BITS * (layout.sums.limbs - 1)
-
-
 def walkers_for(table: Table, layout: TotalsLayout, weighted: bool) -> list[str]:
     """Best first. By value, the scale and every scaled bit must be a normal number."""
-    top, lowest = _top_unit(layout), np.finfo(table.kind.real).minexp
-    in_range = lowest <= min(top, -top, layout.sums.base - top)
+    (base, limbs), lowest = layout.sums, np.finfo(table.kind.real).minexp
+    top = base + LIMB_BITS * (limbs - 1)
+    in_range = lowest <= min(top, -top, base - top)
     return [BY_VALUE, BY_PRODUCT] if in_range and not weighted else [BY_PRODUCT]
 
 
@@ -53,10 +50,8 @@ def _unit_bit(layout: TotalsLayout) -> int:
 def zero_totals(device: Device, layout: TotalsLayout, shape: tuple[int, int, int]) -> sums.Totals:
     """For (problems, k, d) centres."""
     (count, k, d), (base, limbs) = shape, layout.sums
-    # Only the walker by value reads the scale, and its layouts keep that in range.
-    to_top_limb = 2.0 ** min(-_top_unit(layout), 1023)
     zeros = device.zeros((count, k, limbs, d + 1), np.int64)
-    return sums.Totals(zeros, k, limbs, base, 2.0 ** _unit_bit(layout), to_top_limb)
+    return sums.Totals(zeros, k, limbs, base, 2.0 ** _unit_bit(layout))
 
 
 def moving_rows(
@@ -121,7 +116,12 @@ class Update:
         blocks = ceil_div(count, finish_round.threads)
         launches.append(device.bind(finish_round, blocks, running, count, counts, report))
         self.run, self._report = Routine(device, launches).run, Mailbox(device, report)
-        self._rounds = np.zeros(count, np.int64)
+        self._rounds, self._device = np.zeros(count, np.int64), device
+        self._emptying = [device.filling(target.sums, 0), device.filling(summed, 0xFF)]
+
+    def restart(self) -> None:
+        """Take every row out of the totals."""
+        self._device.run(self._emptying)
 
     def read(self, meanwhile: Callable[[], object] | None = None) -> tuple[Change, int]:
         """What the last run did before any pause, and the most runs since the last reading."""
