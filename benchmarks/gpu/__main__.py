@@ -1,6 +1,6 @@
 """Run the GPU benchmarks and tests, most important first, and go on past any failure.
 
-The report is written anew after each stage, so a run that is cut short keeps what it measured.
+Each figure is saved as it comes, so a run that is cut short keeps what it measured.
 """
 
 import argparse
