@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 from . import datasets, plot
 from ._batch import Batch, fit_batch
-from ._choose import Choice, choose_k
+from ._choice import Choice
+from ._choose import choose_k
 from ._fit import fit
 from ._model_file import load
 from ._result import Clustering, Step

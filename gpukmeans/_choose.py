@@ -1,16 +1,21 @@
-"""`choose_k`: fit every candidate from the one above it, and keep the one that stands out."""
+"""`choose_k`: a short fit for every candidate, and a full one for the best."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
 from . import _checks, _progress
 from ._checks import allowing_underflow
+from ._choice import Choice
+from ._data import Data
 from ._job import Job, Options, Outcome
-from ._result import Clustering, Step
-from ._scores import Scorer, Scores
+from ._lloyd import Run
+from ._result import Step
+from ._scorer import Scorer
+from ._scores import Row, Scores
 from ._sources import as_source
 from ._starts import STARTS
 from ._starts.moves import Layout, merge
@@ -18,28 +23,14 @@ from ._starts.samples import for_engine
 from .backends.placement import to_host
 
 FEWEST_CANDIDATES, MOST_CANDIDATES = 8, 64
-# From a warm start, later rounds change E too little to change the choice.
+# The default range doubles while the best k lies past this share of it, within these limits.
+EDGE, MOST_GROWN_CANDIDATES, FEWEST_ROWS_A_CLUSTER = 0.75, 256, 3
+# From a warm start, later rounds change the inertia too little to change the choice.
 SCORING_ROUNDS = 10
 # Up to this k, one merge moves so much of the data that a start of its own does clearly better.
 MOST_STARTED_AFRESH = 6
-
-
-@dataclass(frozen=True, eq=False)
-class Choice:
-    """What `choose_k` found.
-
-    Attributes:
-        k: The number of clusters chosen.
-        scores: A row for each candidate. It prints as a table.
-        clustering: The fit at `k`.
-    """
-
-    k: int
-    scores: Scores
-    clustering: Clustering
-
-    def __repr__(self) -> str:
-        return f"Choice(k={self.k}, clustering={self.clustering!r}, scores=\n{self.scores})"
+# A larger candidate starts from the merged clusters of its parent: the next multiple of this.
+PARENT_SPACING = 16
 
 
 def choose_k(
@@ -63,11 +54,12 @@ def choose_k(
 
     Args:
         X: As for `fit`.
-        ks: The candidates. By default 1 to √n, and to 64 at most. If 1 is among them, it is the
-            answer for data with no clusters.
-        init: The name of a start, for the largest candidate and for the chosen one.
-        callback: Sees every candidate's rounds. If it stops one, the choice is among those so far,
-            which come largest first.
+        ks: The candidates. By default 1 to √n or 64, whichever is less, and further if the best
+            lies near that end. If 1 is among them, it is the answer for data with no clusters.
+        init: The name of a start, for the chosen k and for the fits that candidates above 6
+            are merged from.
+        callback: Sees every candidate's rounds. If it stops one, the choice is among those so far.
+            Each range of them comes largest first.
 
     Raises:
         ValueError: An argument has a bad value or shape.
@@ -91,9 +83,9 @@ def choose_k(
         memory_limit=memory_limit,
         callback=callback,
     )
-    passes = options.passes_from(init) + len(candidates) * min(SCORING_ROUNDS, options.max_iter)
+    limit = min(counted // FEWEST_ROWS_A_CLUSTER, MOST_GROWN_CANDIDATES) if ks is None else 0
     with _progress.showing(progress):
-        return _choose(Job(data, weights, candidates[-1], options, passes), candidates, init)
+        return _choose(data, weights, options, init, candidates, limit)
 
 
 def _default_candidates(n: int) -> list[int]:
@@ -114,46 +106,129 @@ def _as_candidates(ks: object, n: int) -> list[int]:
     return sorted(candidates)
 
 
+class Trial(NamedTuple):
+    """What is kept of a candidate's fit."""
+
+    row: Row
+    run: Run
+    centers: np.ndarray
+
+
 @allowing_underflow
-def _choose(job: Job, candidates: list[int], init: str) -> Choice:
-    scorer, rows, runs = Scorer(job.engine, job.options.rng), {}, {}
-    for k, outcome in _descend(job, scorer, candidates, init):
-        rows[k], runs[k] = scorer.score(outcome), (outcome.run, to_host(outcome.centers))
-    k = Scores.of(rows.values()).best_k
-    run, centers = runs[k]
-    if outcome.run.interrupted:
-        job.engine.label(centers)
-        outcome = Outcome(run, job.engine.summary(), job.engine.centers())
-    else:
-        outcome = _finish(job, centers, init)
-    rows[k] = scorer.score(outcome)
-    return Choice(k, Scores.of(rows.values()), job.clustering(outcome))
+def _choose(
+    data: Data,
+    weights: np.ndarray | None,
+    options: Options,
+    init: str,
+    candidates: list[int],
+    limit: int,
+) -> Choice:
+    """Try the candidates, and further ones up to `limit` while the best is near the largest."""
+    seed = int(options.rng.integers(1 << 63))
+    trials: dict[int, Trial] = {}
+    while True:
+        search = Search(data, weights, options, init, candidates, seed)
+        trials |= {trial.row.k: trial for trial in search.trials()}
+        largest = candidates[-1]
+        if search.stopped or largest >= limit or _scores_of(trials).best_k <= EDGE * largest:
+            return search.choice(trials)
+        candidates = list(range(largest + 1, min(2 * largest, limit) + 1))
+        del search  # More centres take a new engine, which may need this one's memory.
 
 
-def _descend(
-    job: Job, scorer: Scorer, candidates: list[int], init: str
-) -> Iterator[tuple[int, Outcome]]:
-    """A short run at each k, largest first. Merging the clusters of each gives the next's start."""
-    problems, rng = job.engine.problems, job.options.rng
-    centers = STARTS[init](job.engine, rng)
-    for k, smaller in zip(candidates[::-1], [*candidates[-2::-1], None], strict=True):
-        outcome = job.run(centers, min(SCORING_ROUNDS, job.options.max_iter))
-        yield k, outcome
-        if smaller is None or outcome.run.interrupted:
-            return
-        if smaller <= MOST_STARTED_AFRESH:
-            centers = STARTS["auto"](job.engine, rng, smaller)
-            continue
-        layout = Layout(to_host(outcome.centers), scorer.cluster_weights(outcome)[None])
-        centers = for_engine(merge(layout, smaller, problems.metric, rng)[0].centers, problems)
+def _scores_of(trials: dict[int, Trial]) -> Scores:
+    return Scores.of(trial.row for trial in trials.values())
 
 
-def _finish(job: Job, warm: np.ndarray, init: str) -> Outcome:
-    """The better of the warm run taken to its end, and of `n_init` runs as `fit` makes them."""
-    best = latest = job.run(warm)
-    for _ in range(job.options.n_init):
-        if latest.run.interrupted:
-            break
-        latest = job.run(STARTS[init](job.engine, job.options.rng, warm.shape[1]))
-        best = min(best, latest, key=lambda outcome: outcome.summary.inertia)
-    return best
+def _parent(k: int, rows: int) -> int:
+    """The number of clusters that are merged to start candidate k. It is k itself for no merge."""
+    if k <= MOST_STARTED_AFRESH:
+        return k
+    spacing = max(PARENT_SPACING, 1 << k.bit_length() >> 3)  # at most a quarter of a large k
+    return max(min(math.ceil(k / spacing) * spacing, rows), k)
+
+
+class Search:
+    """Fits candidates on one engine.
+
+    A candidate's fit and scores depend on the data, its k and the seed, and never on which others
+    are tried. So a candidate that loses cannot change the winner.
+    """
+
+    def __init__(
+        self,
+        data: Data,
+        weights: np.ndarray | None,
+        options: Options,
+        init: str,
+        candidates: list[int],
+        seed: int,
+    ) -> None:
+        rows = data.rows.shape[0] if weights is None else int(np.count_nonzero(weights))
+        self._parents = {k: _parent(k, rows) for k in reversed(candidates)}
+        self._init, self._seed, self._rounds = init, seed, min(SCORING_ROUNDS, options.max_iter)
+        passes = options.passes_from(init) + len(candidates) * self._rounds
+        self._job = Job(data, weights, max(self._parents.values()), options, passes)
+        self._scorer = Scorer(self._job.engine, self._rng("sample", 0))
+        self.stopped = False  # by the callback
+
+    def _rng(self, purpose: str, k: int) -> np.random.Generator:
+        return np.random.default_rng([self._seed, k, *purpose.encode()])
+
+    def _run(self, centers: np.ndarray, rounds: int | None = None) -> Outcome:
+        outcome = self._job.run(centers, rounds)
+        self.stopped = outcome.run.interrupted
+        return outcome
+
+    def _trial(self, outcome: Outcome) -> Trial:
+        return Trial(self._scorer.score(outcome), outcome.run, to_host(outcome.centers))
+
+    def trials(self) -> Iterator[Trial]:
+        """A short run for each candidate, largest first."""
+        for start in self._starts():
+            yield self._trial(self._run(start, self._rounds))
+            if self.stopped:
+                return
+
+    def _starts(self) -> Iterator[np.ndarray]:
+        engine = self._job.engine
+        for parent, ks in groupby(self._parents, self._parents.__getitem__):
+            init = "auto" if parent <= MOST_STARTED_AFRESH else self._init
+            start, layout = STARTS[init](engine, self._rng("start", parent), parent), None
+            for k in ks:
+                if k == parent:
+                    yield start
+                    continue
+                layout = layout or self._settled(start)
+                merged, _ = merge(layout, k, engine.problems.metric, self._rng("merge", k))
+                yield for_engine(merged.centers, engine.problems)
+
+    def _settled(self, start: np.ndarray) -> Layout:
+        outcome = self._job.iterate(start, None, self._rounds)
+        return Layout(to_host(outcome.centers), self._scorer.cluster_weights(outcome)[None])
+
+    def choice(self, trials: dict[int, Trial]) -> Choice:
+        """Finish the leader's fit. If that costs it the lead, finish the new leader's."""
+        finished: set[int] = set()
+        best: dict[int, Outcome] = {}  # only the best finished one, since each holds all the labels
+        while (k := _scores_of(trials).best_k) not in finished:
+            best[k] = self._finish(trials[k])
+            trials[k] = self._trial(best[k])
+            finished.add(k)
+            leader = _scores_of({one: trials[one] for one in best}).best_k
+            best = {leader: best[leader]}
+        return Choice(k, _scores_of(trials), self._job.clustering(best[k]))
+
+    def _finish(self, trial: Trial) -> Outcome:
+        """The best of the short run taken to its end, and of `n_init` runs as `fit` makes them."""
+        engine, k = self._job.engine, trial.row.k
+        if self.stopped:
+            engine.label(trial.centers)
+            return Outcome(trial.run, engine.summary(), engine.centers())
+        best, rng = self._run(trial.centers), self._rng("finish", k)
+        for _ in range(self._job.options.n_init):
+            if self.stopped:
+                break
+            latest = self._run(STARTS[self._init](engine, rng, k))
+            best = min(best, latest, key=lambda outcome: outcome.summary.inertia)
+        return best

@@ -4,6 +4,7 @@ Each function returns its `Figure`, to save with `savefig`. To show one in a win
 from pyplot.
 """
 
+import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 __all__ = ["clusters", "scores", "watermelon"]
 
 MOST_NUMBERED_CENTERS = 20
+VERDICT_WIDTH = 72  # characters
 # matplotlib's own font has no Chinese, Japanese or Korean.
 FALLBACK_FONTS = (
     *("Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei", "Microsoft YaHei", "SimHei"),
@@ -76,23 +78,26 @@ def clusters(
 
 
 def scores(choice: "Choice", *, axes: "Sequence[Axes] | None" = None) -> "Figure":
-    """Draw the scores of `choose_k` against k, on four `axes`, and mark the chosen k."""
-    axes = list(new_figure(8, 5.5).subplots(2, 2).flat if axes is None else axes)
+    """Draw the scores of `choose_k` against k, on four `axes`, and mark the chosen k.
+
+    The first curve is the score that decides, under the verdict.
+    """
+    if axes is None:
+        axes = list(new_figure(8, 5.5).subplot_mosaic("aaa;bcd", height_ratios=(3, 2)).values())
     table = choice.scores
-    curves = {
-        "E": table.inertia,
-        "Calinski-Harabasz": table.calinski_harabasz,
-        "silhouette": table.silhouette,
-        "gap": table.gap,
-    }
-    for ax, (name, values) in zip(axes, curves.items(), strict=True):
-        ax.plot(table.k, values, marker="o", markersize=4)
+    for ax, name in zip(axes, ("score", "inertia", "silhouette", "valley"), strict=True):
+        ax.plot(table.k, getattr(table, name), marker="o", markersize=4 if ax is axes[0] else 2)
         ax.axvline(choice.k, color="C3", linestyle="--", label=f"chosen: k = {choice.k}")
         ax.set(xlabel="k", ylabel=name)
         ax.locator_params(axis="x", integer=True)
-        if ax is not axes[0]:
-            ax.sharex(axes[0])
-    axes[0].legend(frameon=False)
+
+    first = axes[0]
+    first.set_title(textwrap.fill(choice.verdict, VERDICT_WIDTH), size="medium")
+    if other := choice.runner_up:
+        first.axvline(other, color="grey", linestyle=":", label=f"runner-up: k = {other}")
+    if (lowest := table.score.min()) < 0:
+        first.axhspan(1.1 * lowest, 0, color="0.93", zorder=0, label="no evidence of clusters")
+    first.legend(frameon=False, fontsize="small")
     return _finished(axes)
 
 

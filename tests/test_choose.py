@@ -113,8 +113,9 @@ def test_few_distinct_rows_give_an_answer_and_no_warning(X, k):
 def test_the_table_is_readable():
     table = str(choose_k(gpukmeans.datasets.watermelon(), [1, 3], random_state=0).scores)
     head, one, three = map(str.split, table.splitlines())
-    assert head == ["k", "E", "Calinski-Harabasz", "silhouette", "gap"]
-    assert (one, three[:3]) == (["1", "1.26216", "-", "-", "0.000"], ["3", "0.409663", "28.1"])
+    assert " ".join(head) == "k score inertia Calinski-Harabasz silhouette gap valley p-value"
+    assert one == ["1", "0.000", "1.26216", "-", "-", "0.000", "-", "-"]
+    assert (three[0], three[2:4]) == ("3", ["0.409663", "28.1"])
 
 
 def test_the_callback_can_stop_the_search():

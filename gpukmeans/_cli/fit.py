@@ -143,6 +143,7 @@ def _findings(model: gpukmeans.Clustering, choice: "gpukmeans.Choice | None") ->
         "centers": centers.tolist(),
     }
     if choice:
+        findings |= {name: getattr(choice, name) for name in ("evidence", "runner_up", "verdict")}
         # JSON has no NaN or infinity.
         findings["scores"] = {
             name: [score if math.isfinite(score) else None for score in column.tolist()]
@@ -157,7 +158,7 @@ def _picture(
     if choice is None:
         return plot.clusters(features.X, model)
     figure = plot.new_figure(13, 5.5)
-    axes = figure.subplot_mosaic("abc;ade", width_ratios=(2.2, 1, 1))
+    axes = figure.subplot_mosaic("abbb;acde", width_ratios=(3, 1, 1, 1), height_ratios=(3, 2))
     plot.clusters(features.X, model, ax=axes.pop("a"))
     plot.scores(choice, axes=list(axes.values()))
     return figure

@@ -39,8 +39,8 @@ def show(
 
 def lines(facts: dict[str, Any], scores: str | None = None) -> Iterator[str]:
     yield from map(printable, _input(facts))
-    if scores:
-        yield from ("", scores)
+    if "verdict" in facts:
+        yield from ("", facts["verdict"])
     if "k" in facts:
         ending = "converged after" if facts["converged"] else "stopped, not yet converged, after"
         yield (
@@ -49,6 +49,8 @@ def lines(facts: dict[str, Any], scores: str | None = None) -> Iterator[str]:
             f"E = {facts['inertia']:.7g}{' in scaled units' * facts['scaled']}"
         )
     yield from _clusters(facts)
+    if scores:
+        yield from ("", scores)
     yield ""
     notes = facts["notes"]
     if len(notes) > MOST_NOTES:

@@ -69,11 +69,21 @@ def test_odd_shapes(n, d, k, metric):
 def test_the_scores_of_choose_k():
     choice = gpukmeans.choose_k(MELONS, range(1, 6), random_state=0, backend="numpy")
     table = choice.scores
-    curves = table.inertia, table.calinski_harabasz, table.silhouette, table.gap
+    curves = table.score, table.inertia, table.silhouette, table.valley
     for ax, values in zip(plot.scores(choice).axes, curves, strict=True):
-        curve, mark = ax.lines
+        curve, mark, *_ = ax.lines
         np.testing.assert_array_equal(curve.get_xydata(), np.c_[table.k, values])
         assert mark.get_xdata()[0] == choice.k
+
+
+def test_the_chosen_k_tops_the_first_curve_under_the_verdict():
+    X = np.repeat([0, 10, 20], 30) + np.random.default_rng(0).normal(size=90)
+    choice = gpukmeans.choose_k(X, range(1, 6), random_state=0, backend="numpy")
+    first = plot.scores(choice).axes[0]
+    curve, chosen, runner_up = first.lines
+    assert curve.get_xdata()[curve.get_ydata().argmax()] == chosen.get_xdata()[0] == 3
+    assert runner_up.get_xdata()[0] == choice.runner_up
+    assert first.get_title().split() == choice.verdict.split()
 
 
 def test_the_watermelon_rounds(command):
