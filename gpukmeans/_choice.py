@@ -52,7 +52,9 @@ class Choice:
         if other is None:
             return words
         words += f" The runner-up is k = {other}"
-        if evidence != "none":
+        if other == 1:
+            words += ", since no other k shows any"
+        elif evidence != "none":
             second, best = np.sort(self.scores.score)[-2:]
             words += ", a close call" if second >= CLOSE_SHARE * best else ", clearly behind"
         return words + "." + " No larger k was tried." * int(k == self.scores.k[-1])

@@ -22,16 +22,15 @@ from .backends import metrics
 from .backends.engine import Engine, Summary
 from .backends.placement import to_host
 
-SILHOUETTE_ROWS = 768
-# No matrix product gives Manhattan distances, so their sample has this many values in all its pairs.
+SILHOUETTE_ROWS = 1024
+# No matrix product gives Manhattan distances, so their sample's pairs hold this many values.
 MANHATTAN_VALUES = 40_000_000
 # The last bits of BLAS and LAPACK depend on their threads, and must not show in a score.
 DECIMALS = 7
-# What parting rows counts for in the score. From 1/2 to 1 does about equally well on labelled sets.
-PARTED_WEIGHT = 0.5
 # Clusters may have too few rows for a valley to be significant. Then this gap is evidence too, with
 # a valley this deep. A long tail has the gap alone.
 CLEAR_GAP, CLEAR_VALLEY = 0.1, 0.5
+LARGEST_GAIN = 100  # The gap of a fit that leaves no scatter is infinite.
 
 
 class Scorer:
@@ -124,12 +123,11 @@ def _score(silhouette: float, valley: float, parted: float, gap: float, p_value:
     The silhouette alone prefers a few far groups to the clusters within them. The gains alone, in
     pairs of rows parted and in scatter removed, grow with k on most real data.
     """
-    removed = -math.expm1(-max(gap, 0))
     if math.isnan(silhouette):
         # The sample lies in one cluster. The others are tiny, and only the gap says how far off.
-        silhouette = valley = removed
+        silhouette = valley = -math.expm1(-max(gap, 0))
     supported = p_value <= SIGNIFICANT or (gap >= CLEAR_GAP and valley >= CLEAR_VALLEY)
-    score = float(silhouette + valley * (PARTED_WEIGHT * parted + removed))
+    score = float(silhouette + valley * np.clip(parted + gap, 0, LARGEST_GAIN))
     # k = 1 scores 0, so it beats just the candidates with no evidence. They keep their order.
     return round(max(score, 10.0**-DECIMALS) if supported else -math.exp(-score), DECIMALS)
 

@@ -4,7 +4,6 @@ Each function returns its `Figure`, to save with `savefig`. To show one in a win
 from pyplot.
 """
 
-import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
 __all__ = ["clusters", "scores", "watermelon"]
 
 MOST_NUMBERED_CENTERS = 20
-VERDICT_WIDTH = 72  # characters
 # matplotlib's own font has no Chinese, Japanese or Korean.
 FALLBACK_FONTS = (
     *("Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei", "Microsoft YaHei", "SimHei"),
@@ -92,12 +90,12 @@ def scores(choice: "Choice", *, axes: "Sequence[Axes] | None" = None) -> "Figure
         ax.locator_params(axis="x", integer=True)
 
     first = axes[0]
-    first.set_title(textwrap.fill(choice.verdict, VERDICT_WIDTH), size="medium")
+    first.set_title(choice.verdict.replace(". ", ".\n", 1), size="medium")
     if other := choice.runner_up:
         first.axvline(other, color="grey", linestyle=":", label=f"runner-up: k = {other}")
     if (lowest := table.score.min()) < 0:
         first.axhspan(1.1 * lowest, 0, color="0.93", zorder=0, label="no evidence of clusters")
-    first.legend(frameon=False, fontsize="small")
+    first.legend(fontsize="small")
     return _finished(axes)
 
 

@@ -93,6 +93,9 @@ def test_k_is_chosen(command):
     found = facts(command, "fit x.npy -k 1-4 --plot k.svg")
     assert (found["k"], found["scores"]["k"]) == (3, [1, 2, 3, 4])
     assert "chosen: k = 3" in Path("k.svg").read_text()
+    assert (found["evidence"], found["runner_up"] in (2, 4)) == ("strong", True)
+    printed = command("fit x.npy -k 1-4").out
+    assert printed.index(found["verdict"]) < printed.index("size") < printed.index("silhouette")
     np.save("one.npy", blobs(k=1))
     assert "no clear clusters were found; -k 2-4" in command("fit one.npy -k 1-4").out
 
