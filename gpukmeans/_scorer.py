@@ -22,7 +22,7 @@ from .backends import metrics
 from .backends.engine import Engine, Summary
 from .backends.placement import to_host
 
-SILHOUETTE_ROWS = 1024
+SILHOUETTE_ROWS = 768
 # No matrix product gives Manhattan distances, so their sample's pairs hold this many values.
 MANHATTAN_VALUES = 40_000_000
 # The last bits of BLAS and LAPACK depend on their threads, and must not show in a score.

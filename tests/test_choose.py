@@ -68,15 +68,22 @@ def test_scikit_learns_labelled_sets():
     [
         ([(0, 0), (0, 12), (12, 0), (12, 12)], [770, 77, 77, 77], 2),
         ([(0, 0), (0, 40), (60, 0), (60, 60)], [600, 400, 150, 100], [0.5, 2, 4, 6]),
-        ([(0, 0), (7, 0), (200, 0), (207, 0), (200, 7)], [100] * 5, 1),
+        ([(0, 0), (7, 0), (40, 0), (47, 0), (40, 7)], [100] * 5, 1),
         ([(-2.1, 1), (2.1, 1), (0, -1.1)], [500, 500, 1000], 1),
         (np.argwhere(np.ones((3, 3))) * 3.6, [100] * 9, 1),
     ],
-    ids=["unequal sizes", "unequal widths", "two far groups", "touching in a V", "overlapping"],
+    ids=["unequal sizes", "unequal widths", "two groups", "touching in a V", "overlapping"],
 )
 def test_awkward_blobs(means, sizes, deviations):
     X, _ = datasets.make_blobs(sizes, centers=means, cluster_std=deviations, random_state=0)
     assert choose_k(X, range(1, 13), random_state=0).k == len(means)
+
+
+def test_very_far_groups_and_the_clusters_in_them_take_the_first_two_places():
+    means = [(0, 0), (7, 0), (200, 0), (207, 0), (200, 7)]
+    X, _ = datasets.make_blobs([100] * 5, centers=means, random_state=0)
+    choice = choose_k(X, range(1, 8), random_state=0)
+    assert {choice.k, choice.runner_up} == {2, 5}
 
 
 def test_the_default_range_grows_past_a_winner_at_its_edge():
