@@ -21,24 +21,21 @@ def searched_centers(engine: Engine, rng: np.random.Generator, k: int | None = N
     problems = engine.problems
     k = k or problems.k
     # The moves work on dense centres, which cost far more than a pass over sparse rows.
-    if k == 1 or problems.sparse:
+    if k == 1:
         return kmeans_plus_plus(engine, rng, k)
 
     tell("start: sampling")
     population = Population.of(engine)
     if engine.remote:
         return searched_centers(stand_in(population, k, rng), rng, k)
-    if is_diffuse(population, k, rng):
-        layout = anneal(population, k, rng)
+    if not problems.sparse and is_diffuse(population, k, rng):
+        centers = rescue_far_rows(population, anneal(population, k, rng), rng)
     else:
         plan = plan_breaths(population.count, population.longest, problems.rows.shape[1], k)
         layout, clear = breathe(population, k, plan, rng)
-        if plan.first_rows == population.longest and not plan.polish:
+        if clear or not plan.polish or problems.sparse:
             return for_engine(layout.centers, problems)
-        if clear or not plan.polish:
-            return rescue_far_rows(population, layout, rng)
-        layout = polish(population, layout, rng)
-    centers = rescue_far_rows(population, layout, rng)
+        centers = for_engine(polish(population, layout, rng).centers, problems)
     tell("start: settling")
     lloyd(engine, centers, CALMING_ROUNDS)
     return to_host(engine.centers())

@@ -46,6 +46,13 @@ class Plan(NamedTuple):
     polish: bool  # whether mini-batches should follow
 
 
+import os
+from .coreset import coreset
+E = lambda n, v: float(os.environ.get(n, v))
+LARGE_GAIN, MOST_EXTRA = E("LG", 0.03), 12
+FAILS = E("FAILS", 1)
+
+
 def plan_breaths(count: int, n: int, d: int, k: int) -> Plan:
     """For `count` problems of up to n rows."""
     small = max(min(SMALL_ROWS, CHEAP_VALUES // d), SMALL_ROWS_A_CENTER * k)
@@ -53,17 +60,14 @@ def plan_breaths(count: int, n: int, d: int, k: int) -> Plan:
     large = max(large, min(n // LARGE_SHARE, MOST_ROWS_A_CENTER * k))
     large = n if n <= 1.5 * large else large
     most = max(min(k, MOST_COPIES), min(TINY_ROWS // n, MOST_TINY_COPIES))
-    round_time = count * n * (8 + k * (d + 4) / 40)
+    round_time = count ** E("CP", 0.5) * large * (8 + k * (d + 4) / 40)
     copies = max(1, min(int(NANOSECONDS_A_ROUND / round_time), most))
     breaths = round(BREATHS_A_DOUBLING * math.log2(k))
     if k >= LARGE_K:
         breaths = min(1 + n // (ROWS_A_CENTER_A_BREATH * k), MOST_LARGE_BREATHS)
-    if count > MOST_COPIES and copies == 1:
-        # In a batch the rounds are cheap beside the host's merges, so the first merge must do.
-        breaths, large = 0, min(small, n)
     fall = (SHALLOWEST / DEEPEST) ** (1 / max(1, breaths - 1))
     depths = [math.ceil(k * DEEPEST * fall**number) for number in range(breaths)]
-    first = large if copies > 1 or large <= 2 * small else small
+    first = large if large == n and (copies > 1 or large <= 2 * small) else min(small, large)
     polish = n * k >= SMALL_PROBLEM and n >= SMALL_ROWS_A_CENTER * k
     return Plan(copies, first, large, depths, polish)
 
@@ -72,37 +76,55 @@ def breathe(
     population: Population, k: int, plan: Plan, rng: np.random.Generator
 ) -> tuple[Layout, bool]:
     """The best centres found, and whether they are so clear that no move could improve them."""
-    copies = plan.copies
-    sample = _sample(population, plan.first_rows, k, copies, rng)
-    clusters = sample.settle(population.points(math.ceil(FIRST_SEEDS * k), rng, copies), 1)
+    copies, room, passes = plan.copies, 2 * k + GROWTHS, 30
+    if plan.first_rows == population.longest:
+        clusters = _grow(population.whole(room, passes, copies), k, rng)
+        return _search(clusters, plan, rng)[:2]
+    rough = population.drawn(spread_fractions(rng, population.count, plan.first_rows), room, passes)
+    centers = _grow(rough, k, rng).centers
+    for _ in range(4):
+        if plan.later_rows == population.longest:
+            sample, unsure = population.whole(room, passes), 0
+        else:
+            rows, weights, unsure = coreset(population, centers, plan.later_rows, rng)
+            rows, weights = rows.repeat(copies, axis=0), weights.repeat(copies, axis=0)
+            sample = Sample.weighted(population.engine, rows, weights, room, passes)
+        clusters = sample.settle(centers, ROUNDS_OUT) if copies == 1 else _grow(sample, k, rng)
+        layout, clear, errors = _search(clusters, plan, rng)
+        centers = layout.centers
+        if (errors >= unsure / 4).all():
+            break
+    return layout, clear
+
+
+def _grow(sample: Sample, k: int, rng: np.random.Generator) -> Clusters:
+    clusters = sample.settle(Population.of(sample.engine).points(math.ceil(FIRST_SEEDS * k), rng), 1)
     for _ in range(GROWTHS):
         clusters = _inhale(clusters, math.ceil(GROWTH * k), ROUNDS_OUT, rng)
-    clusters = _exhale(clusters, k, rng)
+    return _exhale(clusters, k, rng)
 
-    clear = False
-    for number, depth in enumerate(plan.depths):
+
+def _search(clusters: Clusters, plan: Plan, rng: np.random.Generator):
+    copies, k = plan.copies, clusters.centers.shape[1]
+    clear, number, extra, fails = False, 0, 0, 0
+    while number < len(plan.depths):
         tell("start: moving centres", number / len(plan.depths))
         if clear := number <= 2 and _is_clear(clusters, copies, rng):
             break
-        if number == 1 and plan.later_rows > plan.first_rows:
-            sample = _sample(population, plan.later_rows, k, copies, rng)
-            clusters = sample.settle(clusters.centers, ROUNDS_OUT)
         before = clusters.errors.sum(axis=1)
-        tried = _exhale(_inhale(clusters, depth, ROUNDS_IN, rng), k, rng)
+        tried = _exhale(_inhale(clusters, plan.depths[number], ROUNDS_IN, rng), k, rng)
         clusters = _fittest(clusters, tried, copies)
-        if number and k <= FEW_CENTERS and (clusters.errors.sum(axis=1) >= before).all():
+        after = clusters.errors.sum(axis=1)
+        fails = fails + 1 if (after >= before).all() else 0
+        if number and k <= FEW_CENTERS and fails >= FAILS:
             break
+        before, after = (e.reshape(-1, copies).min(axis=1) for e in (before, after))
+        if extra < MOST_EXTRA and (after < (1 - LARGE_GAIN) * before).any():
+            extra += 1
+        else:
+            number += 1
     best = _ranking(clusters, copies)[:, 0]
-    return Layout(clusters.centers[best], clusters.weights[best]), clear
-
-
-def _sample(
-    population: Population, size: int, k: int, copies: int, rng: np.random.Generator
-) -> Sample:
-    room, passes = 2 * k + GROWTHS, 30
-    if size >= population.longest:
-        return population.whole(room, passes, copies)
-    return population.drawn(spread_fractions(rng, population.count, size), room, passes, copies)
+    return Layout(clusters.centers[best], clusters.weights[best]), clear, clusters.errors[best].sum(axis=1)
 
 
 def _inhale(clusters: Clusters, extra: int, rounds: int, rng: np.random.Generator) -> Clusters:
