@@ -28,11 +28,13 @@ def searched_centers(engine: Engine, rng: np.random.Generator, k: int | None = N
     population = Population.of(engine)
     if engine.remote:
         return searched_centers(stand_in(population, k, rng), rng, k)
+    centers, done = None, False
     if not problems.sparse and is_diffuse(population, k, rng):
-        centers = rescue_far_rows(population, anneal(population, k, rng), rng)
-    else:
+        centers, done = rescue_far_rows(population, anneal(population, k, rng), rng)
+        if __import__("os").environ.get("V"): print("diffuse", done)
+    if not done:
         plan = plan_breaths(population.count, population.longest, problems.rows.shape[1], k)
-        layout, clear = breathe(population, k, plan, rng)
+        layout, clear = breathe(population, k, plan, rng, centers)
         if clear or not plan.polish or problems.sparse:
             return for_engine(layout.centers, problems)
         centers = for_engine(polish(population, layout, rng).centers, problems)

@@ -47,7 +47,7 @@ class Plan(NamedTuple):
 
 
 import os
-from .coreset import coreset
+from .coreset import draw_coreset
 E = lambda n, v: float(os.environ.get(n, v))
 LARGE_GAIN, MOST_EXTRA = E("LG", 0.03), 12
 FAILS = E("FAILS", 1)
@@ -59,8 +59,9 @@ def plan_breaths(count: int, n: int, d: int, k: int) -> Plan:
     large = max(min(LARGE_ROWS, CHEAP_VALUES // d), LARGE_ROWS_A_CENTER * k)
     large = max(large, min(n // LARGE_SHARE, MOST_ROWS_A_CENTER * k))
     large = n if n <= 1.5 * large else large
-    most = max(min(k, MOST_COPIES), min(TINY_ROWS // n, MOST_TINY_COPIES))
+    most = max(MOST_COPIES, min(TINY_ROWS // n, MOST_TINY_COPIES))
     round_time = count ** E("CP", 0.5) * large * (8 + k * (d + 4) / 40)
+    round_time *= E('SB', 2) if large < n else 1
     copies = max(1, min(int(NANOSECONDS_A_ROUND / round_time), most))
     breaths = round(BREATHS_A_DOUBLING * math.log2(k))
     if k >= LARGE_K:
@@ -73,20 +74,22 @@ def plan_breaths(count: int, n: int, d: int, k: int) -> Plan:
 
 
 def breathe(
-    population: Population, k: int, plan: Plan, rng: np.random.Generator
+    population: Population, k: int, plan: Plan, rng: np.random.Generator, centers=None
 ) -> tuple[Layout, bool]:
     """The best centres found, and whether they are so clear that no move could improve them."""
     copies, room, passes = plan.copies, 2 * k + GROWTHS, 30
     if plan.first_rows == population.longest:
         clusters = _grow(population.whole(room, passes, copies), k, rng)
         return _search(clusters, plan, rng)[:2]
-    rough = population.drawn(spread_fractions(rng, population.count, plan.first_rows), room, passes)
-    centers = _grow(rough, k, rng).centers
+    if centers is None:
+        rough = population.drawn(spread_fractions(rng, population.count, plan.first_rows), room, passes)
+        clusters = _grow(rough, k, rng)
+        centers = clusters.centers
     for _ in range(4):
         if plan.later_rows == population.longest:
             sample, unsure = population.whole(room, passes), 0
         else:
-            rows, weights, unsure = coreset(population, centers, plan.later_rows, rng)
+            rows, weights, unsure = draw_coreset(population, centers, plan.later_rows, rng)
             rows, weights = rows.repeat(copies, axis=0), weights.repeat(copies, axis=0)
             sample = Sample.weighted(population.engine, rows, weights, room, passes)
         clusters = sample.settle(centers, ROUNDS_OUT) if copies == 1 else _grow(sample, k, rng)
@@ -112,14 +115,17 @@ def _search(clusters: Clusters, plan: Plan, rng: np.random.Generator):
         if clear := number <= 2 and _is_clear(clusters, copies, rng):
             break
         before = clusters.errors.sum(axis=1)
-        tried = _exhale(_inhale(clusters, plan.depths[number], ROUNDS_IN, rng), k, rng)
+        means = (clusters.errors / np.maximum(clusters.weights, 1e-300)).ravel()[clusters.labels]
+        far = (clusters.sample.weights * clusters.costs * (clusters.costs > 5 * means)).sum(axis=1)
+        rough = (far > E("FS", .2) * before).any() and extra < MOST_EXTRA
+        tried = _exhale(_inhale(clusters, k if rough else plan.depths[number], ROUNDS_IN, rng), k, rng)
         clusters = _fittest(clusters, tried, copies)
         after = clusters.errors.sum(axis=1)
         fails = fails + 1 if (after >= before).all() else 0
-        if number and k <= FEW_CENTERS and fails >= FAILS:
+        if number and k <= FEW_CENTERS and fails >= FAILS + rough:
             break
         before, after = (e.reshape(-1, copies).min(axis=1) for e in (before, after))
-        if extra < MOST_EXTRA and (after < (1 - LARGE_GAIN) * before).any():
+        if extra < MOST_EXTRA and (after < (1 - (E('SG', .002) if rough else LARGE_GAIN)) * before).any():
             extra += 1
         else:
             number += 1

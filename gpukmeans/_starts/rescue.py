@@ -8,43 +8,44 @@ from .moves import Layout, cheapest_merges, merge
 from .samples import TINY, Population, Sample, for_engine, spread_fractions
 
 # A row is far if it costs this many times the mean.
-FAR = 32
+FAR = 4
 TAIL_ROWS, TAIL_ROWS_A_CENTER = 256, 4
 # Far rows with this share of E raise the mean enough to hide others, so another look follows.
 HIDING_SHARE = 3 / 4
 MOST_LOOKS = 8
 
 
-def rescue_far_rows(population: Population, layout: Layout, rng: np.random.Generator) -> np.ndarray:
+def rescue_far_rows(population: Population, layout: Layout, rng: np.random.Generator) -> tuple[np.ndarray, bool]:
     """The centres, with some moved to far rows if that pays. The engine is left started on them."""
     engine, firsts = population.engine, population.firsts
     problems, k = engine.problems, layout.weights.shape[1]
     tell("start: far rows")
     for _ in range(MOST_LOOKS):
         centers = for_engine(layout.centers, problems)
-        # As for a run, so that Lloyd's loop can go on from this pass if nothing moves.
-        engine.start(centers)
-        engine.assign(np.ones(population.count, bool))
-        costs = population.own(to_host(engine.squared_distances()))
+        costs = population.costs_from(centers)
         masses = costs * population.weights
         errors = np.add.reduceat(masses, firsts)
         far = costs > (errors / population.totals * FAR).repeat(population.lengths)
         if not far.any():
-            return centers
+            return centers, True
         at_stake = np.add.reduceat(masses * far, firsts)
         price = cheapest_merges(layout, problems.metric, rng)
         if (at_stake <= price).all():
-            return centers
+            return centers, True
+
+        claims = np.add.reduceat(np.minimum(masses * far, population.for_rows(price)), firsts)
+        if ((at_stake > 0.02 * errors) & (claims >= price * k / 8)).any():
+            return centers, False
 
         far[firsts] = True  # every problem must have a row to draw
         rivals = _cluster_tail(population, np.flatnonzero(far), masses, price, centers, rng)
         # The rivals come first, so that in a merge between equals it is they that go.
         layout, kept = merge(rivals.joined(layout), k, problems.metric, rng)
         if kept.min() >= rivals.weights.shape[1]:
-            return centers
+            return centers, True
         if (at_stake < HIDING_SHARE * errors).all():
             break
-    return for_engine(layout.centers, problems)
+    return for_engine(layout.centers, problems), True
 
 
 def _cluster_tail(

@@ -135,6 +135,19 @@ class Population:
         """The population's part of a value for each of the engine's rows."""
         return values if self._rows is None else values[self._rows]
 
+    def for_rows(self, values: np.ndarray) -> np.ndarray:
+        """A value for each problem, in a form that broadcasts against a value for each row."""
+        return values if self.count == 1 else values.repeat(self.lengths)
+
+    def costs_from(self, centers: np.ndarray) -> np.ndarray:
+        """Each row's cost from its nearest centre.
+
+        The engine is started as for a run, so that Lloyd's loop can go on from this pass.
+        """
+        self.engine.start(for_engine(centers, self.engine.problems))
+        self.engine.assign(np.ones(self.count, bool))
+        return self.own(to_host(self.engine.squared_distances()))
+
     def places_at(self, fractions: np.ndarray) -> np.ndarray:
         """What is found at (problems, m) fractions in [0, 1) of each problem's running weight."""
         firsts, lengths = self.firsts[:, None], self.lengths[:, None]
