@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -152,6 +153,14 @@ class SparseEngine(CompiledEngine):
         super().__init__(problems, n_threads, passes)
         self._table = SparseTable(problems, n_threads)
         self._means: Means | None = None
+
+    def stored_values(self) -> np.ndarray:
+        """The rows' `data`, as the metric sees it. Do not write to it."""
+        return self._table.rows.values
+
+    def with_rows(self, rows: Any) -> Self:
+        """An engine for the same problems, whose CSR rows may have other columns."""
+        return type(self)(replace(self.problems, rows=rows), self._table.workers.limit, self._passes)
 
     def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:
         self._means = None
