@@ -8,7 +8,8 @@ from scipy import sparse
 
 Rng = np.random.Generator
 # Rows × centres × (columns + 8) in all of a problem, so that hundreds run in minutes.
-MOST_PRODUCTS = 2e8
+MOST_PRODUCTS = 3e8
+MOST_CENTER_VALUES = 500_000
 
 
 class Problem(NamedTuple):
@@ -85,7 +86,8 @@ DENSE = (missing_cells, far_rows, skewed_sizes, duplicates, heavy_tails)
 
 def documents(rng: Rng, n: int, d: int, k: int) -> Any:
     """Counts of words, from topics of unequal size, in texts of unequal length."""
-    topics, d = max(2, round(k * rng.choice([0.5, 1, 2]))), max(50, 20 * d)
+    topics, d = max(2, round(k * rng.choice([0.5, 1, 2]))), round(log_uniform(rng, 50, 30_000))
+    d = min(d, MOST_CENTER_VALUES // k)
     lengths = np.ceil(rng.lognormal(2.5, rng.uniform(0.2, 1.2), n)).astype(int)
     rows = np.arange(n).repeat(lengths)
     labels = zipf_labels(rng, n, topics, rng.uniform(0, 1.5))[rows]
@@ -123,6 +125,7 @@ def uneven_weights(rng: Rng, n: int) -> np.ndarray:
 Maker = Callable[[Rng, int, int, int], Any]
 FAMILIES: dict[str, tuple[Maker, ...]] = {
     **{maker.__name__.replace("_", " "): (maker,) for maker in DENSE},
+    "many columns": (missing_cells, far_rows, skewed_sizes, heavy_tails),
     "weights": (blobs, *DENSE),
     "batches": (blobs, *DENSE),
     "sparse rows": (documents, documents, categories, mostly_zeros),
@@ -141,6 +144,8 @@ def hard_problem(seed: int) -> Problem:
     while True:
         n, k = round(log_uniform(rng, 300, 200_000)), round(log_uniform(rng, 2, 300))
         d = int(rng.choice([1, 2, 3, 4, 8, 16, 32, 48, 128]))
+        if family == "many columns":
+            n, k, d = max(n, 5000), k + 16, int(rng.choice([24, 48, 128, 256]))
         if n >= 8 * k and count * n * (k + 30) * (d + 8) <= MOST_PRODUCTS:
             break
     tables = [maker(rng, n, d, k) for _ in range(count)]

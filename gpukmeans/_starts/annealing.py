@@ -43,7 +43,7 @@ MOVES = ((0.1, 0.25), (0.1, 0.25), (0.1, 0.2), (0.18, 0), (0.08, 0), (0, 0))
 
 # Short of these, or where seeds leave less than this share of the variance, breaths do better.
 FEWEST_COLUMNS, FEWEST_CENTERS, FEWEST_ROWS = 24, 16, 4096
-DIFFUSE = 0.15
+DIFFUSE = 0.2
 PROBE_ROWS = 128
 
 
@@ -57,7 +57,8 @@ def is_diffuse(population: Population, k: int, rng: np.random.Generator) -> bool
     probe = population.drawn(spread_fractions(rng, count, PROBE_ROWS), k, passes=1).engine
     seeds = population.points(k, rng)
     probe.label(for_engine(seeds, problems))
-    gaps = np.median(to_host(probe.squared_distances()).reshape(count, -1), axis=1)
+    # Not the median: among over k clear clusters, most rows have no seed in their own.
+    gaps = np.quantile(to_host(probe.squared_distances()).reshape(count, -1), 0.25, axis=1)
     some = seeds[:, :: -(-k // PROBE_ROWS)]
     pairs = metrics.costs(some, np.roll(some, some.shape[1] // 2, axis=1), problems.metric)
     return bool(np.mean(gaps > DIFFUSE * np.median(pairs, axis=1) / 2) > 0.5)

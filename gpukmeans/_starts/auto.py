@@ -8,8 +8,10 @@ from ..backends.engine import Engine
 from ..backends.placement import to_host
 from .afar import stand_in
 from .annealing import anneal, is_diffuse, polish
-from .breathing import breathe, plan_breaths
+from .breathing import breathe
+from .hashing import HASHED_COLUMNS, hashed, unhashed_centers
 from .plain import kmeans_plus_plus
+from .plan import plan_breaths
 from .rescue import rescue_far_rows
 from .samples import Population, for_engine
 
@@ -20,24 +22,30 @@ CALMING_ROUNDS = 8
 def searched_centers(engine: Engine, rng: np.random.Generator, k: int | None = None) -> np.ndarray:
     problems = engine.problems
     k = k or problems.k
-    # The moves work on dense centres, which cost far more than a pass over sparse rows.
     if k == 1:
         return kmeans_plus_plus(engine, rng, k)
 
     tell("start: sampling")
+    if problems.sparse and problems.rows.shape[1] > HASHED_COLUMNS:
+        narrow = hashed(engine, rng)
+        return unhashed_centers(engine, narrow, searched_centers(narrow, rng, k))
     population = Population.of(engine)
     if engine.remote:
         return searched_centers(stand_in(population, k, rng), rng, k)
-    centers, done = None, False
-    if not problems.sparse and is_diffuse(population, k, rng):
-        centers, done = rescue_far_rows(population, anneal(population, k, rng), rng)
-        if __import__("os").environ.get("V"): print("diffuse", done)
-    if not done:
-        plan = plan_breaths(population.count, population.longest, problems.rows.shape[1], k)
-        layout, clear = breathe(population, k, plan, rng, centers)
-        if clear or not plan.polish or problems.sparse:
-            return for_engine(layout.centers, problems)
-        centers = for_engine(polish(population, layout, rng).centers, problems)
+
+    rough = None
+    if is_diffuse(population, k, rng):
+        rough, enough = rescue_far_rows(population, anneal(population, k, rng), rng)
+        if enough:
+            return _calmed(engine, rough)
+    plan = plan_breaths(population, k)
+    layout, clear = breathe(population, k, plan, rng, rough)
+    if clear or not plan.polish:
+        return for_engine(layout.centers, problems)
+    return _calmed(engine, for_engine(polish(population, layout, rng).centers, problems))
+
+
+def _calmed(engine: Engine, centers: np.ndarray) -> np.ndarray:
     tell("start: settling")
     lloyd(engine, centers, CALMING_ROUNDS)
     return to_host(engine.centers())

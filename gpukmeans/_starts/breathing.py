@@ -5,132 +5,104 @@ in place of removing centres lets a breath be deep, so that a few do the work of
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from .._progress import tell
-from .moves import Layout, cheapest_merges, merge, split
+from .coreset import draw_coreset
+from .moves import Layout, cheapest_merges, far_costs, merge, split
+from .plan import Plan
 from .samples import Clusters, Population, Sample, spread_fractions
-
-# The first breaths run on a small sample, and clear clusters need no more.
-SMALL_ROWS, SMALL_ROWS_A_CENTER = 512, 24
-LARGE_ROWS, LARGE_ROWS_A_CENTER = 2400, 128
-LARGE_SHARE, MOST_ROWS_A_CENTER = 8, 512
-CHEAP_VALUES = 1 << 18  # past this, a sample has only the rows that its centres need
 
 # Shares of k: the random rows that come first, and what each growth adds to them.
 FIRST_SEEDS, GROWTH, GROWTHS = 0.6, 0.5, 2
-DEEPEST, SHALLOWEST = 0.5, 0.12
-ROUNDS_IN, ROUNDS_OUT = 3, 2
-BREATHS_A_DOUBLING = 1.2
+ROUNDS_IN, ROUNDS_OUT, SAMPLE_PASSES = 3, 3, 30
 # With so few centres, a breath that fails has tried most of what there is to try.
 FEW_CENTERS = 32
-# From this k, the merges on the host cost more than the rounds, unless the rows are many.
-LARGE_K, ROWS_A_CENTER_A_BREATH, MOST_LARGE_BREATHS = 200, 64, 8
-
-# Small problems search from several starts at once, for little more than the Python of one.
-MOST_COPIES, MOST_TINY_COPIES, TINY_ROWS = 8, 32, 1024
-NANOSECONDS_A_ROUND = 140_000
-# Rows times centres. Below this, a problem's rounds take less time than the Python around them.
-SMALL_PROBLEM = 1_000_000
-
-
-class Plan(NamedTuple):
-    """How hard to search. It depends on the shape of the problems, and never on a clock."""
-
-    copies: int
-    first_rows: int  # in the sample for the first breath
-    later_rows: int
-    depths: list[int]  # how many centres each breath adds
-    polish: bool  # whether mini-batches should follow
-
-
-import os
-from .coreset import draw_coreset
-E = lambda n, v: float(os.environ.get(n, v))
-LARGE_GAIN, MOST_EXTRA = E("LG", 0.03), 12
-FAILS = E("FAILS", 1)
-
-
-def plan_breaths(count: int, n: int, d: int, k: int) -> Plan:
-    """For `count` problems of up to n rows."""
-    small = max(min(SMALL_ROWS, CHEAP_VALUES // d), SMALL_ROWS_A_CENTER * k)
-    large = max(min(LARGE_ROWS, CHEAP_VALUES // d), LARGE_ROWS_A_CENTER * k)
-    large = max(large, min(n // LARGE_SHARE, MOST_ROWS_A_CENTER * k))
-    large = n if n <= 1.5 * large else large
-    most = max(MOST_COPIES, min(TINY_ROWS // n, MOST_TINY_COPIES))
-    round_time = count ** E("CP", 0.5) * large * (8 + k * (d + 4) / 40)
-    round_time *= E('SB', 2) if large < n else 1
-    copies = max(1, min(int(NANOSECONDS_A_ROUND / round_time), most))
-    breaths = round(BREATHS_A_DOUBLING * math.log2(k))
-    if k >= LARGE_K:
-        breaths = min(1 + n // (ROWS_A_CENTER_A_BREATH * k), MOST_LARGE_BREATHS)
-    fall = (SHALLOWEST / DEEPEST) ** (1 / max(1, breaths - 1))
-    depths = [math.ceil(k * DEEPEST * fall**number) for number in range(breaths)]
-    first = large if large == n and (copies > 1 or large <= 2 * small) else min(small, large)
-    polish = n * k >= SMALL_PROBLEM and n >= SMALL_ROWS_A_CENTER * k
-    return Plan(copies, first, large, depths, polish)
+# A breath is repeated if it lowers E by this share; the last one, by the smaller share. Skewed
+# sizes and outliers at several scales need many breaths, since each sees only the largest errors.
+LARGE_GAIN, LAST_GAIN, MOST_REPEATS = 0.03, 0.01, 12
+# If far rows hold this share of E, the search must find which of them best deserve a centre. So
+# it tries k at a time, and goes on for even a small gain.
+FAR_SHARE, FAR_GAIN = 0.2, 0.002
+# Ward's merges are greedy, and would take every copy and every retry to the same minimum. So the
+# weights get log-normal noise, with this over k as its deviation.
+NOISE = 2
+# A coreset is drawn anew if E falls to this share of the part that the coreset had to estimate.
+STALE_CORESET, MOST_CORESETS = 1 / 4, 4
 
 
 def breathe(
-    population: Population, k: int, plan: Plan, rng: np.random.Generator, centers=None
+    population: Population,
+    k: int,
+    plan: Plan,
+    rng: np.random.Generator,
+    rough: np.ndarray | None = None,
 ) -> tuple[Layout, bool]:
-    """The best centres found, and whether they are so clear that no move could improve them."""
-    copies, room, passes = plan.copies, 2 * k + GROWTHS, 30
-    if plan.first_rows == population.longest:
-        clusters = _grow(population.whole(room, passes, copies), k, rng)
-        return _search(clusters, plan, rng)[:2]
-    if centers is None:
-        rough = population.drawn(spread_fractions(rng, population.count, plan.first_rows), room, passes)
-        clusters = _grow(rough, k, rng)
-        centers = clusters.centers
-    for _ in range(4):
-        if plan.later_rows == population.longest:
-            sample, unsure = population.whole(room, passes), 0
+    """The best centres found, and whether their clusters are so clear that the search can end.
+
+    `rough` centres, if any are known, spare the search from finding its own.
+    """
+    room, copies = 2 * k + GROWTHS, plan.copies
+    if rough is None and plan.rough_rows:
+        fractions = spread_fractions(rng, population.count, plan.rough_rows)
+        rough = _grow(population.drawn(fractions, room, SAMPLE_PASSES), k, False, rng).centers
+
+    for _ in range(MOST_CORESETS):
+        if rough is None or plan.search_rows == population.longest:
+            sample, estimated = population.whole(room, SAMPLE_PASSES, copies), np.zeros(1)
         else:
-            rows, weights, unsure = draw_coreset(population, centers, plan.later_rows, rng)
-            rows, weights = rows.repeat(copies, axis=0), weights.repeat(copies, axis=0)
-            sample = Sample.weighted(population.engine, rows, weights, room, passes)
-        clusters = sample.settle(centers, ROUNDS_OUT) if copies == 1 else _grow(sample, k, rng)
-        layout, clear, errors = _search(clusters, plan, rng)
-        centers = layout.centers
-        if (errors >= unsure / 4).all():
+            *drawn, estimated = draw_coreset(population, rough, plan.search_rows, rng)
+            rows, weights = (part.repeat(copies, axis=0) for part in drawn)
+            sample = Sample.weighted(population.engine, rows, weights, room, SAMPLE_PASSES)
+        if rough is None or copies > 1:
+            clusters = _grow(sample, k, copies > 1, rng)
+        else:
+            clusters = sample.settle(rough, ROUNDS_OUT)
+        clusters, clear = _take_breaths(clusters, plan, rng)
+        best = _ranking(clusters, copies)[:, 0]
+        rough = clusters.centers[best]
+        if (clusters.errors[best].sum(axis=1) >= STALE_CORESET * estimated).all():
             break
-    return layout, clear
+    return Layout(clusters.centers[best], clusters.weights[best]), clear
 
 
-def _grow(sample: Sample, k: int, rng: np.random.Generator) -> Clusters:
-    clusters = sample.settle(Population.of(sample.engine).points(math.ceil(FIRST_SEEDS * k), rng), 1)
+def _grow(sample: Sample, k: int, noisy: bool, rng: np.random.Generator) -> Clusters:
+    """k clusters from nothing: random rows, split to well over k and merged back."""
+    seeds = Population.of(sample.engine).points(math.ceil(FIRST_SEEDS * k), rng)
+    clusters = sample.settle(seeds, 1)
     for _ in range(GROWTHS):
-        clusters = _inhale(clusters, math.ceil(GROWTH * k), ROUNDS_OUT, rng)
-    return _exhale(clusters, k, rng)
+        clusters = _inhale(clusters, math.ceil(GROWTH * k), ROUNDS_IN - 1, rng)
+    return _exhale(clusters, k, noisy, rng)
 
 
-def _search(clusters: Clusters, plan: Plan, rng: np.random.Generator):
+def _take_breaths(
+    clusters: Clusters, plan: Plan, rng: np.random.Generator
+) -> tuple[Clusters, bool]:
+    """The planned breaths, each repeated while it gains much in any problem."""
     copies, k = plan.copies, clusters.centers.shape[1]
-    clear, number, extra, fails = False, 0, 0, 0
+    number = repeats = failures = 0
     while number < len(plan.depths):
         tell("start: moving centres", number / len(plan.depths))
-        if clear := number <= 2 and _is_clear(clusters, copies, rng):
-            break
+        if number <= 2 and _is_clear(clusters, copies, rng):
+            return clusters, True
         before = clusters.errors.sum(axis=1)
-        means = (clusters.errors / np.maximum(clusters.weights, 1e-300)).ravel()[clusters.labels]
-        far = (clusters.sample.weights * clusters.costs * (clusters.costs > 5 * means)).sum(axis=1)
-        rough = (far > E("FS", .2) * before).any() and extra < MOST_EXTRA
-        tried = _exhale(_inhale(clusters, k if rough else plan.depths[number], ROUNDS_IN, rng), k, rng)
-        clusters = _fittest(clusters, tried, copies)
+        has_far_rows = bool((_far_errors(clusters) > FAR_SHARE * before).any())
+        grown = _inhale(clusters, k if has_far_rows else plan.depths[number], ROUNDS_IN, rng)
+        clusters = _fittest(clusters, _exhale(grown, k, copies > 1 or failures > 0, rng), copies)
         after = clusters.errors.sum(axis=1)
-        fails = fails + 1 if (after >= before).all() else 0
-        if number and k <= FEW_CENTERS and fails >= FAILS + rough:
+
+        failures = 0 if (after < before).any() else failures + 1
+        if number and k <= FEW_CENTERS and failures > has_far_rows:
             break
-        before, after = (e.reshape(-1, copies).min(axis=1) for e in (before, after))
-        if extra < MOST_EXTRA and (after < (1 - (E('SG', .002) if rough else LARGE_GAIN)) * before).any():
-            extra += 1
+        gain = LAST_GAIN if number == len(plan.depths) - 1 else LARGE_GAIN
+        gain = FAR_GAIN if has_far_rows else gain
+        before, after = (errors.reshape(-1, copies).min(axis=1) for errors in (before, after))
+        if repeats < MOST_REPEATS and (after < (1 - gain) * before).any():
+            repeats += 1
         else:
             number += 1
-    best = _ranking(clusters, copies)[:, 0]
-    return Layout(clusters.centers[best], clusters.weights[best]), clear, clusters.errors[best].sum(axis=1)
+    return clusters, False
 
 
 def _inhale(clusters: Clusters, extra: int, rounds: int, rng: np.random.Generator) -> Clusters:
@@ -138,10 +110,18 @@ def _inhale(clusters: Clusters, extra: int, rounds: int, rng: np.random.Generato
     return clusters.sample.settle(np.concatenate([clusters.centers, added], axis=1), rounds)
 
 
-def _exhale(clusters: Clusters, k: int, rng: np.random.Generator) -> Clusters:
-    metric = clusters.sample.engine.problems.metric
-    merged, _ = merge(Layout(clusters.centers, clusters.weights), k, metric, rng)
+def _exhale(clusters: Clusters, k: int, noisy: bool, rng: np.random.Generator) -> Clusters:
+    metric, weights = clusters.sample.engine.problems.metric, clusters.weights
+    if noisy:
+        weights = weights * rng.lognormal(0, NOISE / k, weights.shape)
+    merged, _ = merge(Layout(clusters.centers, weights), k, metric, rng)
     return clusters.sample.settle(merged.centers, ROUNDS_OUT)
+
+
+def _far_errors(clusters: Clusters) -> np.ndarray:
+    """Each problem's part of E that is in far rows."""
+    far = clusters.costs > far_costs(clusters)[clusters.labels]
+    return (clusters.sample.weights * clusters.costs * far).sum(axis=1)
 
 
 def _is_clear(clusters: Clusters, copies: int, rng: np.random.Generator) -> bool:

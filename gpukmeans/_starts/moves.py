@@ -29,6 +29,11 @@ class Layout(NamedTuple):
         return Layout(*(np.concatenate(pair, axis=1) for pair in zip(self, other, strict=True)))
 
 
+def far_costs(clusters: Clusters) -> np.ndarray:
+    """For each cluster of all the problems, the cost from which a row is far from it."""
+    return FAR_ROW * (clusters.errors / np.maximum(clusters.weights, TINY)).ravel()
+
+
 def split(clusters: Clusters, extra: int, rng: np.random.Generator) -> np.ndarray:
     """`extra` new centres for each problem, shared among the clusters by their errors.
 
@@ -46,7 +51,7 @@ def split(clusters: Clusters, extra: int, rng: np.random.Generator) -> np.ndarra
     rows = by_cluster[np.minimum(places, (lines + 1) * length - 1)]
 
     owners = labels[rows]
-    far = costs[rows] * clusters.weights.ravel()[owners] >= FAR_ROW * errors.ravel()[owners]
+    far = costs[rows] >= far_costs(clusters)[owners]
     points = clusters.sample.engine.rows_at(rows)
     parents = clusters.centers.reshape(errors.size, -1)[owners]
     points = np.where(far[..., None], points, parents + NUDGE * (points - parents))
@@ -82,13 +87,14 @@ def merge(
     everyone = pool = numbers.reshape(count, have)
     # A centre that has gone has no weight, and an infinite cost.
     neighbours, costs, left = numbers.copy(), np.zeros(len(numbers)), np.full((count, 1), have - k)
+    block = block_size(have, d)
     searches, rechecks, dearest = FULL_SEARCHES, RECHECKS, np.full((count, 1), np.inf)
     while most := left.max():
-        if searches <= 0 and have > (size := max(block_size(d), 4 * most)):
+        if searches <= 0 and have > (size := max(block, 4 * most)):
             pool = everyone[lines, costs[everyone].argsort(axis=1, kind="stable")[:, :size]]
         found = find_neighbours(points, weights, pool, rng)
         apart = metrics.costs(points[pool], points[found], metric)
-        if have > block_size(d):
+        if have > block:
             found, apart = _nearer(points, weights, pool, found, apart, neighbours[pool], metric)
         neighbours[pool], searches = found, searches - 1
         now = _ward(apart, weights[pool], weights[found])
@@ -97,7 +103,7 @@ def merge(
 
         order = pool[lines, now.argsort(axis=1, kind="stable")[:, :most]]
         heirs, places = neighbours[order], np.arange(most)
-        if have > block_size(d):
+        if have > block:
             prices = np.where(left > 0, costs[order[lines, left - 1]], 0)
             if rechecks and (prices > SUSPECT_RISE * dearest).any():
                 pool, searches, rechecks = everyone, 1, rechecks - 1

@@ -5,13 +5,16 @@ import numpy as np
 # Centres are compared within blocks of about this many values.
 BLOCK_VALUES = 3072
 SMALLEST_BLOCK, LARGEST_BLOCK = 40, 160
+CHEAP_PRODUCTS = 1 << 21
 PAIRS_AT_ONCE = 1 << 15
 # With fewer columns than this, NumPy's inner loop should run along the centres.
 LONG_ROW = 24
 
 
-def block_size(d: int) -> int:
-    """Among this many centres or fewer, the neighbour found is the nearest."""
+def block_size(m: int, d: int) -> int:
+    """How many of m centres are compared with each other. If all, a neighbour is the nearest."""
+    if m <= LARGEST_BLOCK and m * m * d <= CHEAP_PRODUCTS:
+        return m
     return min(max(BLOCK_VALUES // d, SMALLEST_BLOCK), LARGEST_BLOCK)
 
 
@@ -23,7 +26,7 @@ def find_neighbours(
     Points with no weight are passed over. Where that leaves none, the answer is any in the line.
     """
     d, blocks = points.shape[1], groups
-    while blocks.shape[1] > block_size(d):
+    while blocks.shape[1] > block_size(groups.shape[1], d):
         blocks = _halved(points, blocks, rng)
     size, neighbours = blocks.shape[1], np.empty(len(points), np.int64)
     step = max(1, PAIRS_AT_ONCE // size**2)

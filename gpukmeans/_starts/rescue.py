@@ -1,44 +1,58 @@
-"""Give centres to the rare, far rows that a sample missed. This looks at every row."""
+"""Give centres to the rare, far rows that mini-batches missed. This looks at every row."""
 
 import numpy as np
 
 from .._progress import tell
-from ..backends.placement import to_host
 from .moves import Layout, cheapest_merges, merge
 from .samples import TINY, Population, Sample, for_engine, spread_fractions
 
-# A row is far if it costs this many times the mean.
-FAR = 4
+# A row is in the tail if it costs twice the mean, and far if it costs four times the mean.
+TAIL, FAR = 2, 4
+# A tail with less than this share of E is only worth a look for its far rows.
+SMALL_SHARE = 0.005
+# Far rows that have this share of E, and could claim this share of the centres, are not rare.
+LARGE_SHARE, MANY_CENTERS = 0.02, 1 / 8
 TAIL_ROWS, TAIL_ROWS_A_CENTER = 256, 4
-# Far rows with this share of E raise the mean enough to hide others, so another look follows.
+# A tail with this share of E raises the mean enough to hide other rows, so another look follows.
 HIDING_SHARE = 3 / 4
 MOST_LOOKS = 8
 
 
-def rescue_far_rows(population: Population, layout: Layout, rng: np.random.Generator) -> tuple[np.ndarray, bool]:
-    """The centres, with some moved to far rows if that pays. The engine is left started on them."""
-    engine, firsts = population.engine, population.firsts
-    problems, k = engine.problems, layout.weights.shape[1]
+def rescue_far_rows(
+    population: Population, layout: Layout, rng: np.random.Generator
+) -> tuple[np.ndarray, bool]:
+    """The centres, with some moved to far rows if that pays, and whether that was enough.
+
+    It is not enough if the far rows are so many that the other centres need a new search too.
+    """
+    problems, firsts, k = population.engine.problems, population.firsts, layout.weights.shape[1]
     tell("start: far rows")
     for _ in range(MOST_LOOKS):
         centers = for_engine(layout.centers, problems)
         costs = population.costs_from(centers)
         masses = costs * population.weights
         errors = np.add.reduceat(masses, firsts)
-        far = costs > (errors / population.totals * FAR).repeat(population.lengths)
-        if not far.any():
+        means = errors / population.totals
+        tail = costs > population.for_rows(TAIL * means)
+        if not tail.any():
             return centers, True
-        at_stake = np.add.reduceat(masses * far, firsts)
+
+        places = np.flatnonzero(tail)
+        owners = firsts.searchsorted(places, "right") - 1
+        far_masses = masses[places] * (costs[places] > FAR * means[owners])
+        at_stake, far_stake = (np.bincount(owners, m, len(firsts)) for m in (masses[places], far_masses))
+        at_stake = np.where(at_stake > SMALL_SHARE * errors, at_stake, far_stake)
+        if not at_stake.any():
+            return centers, True
         price = cheapest_merges(layout, problems.metric, rng)
         if (at_stake <= price).all():
             return centers, True
-
-        claims = np.add.reduceat(np.minimum(masses * far, population.for_rows(price)), firsts)
-        if ((at_stake > 0.02 * errors) & (claims >= price * k / 8)).any():
+        claims = np.bincount(owners, np.minimum(far_masses, price[owners]), len(firsts))
+        if ((far_stake > LARGE_SHARE * errors) & (claims >= MANY_CENTERS * k * price)).any():
             return centers, False
 
-        far[firsts] = True  # every problem must have a row to draw
-        rivals = _cluster_tail(population, np.flatnonzero(far), masses, price, centers, rng)
+        # Every problem must have a row to draw.
+        rivals = _cluster_tail(population, np.union1d(places, firsts), masses, price, centers, rng)
         # The rivals come first, so that in a merge between equals it is they that go.
         layout, kept = merge(rivals.joined(layout), k, problems.metric, rng)
         if kept.min() >= rivals.weights.shape[1]:

@@ -127,6 +127,13 @@ class Population:
         weights = mass_weights(problems, engine.survey())[rows]
         return cls(engine, rows, unit if weights.min() == unit else weights)
 
+    @property
+    def row_values(self) -> int:
+        """How many values a row stores, on average."""
+        problems = self.engine.problems
+        n, d = problems.rows.shape
+        return problems.rows.nnz // n + 1 if problems.sparse else d
+
     def rows(self, places: np.ndarray) -> np.ndarray:
         """The engine's numbers for these places in the population."""
         return places if self._rows is None else self._rows[places]

@@ -1,0 +1,56 @@
+"""Wide sparse rows in few columns, by feature hashing, so that the search's dense centres are small."""
+
+from typing import Any
+
+import numpy as np
+
+from ..backends.engine import Engine
+from ..backends.host import mass_weights
+from ..backends.placement import to_host
+from .samples import TINY, for_engine
+
+# Half of these go to the columns with the largest sums of squares, and the rest share the others.
+HASHED_COLUMNS = 2048
+
+
+def hashed(engine: Engine, rng: np.random.Generator) -> Engine:
+    """An engine over the same rows in `HASHED_COLUMNS`, with about the same distances, scaled."""
+    from scipy import sparse
+
+    from ..backends.cpu.sparse import SparseEngine
+
+    assert isinstance(engine, SparseEngine)
+    problems, own = engine.problems, HASHED_COLUMNS // 2
+    rows, (n, d) = problems.rows, problems.rows.shape
+    # Values of at most 1 cannot overflow when they are squared or added.
+    values = engine.stored_values() / np.float64(max(engine.survey().largest, TINY))
+    squares = np.square(values)
+    if problems.weights is not None:
+        squares *= mass_weights(problems, engine.survey()).repeat(np.diff(rows.indptr))
+    ranks = np.empty(d, np.int64)
+    ranks[np.argsort(-np.bincount(rows.indices, squares, d), kind="stable")] = np.arange(d)
+    places = np.where(ranks < own, ranks, own + ranks % (HASHED_COLUMNS - own)).astype(np.int32)
+    # With random signs, columns that share a place add nothing to a dot product on average.
+    values *= rng.choice([-1.0, 1.0], d)[rows.indices]
+    parts = values.astype(problems.center_dtype), places[rows.indices], rows.indptr.copy()
+    narrow = sparse.csr_array(parts, (n, HASHED_COLUMNS))
+    narrow.sum_duplicates()
+    if problems.metric == "cosine":
+        # A row whose values have cancelled needs some direction.
+        lost = np.flatnonzero(narrow.power(2).sum(axis=1) < np.finfo(np.float32).eps)
+        narrow.data[narrow.indptr[lost]] = 1
+    return engine.with_rows(narrow)
+
+
+def unhashed_centers(engine: Any, narrow: Engine, centers: np.ndarray) -> np.ndarray:
+    """The means of the engine's rows, in the clusters that the centres make of the narrow rows."""
+    from scipy import sparse
+
+    problems, k = engine.problems, centers.shape[1]
+    rows, n = problems.rows, problems.rows.shape[0]
+    narrow.label(centers)
+    labels, weights = to_host(narrow.labels()), mass_weights(problems, engine.survey())
+    shares = weights / np.maximum(np.bincount(labels, weights, k), TINY)[labels]
+    members = sparse.csr_array((shares, (labels, np.arange(n))), (k, n))
+    means = members @ sparse.csr_array((engine.stored_values(), rows.indices, rows.indptr), rows.shape)
+    return for_engine(means.toarray()[None], problems)
