@@ -160,7 +160,9 @@ class SparseEngine(CompiledEngine):
 
     def with_rows(self, rows: Any) -> Self:
         """An engine for the same problems, whose CSR rows may have other columns."""
-        return type(self)(replace(self.problems, rows=rows), self._table.workers.limit, self._passes)
+        return type(self)(
+            replace(self.problems, rows=rows), self._table.workers.limit, self._passes
+        )
 
     def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:
         self._means = None
