@@ -7,7 +7,7 @@ import pytest
 
 import gpukmeans
 from gpukmeans import fit, fit_batch
-from gpukmeans._starts import annealing, breathing
+from gpukmeans._starts import annealing, plan
 from gpukmeans._starts.moves import Layout, merge
 from gpukmeans.backends.reference import squared_distances
 from tests import problems
@@ -32,10 +32,10 @@ def missed(means, centers):
 def large_path(request, monkeypatch):
     """Sends a few hundred rows the ways that millions go."""
     for name in ("SMALL_ROWS", "LARGE_ROWS", "NANOSECONDS_A_ROUND"):
-        monkeypatch.setattr(breathing, name, 1)
-    monkeypatch.setattr(breathing, "SMALL_ROWS_A_CENTER", 8)
-    monkeypatch.setattr(breathing, "LARGE_ROWS_A_CENTER", 20)
-    monkeypatch.setattr(breathing, "SMALL_PROBLEM", 0)
+        monkeypatch.setattr(plan, name, 1)
+    monkeypatch.setattr(plan, "SMALL_ROWS_A_CENTER", 8)
+    monkeypatch.setattr(plan, "LARGE_ROWS_A_CENTER", 20)
+    monkeypatch.setattr(plan, "SMALL_PROBLEM", 0)
     monkeypatch.setattr(annealing, "STEPS", (7, 7))
     monkeypatch.setattr(annealing, "POLISH_STEPS", (2, 2))
     monkeypatch.setattr("gpukmeans._starts.auto.CALMING_ROUNDS", 1)

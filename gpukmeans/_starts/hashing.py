@@ -1,4 +1,4 @@
-"""Wide sparse rows in few columns, by feature hashing, so that the search's dense centres are small."""
+"""Feature hashing of wide sparse rows, which keeps the dense centres of a search small."""
 
 from typing import Any
 
@@ -52,5 +52,7 @@ def unhashed_centers(engine: Any, narrow: Engine, centers: np.ndarray) -> np.nda
     labels, weights = to_host(narrow.labels()), mass_weights(problems, engine.survey())
     shares = weights / np.maximum(np.bincount(labels, weights, k), TINY)[labels]
     members = sparse.csr_array((shares, (labels, np.arange(n))), (k, n))
-    means = members @ sparse.csr_array((engine.stored_values(), rows.indices, rows.indptr), rows.shape)
+    means = members @ sparse.csr_array(
+        (engine.stored_values(), rows.indices, rows.indptr), rows.shape
+    )
     return for_engine(means.toarray()[None], problems)

@@ -40,7 +40,9 @@ def rescue_far_rows(
         places = np.flatnonzero(tail)
         owners = firsts.searchsorted(places, "right") - 1
         far_masses = masses[places] * (costs[places] > FAR * means[owners])
-        at_stake, far_stake = (np.bincount(owners, m, len(firsts)) for m in (masses[places], far_masses))
+        at_stake, far_stake = (
+            np.bincount(owners, m, len(firsts)) for m in (masses[places], far_masses)
+        )
         at_stake = np.where(at_stake > SMALL_SHARE * errors, at_stake, far_stake)
         if not at_stake.any():
             return centers, True
