@@ -59,12 +59,11 @@ def breathe(
             clusters = _grow(sample, k, copies > 1, rng)
         else:
             clusters = sample.settle(rough, ROUNDS_OUT)
-        clusters, clear = _take_breaths(clusters, plan, rng)
-        best = _ranking(clusters, copies)[:, 0]
-        rough = clusters.centers[best]
-        if (clusters.errors[best].sum(axis=1) >= STALE_CORESET * estimated).all():
+        layout, errors, clear = _take_breaths(clusters, plan, rng)
+        if (errors >= STALE_CORESET * estimated).all():
             break
-    return Layout(clusters.centers[best], clusters.weights[best]), clear
+        rough = layout.centers
+    return layout, clear
 
 
 def _grow(sample: Sample, k: int, noisy: bool, rng: np.random.Generator) -> Clusters:
@@ -76,33 +75,63 @@ def _grow(sample: Sample, k: int, noisy: bool, rng: np.random.Generator) -> Clus
     return _exhale(clusters, k, noisy, rng)
 
 
+class _Schedule:
+    """How far each problem has come through the planned breaths."""
+
+    def __init__(self, count: int, breaths: int, k: int) -> None:
+        self.numbers, self.repeats, self.failures = np.zeros((3, count), np.int64)
+        self._breaths, self._k = breaths, k
+
+    def record(
+        self, problems: np.ndarray, before: np.ndarray, after: np.ndarray, has_far_rows: np.ndarray
+    ) -> None:
+        """Move on after a breath, unless it gained enough to repeat. E is (problems, copies)."""
+        numbers, repeats = self.numbers[problems], self.repeats[problems]
+        failures = np.where((after < before).any(axis=1), 0, self.failures[problems] + 1)
+        gain = np.where(numbers >= self._breaths - 1, LAST_GAIN, LARGE_GAIN)
+        gain[has_far_rows] = FAR_GAIN
+        again = (after.min(axis=1) < (1 - gain) * before.min(axis=1)) & (repeats < MOST_REPEATS)
+        if self._k <= FEW_CENTERS:
+            numbers[(numbers > 0) & (failures > has_far_rows)] = self._breaths
+        self.numbers[problems], self.repeats[problems] = numbers + ~again, repeats + again
+        self.failures[problems] = failures
+
+
 def _take_breaths(
     clusters: Clusters, plan: Plan, rng: np.random.Generator
-) -> tuple[Clusters, bool]:
-    """The planned breaths, each repeated while it gains much in any problem."""
-    copies, k = plan.copies, clusters.centers.shape[1]
-    number = repeats = failures = 0
-    while number < len(plan.depths):
-        tell("start: moving centres", number / len(plan.depths))
-        if number <= 2 and _is_clear(clusters, copies, rng):
-            return clusters, True
-        before = clusters.errors.sum(axis=1)
-        has_far_rows = bool((_far_errors(clusters) > FAR_SHARE * before).any())
-        grown = _inhale(clusters, k if has_far_rows else plan.depths[number], ROUNDS_IN, rng)
-        clusters = _fittest(clusters, _exhale(grown, k, copies > 1 or failures > 0, rng), copies)
-        after = clusters.errors.sum(axis=1)
+) -> tuple[Layout, np.ndarray, bool]:
+    """Each problem's best centres, their E, and whether all the problems are clear."""
+    copies, breaths, (lines, k, d) = plan.copies, len(plan.depths), clusters.centers.shape
+    problems = np.arange(count := lines // copies)
+    found = Layout(np.empty((count, k, d), clusters.centers.dtype), np.empty((count, k)))
+    schedule, errors, clear = _Schedule(count, breaths, k), np.empty(count), np.zeros(count, bool)
+    while True:
+        going = schedule.numbers[problems] < breaths
+        if (going & (schedule.numbers[problems] <= 2)).any():
+            clear[problems] = _are_clear(clusters, copies, rng)
+        going &= ~clear[problems]
+        # The problems of a batch breathe together, until half of them are done and leave.
+        if 2 * np.count_nonzero(going) <= len(going):
+            best = _ranking(clusters, copies)[:, 0]
+            found.centers[problems] = clusters.centers[best]
+            found.weights[problems] = clusters.weights[best]
+            errors[problems] = clusters.errors[best].sum(axis=1)
+            if not going.any():
+                return found, errors, bool(clear.all())
+            kept = np.flatnonzero(going.repeat(copies))
+            clusters = clusters.sample.part(kept, SAMPLE_PASSES).settle(clusters.centers[kept], 1)
+            problems, going = problems[going], going[going]
 
-        failures = 0 if (after < before).any() else failures + 1
-        if number and k <= FEW_CENTERS and failures > has_far_rows:
-            break
-        gain = LAST_GAIN if number == len(plan.depths) - 1 else LARGE_GAIN
-        gain = FAR_GAIN if has_far_rows else gain
-        before, after = (errors.reshape(-1, copies).min(axis=1) for errors in (before, after))
-        if repeats < MOST_REPEATS and (after < (1 - gain) * before).any():
-            repeats += 1
-        else:
-            number += 1
-    return clusters, False
+        number = schedule.numbers[problems][going].min()
+        tell("start: moving centres", number / breaths)
+        before = clusters.errors.sum(axis=1).reshape(-1, copies)
+        far_errors = _far_errors(clusters).reshape(-1, copies)
+        has_far_rows = going & (far_errors > FAR_SHARE * before).any(axis=1)
+        grown = _inhale(clusters, k if has_far_rows.any() else plan.depths[number], ROUNDS_IN, rng)
+        noisy = True if copies > 1 else schedule.failures[problems, None] > 0
+        clusters = _fittest(clusters, _exhale(grown, k, noisy, rng), copies)
+        after = clusters.errors.sum(axis=1).reshape(-1, copies)
+        schedule.record(problems, before, after, has_far_rows)
 
 
 def _inhale(clusters: Clusters, extra: int, rounds: int, rng: np.random.Generator) -> Clusters:
@@ -110,10 +139,10 @@ def _inhale(clusters: Clusters, extra: int, rounds: int, rng: np.random.Generato
     return clusters.sample.settle(np.concatenate([clusters.centers, added], axis=1), rounds)
 
 
-def _exhale(clusters: Clusters, k: int, noisy: bool, rng: np.random.Generator) -> Clusters:
+def _exhale(clusters: Clusters, k: int, noisy: bool | np.ndarray, rng: np.random.Generator) -> Clusters:
     metric, weights = clusters.sample.engine.problems.metric, clusters.weights
-    if noisy:
-        weights = weights * rng.lognormal(0, NOISE / k, weights.shape)
+    if np.any(noisy):
+        weights = weights * rng.lognormal(0, noisy * NOISE / k, weights.shape)
     merged, _ = merge(Layout(clusters.centers, weights), k, metric, rng)
     return clusters.sample.settle(merged.centers, ROUNDS_OUT)
 
@@ -124,11 +153,11 @@ def _far_errors(clusters: Clusters) -> np.ndarray:
     return (clusters.sample.weights * clusters.costs * far).sum(axis=1)
 
 
-def _is_clear(clusters: Clusters, copies: int, rng: np.random.Generator) -> bool:
-    """Whether in every problem any merge would cost more than any cluster's whole error."""
+def _are_clear(clusters: Clusters, copies: int, rng: np.random.Generator) -> np.ndarray:
+    """For each problem, whether any merge would cost more than any cluster's whole error."""
     metric = clusters.sample.engine.problems.metric
     cheapest = cheapest_merges(Layout(clusters.centers, clusters.weights), metric, rng)
-    return bool((clusters.errors.max(axis=1) <= cheapest).reshape(-1, copies).any(axis=1).all())
+    return (clusters.errors.max(axis=1) <= cheapest).reshape(-1, copies).any(axis=1)
 
 
 def _ranking(clusters: Clusters, copies: int) -> np.ndarray:

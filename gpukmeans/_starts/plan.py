@@ -17,7 +17,7 @@ BREATHS_A_DOUBLING = 1.2
 # From this k, the merges on the host cost more than the rounds, unless the rows are many.
 LARGE_K, ROWS_A_CENTER_A_BREATH, MOST_LARGE_BREATHS = 200, 64, 8
 # So they do in a batch of more problems than this, which therefore plans fewer breaths.
-LARGE_BATCH, BATCH_BREATHS = 8, 2
+LARGE_BATCH, BATCH_BREATHS = 8, 3
 
 # Small problems search from several starts at once, for little more than the Python of one.
 MOST_COPIES, MOST_TINY_COPIES, TINY_ROWS = 8, 32, 1024

@@ -83,6 +83,12 @@ class Sample:
         rounded = np.ldexp(np.round(fractions * 2**WEIGHT_BITS), exponents - WEIGHT_BITS)
         return cls(engine.subset(rows, rounded, k=k, passes=passes), weights)
 
+    def part(self, problems: np.ndarray, passes: int) -> Self:
+        """A sample of only these problems."""
+        rows = np.arange(self.weights.size).reshape(self.weights.shape)[problems]
+        k = self.engine.problems.k
+        return self.weighted(self.engine, rows, self.weights[problems], k, passes)
+
     def settle(self, centers: np.ndarray, rounds: int) -> Clusters:
         """Lloyd's rounds. An empty centre stays where it is, for a merge to remove."""
         engine, (count, k, _) = self.engine, centers.shape
