@@ -29,7 +29,7 @@ FEWEST_ROWS_A_CENTER, MOST_ROWS_A_CENTER = 4, 1024
 # A centre resists as if it held this many rows already, at first and at last. That number is the
 # same for all, or small clusters would jitter most, lose their rows, and die.
 FIRST_DRAG, LAST_DRAG, DRAG_POWER = 6, 80, 4
-FULL_DRAG_ROWS = 70  # with fewer rows a centre than this, the drag is less in proportion
+FULL_DRAG_ROWS = 35  # with fewer rows a centre than this, the drag is less in proportion
 # Early steps go beyond the mean by up to this share, since the centres keep their course.
 OVERSHOOT = 0.7
 WEIGHT_MEMORY = 0.85

@@ -1,5 +1,7 @@
 """`init="auto"`: choose the search that suits the data, and run it."""
 
+from typing import TYPE_CHECKING, cast
+
 import numpy as np
 
 from .._lloyd import lloyd
@@ -15,7 +17,10 @@ from .plan import plan_breaths
 from .rescue import rescue_far_rows
 from .samples import Population, for_engine
 
-# Mini-batches leave the centres jittering. Rounds that move so little cost a fraction of a pass.
+if TYPE_CHECKING:
+    from ..backends.cpu.sparse import SparseEngine
+
+# Mini-batches leave the centres noisy. Rounds that move so little cost a fraction of a pass.
 CALMING_ROUNDS = 8
 
 
@@ -27,8 +32,9 @@ def searched_centers(engine: Engine, rng: np.random.Generator, k: int | None = N
 
     tell("start: sampling")
     if problems.sparse and problems.rows.shape[1] > HASHED_COLUMNS:
-        narrow = hashed(engine, rng)
-        return unhashed_centers(engine, narrow, searched_centers(narrow, rng, k))
+        wide = cast("SparseEngine", engine)
+        narrow = hashed(wide, rng)
+        return unhashed_centers(wide, narrow, searched_centers(narrow, rng, k))
     population = Population.of(engine)
     if engine.remote:
         return searched_centers(stand_in(population, k, rng), rng, k)

@@ -28,6 +28,8 @@ FAR_SHARE, FAR_GAIN = 0.2, 0.002
 # Ward's merges are greedy, and would take every copy and every retry to the same minimum. So the
 # weights get log-normal noise, with this over k as its deviation.
 NOISE = 2
+# Even in uniform data a merge costs 6 / d times a cluster's error. Clear clusters need twice that.
+CLEAR_MARGIN = 12
 # A coreset is drawn anew if E falls to this share of the part that the coreset had to estimate.
 STALE_CORESET, MOST_CORESETS = 1 / 4, 4
 
@@ -78,9 +80,11 @@ def _grow(sample: Sample, k: int, noisy: bool, rng: np.random.Generator) -> Clus
 class _Schedule:
     """How far each problem has come through the planned breaths."""
 
-    def __init__(self, count: int, breaths: int, k: int) -> None:
+    def __init__(self, count: int, plan: Plan, k: int) -> None:
         self.numbers, self.repeats, self.failures = np.zeros((3, count), np.int64)
-        self._breaths, self._k = breaths, k
+        self._breaths, self._k = len(plan.depths), k
+        # A lone copy has had no noise in its merges until its first failure.
+        self._retry = plan.copies == 1
 
     def record(
         self, problems: np.ndarray, before: np.ndarray, after: np.ndarray, has_far_rows: np.ndarray
@@ -92,7 +96,7 @@ class _Schedule:
         gain[has_far_rows] = FAR_GAIN
         again = (after.min(axis=1) < (1 - gain) * before.min(axis=1)) & (repeats < MOST_REPEATS)
         if self._k <= FEW_CENTERS:
-            numbers[(numbers > 0) & (failures > has_far_rows)] = self._breaths
+            numbers[(numbers > 0) & (failures > (has_far_rows | self._retry))] = self._breaths
         self.numbers[problems], self.repeats[problems] = numbers + ~again, repeats + again
         self.failures[problems] = failures
 
@@ -104,7 +108,7 @@ def _take_breaths(
     copies, breaths, (lines, k, d) = plan.copies, len(plan.depths), clusters.centers.shape
     problems = np.arange(count := lines // copies)
     found = Layout(np.empty((count, k, d), clusters.centers.dtype), np.empty((count, k)))
-    schedule, errors, clear = _Schedule(count, breaths, k), np.empty(count), np.zeros(count, bool)
+    schedule, errors, clear = _Schedule(count, plan, k), np.empty(count), np.zeros(count, bool)
     while True:
         going = schedule.numbers[problems] < breaths
         if (going & (schedule.numbers[problems] <= 2)).any():
@@ -139,7 +143,9 @@ def _inhale(clusters: Clusters, extra: int, rounds: int, rng: np.random.Generato
     return clusters.sample.settle(np.concatenate([clusters.centers, added], axis=1), rounds)
 
 
-def _exhale(clusters: Clusters, k: int, noisy: bool | np.ndarray, rng: np.random.Generator) -> Clusters:
+def _exhale(
+    clusters: Clusters, k: int, noisy: bool | np.ndarray, rng: np.random.Generator
+) -> Clusters:
     metric, weights = clusters.sample.engine.problems.metric, clusters.weights
     if np.any(noisy):
         weights = weights * rng.lognormal(0, noisy * NOISE / k, weights.shape)
@@ -154,10 +160,11 @@ def _far_errors(clusters: Clusters) -> np.ndarray:
 
 
 def _are_clear(clusters: Clusters, copies: int, rng: np.random.Generator) -> np.ndarray:
-    """For each problem, whether any merge would cost more than any cluster's whole error."""
+    """For each problem, whether any merge would cost well over any cluster's whole error."""
     metric = clusters.sample.engine.problems.metric
     cheapest = cheapest_merges(Layout(clusters.centers, clusters.weights), metric, rng)
-    return (clusters.errors.max(axis=1) <= cheapest).reshape(-1, copies).any(axis=1)
+    margin = max(1, CLEAR_MARGIN / clusters.centers.shape[2])
+    return (margin * clusters.errors.max(axis=1) <= cheapest).reshape(-1, copies).any(axis=1)
 
 
 def _ranking(clusters: Clusters, copies: int) -> np.ndarray:

@@ -31,10 +31,10 @@ def draw_coreset(
 ) -> Coreset:
     """Up to `size` different rows of each problem. This takes one pass over all the rows."""
     (count, k, _), firsts, weights = centers.shape, population.firsts, population.weights
-    costs = population.costs_from(centers)
-    masses = costs * weights
+    masses = population.costs_from(centers)
+    masses *= weights
     labels = population.own(to_host(population.engine.labels()))
-    labels = labels + population.for_rows(k * np.arange(count))
+    labels += population.for_rows(k * np.arange(count, dtype=labels.dtype))
     uneven = isinstance(weights, np.ndarray)
     held = np.bincount(labels, weights if uneven else None, count * k).reshape(count, k)
     rates = BY_CLUSTER / k / np.maximum(held, TINY) + BY_WEIGHT / held.sum(axis=1, keepdims=True)
@@ -42,19 +42,20 @@ def draw_coreset(
     odds *= weights * size if uneven else size
     odds += _capped(masses.copy(), population, BY_COST * size)
     odds = _capped(odds, population, size)
-    masses[odds == 1] = 0
+    weights, boost = np.broadcast_to(weights, odds.shape), max(1, POOL_ROWS / size)
 
     # Evenly spaced draws from sorted rows give each kind of row just its share. Sorting all the
     # rows would be slow, so the sample is drawn from a pool.
-    pool_odds = np.minimum(odds * max(1, POOL_ROWS / size), 1)
-    pool, real = _draw(pool_odds, firsts + population.lengths - 1, rng)
-    rough_costs = (costs[pool].view(np.uint64) >> COST_SHIFT).astype(np.uint16)
+    pool, real = _draw(np.minimum(odds * boost, 1), firsts + population.lengths - 1, rng)
+    costs = masses[pool] / np.maximum(weights[pool], TINY)
+    rough_costs = (costs.view(np.uint64) >> COST_SHIFT).astype(np.uint16)
     order = np.lexsort((rough_costs, (labels[pool] % k).astype(np.min_scalar_type(k))))
     pool, real = (np.take_along_axis(part, order, axis=1).ravel() for part in (pool, real))
     lasts = np.arange(1, count + 1) * order.shape[1] - 1
-    drawn, real = _draw(real * odds[pool] / np.maximum(pool_odds[pool], TINY), lasts, rng)
+    drawn, real = _draw(real * np.maximum(odds[pool], 1 / boost), lasts, rng)
     places = pool[drawn]
-    weights = real * np.broadcast_to(weights, odds.shape)[places] / np.maximum(odds[places], TINY)
+    weights = real * weights[places] / np.maximum(odds[places], TINY)
+    masses[odds == 1] = 0
     return Coreset(population.rows(places), weights, np.add.reduceat(masses, firsts))
 
 
@@ -64,8 +65,9 @@ def _draw(
     """Systematic sampling, which takes each place with just its odds, and at most once.
 
     Returns (problems, m) places, and which of them were drawn and do not merely fill out a line.
+    The odds are used up.
     """
-    running = odds.cumsum()
+    running = odds.cumsum(out=odds)
     ends = running[lasts, None]
     begins = np.vstack([0, ends[:-1]])
     targets = begins + rng.random(ends.shape) + np.arange(int((ends - begins).max()) + 1)

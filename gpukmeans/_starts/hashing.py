@@ -1,6 +1,6 @@
 """Feature hashing of wide sparse rows, which keeps the dense centres of a search small."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,17 +9,15 @@ from ..backends.host import mass_weights
 from ..backends.placement import to_host
 from .samples import TINY, for_engine
 
+if TYPE_CHECKING:
+    from ..backends.cpu.sparse import SparseEngine
+
 # Half of these go to the columns with the largest sums of squares, and the rest share the others.
 HASHED_COLUMNS = 2048
 
 
-def hashed(engine: Engine, rng: np.random.Generator) -> Engine:
+def hashed(engine: "SparseEngine", rng: np.random.Generator) -> Engine:
     """An engine over the same rows in `HASHED_COLUMNS`, with about the same distances, scaled."""
-    from scipy import sparse
-
-    from ..backends.cpu.sparse import SparseEngine
-
-    assert isinstance(engine, SparseEngine)
     problems, own = engine.problems, HASHED_COLUMNS // 2
     rows, (n, d) = problems.rows, problems.rows.shape
     # Values of at most 1 cannot overflow when they are squared or added.
@@ -33,7 +31,7 @@ def hashed(engine: Engine, rng: np.random.Generator) -> Engine:
     # With random signs, columns that share a place add nothing to a dot product on average.
     values *= rng.choice([-1.0, 1.0], d)[rows.indices]
     parts = values.astype(problems.center_dtype), places[rows.indices], rows.indptr.copy()
-    narrow = sparse.csr_array(parts, (n, HASHED_COLUMNS))
+    narrow = type(rows)(parts, (n, HASHED_COLUMNS))
     narrow.sum_duplicates()
     if problems.metric == "cosine":
         # A row whose values have cancelled needs some direction.
@@ -42,17 +40,13 @@ def hashed(engine: Engine, rng: np.random.Generator) -> Engine:
     return engine.with_rows(narrow)
 
 
-def unhashed_centers(engine: Any, narrow: Engine, centers: np.ndarray) -> np.ndarray:
+def unhashed_centers(engine: "SparseEngine", narrow: Engine, centers: np.ndarray) -> np.ndarray:
     """The means of the engine's rows, in the clusters that the centres make of the narrow rows."""
-    from scipy import sparse
-
     problems, k = engine.problems, centers.shape[1]
     rows, n = problems.rows, problems.rows.shape[0]
     narrow.label(centers)
     labels, weights = to_host(narrow.labels()), mass_weights(problems, engine.survey())
     shares = weights / np.maximum(np.bincount(labels, weights, k), TINY)[labels]
-    members = sparse.csr_array((shares, (labels, np.arange(n))), (k, n))
-    means = members @ sparse.csr_array(
-        (engine.stored_values(), rows.indices, rows.indptr), rows.shape
-    )
+    members = type(rows)((shares, (labels, np.arange(n))), (k, n))
+    means = members @ type(rows)((engine.stored_values(), rows.indices, rows.indptr), rows.shape)
     return for_engine(means.toarray()[None], problems)
