@@ -28,8 +28,9 @@ FAR_SHARE, FAR_GAIN = 0.2, 0.002
 # Ward's merges are greedy, and would take every copy and every retry to the same minimum. So the
 # weights get log-normal noise, with this over k as its deviation.
 NOISE = 2
-# Even in uniform data a merge costs 6 / d times a cluster's error. Clear clusters need twice that.
-CLEAR_MARGIN = 12
+# Clusters are clear if any merge costs more than any cluster's error. But even in uniform data a
+# merge costs 6 / d times the error, so during the first breaths they need twice that.
+CLEAR_MARGIN, CLEAR_BREATHS = 12, 2
 # A coreset is drawn anew if E falls to this share of the part that the coreset had to estimate.
 STALE_CORESET, MOST_CORESETS = 1 / 4, 4
 
@@ -110,9 +111,11 @@ def _take_breaths(
     found = Layout(np.empty((count, k, d), clusters.centers.dtype), np.empty((count, k)))
     schedule, errors, clear = _Schedule(count, plan, k), np.empty(count), np.zeros(count, bool)
     while True:
-        going = schedule.numbers[problems] < breaths
-        if (going & (schedule.numbers[problems] <= 2)).any():
-            clear[problems] = _are_clear(clusters, copies, rng)
+        numbers = schedule.numbers[problems]
+        going = numbers < breaths
+        if (going & (numbers <= CLEAR_BREATHS)).any():
+            margins = np.where(numbers < CLEAR_BREATHS, max(1, CLEAR_MARGIN / d), 1)
+            clear[problems] = _are_clear(clusters, margins, rng)
         going &= ~clear[problems]
         # The problems of a batch breathe together, until half of them are done and leave.
         if 2 * np.count_nonzero(going) <= len(going):
@@ -159,12 +162,14 @@ def _far_errors(clusters: Clusters) -> np.ndarray:
     return (clusters.sample.weights * clusters.costs * far).sum(axis=1)
 
 
-def _are_clear(clusters: Clusters, copies: int, rng: np.random.Generator) -> np.ndarray:
-    """For each problem, whether any merge would cost well over any cluster's whole error."""
+def _are_clear(clusters: Clusters, margins: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each problem, whether any merge would cost its margin times any cluster's error."""
     metric = clusters.sample.engine.problems.metric
     cheapest = cheapest_merges(Layout(clusters.centers, clusters.weights), metric, rng)
-    margin = max(1, CLEAR_MARGIN / clusters.centers.shape[2])
-    return (margin * clusters.errors.max(axis=1) <= cheapest).reshape(-1, copies).any(axis=1)
+    largest, cheapest = (
+        v.reshape(len(margins), -1) for v in (clusters.errors.max(axis=1), cheapest)
+    )
+    return (margins[:, None] * largest <= cheapest).any(axis=1)
 
 
 def _ranking(clusters: Clusters, copies: int) -> np.ndarray:
