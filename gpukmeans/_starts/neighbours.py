@@ -2,10 +2,16 @@
 
 import numpy as np
 
+from .samples import TINY
+
 # Centres are compared within blocks of about this many values.
 BLOCK_VALUES = 3072
 SMALLEST_BLOCK, LARGEST_BLOCK = 40, 160
 CHEAP_PRODUCTS = 1 << 21
+# In many columns the nearest centre is often a large, central one, and a smaller one is cheaper to
+# merge with. Among this few, each merge matters enough to choose by Ward's cost.
+FEW_POINTS = 64
+LOPSIDED = 1e6  # a limit on the ratio of two weights, which could overflow
 PAIRS_AT_ONCE = 1 << 15
 # With fewer columns than this, NumPy's inner loop should run along the centres.
 LONG_ROW = 24
@@ -43,7 +49,16 @@ def find_neighbours(
         else:
             closeness = np.einsum("bid,bjd->bij", offsets, offsets, order="C")
         squares = closeness.reshape(len(some), -1)[:, :: size + 1]
-        closeness -= np.where(theirs > 0, squares / 2, np.inf)[:, None]
+        halves = squares / 2
+        closeness -= np.where(theirs > 0, halves, np.inf)[:, None]
+        if groups.shape[1] <= FEW_POINTS:
+            # Minus half the squared distance, times the part of Ward's cost that the other decides.
+            closeness -= halves[:, :, None]
+            positive = np.maximum(theirs, TINY)
+            closeness /= (
+                1
+                + np.minimum(positive[:, :, None], LOPSIDED * positive[:, None]) / positive[:, None]
+            )
         squares[:] = -np.inf
         neighbours[some] = some[lines, closeness.argmax(axis=2)]
     return neighbours[groups]
