@@ -10,57 +10,45 @@ from .samples import TINY, Population, Sample, for_engine, spread_fractions
 TAIL, FAR = 2, 4
 # A tail with less than this share of E is only worth a look for its far rows.
 SMALL_SHARE = 0.005
-# Far rows that have this share of E, and could claim this share of the centres, are not rare.
-LARGE_SHARE, MANY_CENTERS = 0.02, 1 / 8
+# Far rows with this share of E have misled the mini-batches' splits, and may hide other far rows.
+LARGE_SHARE = 0.02
 TAIL_ROWS, TAIL_ROWS_A_CENTER = 256, 4
-# A tail with this share of E raises the mean enough to hide other rows, so another look follows.
-HIDING_SHARE = 3 / 4
-MOST_LOOKS = 8
 
 
 def rescue_far_rows(
     population: Population, layout: Layout, rng: np.random.Generator
 ) -> tuple[np.ndarray, bool]:
-    """The centres, with some moved to far rows if that pays, and whether that was enough.
+    """The centres, with some moved to far rows if that pays, and whether that is enough.
 
-    It is not enough if the far rows are so many that the other centres need a new search too.
+    It is not if far rows hold much of E. Then all the centres need a new search.
     """
     problems, firsts, k = population.engine.problems, population.firsts, layout.weights.shape[1]
     tell("start: far rows")
-    for _ in range(MOST_LOOKS):
-        centers = for_engine(layout.centers, problems)
-        costs = population.costs_from(centers)
-        masses = costs * population.weights
-        errors = np.add.reduceat(masses, firsts)
-        means = errors / population.totals
-        tail = costs > population.for_rows(TAIL * means)
-        if not tail.any():
-            return centers, True
+    centers = for_engine(layout.centers, problems)
+    costs = population.costs_from(centers)
+    masses = costs * population.weights
+    errors = np.add.reduceat(masses, firsts)
+    means = errors / population.totals
+    places = np.flatnonzero(costs > population.for_rows(TAIL * means))
+    owners = firsts.searchsorted(places, "right") - 1
+    far = costs[places] > FAR * means[owners]
+    tail_errors = np.bincount(owners, masses[places], population.count)
+    far_errors = np.bincount(owners, masses[places] * far, population.count)
+    if (far_errors > LARGE_SHARE * errors).any():
+        return centers, False
 
-        places = np.flatnonzero(tail)
-        owners = firsts.searchsorted(places, "right") - 1
-        far_masses = masses[places] * (costs[places] > FAR * means[owners])
-        at_stake, far_stake = (
-            np.bincount(owners, m, len(firsts)) for m in (masses[places], far_masses)
-        )
-        at_stake = np.where(at_stake > SMALL_SHARE * errors, at_stake, far_stake)
-        if not at_stake.any():
-            return centers, True
-        price = cheapest_merges(layout, problems.metric, rng)
-        if (at_stake <= price).all():
-            return centers, True
-        claims = np.bincount(owners, np.minimum(far_masses, price[owners]), len(firsts))
-        if ((far_stake > LARGE_SHARE * errors) & (claims >= MANY_CENTERS * k * price)).any():
-            return centers, False
-
-        # Every problem must have a row to draw.
-        rivals = _cluster_tail(population, np.union1d(places, firsts), masses, price, centers, rng)
-        # The rivals come first, so that in a merge between equals it is they that go.
-        layout, kept = merge(rivals.joined(layout), k, problems.metric, rng)
-        if kept.min() >= rivals.weights.shape[1]:
-            return centers, True
-        if (at_stake < HIDING_SHARE * errors).all():
-            break
+    at_stake = np.where(tail_errors > SMALL_SHARE * errors, tail_errors, far_errors)
+    if not at_stake.any():
+        return centers, True
+    price = cheapest_merges(layout, problems.metric, rng)
+    if (at_stake <= price).all():
+        return centers, True
+    # Every problem must have a row to draw.
+    rivals = _cluster_tail(population, np.union1d(places, firsts), masses, price, centers, rng)
+    # The rivals come first, so that in a merge between equals it is they that go.
+    layout, kept = merge(rivals.joined(layout), k, problems.metric, rng)
+    if kept.min() >= rivals.weights.shape[1]:
+        return centers, True
     return for_engine(layout.centers, problems), True
 
 
