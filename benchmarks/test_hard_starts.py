@@ -1,6 +1,6 @@
 """The default start beside scikit-learn's, on seeded hard problems. Nothing is timed.
 
-`HARD_SEEDS=1000:1270` chooses other problems. scikit-learn's answers are kept under `--data`.
+`HARD_SEEDS=4000:4216` chooses other problems. scikit-learn's answers are kept under `--data`.
 """
 
 import hashlib
