@@ -1,5 +1,7 @@
 """`init="auto"`: choose the search that suits the data, and run it."""
 
+from typing import TYPE_CHECKING, cast
+
 import numpy as np
 
 from .._lloyd import lloyd
@@ -8,37 +10,48 @@ from ..backends.engine import Engine
 from ..backends.placement import to_host
 from .afar import stand_in
 from .annealing import anneal, is_diffuse, polish
-from .breathing import breathe, plan_breaths
+from .breathing import breathe
+from .hashing import HASHED_COLUMNS, hashed, unhashed_centers
 from .plain import kmeans_plus_plus
+from .plan import plan_breaths
 from .rescue import rescue_far_rows
 from .samples import Population, for_engine
 
-# Mini-batches leave the centres jittering. Rounds that move so little cost a fraction of a pass.
+if TYPE_CHECKING:
+    from ..backends.cpu.sparse import SparseEngine
+
+# Mini-batches leave the centres noisy. Rounds that move so little cost a fraction of a pass.
 CALMING_ROUNDS = 8
 
 
 def searched_centers(engine: Engine, rng: np.random.Generator, k: int | None = None) -> np.ndarray:
     problems = engine.problems
     k = k or problems.k
-    # The moves work on dense centres, which cost far more than a pass over sparse rows.
-    if k == 1 or problems.sparse:
+    if k == 1:
         return kmeans_plus_plus(engine, rng, k)
 
     tell("start: sampling")
+    if problems.sparse and problems.rows.shape[1] > HASHED_COLUMNS:
+        wide = cast("SparseEngine", engine)
+        narrow = hashed(wide, rng)
+        return unhashed_centers(wide, narrow, searched_centers(narrow, rng, k))
     population = Population.of(engine)
     if engine.remote:
         return searched_centers(stand_in(population, k, rng), rng, k)
+
+    rough = None
     if is_diffuse(population, k, rng):
-        layout = anneal(population, k, rng)
-    else:
-        plan = plan_breaths(population.count, population.longest, problems.rows.shape[1], k)
-        layout, clear = breathe(population, k, plan, rng)
-        if plan.first_rows == population.longest and not plan.polish:
-            return for_engine(layout.centers, problems)
-        if clear or not plan.polish:
-            return rescue_far_rows(population, layout, rng)
-        layout = polish(population, layout, rng)
-    centers = rescue_far_rows(population, layout, rng)
+        rough, enough = rescue_far_rows(population, anneal(population, k, rng), rng)
+        if enough:
+            return _calmed(engine, rough)
+    plan = plan_breaths(population, k)
+    layout, clear = breathe(population, k, plan, rng, rough)
+    if clear or not plan.polish:
+        return for_engine(layout.centers, problems)
+    return _calmed(engine, for_engine(polish(population, layout, rng).centers, problems))
+
+
+def _calmed(engine: Engine, centers: np.ndarray) -> np.ndarray:
     tell("start: settling")
     lloyd(engine, centers, CALMING_ROUNDS)
     return to_host(engine.centers())

@@ -5,104 +5,140 @@ in place of removing centres lets a breath be deep, so that a few do the work of
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from .._progress import tell
-from .moves import Layout, cheapest_merges, merge, split
+from .coreset import draw_coreset
+from .moves import Layout, cheapest_merges, far_costs, merge, split
+from .plan import Plan
 from .samples import Clusters, Population, Sample, spread_fractions
-
-# The first breaths run on a small sample, and clear clusters need no more.
-SMALL_ROWS, SMALL_ROWS_A_CENTER = 512, 24
-LARGE_ROWS, LARGE_ROWS_A_CENTER = 2400, 128
-LARGE_SHARE, MOST_ROWS_A_CENTER = 8, 512
-CHEAP_VALUES = 1 << 18  # past this, a sample has only the rows that its centres need
 
 # Shares of k: the random rows that come first, and what each growth adds to them.
 FIRST_SEEDS, GROWTH, GROWTHS = 0.6, 0.5, 2
-DEEPEST, SHALLOWEST = 0.5, 0.12
-ROUNDS_IN, ROUNDS_OUT = 3, 2
-BREATHS_A_DOUBLING = 1.2
+ROUNDS_IN, ROUNDS_OUT, SAMPLE_PASSES = 3, 3, 30
 # With so few centres, a breath that fails has tried most of what there is to try.
 FEW_CENTERS = 32
-# From this k, the merges on the host cost more than the rounds, unless the rows are many.
-LARGE_K, ROWS_A_CENTER_A_BREATH, MOST_LARGE_BREATHS = 200, 64, 8
-
-# Small problems search from several starts at once, for little more than the Python of one.
-MOST_COPIES, MOST_TINY_COPIES, TINY_ROWS = 8, 32, 1024
-NANOSECONDS_A_ROUND = 140_000
-# Rows times centres. Below this, a problem's rounds take less time than the Python around them.
-SMALL_PROBLEM = 1_000_000
-
-
-class Plan(NamedTuple):
-    """How hard to search. It depends on the shape of the problems, and never on a clock."""
-
-    copies: int
-    first_rows: int  # in the sample for the first breath
-    later_rows: int
-    depths: list[int]  # how many centres each breath adds
-    polish: bool  # whether mini-batches should follow
-
-
-def plan_breaths(count: int, n: int, d: int, k: int) -> Plan:
-    """For `count` problems of up to n rows."""
-    small = max(min(SMALL_ROWS, CHEAP_VALUES // d), SMALL_ROWS_A_CENTER * k)
-    large = max(min(LARGE_ROWS, CHEAP_VALUES // d), LARGE_ROWS_A_CENTER * k)
-    large = max(large, min(n // LARGE_SHARE, MOST_ROWS_A_CENTER * k))
-    large = n if n <= 1.5 * large else large
-    most = max(min(k, MOST_COPIES), min(TINY_ROWS // n, MOST_TINY_COPIES))
-    round_time = count * n * (8 + k * (d + 4) / 40)
-    copies = max(1, min(int(NANOSECONDS_A_ROUND / round_time), most))
-    breaths = round(BREATHS_A_DOUBLING * math.log2(k))
-    if k >= LARGE_K:
-        breaths = min(1 + n // (ROWS_A_CENTER_A_BREATH * k), MOST_LARGE_BREATHS)
-    if count > MOST_COPIES and copies == 1:
-        # In a batch the rounds are cheap beside the host's merges, so the first merge must do.
-        breaths, large = 0, min(small, n)
-    fall = (SHALLOWEST / DEEPEST) ** (1 / max(1, breaths - 1))
-    depths = [math.ceil(k * DEEPEST * fall**number) for number in range(breaths)]
-    first = large if copies > 1 or large <= 2 * small else small
-    polish = n * k >= SMALL_PROBLEM and n >= SMALL_ROWS_A_CENTER * k
-    return Plan(copies, first, large, depths, polish)
+# A breath is repeated if it lowers E by this share; the last one, by the smaller share. Skewed
+# sizes and outliers at several scales need many breaths, since each sees only the largest errors.
+LARGE_GAIN, LAST_GAIN, MOST_REPEATS = 0.03, 0.01, 12
+# If far rows hold this share of E, the search must find which of them best deserve a centre. So
+# it tries k at a time, and goes on for even a small gain.
+FAR_SHARE, FAR_GAIN = 0.2, 0.002
+# Ward's merges are greedy, and would take every copy and every retry to the same minimum. So the
+# weights get log-normal noise, with this over k as its deviation.
+NOISE = 2
+# Clusters are clear if any merge costs more than any cluster's error. But even in uniform data a
+# merge costs 6 / d times the error, so during the first breaths they need twice that.
+CLEAR_MARGIN, CLEAR_BREATHS = 12, 2
+# A coreset is drawn anew if E falls to this share of the part that the coreset had to estimate.
+STALE_CORESET, MOST_CORESETS = 1 / 4, 4
 
 
 def breathe(
-    population: Population, k: int, plan: Plan, rng: np.random.Generator
+    population: Population,
+    k: int,
+    plan: Plan,
+    rng: np.random.Generator,
+    rough: np.ndarray | None = None,
 ) -> tuple[Layout, bool]:
-    """The best centres found, and whether they are so clear that no move could improve them."""
-    copies = plan.copies
-    sample = _sample(population, plan.first_rows, k, copies, rng)
-    clusters = sample.settle(population.points(math.ceil(FIRST_SEEDS * k), rng, copies), 1)
+    """The best centres found, and whether their clusters are so clear that the search can end.
+
+    `rough` centres, if any are known, spare the search from finding its own.
+    """
+    room, copies = 2 * k + GROWTHS, plan.copies
+    if rough is None and plan.rough_rows:
+        fractions = spread_fractions(rng, population.count, plan.rough_rows)
+        rough = _grow(population.drawn(fractions, room, SAMPLE_PASSES), k, False, rng).centers
+
+    for _ in range(MOST_CORESETS):
+        if rough is None or plan.search_rows == population.longest:
+            sample, estimated = population.whole(room, SAMPLE_PASSES, copies), np.zeros(1)
+        else:
+            *drawn, estimated = draw_coreset(population, rough, plan.search_rows, rng)
+            rows, weights = (part.repeat(copies, axis=0) for part in drawn)
+            sample = Sample.weighted(population.engine, rows, weights, room, SAMPLE_PASSES)
+        if rough is None or copies > 1:
+            clusters = _grow(sample, k, copies > 1, rng)
+        else:
+            clusters = sample.settle(rough, ROUNDS_OUT)
+        layout, errors, clear = _take_breaths(clusters, plan, rng)
+        if (errors >= STALE_CORESET * estimated).all():
+            break
+        rough = layout.centers
+    return layout, clear
+
+
+def _grow(sample: Sample, k: int, noisy: bool, rng: np.random.Generator) -> Clusters:
+    """k clusters from nothing: random rows, split to well over k and merged back."""
+    seeds = Population.of(sample.engine).points(math.ceil(FIRST_SEEDS * k), rng)
+    clusters = sample.settle(seeds, 1)
     for _ in range(GROWTHS):
-        clusters = _inhale(clusters, math.ceil(GROWTH * k), ROUNDS_OUT, rng)
-    clusters = _exhale(clusters, k, rng)
-
-    clear = False
-    for number, depth in enumerate(plan.depths):
-        tell("start: moving centres", number / len(plan.depths))
-        if clear := number <= 2 and _is_clear(clusters, copies, rng):
-            break
-        if number == 1 and plan.later_rows > plan.first_rows:
-            sample = _sample(population, plan.later_rows, k, copies, rng)
-            clusters = sample.settle(clusters.centers, ROUNDS_OUT)
-        before = clusters.errors.sum(axis=1)
-        tried = _exhale(_inhale(clusters, depth, ROUNDS_IN, rng), k, rng)
-        clusters = _fittest(clusters, tried, copies)
-        if number and k <= FEW_CENTERS and (clusters.errors.sum(axis=1) >= before).all():
-            break
-    best = _ranking(clusters, copies)[:, 0]
-    return Layout(clusters.centers[best], clusters.weights[best]), clear
+        clusters = _inhale(clusters, math.ceil(GROWTH * k), ROUNDS_IN - 1, rng)
+    return _exhale(clusters, k, noisy, rng)
 
 
-def _sample(
-    population: Population, size: int, k: int, copies: int, rng: np.random.Generator
-) -> Sample:
-    room, passes = 2 * k + GROWTHS, 30
-    if size >= population.longest:
-        return population.whole(room, passes, copies)
-    return population.drawn(spread_fractions(rng, population.count, size), room, passes, copies)
+class _Schedule:
+    """How far each problem has come through the planned breaths."""
+
+    def __init__(self, count: int, plan: Plan, k: int) -> None:
+        self.numbers, self.repeats, self.failures = np.zeros((3, count), np.int64)
+        self._breaths, self._k = len(plan.depths), k
+        # A lone copy has had no noise in its merges until its first failure.
+        self._retry = plan.copies == 1
+
+    def record(
+        self, problems: np.ndarray, before: np.ndarray, after: np.ndarray, has_far_rows: np.ndarray
+    ) -> None:
+        """Move on after a breath, unless it gained enough to repeat. E is (problems, copies)."""
+        numbers, repeats = self.numbers[problems], self.repeats[problems]
+        failures = np.where((after < before).any(axis=1), 0, self.failures[problems] + 1)
+        gain = np.where(numbers >= self._breaths - 1, LAST_GAIN, LARGE_GAIN)
+        gain[has_far_rows] = FAR_GAIN
+        again = (after.min(axis=1) < (1 - gain) * before.min(axis=1)) & (repeats < MOST_REPEATS)
+        if self._k <= FEW_CENTERS:
+            numbers[(numbers > 0) & (failures > (has_far_rows | self._retry))] = self._breaths
+        self.numbers[problems], self.repeats[problems] = numbers + ~again, repeats + again
+        self.failures[problems] = failures
+
+
+def _take_breaths(
+    clusters: Clusters, plan: Plan, rng: np.random.Generator
+) -> tuple[Layout, np.ndarray, bool]:
+    """Each problem's best centres, their E, and whether all the problems are clear."""
+    copies, breaths, (lines, k, d) = plan.copies, len(plan.depths), clusters.centers.shape
+    problems = np.arange(count := lines // copies)
+    found = Layout(np.empty((count, k, d), clusters.centers.dtype), np.empty((count, k)))
+    schedule, errors, clear = _Schedule(count, plan, k), np.empty(count), np.zeros(count, bool)
+    while True:
+        numbers = schedule.numbers[problems]
+        going = numbers < breaths
+        if (going & (numbers <= CLEAR_BREATHS)).any():
+            margins = np.where(numbers < CLEAR_BREATHS, max(1, CLEAR_MARGIN / d), 1)
+            clear[problems] = _are_clear(clusters, margins, rng)
+        going &= ~clear[problems]
+        # The problems of a batch breathe together, until half of them are done and leave.
+        if 2 * np.count_nonzero(going) <= len(going):
+            best = _ranking(clusters, copies)[:, 0]
+            found.centers[problems] = clusters.centers[best]
+            found.weights[problems] = clusters.weights[best]
+            errors[problems] = clusters.errors[best].sum(axis=1)
+            if not going.any():
+                return found, errors, bool(clear.all())
+            kept = np.flatnonzero(going.repeat(copies))
+            clusters = clusters.sample.part(kept, SAMPLE_PASSES).settle(clusters.centers[kept], 1)
+            problems, going = problems[going], going[going]
+
+        number = schedule.numbers[problems][going].min()
+        tell("start: moving centres", number / breaths)
+        before = clusters.errors.sum(axis=1).reshape(-1, copies)
+        far_errors = _far_errors(clusters).reshape(-1, copies)
+        has_far_rows = going & (far_errors > FAR_SHARE * before).any(axis=1)
+        grown = _inhale(clusters, k if has_far_rows.any() else plan.depths[number], ROUNDS_IN, rng)
+        noisy = True if copies > 1 else schedule.failures[problems, None] > 0
+        clusters = _fittest(clusters, _exhale(grown, k, noisy, rng), copies)
+        after = clusters.errors.sum(axis=1).reshape(-1, copies)
+        schedule.record(problems, before, after, has_far_rows)
 
 
 def _inhale(clusters: Clusters, extra: int, rounds: int, rng: np.random.Generator) -> Clusters:
@@ -110,17 +146,30 @@ def _inhale(clusters: Clusters, extra: int, rounds: int, rng: np.random.Generato
     return clusters.sample.settle(np.concatenate([clusters.centers, added], axis=1), rounds)
 
 
-def _exhale(clusters: Clusters, k: int, rng: np.random.Generator) -> Clusters:
-    metric = clusters.sample.engine.problems.metric
-    merged, _ = merge(Layout(clusters.centers, clusters.weights), k, metric, rng)
+def _exhale(
+    clusters: Clusters, k: int, noisy: bool | np.ndarray, rng: np.random.Generator
+) -> Clusters:
+    metric, weights = clusters.sample.engine.problems.metric, clusters.weights
+    if np.any(noisy):
+        weights = weights * rng.lognormal(0, noisy * NOISE / k, weights.shape)
+    merged, _ = merge(Layout(clusters.centers, weights), k, metric, rng)
     return clusters.sample.settle(merged.centers, ROUNDS_OUT)
 
 
-def _is_clear(clusters: Clusters, copies: int, rng: np.random.Generator) -> bool:
-    """Whether in every problem any merge would cost more than any cluster's whole error."""
+def _far_errors(clusters: Clusters) -> np.ndarray:
+    """Each problem's part of E that is in far rows."""
+    far = clusters.costs > far_costs(clusters)[clusters.labels]
+    return (clusters.sample.weights * clusters.costs * far).sum(axis=1)
+
+
+def _are_clear(clusters: Clusters, margins: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each problem, whether any merge would cost its margin times any cluster's error."""
     metric = clusters.sample.engine.problems.metric
     cheapest = cheapest_merges(Layout(clusters.centers, clusters.weights), metric, rng)
-    return bool((clusters.errors.max(axis=1) <= cheapest).reshape(-1, copies).any(axis=1).all())
+    largest, cheapest = (
+        v.reshape(len(margins), -1) for v in (clusters.errors.max(axis=1), cheapest)
+    )
+    return (margins[:, None] * largest <= cheapest).any(axis=1)
 
 
 def _ranking(clusters: Clusters, copies: int) -> np.ndarray:

@@ -1,50 +1,55 @@
-"""Give centres to the rare, far rows that a sample missed. This looks at every row."""
+"""Give centres to the rare, far rows that mini-batches missed. This looks at every row."""
 
 import numpy as np
 
 from .._progress import tell
-from ..backends.placement import to_host
 from .moves import Layout, cheapest_merges, merge
 from .samples import TINY, Population, Sample, for_engine, spread_fractions
 
-# A row is far if it costs this many times the mean.
-FAR = 32
+# A row is in the tail if it costs twice the mean, and far if it costs four times the mean.
+TAIL, FAR = 2, 4
+# A tail with less than this share of E is only worth a look for its far rows.
+SMALL_SHARE = 0.005
+# Far rows with this share of E have misled the mini-batches' splits, and may hide other far rows.
+LARGE_SHARE = 0.02
 TAIL_ROWS, TAIL_ROWS_A_CENTER = 256, 4
-# Far rows with this share of E raise the mean enough to hide others, so another look follows.
-HIDING_SHARE = 3 / 4
-MOST_LOOKS = 8
 
 
-def rescue_far_rows(population: Population, layout: Layout, rng: np.random.Generator) -> np.ndarray:
-    """The centres, with some moved to far rows if that pays. The engine is left started on them."""
-    engine, firsts = population.engine, population.firsts
-    problems, k = engine.problems, layout.weights.shape[1]
+def rescue_far_rows(
+    population: Population, layout: Layout, rng: np.random.Generator
+) -> tuple[np.ndarray, bool]:
+    """The centres, with some moved to far rows if that pays, and whether that is enough.
+
+    It is not if far rows hold much of E. Then all the centres need a new search.
+    """
+    problems, firsts, k = population.engine.problems, population.firsts, layout.weights.shape[1]
     tell("start: far rows")
-    for _ in range(MOST_LOOKS):
-        centers = for_engine(layout.centers, problems)
-        # As for a run, so that Lloyd's loop can go on from this pass if nothing moves.
-        engine.start(centers)
-        engine.assign(np.ones(population.count, bool))
-        costs = population.own(to_host(engine.squared_distances()))
-        masses = costs * population.weights
-        errors = np.add.reduceat(masses, firsts)
-        far = costs > (errors / population.totals * FAR).repeat(population.lengths)
-        if not far.any():
-            return centers
-        at_stake = np.add.reduceat(masses * far, firsts)
-        price = cheapest_merges(layout, problems.metric, rng)
-        if (at_stake <= price).all():
-            return centers
+    centers = for_engine(layout.centers, problems)
+    costs = population.costs_from(centers)
+    masses = costs * population.weights
+    errors = np.add.reduceat(masses, firsts)
+    means = errors / population.totals
+    places = np.flatnonzero(costs > population.for_rows(TAIL * means))
+    owners = firsts.searchsorted(places, "right") - 1
+    far = costs[places] > FAR * means[owners]
+    tail_errors = np.bincount(owners, masses[places], population.count)
+    far_errors = np.bincount(owners, masses[places] * far, population.count)
+    if (far_errors > LARGE_SHARE * errors).any():
+        return centers, False
 
-        far[firsts] = True  # every problem must have a row to draw
-        rivals = _cluster_tail(population, np.flatnonzero(far), masses, price, centers, rng)
-        # The rivals come first, so that in a merge between equals it is they that go.
-        layout, kept = merge(rivals.joined(layout), k, problems.metric, rng)
-        if kept.min() >= rivals.weights.shape[1]:
-            return centers
-        if (at_stake < HIDING_SHARE * errors).all():
-            break
-    return for_engine(layout.centers, problems)
+    at_stake = np.where(tail_errors > SMALL_SHARE * errors, tail_errors, far_errors)
+    if not at_stake.any():
+        return centers, True
+    price = cheapest_merges(layout, problems.metric, rng)
+    if (at_stake <= price).all():
+        return centers, True
+    # Every problem must have a row to draw.
+    rivals = _cluster_tail(population, np.union1d(places, firsts), masses, price, centers, rng)
+    # The rivals come first, so that in a merge between equals it is they that go.
+    layout, kept = merge(rivals.joined(layout), k, problems.metric, rng)
+    if kept.min() >= rivals.weights.shape[1]:
+        return centers, True
+    return for_engine(layout.centers, problems), True
 
 
 def _cluster_tail(

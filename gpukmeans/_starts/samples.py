@@ -83,6 +83,12 @@ class Sample:
         rounded = np.ldexp(np.round(fractions * 2**WEIGHT_BITS), exponents - WEIGHT_BITS)
         return cls(engine.subset(rows, rounded, k=k, passes=passes), weights)
 
+    def part(self, problems: np.ndarray, passes: int) -> Self:
+        """A sample of only these problems."""
+        rows = np.arange(self.weights.size).reshape(self.weights.shape)[problems]
+        k = self.engine.problems.k
+        return self.weighted(self.engine, rows, self.weights[problems], k, passes)
+
     def settle(self, centers: np.ndarray, rounds: int) -> Clusters:
         """Lloyd's rounds. An empty centre stays where it is, for a merge to remove."""
         engine, (count, k, _) = self.engine, centers.shape
@@ -127,6 +133,13 @@ class Population:
         weights = mass_weights(problems, engine.survey())[rows]
         return cls(engine, rows, unit if weights.min() == unit else weights)
 
+    @property
+    def row_values(self) -> int:
+        """How many values a row stores, on average."""
+        problems = self.engine.problems
+        n, d = problems.rows.shape
+        return problems.rows.nnz // n + 1 if problems.sparse else d
+
     def rows(self, places: np.ndarray) -> np.ndarray:
         """The engine's numbers for these places in the population."""
         return places if self._rows is None else self._rows[places]
@@ -134,6 +147,19 @@ class Population:
     def own(self, values: np.ndarray) -> np.ndarray:
         """The population's part of a value for each of the engine's rows."""
         return values if self._rows is None else values[self._rows]
+
+    def for_rows(self, values: np.ndarray) -> np.ndarray:
+        """A value for each problem, in a form that broadcasts against a value for each row."""
+        return values if self.count == 1 else values.repeat(self.lengths)
+
+    def costs_from(self, centers: np.ndarray) -> np.ndarray:
+        """Each row's cost from its nearest centre.
+
+        The engine is started as for a run, so that Lloyd's loop can go on from this pass.
+        """
+        self.engine.start(for_engine(centers, self.engine.problems))
+        self.engine.assign(np.ones(self.count, bool))
+        return self.own(to_host(self.engine.squared_distances()))
 
     def places_at(self, fractions: np.ndarray) -> np.ndarray:
         """What is found at (problems, m) fractions in [0, 1) of each problem's running weight."""
