@@ -13,6 +13,7 @@ from .._progress import tell
 from ..backends import metrics
 from ..backends.placement import to_host
 from .moves import Layout, merge, split
+from .neighbours import search_by
 from .samples import Clusters, Population, for_engine, spread_fractions
 
 # Fewer rows a centre need more passes: one and a bit, and enough to bring each this many rows more.
@@ -79,11 +80,13 @@ def anneal(population: Population, k: int, rng: np.random.Generator) -> Layout:
     steps = _steps(population, k, passes, *STEPS)
     batches = _batches(population, k, passes, steps, rng)
     moves = {steps * at // (len(MOVES) + 1): move for at, move in enumerate(MOVES, 1)}
+    clusters = None
     for number, (progress, fractions) in enumerate(batches, 1):
-        layout, clusters = _step(population, fractions, layout, progress)
+        layout, clusters = _step(population, fractions, layout, progress, clusters)
         if number in moves:
             spare, extra = (math.ceil(share * k) for share in moves[number])
-            layout, _ = merge(layout, k + spare, problems.metric, rng)
+            search = search_by(population.engine, *layout)
+            layout, _ = merge(layout, k + spare, problems.metric, rng, search)
             if extra:
                 added = split(clusters, extra, rng)
                 layout = layout.joined(Layout(added, np.zeros(added.shape[:2])))
@@ -93,9 +96,9 @@ def anneal(population: Population, k: int, rng: np.random.Generator) -> Layout:
 def polish(population: Population, layout: Layout, rng: np.random.Generator) -> Layout:
     """Fit centres that have seen only a sample to all the rows."""
     k = layout.weights.shape[1]
-    steps = _steps(population, k, POLISH_PASSES, *POLISH_STEPS)
+    steps, clusters = _steps(population, k, POLISH_PASSES, *POLISH_STEPS), None
     for progress, fractions in _batches(population, k, POLISH_PASSES, steps, rng):
-        layout, _ = _step(population, fractions, layout, progress)
+        layout, clusters = _step(population, fractions, layout, progress, clusters)
     return layout
 
 
@@ -125,12 +128,19 @@ def _batches(
 
 
 def _step(
-    population: Population, fractions: np.ndarray, layout: Layout, progress: float
+    population: Population,
+    fractions: np.ndarray,
+    layout: Layout,
+    progress: float,
+    last: Clusters | None,
 ) -> tuple[Layout, Clusters]:
     tell("start: mini-batches", progress)
     problems = population.engine.problems
     centers = for_engine(layout.centers, problems)
-    batch = population.drawn(fractions, centers.shape[1], passes=1)
+    if last and last.centers.shape == centers.shape:
+        batch = population.redrawn(last.sample, fractions)
+    else:
+        batch = population.drawn(fractions, centers.shape[1], passes=1)
     clusters = batch.settle(centers, 1)
 
     rows = clusters.weights / batch.weights[:, :1]

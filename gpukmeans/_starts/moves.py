@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backends import metrics
-from .neighbours import block_size, find_neighbours
+from .neighbours import Search, block_size, find_neighbours
 from .samples import TINY, Clusters
 
 # A row this many times costlier than its cluster's mean gets a centre on itself. For any other,
@@ -74,7 +74,7 @@ def cheapest_merges(layout: Layout, metric: str, rng: np.random.Generator) -> np
 
 
 def merge(
-    layout: Layout, k: int, metric: str, rng: np.random.Generator
+    layout: Layout, k: int, metric: str, rng: np.random.Generator, search: Search = find_neighbours
 ) -> tuple[Layout, np.ndarray]:
     """Merge clusters until each problem has k, cheapest first, as Ward's linkage does.
 
@@ -92,7 +92,7 @@ def merge(
     while most := left.max():
         if searches <= 0 and have > (size := max(block, 4 * most)):
             pool = everyone[lines, costs[everyone].argsort(axis=1, kind="stable")[:, :size]]
-        found = find_neighbours(points, weights, pool, rng)
+        found = search(points, weights, pool, rng)
         apart = metrics.costs(points[pool], points[found], metric)
         if have > block:
             found, apart = _nearer(points, weights, pool, found, apart, neighbours[pool], metric)

@@ -1,8 +1,11 @@
 """For each centre a near one, in host time that is linear in k."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from .samples import TINY
+from ..backends.engine import Engine
+from .samples import TINY, for_engine
 
 # Centres are compared within blocks of about this many values.
 BLOCK_VALUES = 3072
@@ -15,6 +18,10 @@ LOPSIDED = 1e6  # a limit on the ratio of two weights, which could overflow
 PAIRS_AT_ONCE = 1 << 15
 # With fewer columns than this, NumPy's inner loop should run along the centres.
 LONG_ROW = 24
+# From this many centres, a device that can is asked for this many neighbours of each.
+FEWEST_LISTED, LIST_LENGTH = 256, 8
+
+Search = Callable[[np.ndarray, np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
 
 
 def block_size(m: int, d: int) -> int:
@@ -62,6 +69,31 @@ def find_neighbours(
         squares[:] = -np.inf
         neighbours[some] = some[lines, closeness.argmax(axis=2)]
     return neighbours[groups]
+
+
+def search_by(engine: Engine, centers: np.ndarray, weights: np.ndarray) -> Search:
+    """`find_neighbours`, or a look-up in lists that the engine makes now for these centres."""
+    (alive,) = weights[0].nonzero()
+    if len(weights) > 1 or len(alive) < FEWEST_LISTED:
+        return find_neighbours
+    nearest = engine.nearest_others(for_engine(centers[0, alive], engine.problems), LIST_LENGTH)
+    if nearest is None:
+        return find_neighbours
+    lists = np.arange(weights.size)[:, None].repeat(LIST_LENGTH, axis=1)
+    lists[alive] = alive[nearest]
+
+    def look_up(
+        points: np.ndarray, weights: np.ndarray, groups: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        own, listed = groups[0], lists[groups[0]]
+        usable = (weights[listed] > 0) & (listed != own[:, None])
+        found = listed[np.arange(len(own)), usable.argmax(axis=1)]
+        # Where a whole list has been merged away, what is left of that clump lacks neighbours too.
+        if (lacking := (weights[own] > 0) & ~usable.any(axis=1)).any():
+            found[lacking] = find_neighbours(points, weights, own[lacking][None], rng)[0]
+        return found[None]
+
+    return look_up
 
 
 def _halved(points: np.ndarray, blocks: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -182,6 +182,11 @@ class Population:
         weights = (self.totals / rows.shape[1]).repeat(copies * rows.shape[1]).reshape(rows.shape)
         return Sample(self.engine.subset(rows, None, k=k, passes=passes), weights)
 
+    def redrawn(self, sample: Sample, fractions: np.ndarray) -> Sample:
+        """`drawn`, in place of an earlier sample of the same shape, which is used up."""
+        rows = self.rows(self.places_at(fractions))
+        return Sample(self.engine.resample(sample.engine, rows), sample.weights)
+
     def whole(self, k: int, passes: int, copies: int = 1) -> Sample:
         """Every row. A shorter problem is filled out with rows of no weight."""
         steps, lengths = np.arange(self.longest), self.lengths[:, None]

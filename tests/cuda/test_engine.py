@@ -12,13 +12,16 @@ import pytest
 from gpukmeans import fit
 from gpukmeans._lloyd import lloyd
 from gpukmeans._starts import kmeans_plus_plus
+from gpukmeans._starts.moves import Layout, merge
+from gpukmeans._starts.neighbours import find_neighbours, search_by
 from gpukmeans.backends.cuda import largest, plans
+from gpukmeans.backends.dispatch import Request, open_engine
 from gpukmeans.backends.engine import Problems
 from gpukmeans.backends.placement import device_of, to_host
 from gpukmeans.backends.reference import nearest
 from tests import problems
 from tests.cuda.engines import open_batch
-from tests.cuda.routes import emulated, forcing, has_card
+from tests.cuda.routes import emulated, forcing, has_card, require_tensor_cores
 
 X = problems.noise(np.random.default_rng(0), 500, 12).astype(np.float32)
 PARTS = ("centers", "labels", "distances", "sizes")
@@ -88,6 +91,41 @@ def test_the_next_assignment_is_queued_before_the_host_waits_and_is_not_repeated
         engine.assign(active)
         assert not cupy.log
         assert np.array_equal(engine.labels().get(), nearest(X, engine.centers().get()[0]))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
+@pytest.mark.parametrize(("method", "d"), [(plans.NARROW, 12), (plans.DIRECT, 12), (plans.CELLS, 3)])
+def test_a_sample_drawn_again_forgets_its_old_rows(cupy, method, d, metric):
+    require_tensor_cores(method)
+    rows, active = X[:, :d].copy(), np.ones(1, bool)
+    whole = Problems(rows, None, np.array([0, len(rows)]), 5, rows.dtype, metric)
+    found = []
+    with forcing(method):
+        for backend in ("cuda", "numpy"):
+            engine = open_engine(whole, Request(backend, None), 25)
+            sample = engine.subset(np.arange(150)[None], None)
+            for first in (200, 300):
+                sample.start(engine.rows_at(np.arange(5)[None]))
+                sample.run_round(active)
+                sample = engine.resample(sample, np.arange(first, first + 150)[None])
+            sample.start(engine.rows_at(np.arange(5, 10)[None]))
+            sample.assign(active)
+            moved = sample.update(active).moved[0]
+            found.append((moved, *(to_host(a).tolist() for a in (sample.labels(), sample.centers()))))
+    assert found[0] == found[1]
+
+
+def test_merges_from_the_cards_lists_join_each_clump(cupy):
+    """A clump has more centres than a list, so the last merges in it must search again."""
+    rng = np.random.default_rng(0)
+    clumps = 100 * rng.normal(size=(20, 12))
+    centers = (clumps.repeat(14, axis=0) + rng.normal(size=(280, 12))).astype("f4")
+    layout = Layout(centers[None], rng.integers(1, 9, (1, 280)).astype(float))
+    search = search_by(open_batch([X], 9), *layout)
+    assert search is not find_neighbours
+    merged, _ = merge(layout, 20, "euclidean", rng, search)
+    assert sorted(nearest(merged.centers[0], clumps)) == list(range(20))
+    assert np.abs(merged.centers[0] - clumps).max() < 2
 
 
 def test_seeding_launches_do_not_grow_with_the_problems():
