@@ -1,5 +1,6 @@
 """`choose_k`: a short fit for every candidate, and a full one for the best."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
@@ -18,6 +19,7 @@ from ._scorer import Scorer
 from ._scores import Row, Scores
 from ._sources import as_source
 from ._starts import STARTS
+from ._starts.auto import searched_centers
 from ._starts.moves import Layout, merge
 from ._starts.samples import for_engine
 from .backends.placement import to_host
@@ -31,6 +33,8 @@ SCORING_ROUNDS = 10
 MOST_STARTED_AFRESH = 6
 # A larger candidate starts from the merged clusters of its parent: the next multiple of this.
 PARENT_SPACING = 16
+
+_brief_search = functools.partial(searched_centers, briefly=True)
 
 
 def choose_k(
@@ -193,8 +197,8 @@ class Search:
     def _starts(self) -> Iterator[np.ndarray]:
         engine = self._job.engine
         for parent, ks in groupby(self._parents, self._parents.__getitem__):
-            init = "auto" if parent <= MOST_STARTED_AFRESH else self._init
-            start, layout = STARTS[init](engine, self._rng("start", parent), parent), None
+            begin = _brief_search if parent <= MOST_STARTED_AFRESH else STARTS[self._init]
+            start, layout = begin(engine, self._rng("start", parent), parent), None
             for k in ks:
                 if k == parent:
                     yield start

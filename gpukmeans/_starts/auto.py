@@ -22,9 +22,13 @@ if TYPE_CHECKING:
 
 # Mini-batches leave the centres noisy. Rounds that move so little cost a fraction of a pass.
 CALMING_ROUNDS = 8
+BRIEF_COPIES = 2
 
 
-def searched_centers(engine: Engine, rng: np.random.Generator, k: int | None = None) -> np.ndarray:
+def searched_centers(
+    engine: Engine, rng: np.random.Generator, k: int | None = None, *, briefly: bool = False
+) -> np.ndarray:
+    """`briefly` is for centres that only have to show what this k is worth."""
     problems = engine.problems
     k = k or problems.k
     if k == 1:
@@ -34,10 +38,10 @@ def searched_centers(engine: Engine, rng: np.random.Generator, k: int | None = N
     if problems.sparse and problems.rows.shape[1] > HASHED_COLUMNS:
         wide = cast("SparseEngine", engine)
         narrow = hashed(wide, rng)
-        return unhashed_centers(wide, narrow, searched_centers(narrow, rng, k))
+        return unhashed_centers(wide, narrow, searched_centers(narrow, rng, k, briefly=briefly))
     population = Population.of(engine)
     if engine.remote:
-        return searched_centers(stand_in(population, k, rng), rng, k)
+        return searched_centers(stand_in(population, k, rng), rng, k, briefly=briefly)
 
     rough = None
     if is_diffuse(population, k, rng):
@@ -45,6 +49,8 @@ def searched_centers(engine: Engine, rng: np.random.Generator, k: int | None = N
         if enough:
             return _calmed(engine, rough)
     plan = plan_breaths(population, k)
+    if briefly:
+        plan = plan._replace(copies=min(plan.copies, BRIEF_COPIES), depths=plan.depths[:1])
     layout, clear = breathe(population, k, plan, rng, rough)
     if clear or not plan.polish:
         return for_engine(layout.centers, problems)
