@@ -88,7 +88,7 @@ def test_labelled_sets(request, threads):
     assert tables, f"{folder} holds no .txt.gz file"
     sets = [(name, table[:, :-1], table[:, -1]) for name, table in tables.items()]
     ours, _ = shares_of_the_best([*sets, *bundled_sets()], threads)
-    assert ours >= 0.95, "the target, which docs/choosing-k.md says is just missed"
+    assert ours >= 0.95, "the target, which docs/choosing-k.md says is missed"
 
 
 @pytest.mark.parametrize(("generate", "count"), [(mixture, 90), (blobs, 40)])

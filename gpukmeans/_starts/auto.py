@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # Mini-batches leave the centres noisy. Rounds that move so little cost a fraction of a pass.
 CALMING_ROUNDS = 8
+# A brief search runs this many copies of the problem side by side, and plans one breath.
 BRIEF_COPIES = 2
 
 

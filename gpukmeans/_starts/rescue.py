@@ -10,7 +10,10 @@ from .samples import TINY, Population, Sample, for_engine, spread_fractions
 TAIL, FAR = 2, 4
 # A tail with less than this share of E is only worth a look for its far rows.
 SMALL_SHARE = 0.005
-# Far rows with this share of E have misled the mini-batches' splits, and may hide other far rows.
+# An outlier costs this many times the mean. Ordinary rows reach over ten times in embeddings with
+# many near-duplicates, whose mean is low, and there a new search would gain too little for its time.
+OUTLYING = 16
+# Outliers with this share of E have misled the mini-batches' splits, and may hide other far rows.
 LARGE_SHARE = 0.02
 TAIL_ROWS, TAIL_ROWS_A_CENTER = 256, 4
 
@@ -20,7 +23,7 @@ def rescue_far_rows(
 ) -> tuple[np.ndarray, bool]:
     """The centres, with some moved to far rows if that pays, and whether that is enough.
 
-    It is not if far rows hold much of E. Then all the centres need a new search.
+    It is not if outliers hold much of E. Then all the centres need a new search.
     """
     problems, firsts, k = population.engine.problems, population.firsts, layout.weights.shape[1]
     tell("start: far rows")
@@ -31,10 +34,11 @@ def rescue_far_rows(
     means = errors / population.totals
     places = np.flatnonzero(costs > population.for_rows(TAIL * means))
     owners = firsts.searchsorted(places, "right") - 1
-    far = costs[places] > FAR * means[owners]
-    tail_errors = np.bincount(owners, masses[places], population.count)
-    far_errors = np.bincount(owners, masses[places] * far, population.count)
-    if (far_errors > LARGE_SHARE * errors).any():
+    tail_errors, far_errors, outliers_errors = (
+        np.bincount(owners, masses[places] * (costs[places] > times * means[owners]), len(means))
+        for times in (TAIL, FAR, OUTLYING)
+    )
+    if (outliers_errors > LARGE_SHARE * errors).any():
         return centers, False
 
     at_stake = np.where(tail_errors > SMALL_SHARE * errors, tail_errors, far_errors)

@@ -94,7 +94,9 @@ def test_the_next_assignment_is_queued_before_the_host_waits_and_is_not_repeated
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
-@pytest.mark.parametrize(("method", "d"), [(plans.NARROW, 12), (plans.DIRECT, 12), (plans.CELLS, 3)])
+@pytest.mark.parametrize(
+    ("method", "d"), [(plans.NARROW, 12), (plans.DIRECT, 12), (plans.CELLS, 3)]
+)
 def test_a_sample_drawn_again_forgets_its_old_rows(cupy, method, d, metric):
     require_tensor_cores(method)
     rows, active = X[:, :d].copy(), np.ones(1, bool)
@@ -111,7 +113,9 @@ def test_a_sample_drawn_again_forgets_its_old_rows(cupy, method, d, metric):
             sample.start(engine.rows_at(np.arange(5, 10)[None]))
             sample.assign(active)
             moved = sample.update(active).moved[0]
-            found.append((moved, *(to_host(a).tolist() for a in (sample.labels(), sample.centers()))))
+            found.append(
+                (moved, *(to_host(a).tolist() for a in (sample.labels(), sample.centers())))
+            )
     assert found[0] == found[1]
 
 
