@@ -11,7 +11,7 @@ TAIL, FAR = 2, 4
 # A tail with less than this share of E is only worth a look for its far rows.
 SMALL_SHARE = 0.005
 # An outlier costs this many times the mean. Ordinary rows reach over ten times in embeddings with
-# many near-duplicates, whose mean is low, and there a new search would gain too little for its time.
+# many near-duplicates, whose mean is low, and there a new search gains too little for its time.
 OUTLYING = 16
 # Outliers with this share of E have misled the mini-batches' splits, and may hide other far rows.
 LARGE_SHARE = 0.02
