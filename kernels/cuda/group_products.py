@@ -40,7 +40,7 @@ COPY_ROWS = warp.LANES * 16 // ROW_BYTES
 OWN_ROWS = BAND_ROWS // COPY_ROWS
 # The two barriers of a pair.
 ARRIVED, DONE = 0, 8
-# No sound wait takes a thousandth of this many tries, each of which sleeps for a while.
+# A sound wait lasts microseconds. This many tries take a good part of a second at the least.
 MOST_TRIES = 1 << 24
 
 
