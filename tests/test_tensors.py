@@ -183,7 +183,7 @@ def test_tensors_with_no_plain_values_are_refused():
 def test_jax_before_its_x64_switch_left_experimental(monkeypatch):
     library = Jax("cpu")
     jax, rows = library.module, library.make(X, "int32")
-    if switch := getattr(jax, "enable_x64", None):
+    if (switch := getattr(jax, "enable_x64", None)) is not None:
         monkeypatch.delattr(jax, "enable_x64")
         monkeypatch.setitem(vars(jax.experimental), "enable_x64", switch)
     centers = library.read(fit(rows, 5, X[:5]).centers, rows)
