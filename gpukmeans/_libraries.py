@@ -4,7 +4,6 @@ Whoever holds a PyTorch or JAX array has imported its library, so nothing here i
 """
 
 import contextlib
-import functools
 import importlib
 import sys
 from collections.abc import Callable
@@ -67,9 +66,13 @@ class JaxHome(Home):
 
     def give_back(self, array: Array) -> Any:
         jax = sys.modules["jax"]
-        # Without the copy, a result would keep the call's whole memory pool alive.
-        copied = functools.partial(jax.dlpack.from_dlpack, copy=True)
-        return self._convert(array, lambda host: jax.device_put(host, self._device), copied)
+        return self._convert(
+            array,
+            lambda host: jax.device_put(host, self._device),
+            # Without a copy, a result would keep the call's whole memory pool alive. The option
+            # copy=True does not always make one.
+            lambda own: jax.dlpack.from_dlpack(own).copy(),
+        )
 
     def give_back_exactly(self, array: Array) -> Any:
         # Before JAX 0.8, this switch is in jax.experimental.
