@@ -70,6 +70,7 @@ class Table:
         scales, kernel = self.device.empty(self.n, np.float64), lengths.scale_rows(self.kind)
         grid = self.flat_grid(kernel.threads, self.n * lengths.TEAM)
         tolerance = unit_tolerance(dtype, self.d)
+        # `self.rows` holds only the scales' address, so it is this launch that keeps them alive.
         self._scaling = [self.device.bind(kernel, grid, self.rows, self.n, tolerance, scales)]
         self.device.run(self._scaling)
         self.kind = self.kind.unit(dtype)
