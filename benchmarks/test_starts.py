@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from benchmarks.quality import error_of
-from gpukmeans._starts import kmeans_plus_plus
-from gpukmeans.backends.dispatch import Request, open_engine
-from gpukmeans.backends.engine import Problems, center_dtype
+from gpukmeans._algorithms.starts import kmeans_plus_plus
+from gpukmeans._backends.factory import Request, open_engine
+from gpukmeans._core.problem import Problems, center_dtype
 
 CASES = [
     ("pixels", 200_000, 256),

@@ -2,18 +2,18 @@
 
 from typing import TYPE_CHECKING
 
-from . import _checkout, _forks, datasets, plot  # noqa: F401  The first two act on import.
-from ._batch import Batch, fit_batch
-from ._choice import Choice
-from ._choose import choose_k
-from ._fit import fit
-from ._model_file import load
-from ._result import Clustering, Step
-from ._scaling import Scaling
-from ._scores import Scores
+from . import datasets, plot
+from ._algorithms.scores.table import Scores
+from ._api.batch import Batch, fit_batch
+from ._api.choice import Choice
+from ._api.choose_k import choose_k
+from ._api.fit import fit
+from ._api.results import Clustering, Step
+from ._io.model_file import load
+from ._io.scaling import Scaling
 
 if TYPE_CHECKING:
-    from ._estimator import KMeans as KMeans
+    from ._api.estimator import KMeans as KMeans
 
 # Without KMeans, so that `import *` does not need scikit-learn.
 __all__ = [
@@ -36,7 +36,7 @@ def __getattr__(name: str) -> type:
     if name != "KMeans":
         raise AttributeError(f"module 'gpukmeans' has no attribute {name!r}")
     try:
-        from ._estimator import KMeans
+        from ._api.estimator import KMeans
     except ImportError as error:
         raise ImportError(
             f"gpukmeans.KMeans needs scikit-learn 1.6 or later ({error}). "

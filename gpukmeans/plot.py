@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from . import _demo, datasets
-from ._projection import project
+from . import datasets
+from ._api import textbook_example
+from ._api.projection import project
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -101,11 +102,11 @@ def scores(choice: "Choice", *, axes: "Sequence[Axes] | None" = None) -> "Figure
 
 def watermelon() -> "Figure":
     """Draw the textbook's example after each round that moves a sample, as its figure 9.3 does."""
-    X, rounds = datasets.watermelon(), [one for one in _demo.rounds() if one.step.moved]
+    X, rounds = datasets.watermelon(), [one for one in textbook_example.rounds() if one.step.moved]
     axes = new_figure(2.7 * len(rounds), 3).subplots(1, len(rounds), sharex=True, sharey=True)
     from matplotlib.tri import Triangulation
 
-    colors = _colors(len(_demo.START))
+    colors = _colors(len(textbook_example.START))
     for ax, (step, labels, error) in zip(axes, rounds, strict=True):
         for cluster, color in enumerate(colors):
             members = X[labels == cluster]

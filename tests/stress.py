@@ -19,15 +19,15 @@ import numpy as np
 from scipy import sparse
 
 import gpukmeans
-from gpukmeans.backends.engine import center_dtype
-from gpukmeans.backends.metrics import METRICS, row_scales, unit_rows
-from gpukmeans.backends.split import opening
-from gpukmeans.backends.split.budgets import Plan
-from tests import problems
-from tests.routes import FAST_ROUTES, take_route
-from tests.test_batches import assert_equal_single_fits
-from tests.test_nearest import assert_textbook, model_of
-from tests.test_sparse import assert_equals_dense
+from gpukmeans._backends.partitioned import opening
+from gpukmeans._backends.partitioned.budgets import Plan
+from gpukmeans._core.metric import METRICS, row_scales, unit_rows
+from gpukmeans._core.problem import center_dtype
+from tests.api.test_batches import assert_equal_single_fits
+from tests.api.test_nearest import assert_textbook, model_of
+from tests.backends.cpu.test_sparse import assert_equals_dense
+from tests.support import problems
+from tests.support.routes import FAST_ROUTES, take_route
 
 STARTS = ["auto", "auto", "k-means++", "random"]
 LAYOUTS = [
@@ -159,7 +159,7 @@ def nearest(case, backend):
     centers = mended(np.vstack([problems.as_dtype(init, dtype), others]), metric)
     centers = unit_rows(centers, dtype) if metric == "cosine" else centers
     count = min(len(centers), int(rng.choice([1, 2, 3, 10, 100])))
-    with mock.patch("gpukmeans.backends.cpu.ranking.LEAST_PRODUCTS", 0):
+    with mock.patch("gpukmeans._backends.cpu.ranking.LEAST_PRODUCTS", 0):
         assert_textbook(X, centers, count, backend, metric)
 
 

@@ -5,15 +5,14 @@ import functools
 import inspect
 import re
 import shlex
-from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import gpukmeans
 from gpukmeans import _cli
+from tests.support import ROOT
 
-ROOT = Path(__file__).parent.parent
 API = (ROOT / "docs" / "api.md").read_text("utf-8")
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # Public to the package's other modules, and not to users.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpukmeans.backends.cpu.base import CompiledEngine
+from gpukmeans._backends.cpu.base import CompiledEngine
 from tests import stress
 
 

@@ -29,16 +29,13 @@ TESTING_SHARE = 0.3
 REHEARSERS = 3
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-# The other files under tests/cuda test only the compiler and the emulator.
+# These test only the compiler, the emulator, planted faults or the command line.
 SKIPPED_TESTS = [
-    "test_compiler",
-    "test_emulator*",
-    "test_first_use",
-    "test_kernels",
-    "test_command",
+    *("kernels/cuda", "support", "cli"),
+    *("backends/cuda/test_first_use.py", "test_gpu_benchmark.py"),
 ]
 TOY_TESTS = ["-k", "cuda-direct and watermelon"]
-SANITIZED_TESTS = ["tests/cuda/test_trials.py", "-k", "passes"]
+SANITIZED_TESTS = ["tests/backends/cuda/test_trials.py", "-k", "passes"]
 
 
 def worker(results: Path, repeats: int, toy: bool, jobs: list[Job]) -> list[str]:
@@ -73,10 +70,10 @@ def _suits(shape: Shape, name: str) -> bool:
 
 def compile_kernels(processes: Processes, jobs: list[Job], everything: bool) -> None:
     """Ours, the CPU's and the peers' all at once, into their caches on disk."""
-    from gpukmeans.backends.cuda.device import open_device
+    from gpukmeans._backends.cuda.gpu import open_gpu
 
     # This raises if there is no card, where the tests would pass on the emulator.
-    architecture = open_device().properties.architecture
+    architecture = open_gpu().properties.architecture
     catalogue = [sys.executable, "-m", "benchmarks.gpu.catalogue", architecture]
     commands = {"compiling": catalogue + ["--all"] * everything}
     for name in {name for name, _ in jobs} & {*CONTENDERS, E_MEANS, THREADS} - {OURS}:
@@ -98,10 +95,10 @@ def measure(processes: Processes, results: Path, jobs: list[Job], toy: bool, spa
 
 
 def run_tests(processes: Processes, toy: bool) -> None:
-    skipped = [f"--ignore-glob=tests/cuda/{name}.py" for name in SKIPPED_TESTS]
+    skipped = [f"--ignore=tests/{name}" for name in SKIPPED_TESTS]
     workers = ["-n", str(min(8, os.cpu_count() or 1))] if importlib.util.find_spec("xdist") else []
     chosen = TOY_TESTS if toy else ["-k", "cuda", *workers]
-    commands = {"tests": [*PYTEST, "tests", "--ignore=tests/cli", *skipped, *chosen]}
+    commands = {"tests": [*PYTEST, "tests", *skipped, *chosen]}
     if not toy:
         commands["stress"] = [sys.executable, "-m", "tests.stress", "500", "--backend", "cuda"]
     if not toy and shutil.which("compute-sanitizer"):

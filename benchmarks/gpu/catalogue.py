@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.backends.cuda.device import Properties
-from gpukmeans.backends.cuda.plans import (
+from gpukmeans._backends.cuda.gpu import Properties
+from gpukmeans._backends.cuda.plans import (
     NARROW,
     OLDER_NARROW,
     SQUARE,
@@ -22,45 +22,43 @@ from gpukmeans.backends.cuda.plans import (
     Size,
     tensor_tiles,
 )
-from gpukmeans.kernels.cuda import (
+from gpukmeans.kernels.cuda.assign import (
     bounds,
     cells,
-    clear,
     differences,
     direct,
     distances,
     grouping,
     halves,
-    lengths,
     manhattan,
-    maxima,
-    means,
-    medians,
     ranking,
-    rows,
-    scatter,
-    seeding,
-    summary,
-    survey,
     tensor,
-    totals,
     verify,
 )
-from gpukmeans.kernels.cuda.kernel import Kernel
-from gpukmeans.kernels.cuda.products import Tile
-from gpukmeans.kernels.cuda.rows import Kind
+from gpukmeans.kernels.cuda.assign.products import Tile
+from gpukmeans.kernels.cuda.runtime import clear, lengths, maxima, rows, scatter, value_range
+from gpukmeans.kernels.cuda.runtime.kernel import Kernel
+from gpukmeans.kernels.cuda.runtime.rows import Kind
+from gpukmeans.kernels.cuda.seeding import plus_plus
+from gpukmeans.kernels.cuda.update import means, medians, summary, totals
 
 TIMED_KINDS = [Kind.FLOAT32, Kind.FLOAT64, Kind.SMALL, Kind.NARROW_UNIT]
 BY_KIND = [
     *(ranking.score_all, ranking.rank_scores, ranking.all_distances),
-    *(survey.survey, rows.gather, halves.round_rows, direct.screen_directly, verify.verify),
-    *(verify.referee, distances.measure, seeding.estimate_gains),
+    *(
+        value_range.value_range,
+        rows.gather,
+        halves.round_rows,
+        direct.screen_directly,
+        verify.verify,
+    ),
+    *(verify.referee, distances.measure, plus_plus.estimate_gains),
     *(cells.count_cells, cells.sort_rows),
 ]
 SINGLE = [
     *(bounds.measure_drifts, bounds.list_due, halves.prepare_centers, tensor.decide),
     *(means.take_means, means.finish_round, lengths.normalise_centers, summary.summarise),
-    *(seeding.approach, seeding.draw, maxima.take_maxima, scatter.scatter),
+    *(plus_plus.approach, plus_plus.draw, maxima.take_maxima, scatter.scatter),
     *(grouping.halve_groups, cells.lay_out_cells, cells.screen_cells, clear.clear),
     *(medians.count_members, medians.allot_members, medians.place_members),
 ]

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 import gpukmeans
-from gpukmeans.backends.dispatch import Request, open_engine
-from gpukmeans.backends.engine import Problems, center_dtype
-from gpukmeans.backends.placement import to_host
+from gpukmeans._backends.factory import Request, open_engine
+from gpukmeans._core.placement import to_host
+from gpukmeans._core.problem import Problems, center_dtype
 
 
 class Contender(ABC):

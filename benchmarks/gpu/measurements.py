@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpukmeans
-from gpukmeans.backends.placement import to_host
+from gpukmeans._core.placement import to_host
 
 from .contenders import CONTENDERS, GpuKmeans
 from .shapes import CHECKED_ROWS, Shape, rows_and_start, true_labels
@@ -44,14 +44,14 @@ class Bench(NamedTuple):
 
 def roofline(bench: Bench, shape: Shape) -> Figures:
     """Copy bandwidth, counting reads and writes, and the rate of a float16 matrix product."""
-    from gpukmeans.backends.cuda.device import open_device
+    from gpukmeans._backends.cuda.gpu import open_gpu
 
     xp = bench.xp
     size, side = (1 << 10, 16) if xp is np else (1 << 30, 8192)
     source, target = xp.ones(size, np.uint8), xp.empty(size, np.uint8)
     matrix = xp.random.default_rng(0).standard_normal((side, side), np.float32).astype(np.float16)
     return {
-        "card": open_device().properties.name,
+        "card": open_gpu().properties.name,
         "bytes_a_second": 2 * size / bench.seconds(lambda: xp.copyto(target, source)),
         "flops": 2 * side**3 / bench.seconds(lambda: matrix @ matrix),
     }

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukmeans.backends import reference
-from gpukmeans.backends.placement import to_host
+from gpukmeans._backends import reference
+from gpukmeans._core.placement import to_host
 
 from . import photographs
 

@@ -18,7 +18,7 @@ from .shapes import Shape
 def main(results: str, repeats: int, toy: bool, jobs: list[tuple[str, list]]) -> None:
     with contextlib.ExitStack() as stack:
         if toy:
-            from tests.emulator import emulated_gpus
+            from tests.support.emulator import emulated_gpus
 
             stack.enter_context(emulated_gpus((9, 0)))
         bench = Bench(np if toy else importlib.import_module("cupy"), repeats)

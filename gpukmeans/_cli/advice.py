@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._tables.features import Features
+from gpukmeans._io.tables.features import Features
+
 from .spread import moments
 from .text import listed
 

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import NoReturn
 
-from ..backends.metrics import METRICS
+from gpukmeans._core.metric import METRICS
 
 DELIMITER_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}
 

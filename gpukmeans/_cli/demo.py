@@ -4,8 +4,9 @@ from argparse import Namespace
 
 import numpy as np
 
-from .. import plot
-from .._demo import START, rounds
+from gpukmeans import plot
+from gpukmeans._api.textbook_example import START, rounds
+
 from .targets import check_picture, save_picture
 
 

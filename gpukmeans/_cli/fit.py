@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gpukmeans
+from gpukmeans import plot
+from gpukmeans._algorithms.starts import STARTS
+from gpukmeans._core.progress import Progress, tell
+from gpukmeans._io.tables.columns import ColumnsInDoubtError, named, usable
+from gpukmeans._io.tables.features import Features, gather
+from gpukmeans._io.tables.files import expand
+from gpukmeans._io.tables.numbers import NumberReader
+from gpukmeans._io.tables.output import Output
 
-from .. import plot
-from .._progress import Progress, tell
-from .._starts import STARTS
-from .._tables.columns import ColumnsInDoubtError, named, usable
-from .._tables.features import Features, gather
-from .._tables.files import expand
-from .._tables.numbers import NumberReader
-from .._tables.output import Output
 from . import summary
 from .advice import advice
 from .rows import check_directions, gather_like, open_files

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..backends.cuda.device import DeviceUnavailableError, open_device, spell_bytes
-from ..plot import new_figure
+from gpukmeans._backends.cuda.gpu import GpuUnavailableError, open_gpu, spell_bytes
+from gpukmeans.plot import new_figure
+
 from .text import counted
 
 
@@ -22,7 +23,7 @@ def _cpu() -> str:
     try:
         import numba
 
-        from ..backends.cpu.workers import Workers
+        from gpukmeans._backends.cpu.workers import Workers
     except ImportError as error:
         return f"does not work: Numba cannot be imported ({error}). Run `pip install -U numba`."
     return f"works: Numba {numba.__version__}, {counted(Workers(None).limit, 'thread')}"
@@ -38,8 +39,8 @@ def _gpus() -> Iterator[tuple[str, str]]:
     for index in range(max(1, cards)):
         name = f"cuda:{index}" if cards else "cuda"
         try:
-            device = open_device(index)
-        except DeviceUnavailableError as error:
+            device = open_gpu(index)
+        except GpuUnavailableError as error:
             yield name, f"does not work: {error}"
         else:
             card, free = device.properties, spell_bytes(device.free_bytes())

@@ -6,10 +6,10 @@ from argparse import Namespace
 import numpy as np
 
 import gpukmeans
+from gpukmeans._core.progress import Progress, tell
+from gpukmeans._io.tables.files import expand
+from gpukmeans._io.tables.output import Output
 
-from .._progress import Progress, tell
-from .._tables.files import expand
-from .._tables.output import Output
 from . import summary
 from .rows import check_directions, gather_like, open_files
 from .targets import check_targets

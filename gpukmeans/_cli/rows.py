@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from .._tables.columns import ColumnsInDoubtError, matching
-from .._tables.features import Features, blocks, gather
-from .._tables.files import read_tables
-from .._tables.numbers import NumberReader
-from .._tables.table import Hints
-from ..backends.engine import Array
+from gpukmeans._core.problem import Array
+from gpukmeans._io.tables.columns import ColumnsInDoubtError, matching
+from gpukmeans._io.tables.features import Features, blocks, gather
+from gpukmeans._io.tables.files import read_tables
+from gpukmeans._io.tables.numbers import NumberReader
+from gpukmeans._io.tables.table import Hints
+
 from .text import counted, listed
 
 

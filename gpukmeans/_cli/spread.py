@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._scaling import Scaling
+from gpukmeans._io.scaling import Scaling
 
 BLOCK_VALUES = 1 << 16
 

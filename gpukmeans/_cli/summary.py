@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._tables.features import Features
+from gpukmeans._io.tables.features import Features
+
 from .text import aligned, counted, listed, printable
 
 # Past the first, the centres are embeddings, of which nobody reads every value.

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._atomic import IN_USE, replacing
-from ..plot import new_figure
+from gpukmeans._io.atomic import IN_USE, replacing
+from gpukmeans.plot import new_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

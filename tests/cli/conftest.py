@@ -5,11 +5,11 @@ from typing import NamedTuple
 import pytest
 
 from gpukmeans._cli import main
-from gpukmeans._tables.columns import usable
-from gpukmeans._tables.features import gather
-from gpukmeans._tables.files import read_tables
-from gpukmeans._tables.numbers import NumberReader
-from gpukmeans._tables.table import Hints
+from gpukmeans._io.tables.columns import usable
+from gpukmeans._io.tables.features import gather
+from gpukmeans._io.tables.files import read_tables
+from gpukmeans._io.tables.numbers import NumberReader
+from gpukmeans._io.tables.table import Hints
 
 
 class Done(NamedTuple):
@@ -23,7 +23,7 @@ def command(tmp_path, monkeypatch, capsys):
     """Runs a command line in an empty folder, on the reference, which needs no compiling."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "100")
-    monkeypatch.setattr("gpukmeans._progress.QUIET_SECONDS", 1000)
+    monkeypatch.setattr("gpukmeans._core.progress.QUIET_SECONDS", 1000)
 
     def run(line, status=0):
         words = shlex.split(line)

@@ -14,11 +14,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpukmeans
-from gpukmeans import _progress
-from gpukmeans.backends.shards import Shards
-from tests.test_progress import wait_for
+from gpukmeans._core import progress
+from gpukmeans._core.shards import Shards
+from tests.api.test_progress import wait_for
+from tests.support import ROOT
 
-PAGE = Path(__file__).parents[2] / "docs" / "command-line.md"
+PAGE = ROOT / "docs" / "command-line.md"
 FIT = "fit shops.csv -k 2 --init start.csv"
 
 
@@ -138,7 +139,7 @@ def test_an_array_beyond_the_memory_streams(command, monkeypatch):
     np.save("x.npy", blobs(n=3000))
     line, read, reader = "fit x.npy -k 3 --backend cpu", [], Shards.read
     whole = facts(command, line)
-    monkeypatch.setattr("gpukmeans.backends.split.budgets.free_bytes", lambda: 200_000)
+    monkeypatch.setattr("gpukmeans._backends.partitioned.budgets.free_bytes", lambda: 200_000)
     monkeypatch.setattr(Shards, "read", lambda *a: read.append(a[1]) or reader(*a))
     assert facts(command, line) == whole
     assert 0 < max(span.stop - span.start for span in read) < 1000
@@ -223,8 +224,8 @@ def test_control_characters_do_not_reach_the_terminal(command):
 
 
 def test_long_work_shows_progress(command, shops, monkeypatch, capsys):
-    monkeypatch.setattr(_progress, "QUIET_SECONDS", 0)
-    monkeypatch.setattr(_progress, "LOG_SECONDS", 0.001)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "LOG_SECONDS", 0.001)
     fit = gpukmeans.fit
 
     def wait_to_be_shown(step):

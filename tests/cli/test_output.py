@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gpukmeans._tables import output
+from gpukmeans._io.tables import output
 
 FIT = "fit shops.csv -k 2 --init start.csv"
 

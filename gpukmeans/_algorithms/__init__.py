@@ -1,0 +1,1 @@
+"""The algorithms, written once over the protocols that every backend implements."""

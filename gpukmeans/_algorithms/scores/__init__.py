@@ -1,0 +1,1 @@
+"""How well a number of clusters suits the data."""

@@ -1,0 +1,160 @@
+"""Mini-batch passes: each batch pulls the centres towards its own means, less and less hard.
+
+Lloyd's rounds stall in many dimensions, because each row has pulled its own centre towards it.
+Fresh batches have no such hold, and their noise shakes the centres out of poor minima.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpukmeans._core.placement import to_host
+from gpukmeans._core.progress import tell
+
+from .moves import WeightedCenters, merge, split
+from .neighbours import search_by
+from .samples import Clusters, Population, for_engine, spread_fractions
+
+# Fewer rows a centre need more passes: one and a bit, and enough to bring each this many rows more.
+BASE_PASSES, MORE_ROWS_A_CENTER = 1.2, 750
+FEWEST_PASSES, MOST_PASSES = 2, 3.6
+# From this k, each doubling may take one more pass, up to two.
+VERY_LARGE_K = 1024
+POLISH_PASSES = 2.5
+# A step has a fixed cost, which about this many products of a row's and a centre's values repay.
+PRODUCTS_A_STEP = 2e7
+STEPS, POLISH_STEPS = (14, 40), (7, 24)  # the fewest and the most
+FEWEST_ROWS_A_CENTER, MOST_ROWS_A_CENTER = 4, 1024
+
+# A centre resists as if it held this many rows already, at first and at last. That number is the
+# same for all, or small clusters would jitter most, lose their rows, and die.
+FIRST_DRAG, LAST_DRAG, DRAG_POWER = 6, 80, 4
+FULL_DRAG_ROWS = 35  # with fewer rows a centre than this, the drag is less in proportion
+# Early steps go beyond the mean by up to this share, since the centres keep their course.
+OVERSHOOT = 0.7
+WEIGHT_MEMORY = 0.85
+
+# Seeds start near their mean. One left on its row would keep little else in many dimensions.
+SEED_SPREAD = 0.1
+# In shares of k: the centres too many at first. Then, at even intervals, the surplus to merge down
+# to and the centres to add. Merging to below k would lose small clusters.
+SURPLUS = 0.3
+MOVES = ((0.1, 0.25), (0.1, 0.25), (0.1, 0.2), (0.18, 0), (0.08, 0), (0, 0))
+
+# Short of these, or where seeds leave less than this share of the variance, breaths do better.
+FEWEST_COLUMNS, FEWEST_CENTERS, FEWEST_ROWS = 24, 16, 4096
+DIFFUSE = 0.2
+PROBE_ROWS = 128
+
+
+def is_diffuse(population: Population, k: int, rng: np.random.Generator) -> bool:
+    """Whether the data is large, and k random rows leave much of its variance unexplained."""
+    problems, count = population.engine.problems, population.count
+    if problems.rows.shape[1] < FEWEST_COLUMNS or k < FEWEST_CENTERS:
+        return False
+    if population.longest < max(FEWEST_ROWS, 4 * FEWEST_ROWS_A_CENTER * k):
+        return False
+    probe = population.drawn(spread_fractions(rng, count, PROBE_ROWS), k, passes=1).engine
+    seeds = population.points(k, rng)
+    probe.label(for_engine(seeds, problems))
+    # Not the median: among over k clear clusters, most rows have no seed in their own.
+    gaps = np.quantile(to_host(probe.squared_distances()).reshape(count, -1), 0.25, axis=1)
+    some = seeds[:, :: -(-k // PROBE_ROWS)]
+    pairs = problems.metric.costs(some, np.roll(some, some.shape[1] // 2, axis=1))
+    return bool(np.mean(gaps > DIFFUSE * np.median(pairs, axis=1) / 2) > 0.5)
+
+
+def anneal(population: Population, k: int, rng: np.random.Generator) -> WeightedCenters:
+    """Start with centres to spare, move some now and then, and merge the surplus away."""
+    problems, surplus = population.engine.problems, math.ceil(SURPLUS * k)
+    passes = BASE_PASSES + MORE_ROWS_A_CENTER * k / population.longest
+    most = MOST_PASSES + min(max(math.log2(k / VERY_LARGE_K), 0), 2)
+    passes = min(max(passes, FEWEST_PASSES), most)
+    seeds = population.points(k + surplus, rng)
+    middle = seeds.mean(axis=1, keepdims=True)
+    seeds = for_engine(middle + SEED_SPREAD * (seeds - middle), problems)
+    layout = WeightedCenters(seeds, np.zeros(seeds.shape[:2]))
+
+    passes /= 1 + SURPLUS * 2 / 3  # about the mean number of centres, over k
+    steps = _steps(population, k, passes, *STEPS)
+    batches = _batches(population, k, passes, steps, rng)
+    moves = {steps * at // (len(MOVES) + 1): move for at, move in enumerate(MOVES, 1)}
+    clusters = None
+    for number, (progress, fractions) in enumerate(batches, 1):
+        layout, clusters = _step(population, fractions, layout, progress, clusters)
+        if number in moves:
+            spare, extra = (math.ceil(share * k) for share in moves[number])
+            search = search_by(population.engine, *layout)
+            layout, _ = merge(layout, k + spare, problems.metric, rng, search)
+            if extra:
+                added = split(clusters, extra, rng)
+                layout = layout.joined(WeightedCenters(added, np.zeros(added.shape[:2])))
+    return layout
+
+
+def polish(
+    population: Population, layout: WeightedCenters, rng: np.random.Generator
+) -> WeightedCenters:
+    """Fit centres that have seen only a sample to all the rows."""
+    k = layout.weights.shape[1]
+    steps, clusters = _steps(population, k, POLISH_PASSES, *POLISH_STEPS), None
+    for progress, fractions in _batches(population, k, POLISH_PASSES, steps, rng):
+        layout, clusters = _step(population, fractions, layout, progress, clusters)
+    return layout
+
+
+def _steps(population: Population, k: int, passes: float, fewest: int, most: int) -> int:
+    """Reading and summing a row costs about as much as comparing it with 100 centres."""
+    d = population.engine.problems.rows.shape[1]
+    products = population.count * population.longest * (k + 100) * (d + 8)
+    filled = math.ceil(passes * population.longest / (FEWEST_ROWS_A_CENTER * k))
+    return max(min(int(products / PRODUCTS_A_STEP), filled, most), fewest)
+
+
+def _batches(
+    population: Population, k: int, passes: float, steps: int, rng: np.random.Generator
+) -> Iterator[tuple[float, np.ndarray]]:
+    """How far along each step is, and where its rows are.
+
+    A batch has a row from each of some equal slices of the rows, and the next has the row after.
+    So no row returns before all have been seen, and nothing of size n is shuffled.
+    """
+    n = population.longest
+    size = min(max(int(passes * n / steps), FEWEST_ROWS_A_CENTER * k), MOST_ROWS_A_CENTER * k, n)
+    slices, places = np.arange(size), rng.random((population.count, size))
+    for number in range(steps):
+        yield number / (steps - 1), (slices + places) / size
+        places += size / n
+        places -= places >= 1
+
+
+def _step(
+    population: Population,
+    fractions: np.ndarray,
+    layout: WeightedCenters,
+    progress: float,
+    last: Clusters | None,
+) -> tuple[WeightedCenters, Clusters]:
+    tell("start: mini-batches", progress)
+    problems = population.engine.problems
+    centers = for_engine(layout.centers, problems)
+    if last and last.centers.shape == centers.shape:
+        batch = population.redrawn(last.sample, fractions)
+    else:
+        batch = population.drawn(fractions, centers.shape[1], passes=1)
+    clusters = batch.settle(centers, 1)
+
+    rows = clusters.weights / batch.weights[:, :1]
+    drag = FIRST_DRAG * (LAST_DRAG / FIRST_DRAG) ** progress**DRAG_POWER
+    drag *= min(1, population.longest / (FULL_DRAG_ROWS * centers.shape[1]))
+    rates = rows / (rows / (1 + OVERSHOOT * (1 - progress)) + drag)
+    # Near the end of the range of float32 a step can overflow, and the mean stands in for it.
+    rates = rates.astype(centers.dtype)[..., None]
+    with np.errstate(over="ignore", invalid="ignore"):
+        moved = clusters.centers - centers
+        moved *= rates
+        moved += centers
+    np.copyto(moved, clusters.centers, where=~np.isfinite(moved))
+    weights = WEIGHT_MEMORY * layout.weights + (1 - WEIGHT_MEMORY) * clusters.weights
+    return WeightedCenters(moved, weights), clusters

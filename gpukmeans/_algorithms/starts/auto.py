@@ -1,0 +1,65 @@
+"""`init="auto"`: choose the search that suits the data, and run it."""
+
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from gpukmeans._core.placement import to_host
+from gpukmeans._core.progress import tell
+from gpukmeans._core.protocols import Engine
+
+from ..lloyd import lloyd
+from .annealing import anneal, is_diffuse, polish
+from .breathing import breathe
+from .breathing_plan import plan_breaths
+from .hashing import HASHED_COLUMNS, hashed, unhashed_centers
+from .plain import kmeans_plus_plus
+from .remote_coreset import stand_in
+from .rescue import rescue_far_rows
+from .samples import Population, for_engine
+
+if TYPE_CHECKING:
+    from gpukmeans._backends.cpu.sparse import SparseEngine
+
+# Mini-batches leave the centres noisy. Rounds that move so little cost a fraction of a pass.
+CALMING_ROUNDS = 8
+# A brief search runs this many copies of the problem side by side, and plans one breath.
+BRIEF_COPIES = 2
+
+
+def searched_centers(
+    engine: Engine, rng: np.random.Generator, k: int | None = None, *, briefly: bool = False
+) -> np.ndarray:
+    """`briefly` is for centres that only have to show what this k is worth."""
+    problems = engine.problems
+    k = k or problems.k
+    if k == 1:
+        return kmeans_plus_plus(engine, rng, k)
+
+    tell("start: sampling")
+    if problems.sparse and problems.rows.shape[1] > HASHED_COLUMNS:
+        wide = cast("SparseEngine", engine)
+        narrow = hashed(wide, rng)
+        return unhashed_centers(wide, narrow, searched_centers(narrow, rng, k, briefly=briefly))
+    population = Population.of(engine)
+    if engine.remote:
+        return searched_centers(stand_in(population, k, rng), rng, k, briefly=briefly)
+
+    rough = None
+    if is_diffuse(population, k, rng):
+        rough, enough = rescue_far_rows(population, anneal(population, k, rng), rng)
+        if enough:
+            return _calmed(engine, rough)
+    plan = plan_breaths(population, k)
+    if briefly:
+        plan = plan._replace(copies=min(plan.copies, BRIEF_COPIES), depths=plan.depths[:1])
+    layout, clear = breathe(population, k, plan, rng, rough)
+    if clear or not plan.polish:
+        return for_engine(layout.centers, problems)
+    return _calmed(engine, for_engine(polish(population, layout, rng).centers, problems))
+
+
+def _calmed(engine: Engine, centers: np.ndarray) -> np.ndarray:
+    tell("start: settling")
+    lloyd(engine, centers, CALMING_ROUNDS)
+    return to_host(engine.centers())

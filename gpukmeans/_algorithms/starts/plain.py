@@ -1,0 +1,169 @@
+"""Starting centres: random rows, and greedy k-means++.
+
+Greedy k-means++ draws a few candidates for each seed, in proportion to their squared distance
+from the seeds so far (their gap), and keeps the one that lowers E most. Done literally, that is
+a pass over the rows for every seed. Two things make it a few passes in all:
+
+- Seeds are proposed in batches, from gaps that ignore the batch's earlier members. Accepting a
+  proposal with probability (new gap) / (stale gap) undoes the staleness.
+- On large data the work is done on a pool of rows, drawn by mass and weighted to undo the draw,
+  until most of the pool's mass is gone. Only then are all the rows measured again.
+"""
+
+import math
+
+import numpy as np
+
+from gpukmeans._backends.common.host import draw_by_mass
+from gpukmeans._core.metric import Metric
+from gpukmeans._core.problem import Problems
+from gpukmeans._core.progress import tell
+from gpukmeans._core.protocols import Engine, Seeding
+
+from .samples import spread_fractions
+
+# A batch adds at most this share to the seeds, so that the gains it was chosen on stay fresh.
+BATCH_SHARE = 16
+LARGEST_BATCH = 64
+
+POOL_ROWS_PER_SEED = 32
+SMALLEST_POOL = 2048  # in all the problems together
+# Setting up the pools costs as much as a pass over this many values for each seed.
+POOL_COST = 40_000
+# With less of its mass left than this, a pool speaks for too few rows.
+SPENT_POOL = 1 / 8
+# Gains on a pool are noisy. This many more candidates bring E back to that of the whole rows.
+POOL_TRIALS = 4
+
+# Gains this close count as equal, so that rounding, which differs by device, does not choose.
+GAIN_TOLERANCE = 1e-4
+
+
+def random_rows(engine: Engine, rng: np.random.Generator, k: int | None = None) -> np.ndarray:
+    """k different rows of each problem, drawn in proportion to their weight."""
+    problems = engine.problems
+    picks = [_draw_rows(problems, p, k or problems.k, rng) for p in range(problems.count)]
+    return engine.rows_at(np.array(picks))
+
+
+def _draw_rows(
+    problems: Problems, problem: int, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Without replacement, unless fewer rows have any weight."""
+    span = problems.span(problem)
+    if problems.weights is None:
+        return span.start + rng.choice(span.stop - span.start, count, replace=False)
+    rows = np.flatnonzero(problems.weights[span])
+    weights, distinct = problems.weights[span][rows], min(count, len(rows))
+    if weights.min() == weights.max():
+        picks = rng.choice(len(rows), distinct, replace=False)
+    else:
+        # The largest log weights, each with Gumbel noise added, are a weighted draw.
+        keys = np.log(weights) + rng.gumbel(size=len(rows))
+        picks = np.sort(np.argpartition(keys, -distinct)[-distinct:])
+    return span.start + np.resize(rows[picks], count)
+
+
+def _first_rows(problems: Problems, rng: np.random.Generator) -> np.ndarray:
+    fractions = rng.random(problems.count)
+    if problems.weights is None:
+        return problems.edges[:-1] + (fractions * problems.weighted_rows()).astype(np.int64)
+    rows = problems.edges[:-1].copy()
+    for problem, fraction in enumerate(fractions):
+        weights = problems.weights[problems.span(problem)]
+        rows[problem] += draw_by_mass(weights / weights.max(), fraction)
+    return rows
+
+
+class _Seeds:
+    """The seeds so far. Places not yet filled hold the first seed, which does no harm."""
+
+    def __init__(self, first: np.ndarray, k: int) -> None:
+        self.points = np.repeat(first[:, None], k, axis=1)
+        self.counts = np.ones(len(first), np.int64)
+        self.k = k
+
+    def since(self, counts: np.ndarray) -> np.ndarray:
+        """The seeds added after each problem had `counts`, repeating the last to fill out."""
+        width = max(1, (self.counts - counts).max())
+        places = np.minimum(counts[:, None] + np.arange(width), self.counts[:, None] - 1)
+        return self.points[np.arange(len(counts))[:, None], places]
+
+
+def kmeans_plus_plus(engine: Engine, rng: np.random.Generator, k: int | None = None) -> np.ndarray:
+    problems, k = engine.problems, k or engine.problems.k
+    tell("start: k-means++")
+    seeds = _Seeds(engine.rows_at(_first_rows(problems, rng)), k)
+    pool_size = max(SMALLEST_POOL // problems.count, POOL_ROWS_PER_SEED * k)
+    if k == 1:
+        return seeds.points
+    set_up = POOL_COST // (problems.count * problems.rows.shape[1])
+    if problems.weighted_rows().sum() <= (2 * pool_size + set_up) * problems.count:
+        _add_seeds(engine, seeds, rng, spent=0)
+        return seeds.points
+
+    seeding, measured = engine.seeding(), np.zeros(problems.count, np.int64)
+    while (seeds.counts < seeds.k).any():
+        masses = seeding.approach(seeds.since(measured))
+        measured = seeds.counts.copy()
+        if not ((masses > 0) & (measured < seeds.k)).any():
+            break
+        _add_seeds(_draw_pool(engine, seeding, pool_size, rng), seeds, rng, spent=SPENT_POOL)
+    return seeds.points
+
+
+def _draw_pool(engine: Engine, seeding: Seeding, size: int, rng: np.random.Generator) -> Engine:
+    """One row from each of `size` equal slices of the mass, weighted so that all weigh alike."""
+    rows, gaps = seeding.draw(spread_fractions(rng, engine.problems.count, size))
+    gaps = np.where(gaps > 0, gaps, 1)  # a problem with no mass draws rows with no gap
+    return engine.subset(rows, gaps.min(axis=1, keepdims=True) / gaps)
+
+
+def _add_seeds(engine: Engine, seeds: _Seeds, rng: np.random.Generator, spent: float) -> None:
+    """Add this engine's rows as seeds, until there are k or only `spent` of its mass is left."""
+    count = len(seeds.counts)
+    trials = 2 + int(math.log(seeds.k)) + (POOL_TRIALS if spent else 0)
+    seeding = engine.seeding()
+    masses = seeding.approach(seeds.since(np.zeros(count, np.int64)))
+    floors = masses * spent
+    while len(wanting := ((seeds.counts < seeds.k) & (masses > floors)).nonzero()[0]):
+        counts = seeds.counts[wanting].tolist()
+        tell("start: k-means++", counts[0] / seeds.k)
+        batch = max(1, min(min(counts) // BATCH_SHARE, LARGEST_BATCH, seeds.k - max(counts)))
+        candidates, gaps = seeding.draw(rng.random((count, batch * trials)))
+        gains = seeding.gains(candidates).reshape(-1, trials)
+        good = gains >= np.maximum.reduce(gains, axis=1, keepdims=True) * (1 - GAIN_TOLERANCE)
+        best = (good.argmax(axis=1) + np.arange(0, gains.size, trials)).reshape(count, batch)
+        proposals = engine.rows_at(candidates.take(best))
+
+        if batch == 1:
+            seeds.points[wanting, counts] = proposals[wanting, 0]
+            seeds.counts[wanting] += 1
+        else:
+            before = seeds.counts.copy()
+            stale_gaps, metric = gaps.take(best[wanting]), engine.problems.metric
+            _accept(seeds, wanting, proposals[wanting], stale_gaps, metric, rng)
+            proposals = seeds.since(before)
+        if min(seeds.counts.tolist()) == seeds.k:
+            break
+        masses = seeding.approach(proposals)
+
+
+def _accept(
+    seeds: _Seeds,
+    problems: np.ndarray,
+    proposals: np.ndarray,
+    stale_gaps: np.ndarray,
+    metric: Metric,
+    rng: np.random.Generator,
+) -> None:
+    """Take each proposal that no earlier one brings nearer than a random share of its gap."""
+    limits = stale_gaps * rng.random(stale_gaps.shape)
+    accepted = np.ones(stale_gaps.shape, bool)
+    earlier, later = np.nonzero(np.tri(proposals.shape[1], k=-1, dtype=bool).T)
+    too_near = metric.costs(proposals[:, earlier], proposals[:, later]) <= limits[:, later]
+    for pair in too_near.any(axis=0).nonzero()[0].tolist():
+        accepted[:, later[pair]] &= ~(too_near[:, pair] & accepted[:, earlier[pair]])
+    places = seeds.counts[problems, None] + accepted.cumsum(axis=1) - 1
+    seeds.points[problems[accepted.nonzero()[0]], places[accepted]] = proposals[accepted]
+    seeds.counts[problems] = places[:, -1] + 1

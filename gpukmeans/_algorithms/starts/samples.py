@@ -1,0 +1,197 @@
+"""Samples of an engine's rows, and Lloyd's rounds on them.
+
+Weights here are in the unit of `mass_weights`, so that no sum of weight times cost overflows.
+"""
+
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from gpukmeans._backends.common.host import mass_unit, mass_weights
+from gpukmeans._core.metric import unit_rows
+from gpukmeans._core.placement import to_host
+from gpukmeans._core.problem import Problems
+from gpukmeans._core.protocols import Engine
+
+TINY = np.finfo(float).tiny
+# The engines' exact totals are shorter, and so faster, if a weight has few bits.
+WEIGHT_BITS = 8
+
+
+def for_engine(points: np.ndarray, problems: Problems) -> np.ndarray:
+    """Points that were worked out on the host, as an engine takes them."""
+    if not problems.metric.unit_length:
+        return points.astype(problems.center_dtype, copy=False)
+    units = unit_rows(points, problems.center_dtype)
+    # Opposite directions cancel. Any will do for what is left, since a start need not be exact.
+    units[np.isnan(units[..., 0])] = np.arange(points.shape[-1]) == 0
+    return units
+
+
+def spread_fractions(rng: np.random.Generator, count: int, size: int) -> np.ndarray:
+    """(count, size) fractions, one in each of `size` equal slices of [0, 1)."""
+    return (np.arange(size) + rng.random((count, size))) / size
+
+
+class Clusters:
+    """A sample's rows, grouped. Weights and errors estimate those of all the rows."""
+
+    def __init__(self, sample: "Sample", centers: np.ndarray, labels: np.ndarray) -> None:
+        self.sample = sample
+        self.centers = centers  # (problems, k, d)
+        self.labels = labels  # (problems, rows), counting through the clusters of all problems
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """Each cluster's sum of a value for each row."""
+        count, k, _ = self.centers.shape
+        return np.bincount(self.labels.ravel(), values.ravel(), count * k).reshape(count, k)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return self.totals(self.sample.weights)
+
+    @cached_property
+    def costs(self) -> np.ndarray:
+        """From each row to its centre. First ask for them before the sample settles again."""
+        return to_host(self.sample.engine.squared_distances()).reshape(self.labels.shape)
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        return self.totals(self.sample.weights * self.costs)
+
+    def replace(self, problems: np.ndarray, other: Self, theirs: np.ndarray) -> None:
+        """Take over the state of other problems, which have the same rows."""
+        for part in ("errors", "weights", "costs", "centers", "labels"):
+            getattr(self, part)[problems] = getattr(other, part)[theirs]
+        self.labels[problems] += ((problems - theirs) * self.centers.shape[1])[:, None]
+
+
+class Sample:
+    """An engine whose problems have equally many rows, and the weight that each row stands for."""
+
+    def __init__(self, engine: Engine, weights: np.ndarray) -> None:
+        self.engine, self.weights = engine, weights  # (problems, rows)
+
+    @classmethod
+    def weighted(
+        cls, engine: Engine, rows: np.ndarray, weights: np.ndarray, k: int, passes: int
+    ) -> Self:
+        shares = weights / np.maximum(weights.max(axis=1, keepdims=True), TINY)
+        if shares.min() == 1:
+            return cls(engine.subset(rows, None, k=k, passes=passes), weights)
+        fractions, exponents = np.frexp(shares)
+        rounded = np.ldexp(np.round(fractions * 2**WEIGHT_BITS), exponents - WEIGHT_BITS)
+        return cls(engine.subset(rows, rounded, k=k, passes=passes), weights)
+
+    def part(self, problems: np.ndarray, passes: int) -> Self:
+        """A sample of only these problems."""
+        rows = np.arange(self.weights.size).reshape(self.weights.shape)[problems]
+        k = self.engine.problems.k
+        return self.weighted(self.engine, rows, self.weights[problems], k, passes)
+
+    def settle(self, centers: np.ndarray, rounds: int) -> Clusters:
+        """Lloyd's rounds. An empty centre stays where it is, for a merge to remove."""
+        engine, (count, k, _) = self.engine, centers.shape
+        engine.start(for_engine(centers, engine.problems))
+        running = np.ones(count, bool)
+        for _ in range(rounds - 1):
+            running &= engine.run_round(running).moved > 0
+            if not np.count_nonzero(running):
+                break
+        else:
+            engine.assign(running)
+            engine.update(running)
+        labels = to_host(engine.labels()).reshape(count, -1) + k * np.arange(count)[:, None]
+        return Clusters(self, to_host(engine.centers()), labels)
+
+
+class Population:
+    """Some of an engine's rows, with weights. Every problem has at least one."""
+
+    def __init__(
+        self, engine: Engine, rows: np.ndarray | None, weights: np.ndarray | float
+    ) -> None:
+        """`rows` rise, and None means all. `weights` are theirs, or one weight for all."""
+        self.engine, self._rows, self.weights = engine, rows, weights
+        edges = engine.problems.edges
+        edges = edges if rows is None else rows.searchsorted(edges)
+        self.firsts, self.lengths = edges[:-1], edges[1:] - edges[:-1]
+        self.count, self.longest = len(self.lengths), int(self.lengths.max())
+        if isinstance(weights, np.ndarray):
+            self.totals = np.add.reduceat(weights, self.firsts)
+            self._running = (weights / self.totals.repeat(self.lengths)).cumsum()
+        else:
+            self.totals = self.lengths * weights
+
+    @classmethod
+    def of(cls, engine: Engine) -> Self:
+        """The rows of positive weight. The others have no effect on any draw."""
+        problems, unit = engine.problems, mass_unit(engine.problems, engine.value_range())
+        if problems.weights is None:
+            return cls(engine, None, unit)
+        rows = np.flatnonzero(problems.weights)
+        weights = mass_weights(problems, engine.value_range())[rows]
+        return cls(engine, rows, unit if weights.min() == unit else weights)
+
+    @property
+    def row_values(self) -> int:
+        """How many values a row stores, on average."""
+        problems = self.engine.problems
+        n, d = problems.rows.shape
+        return problems.rows.nnz // n + 1 if problems.sparse else d
+
+    def rows(self, places: np.ndarray) -> np.ndarray:
+        """The engine's numbers for these places in the population."""
+        return places if self._rows is None else self._rows[places]
+
+    def own(self, values: np.ndarray) -> np.ndarray:
+        """The population's part of a value for each of the engine's rows."""
+        return values if self._rows is None else values[self._rows]
+
+    def for_rows(self, values: np.ndarray) -> np.ndarray:
+        """A value for each problem, in a form that broadcasts against a value for each row."""
+        return values if self.count == 1 else values.repeat(self.lengths)
+
+    def costs_from(self, centers: np.ndarray) -> np.ndarray:
+        """Each row's cost from its nearest centre.
+
+        The engine is started as for a run, so that Lloyd's loop can go on from this pass.
+        """
+        self.engine.start(for_engine(centers, self.engine.problems))
+        self.engine.assign(np.ones(self.count, bool))
+        return self.own(to_host(self.engine.squared_distances()))
+
+    def places_at(self, fractions: np.ndarray) -> np.ndarray:
+        """What is found at (problems, m) fractions in [0, 1) of each problem's running weight."""
+        firsts, lengths = self.firsts[:, None], self.lengths[:, None]
+        if isinstance(self.weights, np.ndarray):
+            places = self._running.searchsorted(fractions + np.arange(self.count)[:, None], "right")
+            places = np.maximum(places, firsts)
+        else:
+            places = firsts + (fractions * lengths).astype(np.int64)
+        return np.minimum(places, firsts + lengths - 1)
+
+    def points(self, size: int, rng: np.random.Generator, copies: int = 1) -> np.ndarray:
+        """(problems × copies, size, d) rows, drawn by weight."""
+        fractions = spread_fractions(rng, self.count * copies, size).reshape(self.count, -1)
+        return self.engine.rows_at(self.rows(self.places_at(fractions)).reshape(-1, size))
+
+    def drawn(self, fractions: np.ndarray, k: int, passes: int, copies: int = 1) -> Sample:
+        """The rows found at the fractions, which all stand for the same weight."""
+        rows = self.rows(self.places_at(fractions)).repeat(copies, axis=0)
+        weights = (self.totals / rows.shape[1]).repeat(copies * rows.shape[1]).reshape(rows.shape)
+        return Sample(self.engine.subset(rows, None, k=k, passes=passes), weights)
+
+    def redrawn(self, sample: Sample, fractions: np.ndarray) -> Sample:
+        """`drawn`, in place of an earlier sample of the same shape, which is used up."""
+        rows = self.rows(self.places_at(fractions))
+        return Sample(self.engine.resample(sample.engine, rows), sample.weights)
+
+    def whole(self, k: int, passes: int, copies: int = 1) -> Sample:
+        """Every row. A shorter problem is filled out with rows of no weight."""
+        steps, lengths = np.arange(self.longest), self.lengths[:, None]
+        places = (self.firsts[:, None] + steps % lengths).repeat(copies, axis=0)
+        weights = self.weights[places] if isinstance(self.weights, np.ndarray) else self.weights
+        weights = weights * (steps < lengths).repeat(copies, axis=0)
+        return Sample.weighted(self.engine, self.rows(places), weights, k, passes)

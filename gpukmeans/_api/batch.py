@@ -1,0 +1,216 @@
+"""`fit_batch`: many independent problems, in one engine and one loop."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, overload
+
+import numpy as np
+
+from gpukmeans._core.placement import device_of, library_of, selecting, to_host
+from gpukmeans._core.problem import Array, as_float, center_dtype
+from gpukmeans._core.progress import showing
+from gpukmeans._io.arrays import Data, as_array, as_data
+from gpukmeans._io.conversion import as_weights, check_size, on_host
+from gpukmeans._io.sparse import is_sparse
+
+from .job import Job, Options, Outcome, Start, as_start
+from .options import as_count
+from .results import Clustering
+
+
+class Batch(Sequence[Clustering]):
+    """The `Clustering` of each of B problems, and their parts stacked.
+
+    Attributes:
+        centers: (B, k, d), in the library and on the device of Xs. It serves as a warm `init`.
+        labels, distances: (B, n) if every problem has n rows, and otherwise a list of B arrays.
+        sizes: (B, k).
+        inertia, n_iter, converged: (B,) NumPy arrays.
+        backend: What ran.
+    """
+
+    def __init__(self, job: Job, outcome: Outcome) -> None:
+        (run, summary, centers), home = outcome, job.data.home
+        self.centers = home.give_back_exactly(centers)
+        self.sizes = home.give_back(summary.sizes)
+        self.inertia = np.array([as_float(value) for value in summary.inertia])
+        self.n_iter, self.converged, self.backend = run.n_iter, run.converged, job.engine.name
+        self._labels = home.give_back(summary.labels)
+        self._distances = home.give_back(summary.distances)
+        self._edges: list[int] = job.engine.problems.edges.tolist()
+        self._shared = job.options.metric.name, job.data.columns, job.options.request
+
+    @cached_property
+    def labels(self) -> Any:
+        return self._by_problem(self._labels)
+
+    @cached_property
+    def distances(self) -> Any:
+        return self._by_problem(self._distances)
+
+    def _by_problem(self, values: Array) -> Any:
+        edges = self._edges
+        if np.ptp(np.diff(edges)) == 0:
+            return values.reshape(len(self), -1)
+        return [values[edges[at] : edges[at + 1]] for at in range(len(self))]
+
+    def __len__(self) -> int:
+        return len(self._edges) - 1
+
+    @overload
+    def __getitem__(self, index: int) -> Clustering: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Clustering]: ...
+
+    def __getitem__(self, index: int | slice) -> Clustering | list[Clustering]:
+        at = range(len(self))[index]
+        if isinstance(at, range):
+            return [self[each] for each in at]
+        span, (metric, columns, request) = slice(*self._edges[at : at + 2]), self._shared
+        return Clustering(
+            centers=self.centers[at],
+            labels=self._labels[span],
+            distances=self._distances[span],
+            sizes=self.sizes[at],
+            inertia=float(self.inertia[at]),
+            n_iter=int(self.n_iter[at]),
+            converged=bool(self.converged[at]),
+            backend=self.backend,
+            metric=metric,
+            columns=columns,
+            _request=request,
+        )
+
+    def __repr__(self) -> str:
+        count, k, d = self.centers.shape
+        return (
+            f"Batch({count} problems, {self._edges[-1]} rows, d={d}, k={k}, "
+            f"{np.count_nonzero(self.converged)} converged, backend={self.backend!r})"
+        )
+
+
+def fit_batch(
+    Xs: object,
+    k: int,
+    init: object = "auto",
+    *,
+    metric: str = "euclidean",
+    sample_weight: object = None,
+    max_iter: int = 300,
+    tol: float = 0.0,
+    n_init: int = 1,
+    random_state: int | np.random.Generator | None = None,
+    backend: str = "auto",
+    n_threads: int | None = None,
+    progress: bool = False,
+) -> Batch:
+    """Cluster B independent problems at once. From the same centres, each equals its own `fit`.
+
+    Each problem stops by itself, and keeps its own best of `n_init` runs. The other options are
+    as for `fit`.
+
+    Args:
+        Xs: A (B, n, d) array, or a list of B arrays or tables that share d, a type and a device.
+        k: The number of clusters in every problem.
+        init: The name of a start, (B, k, d) centres or a list of them, or (k, d) centres for all.
+        sample_weight: (B, n) weights, a list with each problem's weights or None, or (n,) for all.
+    """
+    data, edges = _join(Xs) if isinstance(Xs, list | tuple) else _flatten(Xs)
+    lengths, k = np.diff(edges), as_count(k, "k")
+    if k > lengths.min():
+        raise ValueError(f"k = {k} is more than the {lengths.min()} rows of Xs[{lengths.argmin()}]")
+    options = Options(
+        metric=metric,
+        max_iter=max_iter,
+        tol=tol,
+        n_init=n_init,
+        random_state=random_state,
+        backend=backend,
+        n_threads=n_threads,
+    )
+    start = _as_starts(init, (len(lengths), k, data.rows.shape[1]), data, options)
+    weights = None if sample_weight is None else _as_weights(sample_weight, lengths.tolist())
+    with showing(progress):
+        job = Job(data, weights, k, options, options.passes_from(start), edges)
+        outcome = job.best_run(start)
+    if outcome.run.out_of_rows.any():
+        job.warn_of_too_few_rows(outcome)
+    return Batch(job, outcome)
+
+
+def _flatten(Xs: object) -> tuple[Data, np.ndarray]:
+    data = as_array(Xs, "Xs")
+    shape = data.rows.shape
+    if len(shape) != 3 or 0 in shape:
+        hint = "; for problems of one column, pass Xs[..., None]" if len(shape) == 2 else ""
+        raise ValueError(
+            f"Xs must be a list, or have shape (problems, rows, columns), but has {shape}{hint}"
+        )
+    count, n, d = shape
+    check_size(count * n, d, "Xs")
+    with selecting(data.rows):
+        return data._replace(rows=data.rows.reshape(-1, d)), np.arange(count + 1) * n
+
+
+def _join(Xs: Sequence[object]) -> tuple[Data, np.ndarray]:
+    if not Xs:
+        raise ValueError("Xs holds no problems")
+    first = as_data(Xs[0], "Xs[0]")
+    rest = (as_data(X, f"Xs[{at}]", columns=first.columns) for at, X in enumerate(Xs[1:], 1))
+    parts = [first.rows, *(data.rows for data in rest)]
+    wanted = _traits(first.rows)
+    for at, rows in enumerate(parts):
+        if is_sparse(rows):
+            raise ValueError(f"Xs[{at}] is sparse, and fit_batch takes dense problems only")
+        for (trait, value), usual in zip(_traits(rows).items(), wanted.values(), strict=True):
+            if value != usual:
+                raise ValueError(
+                    f"the problems must share their {trait}, "
+                    f"but Xs[0] has {usual} and Xs[{at}] has {value}"
+                )
+    edges = np.cumsum([0, *map(len, parts)])
+    check_size(int(edges[-1]), first.rows.shape[1], "Xs")
+    mixed = any(rows.dtype != first.rows.dtype for rows in parts)
+    with selecting(first.rows):
+        if mixed:
+            parts = [rows.astype(center_dtype(rows), copy=False) for rows in parts]
+        return first._replace(rows=library_of(first.rows).concatenate(parts)), edges
+
+
+def _traits(rows: Array) -> dict[str, object]:
+    gpu = device_of(rows)
+    return {
+        "number of columns": rows.shape[1],
+        "device": "cpu" if gpu is None else f"cuda:{gpu}",
+        "type of centres": center_dtype(rows),
+    }
+
+
+def _as_starts(init: object, shape: tuple[int, int, int], data: Data, options: Options) -> Start:
+    count, k, d = shape
+    if isinstance(init, str):
+        return as_start(init, shape, data, options)
+    if isinstance(init, list | tuple):
+        init = [to_host(as_array(part, "init", data.columns).rows) for part in init]
+    given = as_array(init, "init", data.columns).rows
+    if given.shape in ((k, d), (k,)) and (*given.shape, 1) != shape:
+        return np.repeat(to_host(as_start(given, (k, d), data, options)), count, axis=0)
+    return as_start(given, shape, data, options)
+
+
+def _as_weights(sample_weight: object, lengths: list[int]) -> np.ndarray | None:
+    each: Any = sample_weight
+    if not isinstance(each, list | tuple) or all(map(np.isscalar, each)):
+        each = on_host(sample_weight, "sample_weight")
+        each = [each] * len(lengths) if each.ndim < 2 else each
+    if len(each) != len(lengths):
+        raise ValueError(f"sample_weight is for {len(each)} problems, and Xs has {len(lengths)}")
+    parts = [
+        as_weights(weights, n, f"sample_weight[{at}]")
+        for at, (weights, n) in enumerate(zip(each, lengths, strict=True))
+    ]
+    if all(part is None for part in parts):
+        return None
+    pairs = zip(parts, lengths, strict=True)
+    return np.concatenate([np.ones(n) if part is None else part for part, n in pairs])

@@ -1,0 +1,94 @@
+"""`fit`: check the call, run the loop from each start, and keep the best."""
+
+import os
+from collections.abc import Callable
+
+import numpy as np
+
+from gpukmeans._core.progress import showing
+from gpukmeans._io.conversion import as_weights
+from gpukmeans._io.sources import as_source
+
+from .job import Job, Options, as_start
+from .options import Backend, as_count
+from .results import Clustering, Step
+
+
+def fit(
+    X: object,
+    k: int,
+    init: object = "auto",
+    *,
+    metric: str = "euclidean",
+    sample_weight: object = None,
+    max_iter: int = 300,
+    tol: float = 0.0,
+    n_init: int = 1,
+    random_state: int | np.random.Generator | None = None,
+    backend: Backend = "auto",
+    n_threads: int | None = None,
+    memory_limit: int | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    callback: Callable[[Step], object] | None = None,
+    progress: bool = False,
+) -> Clustering:
+    """Cluster the rows of X with Lloyd's algorithm, exactly.
+
+    From the same starting centres, every backend returns the same bits.
+
+    Args:
+        X: (n, d) real numbers: a NumPy, CuPy, PyTorch or JAX array, a pandas, polars or Arrow
+            table, or anything `np.asarray` takes. A flat array is one column. X is never changed.
+            For more than memory holds: a .npy or Parquet path, a memory-mapped array, a list of
+            such shards, or a Dask array.
+        k: The number of clusters, from 1 to n.
+        init: "auto" for a start that needs no restarts, "k-means++" for greedy k-means++,
+            "random" for k random rows, or a (k, d) array of centres.
+        metric: "euclidean", "cosine" for spherical k-means, or "manhattan" for k-medians.
+        sample_weight: (n,) weights of at least 0. Weight w acts as w copies of a row.
+        max_iter: The most rounds to run.
+        tol: If above 0, also stop once the centres' summed squared shift is at most `tol`
+            times the mean variance of X's columns.
+        n_init: How many starts to try; the lowest inertia wins. An array is tried once.
+        random_state: A seed or NumPy generator, for the same result on every run.
+        backend: "auto", "cuda" (or "cuda:1"), a list of GPUs to share the rows, "cpu", or
+            "numpy" for the slow reference.
+        n_threads: The most CPU threads to use. By default, one for each available core.
+        memory_limit: The most bytes of rows and caches to hold, on the host and on each GPU or
+            worker. What does not fit is streamed. By default it follows from the free memory.
+        checkpoint: A file in which the fit saves its place. If it exists, the same call goes on
+            from there, to the same result.
+        callback: Called with a `Step` after each round. Returning True stops the fit.
+        progress: Whether to show the phase, the round and the rows moved.
+
+    Raises:
+        ValueError: An argument has a bad value or shape, or the checkpoint is not this call's.
+        RuntimeError: A GPU was asked for and cannot be used.
+    """
+    data = as_source(X)
+    n, d = data.rows.shape
+    k = as_count(k, "k")
+    if k > n:
+        raise ValueError(f"k = {k} is more than the {n} rows of X")
+    weights = as_weights(sample_weight, n)
+    options = Options(
+        metric=metric,
+        max_iter=max_iter,
+        tol=tol,
+        n_init=n_init,
+        random_state=random_state,
+        backend=backend,
+        n_threads=n_threads,
+        memory_limit=memory_limit,
+        callback=callback,
+    )
+    start = as_start(init, (k, d), data, options)
+    with showing(progress):
+        job = Job(data, weights, k, options, options.passes_from(start))
+        if checkpoint is None:
+            outcome = job.best_run(start)
+        else:
+            from gpukmeans._algorithms.checkpoint import Checkpoint
+
+            outcome = Checkpoint(checkpoint, job, start).best_run()
+    return job.clustering(outcome)

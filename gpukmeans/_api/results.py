@@ -1,0 +1,156 @@
+"""What a fit hands back."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpukmeans._backends.factory import Request
+from gpukmeans._core.notices import warn
+from gpukmeans._core.placement import selecting
+from gpukmeans._core.problem import Array
+from gpukmeans._io.arrays import as_array
+from gpukmeans._io.conversion import on_host
+from gpukmeans._io.dask_arrays import off_the_workers
+from gpukmeans._io.scaling import Scaling
+from gpukmeans._io.sources import as_source
+
+from .options import as_count, as_metric
+from .query import Query, own_centers
+
+LABELS_ARE_GONE = "the labels and distances were on Dask workers, and their client is closed"
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One round, as `callback` sees it.
+
+    Attributes:
+        number: The round, counted from 1 in each of the `n_init` runs.
+        centers: (k, d). A copy of the centres after the round.
+        moved: How many rows of positive weight changed cluster. In round 1, all of them.
+    """
+
+    number: int
+    centers: Array
+    moved: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Clustering:
+    """A finished fit. Its arrays are in X's library, on X's device, and belong to `centers`.
+
+    Attributes:
+        centers: (k, d) float32 or float64.
+        labels: (n,) int32. Each row's nearest centre, ties to the lowest.
+        distances: (n,) float64. From each row to that centre: not squared, and for "cosine"
+            1 - cos.
+        sizes: (k,) int64. How many rows have each label, whatever their weight.
+        inertia: E, the weighted sum of the distances; for "euclidean", of their squares.
+        n_iter: The rounds run, counting a last one that changed nothing.
+        converged: False if `max_iter` or the callback ended the fit first.
+        backend: What ran: "numpy", "cpu", "dask", or GPUs such as "cuda:0" or "cuda:0,cuda:1".
+        metric: "euclidean", "cosine" or "manhattan".
+        columns: The names of the columns, as text, if X was a table that had them.
+        scaling: What new rows go through first, if the fit was made on scaled rows.
+    """
+
+    centers: Array
+    labels: Array
+    distances: Array
+    sizes: Array
+    inertia: float
+    n_iter: int
+    converged: bool
+    backend: str
+    metric: str
+    columns: tuple[str, ...] | None
+    _request: Request
+    scaling: Scaling | None = None
+
+    def __post_init__(self) -> None:
+        d = self.centers.shape[1]
+        if self.columns is not None and (
+            len(self.columns) != d or not all(isinstance(name, str) for name in self.columns)
+        ):
+            raise ValueError(f"columns must be {d} names, but is {self.columns!r:.200}")
+        if self.scaling is not None and len(self.scaling.scales) != d:
+            raise ValueError(f"scaling has {len(self.scaling.scales)} columns, and the centres {d}")
+
+    def predict(self, X: object) -> Array:
+        """The nearest centre of each row of X, as (n,) int32 in X's library, on X's device.
+
+        A table's columns are matched by name, if the fit's had names. It runs under the `backend`,
+        `n_threads` and `memory_limit` that the fit was given. X may be all that `fit` takes.
+        """
+        return self._query(X).labels()
+
+    def nearest(self, X: object, n: int = 1) -> tuple[Array, Array]:
+        """The n nearest centres of each row of X, nearest first and ties to the lowest.
+
+        Returns:
+            Their (rows, n) int32 indices and float64 distances, in X's library and on its device.
+        """
+        if (n := as_count(n, "n")) > len(self.centers):
+            raise ValueError(f"n = {n} is more than the {len(self.centers)} centres")
+        return self._query(X).nearest(n)
+
+    def members(self, cluster: int) -> Array:
+        """The rows of a cluster, nearest to its centre first and ties to the lowest, as int64."""
+        k = len(self.centers)
+        if isinstance(cluster, bool) or not hasattr(cluster, "__index__") or not 0 <= cluster < k:
+            raise ValueError(f"cluster must be a whole number from 0 to {k - 1}, not {cluster!r}")
+        if self.labels is None:
+            raise ValueError(
+                "this model has no members: it was saved with labels=False, or got other centres"
+            )
+        here = self._fetched("call predict on the rows")
+        labels, home, _ = as_array(here.labels, "labels")
+        distances = as_array(here.distances, "distances").rows
+        with selecting(labels):
+            rows = np.flatnonzero(labels == int(cluster))
+            return home.give_back(rows[np.argsort(distances[rows], kind="stable")])
+
+    def save(self, path: str | os.PathLike[str], *, labels: bool = True) -> None:
+        """Write one safetensors file for `gpukmeans.load`. It replaces `path` whole or not at all.
+
+        Args:
+            path: The file's name, as it is.
+            labels: False leaves out `labels` and `distances`, which take 12 bytes a row.
+        """
+        from gpukmeans._io.model_file import save
+
+        save(self._fetched("save with labels=False") if labels else self, path, labels)
+
+    def _fetched(self, cure: str) -> "Clustering":
+        """The same, with nothing left on Dask workers."""
+        labels, distances = map(off_the_workers, (self.labels, self.distances))
+        if labels is None and self.labels is not None:
+            raise ValueError(f"{LABELS_ARE_GONE}; the centres are whole, so {cure}")
+        return dataclasses.replace(self, labels=labels, distances=distances)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle must outlast the Dask workers."""
+        labels, distances = map(off_the_workers, (self.labels, self.distances))
+        if labels is None and self.labels is not None:
+            warn(f"{LABELS_ARE_GONE}, so the copy has None for them")
+        return {**vars(self), "labels": labels, "distances": distances}
+
+    def _query(self, X: object) -> Query:
+        centers = own_centers(self.centers, self.centers.shape[1])
+        data = as_source(X, width=centers.shape[1], columns=self.columns)
+        if self.scaling is not None:
+            data = data._replace(rows=self.scaling.scaled_rows(data.rows, centers.dtype))
+        return Query(data, None, centers, as_metric(self.metric), self._request)
+
+    def __repr__(self) -> str:
+        k, d = self.centers.shape
+        n = on_host(self.sizes, "sizes").sum() if self.labels is None else len(self.labels)
+        metric = "" if self.metric == "euclidean" else f", metric={self.metric!r}"
+        return (
+            f"Clustering(n={n}, d={d}, k={k}{metric}{', scaled' * (self.scaling is not None)}, "
+            f"inertia={self.inertia:.6g}, n_iter={self.n_iter}, converged={self.converged}, "
+            f"backend={self.backend!r})"
+        )

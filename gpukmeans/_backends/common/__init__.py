@@ -1,0 +1,1 @@
+"""What more than one backend works out on the host."""

@@ -1,0 +1,119 @@
+"""What the engines whose rows are NumPy arrays have in common."""
+
+import math
+from abc import abstractmethod
+from typing import Any, Self
+
+import numpy as np
+
+from gpukmeans._core.problem import Array, Problems
+from gpukmeans._core.protocols import Engine, Seeding, ValueRange
+
+
+def range_of_values(values: np.ndarray) -> ValueRange:
+    """The range of a float64 array."""
+    magnitudes = np.abs(values)
+    largest = float(magnitudes.max())
+    if largest == 0 or not math.isfinite(largest):
+        return ValueRange(largest, 0)
+    # Clearing the lowest set bit takes off its value; from a power of two, at least half of it.
+    bits = magnitudes.view(np.int64)
+    low_bits = magnitudes - (bits & (bits - 1)).view(np.float64)
+    return ValueRange(largest, math.frexp(low_bits.min(where=bits > 0, initial=np.inf))[1] - 1)
+
+
+def mass_unit(problems: Problems, value_range: ValueRange) -> float:
+    """The heaviest weight for which a sum of weight times squared distance cannot overflow."""
+    n, d = problems.rows.shape
+    return 2.0 ** min(0, 1000 - math.frexp(value_range.largest)[1] * 2 - (n * d).bit_length())
+
+
+def mass_weights(problems: Problems, value_range: ValueRange) -> np.ndarray:
+    """The weights, scaled so that each problem's heaviest is `mass_unit`."""
+    unit = mass_unit(problems, value_range)
+    if problems.weights is None:
+        return np.full(problems.rows.shape[0], unit)
+    heaviest = np.maximum.reduceat(problems.weights, problems.edges[:-1])
+    return problems.weights / np.repeat(heaviest, np.diff(problems.edges)) * unit
+
+
+class HostEngine(Engine):
+    _centers: np.ndarray
+    _labels: np.ndarray
+
+    def subset(
+        self,
+        indices: np.ndarray,
+        weights: np.ndarray | None,
+        *,
+        k: int | None = None,
+        passes: int = 1,
+    ) -> Self:
+        chosen = self.problems.sampled(self._copy_rows(indices.ravel()), indices.shape, weights, k)
+        return self._over(chosen, passes)
+
+    def _copy_rows(self, indices: np.ndarray) -> Array:
+        return self.problems.rows[indices]
+
+    @abstractmethod
+    def _over(self, problems: Problems, passes: int) -> Self:
+        """An engine like this one, over other rows."""
+
+    def seeding(self) -> Seeding:
+        return PlainSeeding(self)
+
+    def move_centers(
+        self, problem: int | np.ndarray, clusters: np.ndarray, points: np.ndarray
+    ) -> None:
+        self._centers[problem, clusters] = points
+
+    def centers(self) -> np.ndarray:
+        return self._centers.astype(self.problems.center_dtype)
+
+    def labels(self) -> np.ndarray:
+        return self._labels.copy()
+
+
+class HostSeeding(Seeding):
+    """Gaps that the engine measures by labelling its rows."""
+
+    def __init__(self, engine: HostEngine, spare: int = 0) -> None:
+        n, self._engine = engine.problems.rows.shape[0], engine
+        self._room = np.zeros((3, n + spare))
+        self._gaps, self._weights, self._masses = self._room[:, :n]
+        self._gaps[:], self._weights[:] = (
+            np.inf,
+            mass_weights(engine.problems, engine.value_range()),
+        )
+
+    def approach(self, seeds: np.ndarray) -> np.ndarray:
+        self._lower_gaps(seeds)
+        return np.add.reduceat(self._masses, self._engine.problems.edges[:-1])
+
+    def _lower_gaps(self, seeds: np.ndarray) -> None:
+        self._engine.label(seeds)
+        np.minimum(self._gaps, self._engine.squared_distances(), out=self._gaps)
+        np.multiply(self._gaps, self._weights, out=self._masses)
+
+    def draw(self, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.empty(fractions.shape, np.int64)
+        for problem in range(len(rows)):
+            span = self._engine.problems.span(problem)
+            rows[problem] = span.start + draw_by_mass(self._masses[span], fractions[problem])
+        return rows, self._gaps[rows]
+
+
+class PlainSeeding(HostSeeding):
+    """For an engine that has `gains(candidates, gaps, masses)`."""
+
+    _engine: Any
+
+    def gains(self, candidates: np.ndarray) -> np.ndarray:
+        return self._engine.gains(candidates, self._gaps, self._masses)
+
+
+def draw_by_mass(masses: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+    """The indices found at these fractions of the running sum. None has zero mass, unless all."""
+    running = masses.cumsum()
+    last_with_mass = running.searchsorted(running[-1])
+    return np.minimum(running.searchsorted(fractions * running[-1], "right"), last_with_mass)

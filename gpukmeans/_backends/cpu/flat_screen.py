@@ -1,0 +1,156 @@
+"""The rows on the int16 grid, and the flat screen's memory."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from gpukmeans.kernels.cpu.assign import flat, quantize
+from gpukmeans.kernels.cpu.runtime.rows import padded
+
+from ..common.centering import Centering
+from .table import CpuTable, IterationState, aligned_zeros
+from .workers import REPEATS, Call, PerWorker
+
+
+class GridCentering(NamedTuple):
+    origins: np.ndarray  # (problems, padded d)
+    scales: np.ndarray  # (problems,)
+
+    @classmethod
+    def of(cls, table: CpuTable, centering: Centering) -> Self:
+        origins = np.zeros((len(centering.origins), table.pitch))
+        origins[:, : table.d] = centering.origins
+        return cls(origins, quantize.RADIUS / centering.radii)
+
+
+def room_for_rows(count: int, columns: int) -> quantize.GridRows:
+    # The last row is read 16 values at a time, like the others, and needs room after it.
+    values = aligned_zeros((count + 3, columns), np.int16)
+    return quantize.GridRows(values, np.empty(count, np.int32), np.empty(count, np.float32))
+
+
+def room_for_centers(seen: np.ndarray, columns: int) -> flat.FlatCenters:
+    """For (problems, k, padded d) centres, whose moves count from `seen`."""
+    count, slots = len(seen), padded(seen.shape[1], flat.CENTERS_AT_ONCE)
+    half_norms = np.empty((count, slots), np.int32)
+    half_norms.fill(quantize.LARGEST_SCORE)
+    return flat.FlatCenters(
+        values=np.zeros((count, slots, columns), np.int16),
+        half_norms=half_norms,
+        numbers=np.zeros((count, slots), np.int32),
+        state=np.zeros((count, 4), np.float32),
+        seen=seen.reshape(-1, seen.shape[2]),
+    )
+
+
+def room_for_scoring(rows: int, centers: flat.FlatCenters) -> flat.FlatScratch:
+    _, slots, columns = centers.values.shape
+    lines = aligned_zeros((columns // 2 + slots, flat.TILE_ROWS), np.int32)
+    whole, real = np.zeros((2, rows), np.int32), np.zeros((2, rows), np.float32)
+    listed = np.arange(rows, dtype=np.uint16)
+    marks = np.zeros(padded(slots, flat.MARK_LANES), np.uint16)
+    return flat.FlatScratch(
+        listed, whole[0], real[0], whole[1], real[1], lines[:-slots], lines[-slots:], marks
+    )
+
+
+class Int16Screen:
+    """What the flat and grid screens share."""
+
+    def __init__(self, table: CpuTable, centering: Centering, columns: int) -> None:
+        self._table, self._columns, self._centering = (
+            table,
+            columns,
+            GridCentering.of(table, centering),
+        )
+
+    def _quantize_all_rows(self) -> quantize.GridRows:
+        table = self._table
+        rows = room_for_rows(table.n, padded(self._columns))
+        given = table.source, table.blocks, *self._centering, rows
+        table.share(
+            quantize.quantize_rows,
+            2 * table.reading_time(),
+            lambda worker: (*given, table.batches[worker]),
+        )
+        return rows
+
+
+class FlatScreen(Int16Screen):
+    streamed = False
+
+    def __init__(self, table: CpuTable, centering: Centering) -> None:
+        super().__init__(table, centering, padded(table.d, 8))
+        self._rows = None if self.streamed else self._quantize_all_rows()
+        # These serve only a streamed screen. See `flat.Stream`.
+        self._largest = PerWorker(lambda: np.zeros(1))
+        self._most_rechecks, self._waiting = np.empty(1), np.empty(len(table.blocks), bool)
+
+    def start(self, state: IterationState) -> None:
+        table, centering, columns, largest = (
+            self._table,
+            self._centering,
+            self._columns,
+            self._largest,
+        )
+        progress = self._most_rechecks, self._waiting
+        (count, k, _), centers, kept = state.centers.shape, state.all_centers, self._rows
+        on_grid = room_for_centers(state.centers.copy() if kept else state.centers, columns)
+        expiries = aligned_zeros((len(table.blocks) if kept else 0, table.block_rows), np.float32)
+
+        def arguments(worker: int) -> tuple:
+            batch = table.batches[worker][: 0 if kept else None]
+            return (
+                table.source,
+                table.blocks,
+                kept or room_for_rows(table.block_rows, columns),
+                on_grid,
+                centers,
+                state.active,
+                expiries if kept else np.zeros((1, table.block_rows), np.float32),
+                state.labels,
+                room_for_scoring(table.block_rows + 2 * flat.TILE_ROWS, on_grid),
+                table.referees[worker],
+                flat.Stream(*centering, batch, largest[worker], *progress),
+            )
+
+        placing = centers, *centering, state.active, on_grid
+        self._place = Call(table.workers, flat.quantize_flat_centers, count, lambda _: placing)
+        self._label = table.call(flat.assign_flat, arguments)
+        row_time = 2 + (k + 4) * (table.d + 6) / 80 + self.streamed * table.reading_time()
+        self._times = centers.size, table.n * row_time
+
+    def assign(self) -> None:
+        self._place.run(self._times[0])
+        self._label.run(self._times[1])
+
+
+class StreamedScreen(FlatScreen):
+    """For a single pass. It keeps no copy of the rows, and reads them only once."""
+
+    streamed = True
+
+    def assign(self) -> None:
+        self.assign_within(np.inf)
+
+    def assign_within(self, most_rechecks: float) -> float:
+        """Give up after about this many rechecks. Returns the share of the blocks left undone."""
+        threads = self._table.workers.count_for(REPEATS * self._times[1])
+        self._most_rechecks[0] = most_rechecks / threads
+        self._waiting[:] = self._active[self._table.blocks[:, 0]]
+        super().assign()
+        return np.count_nonzero(self._waiting) / len(self._waiting)
+
+    def finish(self) -> None:
+        """Label the rows that `assign_within` left."""
+        self._most_rechecks[0] = np.inf
+        self._label.run(self._times[1])
+
+    def start(self, state: IterationState) -> None:
+        super().start(state)
+        self._active = state.active
+
+    def saw_nothing_beyond(self, limit: float) -> bool:
+        origins, scales = self._centering
+        inside = np.abs(origins).max() + 2 * quantize.RADIUS / min(scales.tolist())
+        return inside <= limit and all(largest[0] <= limit for largest in self._largest.values())

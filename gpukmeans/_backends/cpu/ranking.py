@@ -1,0 +1,109 @@
+"""The CPU's `Ranking`: the memory of its kernels."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpukmeans.kernels.cpu.assign import costs, flat, ranking
+from gpukmeans.kernels.cpu.assign.flat import TILE_ROWS
+from gpukmeans.kernels.cpu.runtime.rows import padded
+
+from .choice import MOST_SCREENED
+from .engine import CpuEngine
+from .flat_screen import GridCentering, room_for_centers, room_for_rows, room_for_scoring
+from .table import aligned_zeros
+from .workers import PerWorker
+
+if TYPE_CHECKING:
+    from .manhattan import ManhattanEngine
+
+# With this many groups for each centre wanted, about a seventh more centres pass than must.
+GROUPS_A_CENTER = 4
+# The screen pays for its set-up from this many products, and for its own work on a row from this
+# many centres that it can rule out.
+LEAST_PRODUCTS = 2_000_000
+LEAST_SPARED = 16
+
+
+class CpuRanking:
+    def __init__(
+        self, engine: "CpuEngine | ManhattanEngine", centers: np.ndarray, check: Callable[[], None]
+    ) -> None:
+        self._engine, self._table, self._check = engine, engine._table, check
+        (k, d), pitch, metric = centers.shape, self._table.pitch, engine.problems.metric
+        self._centers = aligned_zeros((k, pitch), np.float64)
+        self._centers[:, :d] = centers
+        self._metric = costs.CostRule(metric.absolute, metric.distance_factor)
+        table = self._table
+        self._scratch = PerWorker(lambda: table.room_for_costs(k))
+
+    def _run(self, task: Callable[[int, int, int], bool], row_nanoseconds: float) -> None:
+        """The kernels see every value anyway, which spares ordinary rows the check's pass."""
+        n, ordinary = self._table.n, []
+        self._table.workers.run(
+            lambda worker, first, stop: ordinary.append(
+                task(worker, first * TILE_ROWS, min(stop * TILE_ROWS, n))
+            ),
+            -(-n // TILE_ROWS),
+            n * row_nanoseconds,
+        )
+        if not all(ordinary):
+            self._check()
+
+    def all_distances(self, dtype: np.dtype) -> np.ndarray:
+        table, centers = self._table, self._centers
+        distances = np.empty((table.n, len(centers)), dtype)
+        self._run(
+            lambda worker, first, stop: costs.all_distances(
+                table.source, first, stop, centers, self._metric, self._scratch[worker], distances
+            ),
+            len(centers) * (table.d + 12) / 12,
+        )
+        return distances
+
+    def nearest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        table, k = self._table, len(self._centers)
+        indices, distances = np.empty((table.n, count), np.int32), np.empty((table.n, count))
+        screens, lists = self._screens(count), PerWorker(lambda: _room_for_lists(k, count))
+        self._run(
+            lambda worker, first, stop: ranking.rank_rows(
+                *(table.source, first, stop, self._centers, self._metric),
+                *(screens[worker], self._scratch[worker], lists[worker], indices, distances),
+            ),
+            (k / (12 if self._metric.manhattan else 60) + count / 4) * (table.d + 30),
+        )
+        return indices, distances
+
+    def _screens(self, count: int) -> PerWorker[ranking.Screen]:
+        table, centers, k = self._table, self._centers, len(self._centers)
+        columns, centering = (
+            padded(table.d, 8),
+            GridCentering(np.zeros((1, table.pitch)), np.zeros(1)),
+        )
+        on_grid = room_for_centers(centers[None], columns)
+        pays = k - 3 * count >= LEAST_SPARED and table.n * k * table.d >= LEAST_PRODUCTS
+        if pays and isinstance(self._engine, CpuEngine) and table.d <= MOST_SCREENED:
+            centering = GridCentering.of(table, self._engine.centering)
+            given = centers, *centering, np.ones(1, bool), on_grid
+            table.workers.share(flat.quantize_flat_centers, 1, centers.size, lambda _: given)
+        return PerWorker(
+            lambda: ranking.Screen(
+                *(centering.origins[0], float(centering.scales[0]), on_grid),
+                *(room_for_rows(TILE_ROWS, columns), room_for_scoring(TILE_ROWS, on_grid)),
+            )
+        )
+
+
+def _room_for_lists(k: int, count: int) -> ranking.Lists:
+    # An odd number of cache lines keeps the rows' lists from evicting each other.
+    line = padded(k, 32) + 16
+    return ranking.Lists(
+        minima=aligned_zeros((min(k, GROUPS_A_CENTER * count), TILE_ROWS), np.int32),
+        passed=np.empty(k + 1, np.int64),
+        lengths=np.empty(TILE_ROWS, np.int32),
+        candidates=np.empty((k, TILE_ROWS), np.int32),
+        pairs=np.empty(k * TILE_ROWS + costs.PAIRS_AT_ONCE, np.int64),
+        sorted_centers=np.empty((TILE_ROWS + 1, line), np.int32),
+        sorted_costs=np.empty((TILE_ROWS + 1, line)),
+    )

@@ -1,0 +1,138 @@
+"""The Euclidean `Seeding` on the CPU: the rows' tiles, and the memory of its passes."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from gpukmeans.kernels.cpu.assign import direct, flat
+from gpukmeans.kernels.cpu.assign.direct import TILE_ROWS
+from gpukmeans.kernels.cpu.runtime.rows import padded
+from gpukmeans.kernels.cpu.seeding import plus_plus
+
+from ..common.centering import centering_of, sample_indices
+from ..common.host import HostSeeding
+from ..common.memory import check_room
+from .choice import MOST_SCREENED
+from .flat_screen import GridCentering, room_for_centers, room_for_rows
+from .screens import Float32Centering
+from .table import CpuTable, aligned_zeros
+from .workers import Call
+
+if TYPE_CHECKING:
+    from .engine import CpuEngine
+
+# With fewer columns, the work around the products outweighs them, and float32 sees smaller gaps.
+GRID_FROM = 24
+CENTERING_ROWS = 128
+# If the grid leaves more of the rows to float64 than this, float32 tiles are faster.
+RUINED_GRID = 1 / 8
+
+
+class _Pass(NamedTuple):
+    """Over the tiles, for some number of points."""
+
+    points: np.ndarray  # to be filled in
+    place: Call
+    cover: Call
+    gains: np.ndarray
+
+
+class TiledSeeding(HostSeeding):
+    """Tiles pay only for a pass for each batch of seeds, so the first `gains` makes them."""
+
+    _engine: "CpuEngine"
+
+    def __init__(self, engine: "CpuEngine", table: CpuTable) -> None:
+        super().__init__(engine, spare=TILE_ROWS)
+        self._table, room, counts = table, self._room, table.problems.weighted_rows()
+        self._state = plus_plus.Gaps(room[0], room[1], room[2], np.empty(len(counts)), counts)
+        self._ruinous = RUINED_GRID * sum(counts.tolist())
+        self._running = np.empty(table.n // TILE_ROWS + 2)
+        self._centering: Float32Centering | GridCentering | None = None
+        self._passes: dict[bool, _Pass] = {}
+
+    def approach(self, seeds: np.ndarray) -> np.ndarray:
+        self._state.totals[:] = totals = super().approach(seeds)
+        return totals
+
+    def _lower_gaps(self, seeds: np.ndarray) -> None:
+        if self._centering is None:
+            super()._lower_gaps(seeds)
+        else:
+            self._run(seeds, for_gains=False)
+
+    def draw(self, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows, edges = np.empty(fractions.shape, np.int64), self._table.problems.edges
+        plus_plus.draw_rows(self._state.masses, edges, fractions, self._running, rows)
+        return rows, self._gaps[rows]
+
+    def gains(self, candidates: np.ndarray) -> np.ndarray:
+        table = self._table
+        if self._centering is None:
+            self._make_tiles(on_grid=GRID_FROM <= table.d <= MOST_SCREENED)
+        gains = np.add.reduceat(self._run(table.rows_at(candidates), True), table.first_blocks)
+        if isinstance(self._centering, GridCentering) and gains[:, -1].sum() > self._ruinous:
+            self._make_tiles(on_grid=False)
+        return gains[:, : candidates.shape[1]]
+
+    def _make_tiles(self, on_grid: bool) -> None:
+        table, self._passes, self._tiles = self._table, {}, np.empty(0)
+        # The seeds depend on the tiles, so memory that is short must not choose other ones.
+        check_room(table.n * table.d * (2 if on_grid else 4), table.problems)
+        if not on_grid:
+            screen = self._engine.direct_screen()
+            self._centering, self._tiles = screen.centering, screen.tiles
+            return
+        # Not the engine's frame, which would make the seeds depend on the rounds that are to come.
+        bulk = centering_of(table.source, sample_indices(table.problems, CENTERING_ROWS))
+        self._centering = centering = GridCentering.of(table, bulk)
+        columns = padded(table.d, 8)
+        shape = len(table.blocks), table.block_rows // TILE_ROWS, columns // 2 + 2, TILE_ROWS
+        tiles = aligned_zeros(shape, np.int32)
+        given = table.source, table.blocks, *centering, tiles
+        table.share(
+            plus_plus.make_grid_tiles,
+            2 * table.reading_time(),
+            lambda worker: (*given, room_for_rows(TILE_ROWS, columns), table.batches[worker]),
+        )
+        self._tiles = tiles.view(np.float32)
+
+    def _run(self, points: np.ndarray, for_gains: bool) -> np.ndarray:
+        table, given = self._table, points.shape[1]
+        width, known = padded(given, flat.CENTERS_AT_ONCE), self._passes.get(for_gains)
+        if known is None or known.points.shape[1] != width:
+            known = self._passes[for_gains] = self._new_pass(width, for_gains)
+        known.points[:, :given], known.points[:, given:] = points, points[:, :1]
+        known.place.run(known.points.size)
+        lines = table.d / 2 if isinstance(self._centering, GridCentering) else table.d
+        known.cover.run(table.n * (1 + (width + 4) * (lines + 3) / 50))
+        return known.gains
+
+    def _new_pass(self, width: int, for_gains: bool) -> _Pass:
+        table, centering, count = self._table, self._centering, self._table.problems.count
+        assert centering is not None
+        on_grid, exact = isinstance(centering, GridCentering), np.zeros((count, width, table.pitch))
+        centered = np.empty((count, width, 0 if on_grid else table.d), np.float32)
+        room = room_for_centers(exact, padded(table.d, 8) * on_grid)
+        placing: tuple = exact, centering.origins, centering.scales, centered
+        if on_grid:
+            placing = room.seen, centering.origins, centering.scales, np.ones(count, bool), room
+        placer = flat.quantize_flat_centers if on_grid else direct.center_points
+        points, gains = (
+            plus_plus.Points(exact, centered, room),
+            np.empty((len(table.blocks), width + 1)),
+        )
+        given = table.source, table.blocks, self._tiles, centering.scales, points, self._state
+
+        def arguments(_: int) -> tuple:
+            own = *given, (np.zeros((1, table.pitch)), np.empty(width))
+            return (
+                (*own, aligned_zeros((width, TILE_ROWS), np.float32), gains) if for_gains else own
+            )
+
+        return _Pass(
+            exact[:, :, : table.d],
+            Call(table.workers, placer, count, lambda _: placing),
+            table.call(plus_plus.estimate_gains if for_gains else plus_plus.lower_gaps, arguments),
+            gains,
+        )

@@ -1,0 +1,164 @@
+"""The frames that the screens work in, and the copies of rows and centres in those frames."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukmeans.kernels.cuda.assign import cells, centers, halves
+from gpukmeans.kernels.cuda.assign.centers import TEAM_BITS, Centers
+from gpukmeans.kernels.cuda.assign.halves import SLAB_COLUMNS, HalfCenters, HalfRows
+from gpukmeans.kernels.cuda.assign.minima import CHUNK
+from gpukmeans.kernels.cuda.assign.products import Tile
+from gpukmeans.kernels.cuda.runtime.rows import Rows
+
+from ..common.centering import Centering
+from .arguments import Launch
+from .gpu import NULL, DeviceArray
+from .plans import bits_to_count, ceil_div, cell_bits, half_pitch, round_up
+from .table import CudaTable
+
+# Float32 rows of such magnitudes need no frame: their squares neither overflow nor vanish.
+ORDINARY_MAGNITUDES = (2.0**-20, 2.0**40)
+
+
+class Centerings(NamedTuple):
+    """Each problem's origin and scale: the same numbers, in the types of rows and of centres."""
+
+    for_rows: DeviceArray
+    for_centers: DeviceArray
+
+    @classmethod
+    def of(
+        cls, table: CudaTable, origins: np.ndarray | float, scales: np.ndarray | float
+    ) -> "Centerings":
+        centerings = np.empty((table.count, table.d + 1), table.kind.real)
+        centerings[:, :-1], centerings[:, -1] = origins, scales
+        for_rows, wide = table.device.upload(centerings), centerings.astype(np.float64, copy=False)
+        return cls(for_rows, for_rows if wide is centerings else table.device.upload(wide))
+
+
+def _scales(table: CudaTable, centering: Centering) -> np.ndarray:
+    """The powers of two that bring the radii just under halves.RADIUS."""
+    most = np.finfo(table.kind.real).maxexp - 2
+    return np.ldexp(1.0, np.clip(-np.frexp(centering.radii / halves.RADIUS)[1], -most, most))
+
+
+def half_centerings(table: CudaTable, centering: Centering) -> Centerings:
+    return Centerings.of(table, centering.origins, _scales(table, centering))
+
+
+def single_centerings(table: CudaTable, centering: Centering | None) -> Centerings:
+    """Float32 rows are never moved, since that would round them. None means no scaling either."""
+    if centering is None:
+        return Centerings.of(table, 0.0, 1.0)
+    if table.kind.real is np.float64:
+        return half_centerings(table, centering)
+    low, high = ORDINARY_MAGNITUDES
+    ordinary = (low < centering.radii) & (centering.radii < high)
+    return Centerings.of(table, 0.0, np.where(ordinary, 1.0, _scales(table, centering)))
+
+
+class HalfCopy(NamedTuple):
+    rows: HalfRows
+    centerings: Centerings
+    rounding: Launch  # that makes the copy
+
+    @classmethod
+    def of(cls, table: CudaTable, centerings: Centerings) -> "HalfCopy":
+        device, pitch, kernel = table.device, half_pitch(table.d), halves.round_rows(table.kind)
+        size = table.n * pitch // 2
+        pairs = device.empty(size + SLAB_COLUMNS // 2, np.int32)
+        measures = device.empty((2, table.n), np.float32)
+        rows = HalfRows(pairs, measures[0], measures[1], pitch)
+        grid = table.team_grid(kernel.threads, TEAM_BITS)
+        rounding = device.bind(kernel, grid, table.rows, table.every, centerings.for_rows, rows)
+        device.run([device.filling(pairs[size:], 0), rounding])
+        return cls(rows, centerings, rounding)
+
+
+def sorted_by_cell(
+    table: CudaTable, centerings: Centerings, centred: Centerings
+) -> cells.SortedRows:
+    """The rows in the float32 `frames`, in the order of their cells in the `centred` ones."""
+    device, bits = table.device, cell_bits(table.size(1))
+    room = round_up(1 << bits * table.d, cells.BLOCK_CELLS)
+    sort = cells.Cells(
+        of_rows=device.empty(table.n, np.int32),
+        ranks=device.empty(table.n, np.int32),
+        starts=device.zeros((table.count, room), np.int32),
+        laid_out=device.zeros(table.count, np.int32),
+        room=room,
+        bits=bits,
+    )
+    grid = table.team_grid(cells.THREADS, 0)
+    every = table.rows, table.every
+    device.launch(cells.count_cells(table.kind), grid, *every, centred.for_rows, sort)
+    device.launch(cells.lay_out_cells, (table.count, room // cells.BLOCK_CELLS), sort)
+    points = device.empty((table.n, cells.COLUMNS), np.float32)
+    rows = cells.SortedRows(points, device.empty(table.n, np.int32), NULL)
+    device.launch(cells.sort_rows(table.kind), grid, *every, centerings.for_rows, sort, rows)
+    return rows
+
+
+def single_centers(table: CudaTable, exact: DeviceArray, lossless: bool) -> Centers:
+    """Room for the float32 forms of (problems, k, d) centres."""
+    device, (count, k, d) = table.device, exact.shape
+    chunks = ceil_div(k, CHUNK)
+    return Centers(
+        exact=exact,
+        centered=device.empty(exact.shape, np.float32),
+        panels=device.empty((count, chunks, d, CHUNK), np.float32),
+        slacks=device.empty((count, chunks, CHUNK), np.float32),
+        k=k,
+        chunks=chunks,
+        bound=centers.difference_bound(d, lossless),
+    )
+
+
+def half_centers(
+    table: CudaTable, k: int, tile: Tile, group_bits: int, ordered: bool
+) -> HalfCenters:
+    """If `ordered`, the centres can later be given other places than their numbers."""
+    device, count = table.device, table.count
+    padded, pitch = round_up(k, tile.centers), round_up(table.d, SLAB_COLUMNS)
+    groups, order, places = ceil_div(padded, 1 << group_bits), NULL, NULL
+    if ordered := ordered and groups > 1:
+        order, places = device.upload(np.tile(np.arange(k, dtype=np.int32), (2, count, 1)))
+    return HalfCenters(
+        pairs=device.zeros((count, padded, pitch // 2), np.int32),
+        norms=device.empty((count, padded), np.float32),
+        extremes=device.zeros((count, 2), np.int32),
+        order=order,
+        places=places,
+        ordered=ordered,
+        k=k,
+        padded=padded,
+        pitch=pitch,
+        tile_bits=bits_to_count(tile.centers),
+        group_bits=group_bits,
+        groups=groups,
+    )
+
+
+CenteredHalves = tuple[HalfCenters, Centerings]
+NO_HALVES = HalfCenters(NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0, 0, 0)
+
+
+def preparing(
+    table: CudaTable,
+    singles: Centers,
+    centerings: Centerings,
+    half: CenteredHalves | None = None,
+    counters: DeviceArray = NULL,
+) -> Launch:
+    """The launch that derives the other forms from `singles.exact`, and clears any `counters`."""
+    halved, its_centerings = half or (NO_HALVES, centerings)
+    exact: DeviceArray = singles.exact
+    points = Rows.of(exact.reshape(-1, table.d), exact.dtype)
+    kernel, slots = halves.prepare_centers, max(singles.chunks * CHUNK, halved.padded)
+    return table.device.bind(
+        kernel,
+        table.team_grid(kernel.threads, TEAM_BITS, slots),
+        *(points, singles, centerings.for_centers, halved, its_centerings.for_centers),
+        *(counters, 0 if counters is NULL else counters.size),
+    )

@@ -1,0 +1,150 @@
+"""k-medians on the card. A round is one read-back."""
+
+import numpy as np
+
+from gpukmeans._core.placement import to_host
+from gpukmeans._core.problem import Array
+from gpukmeans._core.protocols import Change, Engine, Seeding
+from gpukmeans.kernels.cuda.assign import manhattan
+from gpukmeans.kernels.cuda.runtime import warp
+from gpukmeans.kernels.cuda.runtime.clear import clear
+from gpukmeans.kernels.cuda.seeding.plus_plus import WHOLE_MASS
+from gpukmeans.kernels.cuda.update import medians
+
+from ..common.manhattan import in_float32, rounding_bound, shifts_between, weight_bits
+from .arguments import Launch
+from .engine import CudaEngine
+from .gpu import NULL, DeviceArray
+from .plans import bits_to_count, ceil_div, round_up
+from .routines import Mailbox, Routine
+from .seeding import CudaSeeding
+from .table import converted
+
+# A thread should have about this many of a cluster's values to read in each probe.
+VALUES_A_THREAD = 16
+
+
+class ManhattanEngine(CudaEngine):
+    run_round, run_rounds = Engine.run_round, Engine.run_rounds
+
+    @property
+    def real(self) -> type:
+        return np.float32 if in_float32(self.problems) else np.float64
+
+    def check_kernels(self) -> None:
+        self._device.load(manhattan.assign_manhattan(self.table.kind, self.real))
+
+    def transposing(self, given: DeviceArray) -> tuple[manhattan.Points, Launch]:
+        """Room for (problems, m, d) float64 points as the kernels take them, and how to fill it."""
+        (count, m, d), kernel = given.shape, manhattan.transpose_points(self.real)
+        width = round_up(m, manhattan.CHUNK)
+        points = manhattan.Points(self._device.zeros((count, d, width), self.real), m, width)
+        grid = self.table.team_grid(kernel.threads, warp.LANE_BITS, d)
+        return points, self._device.bind(kernel, grid, given, d, points)
+
+    def tiling(self) -> tuple[tuple[int, int], int]:
+        """The grid of a kernel that sweeps tiles of rows, and its teams' size."""
+        table = self.table
+        grid = table.grid(manhattan.TILE_ROWS, 32 * table.card.sm_count)
+        return grid, table.column_bits(manhattan.COLUMN_BITS)
+
+    def start(self, centers: Array, *, iterate: bool = True) -> None:
+        table, device, (grid, bits) = self.table, self._device, self.tiling()
+        self._centers = converted(device, device.holding(centers), np.float64)
+        points, transposing = self.transposing(self._centers)
+        assigning = device.bind(
+            manhattan.assign_manhattan(table.kind, self.real),
+            grid,
+            *(table.rows, self._running, points, bits),
+            *(*rounding_bound(self, to_host(centers)), self._labels),
+        )
+        self._assigning = Routine(device, [transposing, assigning])
+        if iterate:
+            self._plan_update()
+
+    def _plan_update(self) -> None:
+        table, device, running = self.table, self._device, self._running
+        (count, k, _), weights = self._centers.shape, self.weights
+        self._before = device.empty(self._centers.shape, np.float64)
+        counts = device.empty((3, count), np.int32)  # moved, empty, listed
+        self._members = members = medians.Members(
+            *(self._labels, weights, weights is not NULL, k),
+            parts=device.empty((count, medians.PARTS, k), np.int32),
+            ranks=device.empty(table.n, np.int32),
+            rows=device.empty(table.n, np.int32),
+            extents=device.zeros((count, k, 2), np.int32),
+            touched=device.empty((count, k), np.uint8),
+        )
+        listed = device.filled(table.n, np.int32, 0xFF)
+        by_row = table.team_grid(medians.THREADS, 0)
+        by_cluster = table.team_grid(medians.THREADS, warp.LANE_BITS, k)
+        launches = [
+            *(self._clearing(array) for array in (counts, members.parts, members.touched)),
+            device.bind(medians.count_members, by_row, running, members, listed, counts[0]),
+            device.bind(medians.allot_members, by_cluster, running, members, counts[2], counts[1]),
+            device.bind(medians.place_members, by_row, running, members),
+            self._searching(),
+        ]
+        self._updating, self._counts = Routine(device, launches), Mailbox(device, counts)
+
+    def _clearing(self, array: DeviceArray) -> Launch:
+        grid = self.table.flat_grid(clear.threads, array.nbytes)
+        return self._device.bind(clear, grid, array.view(np.uint8), array.nbytes)
+
+    def _searching(self) -> Launch:
+        """Wide strips read whole cache lines; few clusters need narrow ones to fill the card."""
+        table, (count, k, d) = self.table, self._centers.shape
+        bits = table.column_bits(warp.LANE_BITS)
+        while bits and count * k * ceil_div(d, 1 << bits) < table.card.sm_count:
+            bits -= 1
+        wanted = ceil_div(table.n << bits, count * k * VALUES_A_THREAD)
+        extents = (min(size, table.card.most_blocks) for size in (ceil_div(d, 1 << bits), k))
+        return self._device.bind(
+            medians.take_medians(table.kind),
+            (count, *extents),
+            *(table.rows, self._members, *weight_bits(self.problems.weights), bits),
+            *(self.problems.center_dtype == np.float32, self._centers, self._before),
+            threads=min(max(1 << bits_to_count(wanted), 2 * warp.LANES), medians.MOST_THREADS),
+        )
+
+    def assign(self, active: np.ndarray) -> None:
+        self._activate(active)
+        assert self._assigning is not None
+        self._assigning.run()
+
+    def update(self, active: np.ndarray) -> Change:
+        self._activate(active)
+        self._updating.run()
+        return Change(*self._counts.read()[:2])
+
+    def empty_clusters(self, problem: int) -> np.ndarray:
+        return np.flatnonzero(self._device.download(self._members.extents[problem])[:, 1] == 0)
+
+    def shifts(self) -> np.ndarray:
+        return shifts_between(*map(self._device.download, (self._before, self._centers)))
+
+    def measure_into(self, squared: DeviceArray) -> None:
+        table, kernel = self.table, manhattan.measure_manhattan(self.table.kind)
+        arguments = table.rows, table.every, self._centers, self._centers.shape[1], self._labels
+        self._device.launch(kernel, table.team_grid(kernel.threads, 0), *arguments, squared)
+
+    def seeding(self) -> Seeding:
+        return ManhattanSeeding(self)
+
+
+class ManhattanSeeding(CudaSeeding):
+    _engine: ManhattanEngine
+
+    def gains(self, candidates: np.ndarray) -> np.ndarray:
+        engine, table, device, count = self._engine, self._table, self._device, candidates.shape[1]
+        given = table.gather(candidates, np.float64).reshape(table.count, count, table.d)
+        (points, transposing), (grid, bits) = engine.transposing(given), engine.tiling()
+        sums = device.zeros((table.count, points.width), np.int64)
+        estimating = device.bind(
+            manhattan.estimate_manhattan_gains(table.kind, engine.real),
+            grid,
+            *(table.rows, table.every, points, bits, self._masses),
+            *(device.upload(self._totals), sums),
+        )
+        device.run([transposing, estimating])
+        return device.download(sums)[:, :count] / WHOLE_MASS * self._totals[:, None]

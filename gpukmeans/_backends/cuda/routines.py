@@ -1,0 +1,60 @@
+"""Work that recurs every round, arranged so that the card need not wait for the host."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from .arguments import Launch
+from .gpu import DeviceArray, Gpu, Step
+
+# Building a graph costs about as much as a few rounds of launches, which one round would not repay.
+RUNS_BEFORE_GRAPH = 2
+
+
+class Routine:
+    """Launches that run every round. Once they prove to recur, they are replayed as one graph.
+
+    They may come from a generator: the card then works on each while the host sets up the next.
+    """
+
+    def __init__(self, device: Gpu, launches: Iterable[Launch]) -> None:
+        self._device, self._unmade, self._runs = device, iter(launches), 0
+        self._launches: list[Launch] = []
+        self._graph: Step | None = None
+
+    def run(self) -> None:
+        if self._runs == RUNS_BEFORE_GRAPH:
+            self._graph = self._device.graph(self._launches)
+        self._runs += 1
+        launches = itertools.chain(self._launches, self._made_now())
+        self._device.run([self._graph] if self._graph else launches)
+
+    def _made_now(self) -> Iterator[Launch]:
+        for launch in self._unmade:
+            self._launches.append(launch)
+            yield launch
+
+
+class Mailbox:
+    """A small array that the host reads, with no wait for the work that is queued after it."""
+
+    def __init__(self, device: Gpu, on_card: DeviceArray) -> None:
+        self._device, self._on_card, self._arrived = device, on_card, device.event()
+        self._on_host = device.pinned_like(on_card)
+        self._address = self._on_host.ctypes.data
+
+    def _send(self) -> None:
+        self._on_card.data.copy_to_host_async(self._address, self._on_host.nbytes)
+        self._arrived.record()
+
+    def read(self, meanwhile: Callable[[], object] | None = None) -> np.ndarray:
+        """The work that `meanwhile` queues is not waited for."""
+        self._device.run([self._send])
+        try:
+            if meanwhile:
+                meanwhile()
+        finally:
+            # Even after Ctrl-C, the pinned array must outlive the copy into it.
+            self._arrived.synchronize()
+        return self._on_host.astype(np.int64)

@@ -1,0 +1,95 @@
+"""k-means++ on the card. Only the drawn rows, their gains and about √n sums reach the host."""
+
+import functools
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpukmeans._core.protocols import Seeding
+from gpukmeans.kernels.cuda.assign import differences
+from gpukmeans.kernels.cuda.assign.minima import CHUNK
+from gpukmeans.kernels.cuda.runtime import warp
+from gpukmeans.kernels.cuda.seeding import plus_plus
+
+from ..common.host import mass_unit, mass_weights
+from . import copies, plans
+from .gpu import NULL, DeviceArray
+
+if TYPE_CHECKING:
+    from .engine import CudaEngine
+
+
+class CudaSeeding(Seeding):
+    def __init__(self, engine: "CudaEngine") -> None:
+        self._engine, self._table, self._device = engine, engine.table, engine.table.device
+        table, device, problems = self._table, self._device, engine.problems
+        stretch_rows = plans.round_up(math.isqrt(table.longest) + 1, plus_plus.THREADS)
+        stretches = plans.ceil_div(table.longest, stretch_rows)
+        self._masses = plus_plus.Masses(
+            gaps=device.filled(table.n, np.float64, 0xFF),
+            of_rows=device.empty(table.n, np.float64),
+            of_stretches=device.empty((table.count, stretches), np.float64),
+            stretches=stretches,
+            stretch_rows=stretch_rows,
+        )
+        weighted, value_range = problems.weights is not None, engine.value_range()
+        weights = device.upload(mass_weights(problems, value_range)) if weighted else NULL
+        self._approaching = device.bind(
+            plus_plus.approach,
+            (table.count, stretches),
+            *(table.every, self._masses, weights, weighted, mass_unit(problems, value_range)),
+        )
+
+    def approach(self, seeds: np.ndarray) -> np.ndarray:
+        self._engine.label(seeds)
+        self._engine.measure_into(self._masses.of_rows)
+        self._device.run([self._approaching])
+        self._totals = self._device.download(self._masses.of_stretches).sum(axis=1)
+        return self._totals.copy()
+
+    def draw(self, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        table, device, count = self._table, self._device, fractions.shape[1]
+        targets = device.upload(fractions * self._totals[:, None])
+        drawn = device.empty((table.count, count, 2), np.float64)
+        grid = table.team_grid(plus_plus.THREADS, warp.LANE_BITS, count)
+        device.launch(plus_plus.draw, grid, table.every, self._masses, targets, count, drawn)
+        rows, gaps = np.moveaxis(device.download(drawn), 2, 0)
+        return rows.astype(np.int64), gaps
+
+    @functools.cached_property
+    def _squared_norms(self) -> DeviceArray:
+        table, device = self._table, self._device
+        if table.kind.real is np.float32:
+            return NULL
+        origins, norms = self._engine.centering.origins[:, None], device.empty(table.n, np.float64)
+        table.measure(device.upload(origins), device.zeros(table.n, np.int32), norms)
+        return norms
+
+    def gains(self, candidates: np.ndarray) -> np.ndarray:
+        table, device, count = self._table, self._device, candidates.shape[1]
+        points = table.gather(candidates, np.float64).reshape(table.count, count, table.d)
+        centers = copies.single_centers(table, points, lossless=False)
+        centerings, plan = (
+            self._engine.single_centerings,
+            plans.plan_direct(table.size(count), table.card),
+        )
+        sums = device.zeros((table.count, centers.chunks * CHUNK), np.int64)
+        gains = plus_plus.Gains(device.upload(self._totals), self._squared_norms, sums)
+        estimating = device.bind(
+            plus_plus.estimate_gains(table.kind),
+            table.grid(differences.TILE_ROWS, plan.blocks, plan.most_slices),
+            *(
+                table.rows,
+                table.every,
+                centerings.for_rows,
+                centers,
+                plan.team_bits,
+                plan.most_slices,
+            ),
+            *(self._masses, gains),
+            threads=plan.threads,
+            shared_bytes=plan.shared_bytes,
+        )
+        device.run([copies.preparing(table, centers, centerings), estimating])
+        return device.download(sums)[:, :count] / plus_plus.WHOLE_MASS * self._totals[:, None]

@@ -1,0 +1,339 @@
+"""A part is a stretch of the rows on one station.
+
+Each answer of a part follows from its rows and from the centres that the call names. Whatever it
+remembers only saves work. So a call may be repeated, or put to a new part over the same rows.
+"""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukmeans._core.metric import EUCLIDEAN, unit_rows
+from gpukmeans._core.placement import to_host
+from gpukmeans._core.problem import Array, Problems
+from gpukmeans._core.protocols import Engine, ValueRange
+from gpukmeans._core.shards import ArrayShard, Shards
+from gpukmeans._core.totals import Accumulator, TotalsChange
+
+from ..common.centering import Centering, choose_centering
+from ..common.host import draw_by_mass
+from ..common.layouts import TotalsLayout
+from ..ranking import Ranking, open_ranking
+from .devices import Device, over
+
+EVERY = np.ones(1, bool)
+CENTERING_ROWS = 256
+# Margins allow for the relative error of a float64 distance, and for squares that vanish.
+SLACK, LEAST_DISTANCE = 1e-7, 1e-150
+# Finding each row's second centre makes a pass slower. It pays if most of a few rows would then
+# stay settled for some rounds like the last, and until too many are due to be worth picking out.
+PROBE_ROWS, ROUNDS_TO_REPAY, MOST_DUE = 16, 3, 0.6
+
+
+class PerRow(NamedTuple):
+    """An answer with arrays as long as the part, which stay where the part is, and the rest."""
+
+    arrays: tuple[np.ndarray, ...]
+    rest: Any = None
+
+
+class Round:
+    """One round on one station. Its parts add their moves to it."""
+
+    def __init__(
+        self, centers: np.ndarray, before: np.ndarray | None, layout: TotalsLayout
+    ) -> None:
+        self.centers = centers  # (k, d)
+        self.before = before  # the centres whose labels the totals hold, if any
+        self._layout = layout
+        self._accumulator: Accumulator | None = None
+
+    @cached_property
+    def losses(self) -> np.ndarray:
+        """The most that the centres' move takes from the margin of a row in each cluster."""
+        assert self.before is not None
+        shifts = np.sqrt(EUCLIDEAN.costs(self.centers, self.before))
+        return (shifts + shifts.max()) * (1 + SLACK) + LEAST_DISTANCE
+
+    def add(self, device: Device, engine: Engine, labels: Array, before: Array | None) -> None:
+        self._accumulator = self._accumulator or device.accumulator(
+            self._layout, len(self.centers), engine
+        )
+        self._accumulator.add(engine, labels, before)
+
+    def totals(self) -> TotalsChange | None:
+        return None if self._accumulator is None else self._accumulator.totals()
+
+
+class Part(ABC):
+    """Centres are (k, d) host arrays, which nobody changes."""
+
+    def __init__(self, problems: Problems, span: slice, device: Device) -> None:
+        self.span, self.device, self._problems = span, device, problems
+        self._rows: Shards = problems.rows
+        self._weights = None if problems.weights is None else problems.weights[span]
+        self._value_range: ValueRange | None = None
+        self._centering: Centering | None = None
+        self._labelled_by: np.ndarray | None = None
+        self._seeds: np.ndarray | None = None
+        self._gaps = np.empty(0)  # from those seeds
+
+    def read_ahead(self, round_: Round | None) -> None:  # noqa: B027
+        """Fetch what the next call will read. This may run beside another part's call."""
+
+    def release(self) -> None:  # noqa: B027
+        """After a call, once the station has finished: let go of what was fetched for it."""
+
+    @abstractmethod
+    def _engine(self) -> Engine:
+        """Over all the part's rows."""
+
+    @abstractmethod
+    def _labelled(self, centers: np.ndarray) -> Engine:
+        """The same, with its rows assigned."""
+
+    @abstractmethod
+    def add_moves(self, round_: Round) -> None: ...
+
+    def _open(self, rows: Array, weights: np.ndarray | None, passes: int) -> Engine:
+        """An engine needs some weight. One that stands in for none adds to no sum."""
+        problems = over(self._problems, rows, weights if _has_weight(weights) else None)
+        return self.device.open(problems, passes, self._value_range, self._centering)
+
+    def value_range(self) -> ValueRange:
+        self._value_range = self._value_range or self._engine().value_range()
+        return self._value_range
+
+    def first_beyond(self, limit: float) -> int | None:
+        """The first row in which the engines see a value that is not within the limit."""
+        for _, window in self._rows.windows(self.span, 1 << 20):
+            rows = to_host(self._rows.read(window))
+            if self._problems.metric.unit_length:
+                rows = unit_rows(rows, self._problems.center_dtype)
+            if not (within := (np.abs(rows.astype(np.float64)) <= limit).all(axis=1)).all():
+                return window.start - self.span.start + int(within.argmin())
+        return None
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        return self._rows.take(self.span.start + indices)
+
+    def labels(self, centers: np.ndarray) -> PerRow:
+        return PerRow((to_host(self._labelled(centers).labels()),))
+
+    def labels_if_within(self, centers: np.ndarray, limit: float) -> PerRow:
+        engine, self._labelled_by = self._engine(), None
+        if engine.label_if_within(centers[None], limit):
+            return PerRow((to_host(engine.labels()),), True)
+        return PerRow((np.zeros(self.span.stop - self.span.start, np.int32),), False)
+
+    @contextlib.contextmanager
+    def _standing(self, labelled_by: np.ndarray, centers: np.ndarray) -> Iterator[Engine]:
+        """An engine whose centres have moved on since it assigned its rows."""
+        engine = self._labelled(labelled_by)
+        if _same(labelled_by, centers):
+            yield engine
+        else:
+            _put(engine, centers)
+            yield engine
+            _put(engine, labelled_by)
+
+    def squared_distances(self, labelled_by: np.ndarray, centers: np.ndarray) -> PerRow:
+        with self._standing(labelled_by, centers) as engine:
+            return PerRow((to_host(engine.squared_distances()),))
+
+    def summary(self, labelled_by: np.ndarray, centers: np.ndarray) -> PerRow:
+        with self._standing(labelled_by, centers) as engine:
+            labels, distances, sizes, (inertia,) = engine.summary()
+        inertia = inertia if _has_weight(self._weights) else Fraction(0)
+        return PerRow((to_host(labels), to_host(distances)), (to_host(sizes), inertia))
+
+    def nearest(self, centers: np.ndarray, count: int) -> PerRow:
+        return PerRow(_nearest(self._engine(), centers, count))
+
+    def all_distances(self, centers: np.ndarray, dtype: np.dtype) -> PerRow:
+        return PerRow((to_host(_ranking(self._engine(), centers).all_distances(dtype)),))
+
+    def mass(self, seeds: np.ndarray, heaviest: float, unit: float) -> float:
+        """The sum of gaps from the seeds, each times its weight in `unit`s of the `heaviest`."""
+        return float(self._masses(seeds, heaviest, unit).sum())
+
+    def draw(
+        self, fractions: np.ndarray, seeds: np.ndarray, heaviest: float, unit: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        rows = draw_by_mass(self._masses(seeds, heaviest, unit), fractions)
+        return rows, self._gaps[rows]
+
+    def _masses(self, seeds: np.ndarray, heaviest: float, unit: float) -> np.ndarray:
+        known = 0 if self._seeds is None else len(self._seeds)
+        known *= _same(self._seeds, seeds[:known])
+        if len(new := seeds[known:]):
+            engine, self._labelled_by = self._engine(), None
+            engine.label(new[None])
+            gaps = to_host(engine.squared_distances())
+            self._seeds, self._gaps = seeds, np.minimum(self._gaps, gaps) if known else gaps
+        return self._gaps * (unit if self._weights is None else self._weights / heaviest * unit)
+
+    def _forget_seeds(self) -> None:
+        self._seeds, self._gaps = None, np.empty(0)
+
+
+class KeptPart(Part):
+    """Its engine stays open, with its copies and its bounds."""
+
+    def __init__(self, problems: Problems, span: slice, device: Device, passes: int) -> None:
+        super().__init__(problems, span, device)
+        self._passes = passes
+        self._kept: Engine | None = None
+
+    def _engine(self) -> Engine:
+        if self._kept is None:
+            rows = self.device.bring(self._rows, self.span, keep=True)
+            self._kept = self._open(rows, self._weights, self._passes)
+        return self._kept
+
+    def _labelled(self, centers: np.ndarray, afresh: bool = False) -> Engine:
+        engine, last = self._engine(), self._labelled_by
+        if not _same(last, centers):
+            self._labelled_by = None
+            if afresh or last is None or last.shape != centers.shape:
+                engine.start(centers[None])
+            else:
+                _put(engine, centers)
+            engine.assign(EVERY)
+            self._labelled_by = centers
+        return engine
+
+    def add_moves(self, round_: Round) -> None:
+        self._forget_seeds()
+        if _has_weight(self._weights):
+            before = None if round_.before is None else self._labelled(round_.before).labels()
+            engine = self._labelled(round_.centers, afresh=before is None)
+            round_.add(self.device, engine, engine.labels(), before)
+
+
+class _Block(NamedTuple):
+    rows: Array  # on the station; None if no row is due
+    due: np.ndarray | None  # which of the part's rows these are, unless all
+    margins: np.ndarray | None  # of all the rows, after the centres' move
+
+
+class StreamedPart(Part):
+    """Its rows are read for each call. Between rounds it keeps their labels, and perhaps margins.
+
+    A row's margin is at most how much farther its second centre is than its own. A move of the
+    centres takes the own centre's shift and the largest shift from it. While some is left, the
+    label stands and the row is not read.
+    """
+
+    _labels: np.ndarray
+    _margins: np.ndarray | None = None
+    _block: _Block | None = None
+
+    def read_ahead(self, round_: Round | None) -> None:
+        if round_ is None or _has_weight(self._weights):
+            self._block = self._fetch(round_)
+
+    def _fetch(self, round_: Round | None) -> _Block:
+        if round_ and self._margins is not None and _same(self._labelled_by, round_.before):
+            margins = self._margins - round_.losses[self._labels]
+            if len(due := np.flatnonzero(margins <= 0)) == 0:
+                return _Block(None, due, margins)
+            if len(due) <= MOST_DUE * len(margins):
+                picked = Shards([ArrayShard(self.take(due))])
+                return _Block(self.device.bring(picked, slice(0, len(due)), False), due, margins)
+        return _Block(self.device.bring(self._rows, self.span, keep=False), None, None)
+
+    def _take_block(self, round_: Round | None) -> _Block:
+        block, self._block = self._block, None
+        return block or self._fetch(round_)
+
+    def _engine(self) -> Engine:
+        # The engine may have work queued on the rows when it is dropped.
+        self._held = self._take_block(None).rows
+        return self._open(self._held, self._weights, 1)
+
+    def _labelled(self, centers: np.ndarray) -> Engine:
+        engine = self._engine()
+        engine.label(centers[None])
+        return engine
+
+    def release(self) -> None:
+        self._held = self._block = None
+
+    def add_moves(self, round_: Round) -> None:
+        self._forget_seeds()
+        if not _has_weight(self._weights):
+            return
+        self._held, due, margins = self._take_block(round_)
+        if self._held is not None:
+            chosen = slice(None) if due is None else due
+            weights = None if self._weights is None else self._weights[chosen]
+            engine = self._open(self._held, weights, 1)
+            self._centering = self._centering or choose_centering(engine, CENTERING_ROWS)
+            before = None if round_.before is None else self._before(engine, round_.before)[chosen]
+            labels, found = _assign(engine, round_, with_margins=due is not None)
+            if _has_weight(weights):
+                round_.add(self.device, engine, labels, before)
+            if margins is None:
+                self._labels, margins = to_host(labels), found
+            else:
+                self._labels[chosen], margins[chosen] = labels, found
+        self._labelled_by, self._margins = round_.centers, margins
+
+    def _before(self, engine: Engine, centers: np.ndarray) -> np.ndarray:
+        if not _same(self._labelled_by, centers):
+            engine.label(centers[None])
+            self._labels = to_host(engine.labels())
+        return self._labels
+
+
+def _assign(engine: Engine, round_: Round, with_margins: bool) -> tuple[Array, Any]:
+    """The labels, and margins if they are asked for or would last."""
+    if not (with_margins or _margins_would_last(engine, round_)):
+        engine.label(round_.centers[None])
+        return engine.labels(), None
+    indices, distances = _nearest(engine, round_.centers, 2)
+    if not (metric := engine.problems.metric).takes_root:
+        distances = np.sqrt(distances / float(metric.inertia_share))
+    own, second = distances.T
+    return indices[:, 0].copy(), second * (1 - SLACK) - own * (1 + SLACK) - LEAST_DISTANCE
+
+
+def _margins_would_last(engine: Engine, round_: Round) -> bool:
+    if round_.before is None or len(round_.centers) < 2:
+        return False
+    rows = engine.rows_at(np.arange(PROBE_ROWS) * engine.problems.rows.shape[0] // PROBE_ROWS)
+    centers, rows = round_.centers - rows[0], rows - rows[0]
+    # Not `@`: BLAS's threads would go on spinning beside those of the kernels.
+    squared = np.einsum("kd,kd->k", centers, centers) - 2 * np.einsum("nd,kd->nk", rows, centers)
+    squared += np.einsum("nd,nd->n", rows, rows)[:, None]
+    own, second = np.sqrt(np.abs(np.partition(squared, 1)[:, :2])).T
+    lost = ROUNDS_TO_REPAY * round_.losses[squared.argmin(axis=1)]
+    return bool(np.mean(second - own <= lost) < MOST_DUE / 2)
+
+
+def _ranking(engine: Engine, centers: np.ndarray) -> Ranking:
+    """The rows were checked by the survey."""
+    return open_ranking(engine, centers, check=lambda: None)
+
+
+def _nearest(engine: Engine, centers: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
+    return tuple(map(to_host, _ranking(engine, centers).nearest(count)))
+
+
+def _put(engine: Engine, centers: np.ndarray) -> None:
+    """The engine's bounds follow the centres' move, as they do after an update."""
+    engine.move_centers(0, np.arange(len(centers)), centers)
+
+
+def _has_weight(weights: np.ndarray | None) -> bool:
+    return weights is None or bool(weights.any())
+
+
+def _same(a: np.ndarray | None, b: np.ndarray | None) -> bool:
+    return a is not None and b is not None and (a is b or np.array_equal(a, b))

@@ -1,0 +1,76 @@
+"""What is to be clustered: the rows of one or more problems, and the limits that they must keep."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from .metric import EUCLIDEAN, Metric
+
+# Past these, float64 squares overflow or vanish.
+LARGEST_VALUE = 1e150
+SMALLEST_SPREAD = 1e-150
+# Labels and the lists of rows are int32, and a limb of an exact sum has room for this many rows.
+MOST_ROWS = 2**31 - 1
+# A sum of this many squares of the largest difference is still finite.
+MOST_COLUMNS = 2**24
+# Underflow is part of the arithmetic here, whatever the caller has asked NumPy to do about it.
+allowing_underflow = np.errstate(under="ignore")
+
+# A NumPy array, or a CuPy array on any device. Annotations say np.ndarray where it is the former.
+Array = Any
+
+
+def center_dtype(rows: Array) -> np.dtype:
+    """The narrowest of float32 and float64 that holds every value of the rows' type."""
+    narrow = rows.dtype.itemsize <= (4 if rows.dtype.kind == "f" else 2)
+    return np.dtype(np.float32 if narrow else np.float64)
+
+
+@dataclass(frozen=True)
+class Problems:
+    rows: Array  # (n, d), of any real type and layout, or `shards.LazyRows`; never written
+    weights: np.ndarray | None  # (n,) float64, finite and not negative; None means all ones
+    edges: np.ndarray  # (problems + 1,) int64: problem p has rows edges[p] to edges[p + 1]
+    k: int  # no call to `start` brings more centres a problem than this
+    center_dtype: np.dtype  # float32 or float64; holds every centre, but not always every row
+    metric: Metric = EUCLIDEAN
+    locate: Callable[[int], tuple[str, int]] | None = None  # a row's file, and its number there
+    library: str = "cupy"  # whose array the rows are a view of, if they are on a GPU
+
+    @property
+    def count(self) -> int:
+        return len(self.edges) - 1
+
+    @property
+    def sparse(self) -> bool:
+        """Whether the rows are a SciPy CSR array. If so, d may be too large for many dense rows."""
+        return hasattr(self.rows, "indptr")
+
+    def span(self, problem: int) -> slice:
+        return slice(int(self.edges[problem]), int(self.edges[problem + 1]))
+
+    def sampled(
+        self, rows: Array, shape: tuple[int, ...], weights: np.ndarray | None, k: int | None = None
+    ) -> "Problems":
+        """Problems like these over other rows, which are (problems, rows in each) end to end."""
+        weights, edges = None if weights is None else weights.ravel(), np.arange(shape[0] + 1)
+        return replace(
+            self, rows=rows, weights=weights, edges=edges * shape[1], k=k or self.k, locate=None
+        )
+
+    def weighted_rows(self) -> np.ndarray:
+        """How many rows of each problem have a positive weight."""
+        if self.weights is None:
+            return self.edges[1:] - self.edges[:-1]
+        return np.add.reduceat(self.weights > 0, self.edges[:-1], dtype=np.int64)
+
+
+def as_float(value: Fraction) -> float:
+    try:
+        return float(value)
+    except OverflowError:
+        return math.inf

@@ -1,0 +1,129 @@
+"""`save` and `load`: one safetensors file, whose format docs/saving.md defines."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from gpukmeans._api.options import Backend, as_metric, as_request
+from gpukmeans._api.results import Clustering
+from gpukmeans._backends.factory import Request
+
+from .conversion import on_host
+from .scaling import Scaling
+from .tensor_file import Format, verify
+from .values import as_centers
+
+FORMAT = Format("model", key="gpukmeans", version=1)
+FIELDS: dict[str, Any] = {
+    "metric": str,
+    "columns": list | None,
+    "n_iter": int,
+    "converged": bool,
+    "backend": str,
+}
+# Each tensor's types, and its axes.
+TENSORS = {
+    "centers": (("F32", "F64"), "kd"),
+    "sizes": (("I64",), "k"),
+    "inertia": (("F64",), ""),
+    "labels": (("I32",), "n"),
+    "distances": (("F64",), "n"),
+    "offsets": (("F64",), "d"),
+    "scales": (("F64",), "d"),
+}
+REQUIRED = {"centers", "sizes", "inertia"}
+OPTIONAL_PAIRS = [{"labels", "distances"}, {"offsets", "scales"}]
+
+
+def save(model: Clustering, path: str | os.PathLike[str], labels: bool) -> None:
+    def tensor(name: str, dtype: type | None = None) -> np.ndarray:
+        return np.asarray(on_host(getattr(model, name), name), dtype, order="C")
+
+    tensors = {
+        "centers": tensor("centers"),
+        "sizes": tensor("sizes", np.int64),
+        "inertia": tensor("inertia", np.float64),
+    }
+    if labels and model.labels is not None:
+        tensors.update(labels=tensor("labels", np.int32), distances=tensor("distances", np.float64))
+    if model.scaling is not None:
+        tensors.update(offsets=model.scaling.offsets, scales=model.scaling.scales)
+    fields = {name: getattr(model, name) for name in FIELDS}
+    FORMAT.write(path, {"version": FORMAT.version, **fields}, tensors)
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    backend: Backend = "auto",
+    n_threads: int | None = None,
+    memory_limit: int | None = None,
+) -> Clustering:
+    """Read a file that `Clustering.save` wrote. Its arrays come back in NumPy; no GPU is needed.
+
+    Args:
+        path: The file.
+        backend: Where `predict` and `nearest` will run, as for `fit`.
+        n_threads: The most CPU threads that they will use.
+        memory_limit: The most bytes of rows that they will hold.
+
+    Raises:
+        ValueError: The file is damaged, holds something else, or has a newer format.
+        OSError: It cannot be read.
+    """
+    request = as_request(backend, n_threads, memory_limit)
+    try:
+        with FORMAT.open(path) as (fields, file):
+            _check_fields(fields)
+            tensors = _read_tensors(file)
+        if "checksum" in fields:  # The format does not demand one.
+            verify(fields, tensors)
+        return _as_model(fields, tensors, request)
+    except ValueError as cause:
+        raise ValueError(f"cannot load {os.fspath(path)!r}: {cause}") from None
+
+
+def _check_fields(fields: dict[str, Any]) -> None:
+    for name, kind in FIELDS.items():
+        if name not in fields or not isinstance(fields[name], kind):
+            raise ValueError(f"its metadata lacks a valid {name!r}")
+
+
+def _read_tensors(file: Any) -> dict[str, np.ndarray]:
+    """A tensor that is not understood could change predictions, so none is passed over."""
+    names = set(file.keys())
+    expected = REQUIRED.union(*(pair for pair in OPTIONAL_PAIRS if pair & names))
+    if names != expected:
+        name = min(names ^ expected)
+        raise ValueError(f"the tensor {name!r} is {'unknown' if name in names else 'missing'}")
+    lengths: dict[str, int] = {}
+    for name in filter(names.__contains__, TENSORS):
+        (dtypes, axes), header = TENSORS[name], file.get_slice(name)
+        dtype, shape = header.get_dtype(), header.get_shape()
+        agreed = [lengths.setdefault(*pair) for pair in zip(axes, shape, strict=False)]
+        if dtype not in dtypes or len(shape) != len(axes) or shape != agreed or 0 in shape:
+            raise ValueError(f"the tensor {name!r} cannot be {dtype} of shape {tuple(shape)}")
+    return {name: file.get_tensor(name) for name in names}
+
+
+def _as_model(
+    fields: dict[str, Any], tensors: dict[str, np.ndarray], request: Request
+) -> Clustering:
+    centers, labels = tensors["centers"], tensors.get("labels")
+    if labels is not None and not 0 <= labels.min() <= labels.max() < len(centers):
+        raise ValueError("some of its labels name no centre")
+    return Clustering(
+        centers=as_centers(centers, "centers", centers.shape, centers.dtype),
+        labels=labels,
+        distances=tensors.get("distances"),
+        sizes=tensors["sizes"],
+        inertia=float(tensors["inertia"]),
+        n_iter=fields["n_iter"],
+        converged=fields["converged"],
+        backend=fields["backend"],
+        metric=as_metric(fields["metric"]).name,
+        columns=None if fields["columns"] is None else tuple(fields["columns"]),
+        scaling=Scaling(tensors["offsets"], tensors["scales"]) if "scales" in tensors else None,
+        _request=request,
+    )

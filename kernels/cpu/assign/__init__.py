@@ -1,0 +1,1 @@
+"""The assignment step: screens that rule centres out, and the exact recheck of the rest."""

@@ -1,0 +1,400 @@
+"""The grid screen, for large k·d: int16 scores, and bounds that carry over between rounds.
+
+Each row keeps an upper bound on the distance to its own centre, and for each group of centres a
+lower bound on the distance to any other centre there. A round loosens them by how far the centres
+moved, and scores a row against a group only where they cross. Rows go through in blocks that fit
+the cache, and a block's bounds are (groups, rows), so that they are handled 32 rows at a time.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..runtime.jit import inline
+from ..runtime.lists import list_lanes
+from ..runtime.rows import CACHE_LINE, PICKED, Source, prefetch_row
+from ..runtime.simd import (
+    F32x4,
+    I16x16,
+    I32x4,
+    I32x8,
+    U16x32,
+    add_saturating,
+    lane,
+    least,
+    load,
+    lowest_lane,
+    mask_bits,
+    maximum,
+    minimum,
+    pack,
+    prefetch,
+    splat,
+    store,
+    subtract_saturating,
+    total,
+    where,
+)
+from ..runtime.worker_slots import Piece, shared
+from .distances import Referee, nearest_candidate
+from .pairs import add_pair_products
+from .panels import least_scores, panel_scores
+from .quantize import (
+    LARGEST_SCORE,
+    UNKNOWN,
+    GridCenters,
+    GridRows,
+    highest_score_within,
+    lower_bounds,
+    upper_bounds,
+)
+
+BOUND_LANES = 32
+ROWS_AHEAD = 8
+
+
+class Scratch(NamedTuple):
+    """One thread's."""
+
+    listed: np.ndarray  # (rows in a block + 8,) uint16
+    least: np.ndarray  # the same, int32: each listed row's least score
+    closest: np.ndarray  # (3, rows in a block) uint16: least bound, its group, and the next least
+    scores: np.ndarray  # (slots of a problem,) int32
+    visited: np.ndarray  # (groups + 1,) int32
+
+
+class Block(NamedTuple):
+    problem: int
+    first: int  # row
+    length: int
+    first_slot: int
+    group_slots: int
+    blur: float  # the largest of the groups'
+    lower: np.ndarray  # (groups, rows in a block) uint16
+    upper: np.ndarray  # (rows in a block,) uint16; 0 for a row that is not to be screened
+    own: np.ndarray  # (rows in a block,) int32: the slot of each row's centre; -1 before it has one
+
+
+@inline
+def _open_bounds(block: Block, rows: GridRows) -> None:
+    """The bounds of a first round, which say nothing."""
+    for r in range(len(block.upper)):
+        screened = r < block.length and rows.residuals[block.first + r] < np.inf
+        block.upper[r] = UNKNOWN if screened else 0
+        block.own[r] = -1 if screened else 0
+    for group in range(len(block.lower)):
+        for r in range(0, len(block.upper), BOUND_LANES):
+            store(block.lower, (group, r), splat(U16x32, 0))
+
+
+@inline
+def _loosen_lower_bounds(block: Block, grid: GridCenters, closest: np.ndarray) -> None:
+    for r in range(0, block.length, BOUND_LANES):
+        store(closest, (0, r), splat(U16x32, UNKNOWN))
+    for group in range(len(block.lower)):
+        drift = grid.group_drifts[block.problem, group]
+        for r in range(0, block.length, BOUND_LANES):
+            lower = subtract_saturating(load(U16x32, block.lower, (group, r)), drift)
+            store(block.lower, (group, r), lower)
+            store(closest, (0, r), minimum(lower, load(U16x32, closest, (0, r))))
+
+
+@inline
+def _four_listed(listed: np.ndarray, at: int) -> tuple[Any, ...]:
+    return (
+        np.uint64(listed[np.uint64(at)]),
+        np.uint64(listed[np.uint64(at + 1)]),
+        np.uint64(listed[np.uint64(at + 2)]),
+        np.uint64(listed[np.uint64(at + 3)]),
+    )
+
+
+@inline
+def _gather(kind: Any, array: np.ndarray, at: tuple[Any, ...]) -> Any:
+    return pack(kind, (array[at[0]], array[at[1]], array[at[2]], array[at[3]]))
+
+
+@inline
+def _scatter(array: np.ndarray, at: tuple[Any, ...], values: Any) -> None:
+    array[at[0]], array[at[1]] = lane(values, 0), lane(values, 1)
+    array[at[2]], array[at[3]] = lane(values, 2), lane(values, 3)
+
+
+@inline
+def _fill_out(listed: np.ndarray, count: int) -> None:
+    """Rows are taken four at a time, and scoring the last one again does no harm."""
+    listed[count] = listed[count + 1] = listed[count + 2] = listed[max(count - 1, 0)]
+
+
+@inline
+def _loosen_upper_bounds(block: Block, grid: GridCenters, scratch: Scratch) -> None:
+    for r in range(np.uint64(block.length)):
+        scratch.listed[r] = grid.drifts[np.uint64(block.own[r])]
+    for r in range(0, block.length, BOUND_LANES):
+        upper = load(U16x32, block.upper, r)
+        loosened = add_saturating(upper, load(U16x32, scratch.listed, r))
+        store(block.upper, r, where(upper == 0, 0, loosened))
+
+
+@inline
+def _renew_upper_bounds(
+    block: Block, rows: GridRows, grid: GridCenters, listed: np.ndarray, count: int
+) -> None:
+    """Measure the listed rows' distances to their own centres."""
+    own, first = block.own, np.uint64(block.first)
+    values, pitch = rows.values, rows.values.strides[0]
+    _fill_out(listed, count)
+    for at in range(0, count, 4):
+        for ahead in range(at + ROWS_AHEAD, min(at + ROWS_AHEAD + 4, count) if pitch > 32 else 0):
+            start = np.int64(values.ctypes.data) + (block.first + listed[np.uint64(ahead)]) * pitch
+            for offset in range(0, min(pitch, 4 * CACHE_LINE), CACHE_LINE):
+                prefetch(start + offset)
+        r = _four_listed(listed, at)
+        x = (first + r[0], first + r[1], first + r[2], first + r[3])
+        c = (np.uint64(own[r[0]]), np.uint64(own[r[1]]), np.uint64(own[r[2]]), np.uint64(own[r[3]]))
+        s0 = s1 = s2 = s3 = splat(I32x8, 0)
+        # A row may end before its centre does; what follows it is multiplied by zeros.
+        for j in range(0, grid.values.shape[1], 16):
+            s0 = _add_products(s0, values, x[0], grid.values, c[0], j)
+            s1 = _add_products(s1, values, x[1], grid.values, c[1], j)
+            s2 = _add_products(s2, values, x[2], grid.values, c[2], j)
+            s3 = _add_products(s3, values, x[3], grid.values, c[3], j)
+        dots = pack(I32x4, (total(s0), total(s1), total(s2), total(s3)))
+        scores = _gather(I32x4, grid.half_norms, c) - dots
+        residuals = _gather(F32x4, rows.residuals, x) + _gather(F32x4, grid.residuals, c)
+        _scatter(
+            block.upper, r, upper_bounds(scores, _gather(I32x4, rows.half_norms, x), residuals)
+        )
+
+
+@inline
+def _add_products(sums: Any, a: np.ndarray, row: int, b: np.ndarray, slot: int, j: int) -> Any:
+    return add_pair_products(sums, load(I16x16, a, (row, j)), load(I16x16, b, (slot, j)))
+
+
+@inline
+def _list_crossings(block: Block, lower: np.ndarray, listed: np.ndarray) -> int:
+    count = 0
+    for r in range(0, block.length, BOUND_LANES):
+        crossed = mask_bits(load(U16x32, lower, r) < load(U16x32, block.upper, r))
+        count = list_lanes(crossed, BOUND_LANES, r, listed, count)
+    return count
+
+
+@inline
+def _renew_lower_bounds(
+    block: Block, rows: GridRows, grid: GridCenters, scratch: Scratch, busy: bool
+) -> None:
+    """Score each group against the rows whose bounds it crosses.
+
+    If this block is `busy`, the next will be too, and its rows are fetched meanwhile.
+    """
+    listed, width = scratch.listed, len(grid.lanes)
+    span = slice(block.first, block.first + block.length)
+    values, half_norms, residuals = (
+        rows.values[block.first :],
+        rows.half_norms[span],
+        rows.residuals[span],
+    )
+    blur, group_panels = block.blur, block.group_slots // width
+    ahead = np.int64(values.ctypes.data) + block.length * values.strides[0]
+    end = ahead + block.length * values.strides[0] * busy
+    burst = CACHE_LINE * min(1 + values.strides[0] // 32, 12)
+    for group in range(len(block.lower)):
+        lower = block.lower[group]
+        count = _list_crossings(block, lower, listed)
+        _fill_out(listed, count)
+        first_panel = block.first_slot // width + group * group_panels
+        for at in range(0, count, 4):
+            r = _four_listed(listed, at)
+            own, scores = _gather(I32x4, block.own, r), splat(I32x4, LARGEST_SCORE)
+            if ahead < end:
+                for offset in range(0, burst, CACHE_LINE):
+                    prefetch(ahead + offset)
+                ahead += burst
+            panel = first_panel
+            while True:
+                in_panel = least_scores(
+                    values, r, grid.panels, grid.half_norms, panel, grid.lanes, own
+                )
+                scores = minimum(scores, in_panel)
+                panel += 1
+                if panel == first_panel + group_panels:
+                    break
+            store(scratch.least, at, scores)
+        # In a loop of its own, the long wait for a square root holds up no multiply-adds.
+        for at in range(0, count, 4):
+            r = _four_listed(listed, at)
+            scores, blurred = load(I32x4, scratch.least, at), _gather(F32x4, residuals, r) + blur
+            _scatter(lower, r, lower_bounds(scores, _gather(I32x4, half_norms, r), blurred))
+
+
+@inline
+def _find_closest_groups(block: Block, closest: np.ndarray) -> None:
+    for r in range(0, block.length, BOUND_LANES):
+        best = second = best_group = splat(U16x32, UNKNOWN)
+        for group in range(len(block.lower)):
+            lower = load(U16x32, block.lower, (group, r))
+            best_group = where(lower < best, group, best_group)
+            best, second = minimum(best, lower), minimum(second, maximum(best, lower))
+        store(closest, (0, r), best)
+        store(closest, (1, r), best_group)
+        store(closest, (2, r), second)
+
+
+@inline
+def _least_in_group(scores: np.ndarray, group: int, group_slots: int) -> int:
+    lowest = splat(I32x4, LARGEST_SCORE)
+    for place in range(group * group_slots, (group + 1) * group_slots, 4):
+        lowest = minimum(lowest, load(I32x4, scores, place))
+    return least(lowest)
+
+
+@inline
+def _find(scores: np.ndarray, place: int, score: int) -> int:
+    while True:
+        found = mask_bits(load(I32x4, scores, place) == score)
+        if found:
+            return place + lowest_lane(found)
+        place += 4
+
+
+@inline
+def _lower_bound(score: int, half_norm: int, residuals: float) -> int:
+    four = lower_bounds(splat(I32x4, score), splat(I32x4, half_norm), splat(F32x4, residuals))
+    return lane(four, 0)
+
+
+@inline
+def _upper_bound(score: int, half_norm: int, residuals: float) -> int:
+    four = upper_bounds(splat(I32x4, score), splat(I32x4, half_norm), splat(F32x4, residuals))
+    return lane(four, 0)
+
+
+@inline
+def _settle(
+    source: Source,
+    block: Block,
+    r: int,
+    rows: GridRows,
+    grid: GridCenters,
+    centers: np.ndarray,
+    scratch: Scratch,
+    referee: Referee,
+) -> int:
+    """The nearest centre of a row whose bounds still cross."""
+    row, size, width = block.first + r, block.group_slots, len(grid.lanes)
+    scores, visited = scratch.scores, scratch.visited
+    half_norm, residual = rows.half_norms[row], rows.residuals[row]
+    blurred = residual + block.blur
+
+    # Score the closest group, the row's own, and then any that the best score so far leaves open.
+    closest = np.int64(scratch.closest[1, r])
+    own = (block.own[r] - block.first_slot) // size if block.own[r] >= 0 else closest
+    visited[0], visited[1], count = closest, own, 1 + (own != closest)
+    upper, done, searched = np.int64(block.upper[r]), 0, False
+    while done < count:
+        group = visited[done]
+        for place in range(group * size, (group + 1) * size, width):
+            panel = (block.first_slot + place) // width
+            one = panel_scores(rows.values, (row,), grid.panels, grid.half_norms, panel, grid.lanes)
+            store(scores, place, one)
+        lowest = _least_in_group(scores, group, size)
+        both = residual + grid.residuals[block.first_slot + _find(scores, group * size, lowest)]
+        upper = min(upper, _upper_bound(lowest, half_norm, both))
+        done += 1
+        if done == count and not searched and scratch.closest[2, r] < upper:
+            searched = True
+            for other in range(len(block.lower)):
+                if block.lower[other, r] < upper and other != closest and other != own:
+                    visited[count] = other
+                    count += 1
+
+    highest, candidates = highest_score_within(upper, half_norm, blurred), 0
+    for visit in range(count):
+        group = visited[visit]
+        for place in range(group * size, (group + 1) * size, 4):
+            within = mask_bits(load(I32x4, scores, place) <= highest)
+            while within:
+                slot = block.first_slot + place + lowest_lane(within)
+                referee.candidates[candidates] = grid.centers[slot]
+                candidates += 1
+                within &= within - 1
+    nearest = int(referee.candidates[0])
+    if candidates > 1:
+        nearest = nearest_candidate(source, row, centers, candidates, referee)
+
+    block.own[r] = slot = grid.slots[nearest]
+    place = slot - block.first_slot
+    block.upper[r] = _upper_bound(scores[place], half_norm, residual + grid.residuals[slot])
+    scores[place] = LARGEST_SCORE
+    for visit in range(count):
+        group = visited[visit]
+        lowest = _least_in_group(scores, group, size)
+        block.lower[group, r] = _lower_bound(lowest, half_norm, blurred)
+    return nearest
+
+
+@shared
+def assign_on_grid(
+    piece: Piece,
+    source: Source,
+    blocks: np.ndarray,
+    rows: GridRows,
+    grid: GridCenters,
+    centers: np.ndarray,
+    active: np.ndarray,
+    fresh: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    own: np.ndarray,
+    labels: np.ndarray,
+    scratch: Scratch,
+    referee: Referee,
+) -> None:
+    """Label the rows inside the ball. A `fresh` problem has no bounds yet."""
+    k, slots = len(centers) // len(active), len(grid.centers) // len(active)
+    blurred = -1
+    blur: Any = np.float32(0)
+    for b in range(piece[0], piece[1]):
+        problem, kept = blocks[b, 0], blocks[b, 3]
+        if not active[problem]:
+            continue
+        if problem != blurred:
+            blurred, blur = problem, np.float32(0)
+            for group in range(lower.shape[1]):
+                blur = max(blur, grid.blurs[problem, group])
+        block = Block(
+            problem,
+            blocks[b, 1],
+            blocks[b, 2],
+            problem * slots,
+            slots // lower.shape[1],
+            blur,
+            lower[kept],
+            upper[kept],
+            own[kept],
+        )
+        if fresh[problem]:
+            _open_bounds(block, rows)
+            crossed = block.length
+        else:
+            _loosen_lower_bounds(block, grid, scratch.closest)
+            _loosen_upper_bounds(block, grid, scratch)
+            crossed = _list_crossings(block, scratch.closest[0], scratch.listed)
+            if crossed == 0:
+                continue
+            _renew_upper_bounds(block, rows, grid, scratch.listed, crossed)
+        _renew_lower_bounds(block, rows, grid, scratch, 2 * crossed > block.length)
+        _find_closest_groups(block, scratch.closest)
+        unsettled = _list_crossings(block, scratch.closest[0], scratch.listed)
+        before = referee.rechecks[0]
+        for at in range(unsettled):
+            r = np.int64(scratch.listed[at])
+            # If the rows so far have needed float64, so will the next.
+            if 4 * (referee.rechecks[0] - before) > at:
+                prefetch_row(
+                    source, block.first + scratch.listed[min(at + 2, unsettled - 1)], PICKED
+                )
+            nearest = _settle(source, block, r, rows, grid, centers, scratch, referee)
+            labels[block.first + r] = nearest - problem * k

@@ -1,0 +1,1 @@
+"""What every CPU kernel builds on: compilation, vectors, threads and reading rows."""

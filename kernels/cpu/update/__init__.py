@@ -1,0 +1,1 @@
+"""The update step: exact totals, and the means or medians that follow from them."""

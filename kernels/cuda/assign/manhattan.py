@@ -1,0 +1,243 @@
+"""Sums of absolute differences: labels, each row's cost, and the gains of k-means++.
+
+The block holds a tile of rows in shared memory, column by column. Each thread compares two of them
+with 16 centres at a time. Rows and centres that float32 holds are compared in float32, and a warp
+settles close calls in float64. Others are compared in float64, in the reference's own order.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple
+
+import numpy as np
+
+from ..runtime import ptx, warp
+from ..runtime.compiler import cuda, device_function, f32, f64, i32, i64
+from ..runtime.intrinsics import (
+    global_address,
+    pointer_to,
+    strided,
+    strided_i64,
+    strided_in_fours,
+    unrolled,
+)
+from ..runtime.kernel import Kernel, kernel
+from ..runtime.rows import READERS, Kind, Rows
+from ..runtime.selection import Selection, Span, own_span, own_team, row_at, tiles_of
+from ..runtime.signature import Float64, Int32, Pointer
+from ..seeding.plus_plus import WHOLE_MASS, Masses
+from .centers import Real
+
+THREADS = 128
+OWN_ROWS = 2
+CHUNK = 16
+SUMS = OWN_ROWS * CHUNK
+TILE_ROWS = OWN_ROWS * THREADS
+COLUMN_BITS = 4
+TILE_COLUMNS = 1 << COLUMN_BITS
+# The padding puts the columns that neighbouring lanes store on different banks.
+PITCH = TILE_ROWS + 2
+TILE_VALUES = TILE_COLUMNS * PITCH
+
+
+class Points(NamedTuple, Generic[Real]):
+    values: Pointer[Real]  # (problems, d, width), transposed so that a column's lie together
+    k: Int32
+    width: Int32  # a multiple of CHUNK
+
+
+@functools.cache
+def transpose_points(real: type[np.floating]) -> Kernel:
+    @kernel(threads=256, Real=real)
+    def transpose_points(given: Pointer[np.float64], columns: Int32, points: Points) -> None:
+        """From (problems, k, d). A warp takes a column."""
+        problem = cuda.blockIdx.x
+        own_warp, lane, warps = own_team(warp.LANE_BITS)
+        for column in strided_i64(own_warp, columns, warps):
+            for c in strided(lane, points.k, warp.LANES):
+                value = given[(problem * points.k + c) * columns + column]
+                points.values[(problem * columns + column) * points.width + c] = value
+
+    return transpose_points
+
+
+@device_function
+def _four_singles(values: Any, at: int) -> tuple[float, ...]:
+    return ptx.load_f32x4(global_address(values, at))
+
+
+@device_function
+def _four_doubles(values: Any, at: int) -> tuple[float, ...]:
+    first = ptx.load_f64x2(global_address(values, at))
+    return first + ptx.load_f64x2(global_address(values, at + 2))
+
+
+def _sweeper(kind: Kind, real: type[np.floating]) -> Callable[..., None]:
+    read, four = READERS[kind], _four_singles if real is np.float32 else _four_doubles
+
+    @device_function
+    def load_tile(
+        rows: Rows, span: Span, start: int, first: int, team_bits: int, tile: Any
+    ) -> None:
+        """A team of neighbouring threads reads neighbouring columns."""
+        rank = i32(cuda.threadIdx.x & ((1 << team_bits) - 1))
+        column = ptx.min_i32(first + rank, rows.columns - 1)
+        cuda.syncthreads()
+        for at in strided_in_fours(cuda.threadIdx.x >> team_bits, TILE_ROWS, THREADS >> team_bits):
+            tile[rank * PITCH + at] = read(rows, row_at(span, start + at), column)
+        cuda.syncthreads()
+
+    @device_function
+    def sweep(
+        rows: Rows, span: Span, start: int, points: Points, chunk: int, team_bits: int, sums: Any
+    ) -> None:
+        """sums[i * CHUNK + j] is from position start + thread + i * THREADS to centre chunk + j."""
+        tile = pointer_to(cuda.shared.array(TILE_VALUES, real), 0)
+        values = pointer_to(points.values, span.problem * rows.columns * points.width + chunk)
+        for i in unrolled(SUMS):
+            sums[i] = 0
+        for first in strided(0, rows.columns, TILE_COLUMNS):
+            if chunk == 0 or rows.columns > TILE_COLUMNS:
+                load_tile(rows, span, start, first, team_bits, tile)
+            for j in strided(0, ptx.min_i32(TILE_COLUMNS, rows.columns - first), 1):
+                own = pointer_to(tile, i32(j * PITCH + cuda.threadIdx.x))
+                x = own[0], own[THREADS]
+                c = four(values, 0) + four(values, 4) + four(values, 8) + four(values, 12)
+                for i in unrolled(SUMS):
+                    sums[i] += abs(x[i // CHUNK] - c[i % CHUNK])
+                values = pointer_to(values, points.width)
+
+    return sweep
+
+
+@functools.cache
+def assign_manhattan(kind: Kind, real: type[np.floating]) -> Kernel:
+    read, sweep, rounds = READERS[kind], _sweeper(kind, real), real is np.float32
+    as_real = f32 if rounds else f64
+
+    @device_function
+    def settle(rows: Rows, row: int, values: Any, points: Points) -> int:
+        """The reference's choice. The lanes take different centres."""
+        best, nearest = math.inf, i32(0)
+        for c in strided(warp.lane(), points.k, warp.LANES):
+            cost = 0.0
+            for column in strided_in_fours(0, rows.columns, 1):
+                cost += abs(f64(read(rows, row, column)) - f64(values[column * points.width + c]))
+            if cost < best:
+                best, nearest = cost, c
+        # Floats that are not negative are in the order of their bits.
+        trails = ptx.f64_bits(best) != warp.min_i64(ptx.f64_bits(best), warp.LANES)
+        # A conditional here would have the shuffles copied into both of its arms.
+        return warp.min_i32(ptx.max_i32(nearest, trails * points.k), warp.LANES)
+
+    @kernel(threads=THREADS, blocks_per_sm=3, Real=real)
+    def assign_manhattan(
+        rows: Rows,
+        running: Selection,
+        points: Points,
+        team_bits: Int32,
+        factor: Float64,
+        exact_below: Float64,
+        labels: Pointer[np.int32],
+    ) -> None:
+        """`factor` and `exact_below` are those of a `RoundingBound`."""
+        span, sums = own_span(running), cuda.local.array(SUMS, real)
+        best, second = cuda.local.array(OWN_ROWS, real), cuda.local.array(OWN_ROWS, real)
+        nearest = cuda.local.array(OWN_ROWS, np.int32)
+        values = pointer_to(points.values, span.problem * rows.columns * points.width)
+        for tile in strided(cuda.blockIdx.y, tiles_of(span, TILE_ROWS), cuda.gridDim.y):
+            start = i32(tile * TILE_ROWS)
+            for i in unrolled(OWN_ROWS):
+                best[i], second[i], nearest[i] = math.inf, math.inf, 0
+            for chunk in strided(0, points.k, CHUNK):
+                sweep(rows, span, start, points, chunk, team_bits, sums)
+                for at in unrolled(SUMS):
+                    i, c = at // CHUNK, i32(chunk + at % CHUNK)
+                    cost = sums[at] if c < points.k else as_real(math.inf)
+                    if rounds:
+                        second[i] = ptx.min_f32(second[i], ptx.max_f32(best[i], cost))
+                    nearest[i] = c if cost < best[i] else nearest[i]
+                    best[i] = cost if cost < best[i] else best[i]
+
+            for i in unrolled(OWN_ROWS):
+                position, label = start + i * THREADS + cuda.threadIdx.x, nearest[i]
+                row = row_at(span, position)
+                if rounds:
+                    close = (second[i] <= best[i] * f32(factor)) & (best[i] >= f32(exact_below))
+                    lanes = ptx.ballot(close & (position < span.size))
+                    while lanes:
+                        lane, lanes = warp.lowest_bit(lanes), i32(lanes & (lanes - 1))
+                        settled = settle(rows, ptx.shuffle_i32(row, lane), values, points)
+                        label = settled if lane == warp.lane() else label
+                if position < span.size:
+                    labels[row] = label
+
+    return assign_manhattan
+
+
+@functools.cache
+def estimate_manhattan_gains(kind: Kind, real: type[np.floating]) -> Kernel:
+    sweep = _sweeper(kind, real)
+
+    @kernel(threads=THREADS, blocks_per_sm=2, Real=real)
+    def estimate_manhattan_gains(
+        rows: Rows,
+        every: Selection,
+        points: Points,
+        team_bits: Int32,
+        masses: Masses,
+        totals: Pointer[np.float64],
+        gains: Pointer[np.int64],
+    ) -> None:
+        """Add to (problems, width) `gains`, in which a problem's total mass is WHOLE_MASS."""
+        span, sums = own_span(every), cuda.local.array(SUMS, real)
+        per_gap = cuda.local.array(OWN_ROWS, np.float64)
+        shares = cuda.local.array(OWN_ROWS, np.float64)
+        tiles = tiles_of(span, TILE_ROWS) if totals[span.problem] > 0 else 0
+        for tile in strided(cuda.blockIdx.y, tiles, cuda.gridDim.y):
+            start = i32(tile * TILE_ROWS)
+            for i in unrolled(OWN_ROWS):
+                position = start + i * THREADS + cuda.threadIdx.x
+                row = row_at(span, position)
+                share = masses.of_rows[row] / totals[span.problem] * WHOLE_MASS
+                shares[i] = share if position < span.size else 0.0
+                per_gap[i] = 1 / max(masses.gaps[row], 2.0**-1000)
+            for chunk in strided(0, points.k, CHUNK):
+                sweep(rows, span, start, points, chunk, team_bits, sums)
+                own = 0
+                for j in unrolled(CHUNK):
+                    gain = 0.0
+                    for i in unrolled(OWN_ROWS):
+                        gain += max(1 - sums[i * CHUNK + j] * per_gap[i], 0.0) * shares[i]
+                    whole = warp.sum_i64(i64(gain), warp.LANES)
+                    own = whole if warp.lane() == j else own
+                place = span.problem * points.width + chunk + warp.lane()
+                ptx.add_unless_zero(global_address(gains, place), own)
+
+    return estimate_manhattan_gains
+
+
+@functools.cache
+def measure_manhattan(kind: Kind) -> Kernel:
+    read = READERS[kind]
+
+    @kernel(threads=THREADS)
+    def measure_manhattan(
+        rows: Rows,
+        every: Selection,
+        centers: Pointer[np.float64],
+        k: Int32,
+        labels: Pointer[np.int32],
+        costs: Pointer[np.float64],
+    ) -> None:
+        """From each row to its own centre, to the last bit."""
+        span = own_span(every)
+        thread, _, threads = own_team(0)
+        for row in strided_i64(span.first + thread, span.first + span.size, threads):
+            center, cost = pointer_to(centers, (span.problem * k + labels[row]) * rows.columns), 0.0
+            for column in strided_in_fours(0, rows.columns, 1):
+                cost += abs(f64(read(rows, row, column)) - center[column])
+            costs[row] = cost
+
+    return measure_manhattan

@@ -1,0 +1,1 @@
+"""What every CUDA kernel builds on: compilation, PTX, warps and reading rows."""

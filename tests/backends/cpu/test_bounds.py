@@ -1,0 +1,248 @@
+"""Each term of each error bound is needed: without it, some input gets a wrong answer."""
+
+import importlib
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import gpukmeans
+from gpukmeans._backends import reference
+from gpukmeans._backends.common.centering import Centering
+from gpukmeans._backends.cpu import workers
+from gpukmeans._backends.cpu.engine import CpuEngine
+from gpukmeans._core.problem import Problems
+from gpukmeans.kernels.cpu.assign import direct, flat, quantize
+from tests.support.problems import noise, on_bisectors
+from tests.support.routes import take_route
+
+
+def wrong_labels(X, centers, rounds=1):
+    """How many labels differ from the reference's, with the centres that the engine itself has."""
+    engine = CpuEngine(Problems(X, None, np.array([0, len(X)]), len(centers), X.dtype), 1, 25)
+    engine.start(centers[None].astype(X.dtype))
+    wrong, active = 0, np.ones(1, bool)
+    for _ in range(rounds):
+        engine.assign(active)
+        wrong += np.count_nonzero(engine.labels() != reference.nearest(X, engine.centers()[0]))
+        engine.update(active)
+    return wrong
+
+
+def close_calls(d, dtype, nudge, scale=1.0):
+    rng = np.random.default_rng(0)
+    centers = noise(rng, 2, d).astype(dtype) * scale
+    return on_bisectors(rng, centers, 4000, nudge).astype(dtype), centers
+
+
+def close_calls_far_out():
+    X, centers = close_calls(3, "f8", 1e-3, scale=1e-5)
+    return np.vstack([X + 1, X - 1]), centers + 1
+
+
+def close_calls_that_underflow():
+    X, centers = close_calls(8, "f4", 0.1, scale=2.0**-72)
+    return np.vstack([X, noise(np.random.default_rng(1), 4000, 8).astype("f4")]), centers
+
+
+def drifting():
+    """Both centres move right by 2, and only the two moves together take 6.5 across."""
+    return np.array([[0], [4], [6.5], [17.5]]), np.array([[0.0], [10]]), 2
+
+
+def assert_needed(route, inputs, sabotage):
+    with take_route(route), pytest.MonkeyPatch.context() as patch:
+        assert wrong_labels(*inputs) == 0
+        sabotage(patch)
+        assert wrong_labels(*inputs) > 0
+
+
+@pytest.mark.parametrize(
+    ("term", "value", "inputs"),
+    [
+        ("factor", 1.0, lambda: close_calls(200, "f4", 1e-8)),
+        ("per_norm", 0.0, close_calls_far_out),
+        ("floor", 0.0, close_calls_that_underflow),
+    ],
+)
+def test_direct_screen(term, value, inputs):
+    bound = direct.error_bound
+
+    def sabotage(patch):
+        patch.setattr(direct, "error_bound", lambda *args: bound(*args)._replace(**{term: value}))
+
+    assert_needed("cpu-direct", inputs(), sabotage)
+
+
+def after(module, name, spoil):
+    """A sabotage that lets a kernel run, and then spoils what it wrote."""
+    kernel, run = getattr(module, name), workers.Call.run
+
+    def spoiled(call, *args, **options):
+        run(call, *args, **options)
+        if call._kernel is kernel:
+            spoil(next(arg for arg in reversed(call._given[0]) if isinstance(arg, tuple)))
+
+    return lambda patch: patch.setattr(workers.Call, "run", spoiled)
+
+
+def no_row_residuals(rows):
+    rows.residuals[np.isfinite(rows.residuals)] = 0
+
+
+def no_centre_residuals(grid):
+    grid.residuals[:] = grid.blurs[:] = 0
+
+
+def far_centres_taken_as_near(grid):
+    grid.residuals[np.isinf(grid.residuals)] = 0
+
+
+def many_columns(on_grid):
+    """Residuals add up over the columns, and here all push toward the wrong centre."""
+    d, rng = 400, np.random.default_rng(0)
+    signs = rng.choice([-1.0, 1.0], d)
+    X = rng.integers(-40, 41, (4000, d)) * 1.0
+    centers = np.array([signs, -signs]) * 1300
+    return (X, centers + 0.49 * signs) if on_grid == "rows" else (X + 0.49 * signs, centers)
+
+
+def set_unit_grid(patch):
+    """Whole numbers then lie on the grid, and leave no residual."""
+
+    def centering(engine):
+        return Centering(np.zeros((1, engine.problems.rows.shape[1])), np.array([quantize.RADIUS]))
+
+    patch.setattr(CpuEngine, "centering", property(centering))
+
+
+@pytest.fixture
+def unit_grid(monkeypatch):
+    set_unit_grid(monkeypatch)
+
+
+@pytest.mark.parametrize("route", ["cpu-flat", "cpu-grid"])
+def test_rows_residuals(route, unit_grid):
+    assert_needed(
+        route, many_columns("centres"), after(quantize, "quantize_rows", no_row_residuals)
+    )
+
+
+def test_centres_residuals_on_the_grid(unit_grid):
+    sabotage = after(quantize, "quantize_centers", no_centre_residuals)
+    assert_needed("cpu-grid", many_columns("rows"), sabotage)
+
+
+@pytest.mark.parametrize(
+    ("part", "on_grid"), [(1, "rows"), (2, "centres")], ids=["blur", "diameter"]
+)
+def test_flat_screen_state(part, on_grid, unit_grid):
+    X, centers = many_columns(on_grid)
+    # A centre outside the ball keeps the others' grid as coarse as the rows'.
+    centers = np.vstack([centers, np.full(X.shape[1], 1e5)])
+    sabotage = after(flat, "quantize_flat_centers", lambda flat: flat.state[:, part].fill(0))
+    assert_needed("cpu-flat", (X, centers), sabotage)
+
+
+@pytest.mark.parametrize(
+    ("route", "sabotage"),
+    [
+        ("cpu-grid", after(quantize, "quantize_centers", far_centres_taken_as_near)),
+        ("cpu-flat", after(flat, "quantize_flat_centers", lambda flat: flat.numbers.__iand__(127))),
+    ],
+)
+def test_centres_outside_the_ball(route, sabotage, unit_grid):
+    X = np.array([[31_000.0, 0, 0, 0, 0]] * 20)
+    assert_needed(route, (X, np.array([[1e6, 0, 0, 0, 0], [0, 0, 0, 0, 0]])), sabotage)
+
+
+@pytest.mark.parametrize(
+    ("route", "sabotage"),
+    [
+        ("cpu-grid", after(quantize, "quantize_centers", lambda grid: grid.drifts.fill(0))),
+        ("cpu-grid", after(quantize, "quantize_centers", lambda grid: grid.group_drifts.fill(0))),
+        ("cpu-flat", after(flat, "quantize_flat_centers", lambda flat: flat.state[:, 3].fill(1))),
+    ],
+    ids=["own centre", "groups", "clock"],
+)
+def test_moves_of_the_centres(route, sabotage):
+    assert_needed(route, drifting(), sabotage)
+
+
+# Constants that are compiled into a kernel can be broken only in a new process.
+
+
+def wrong_by_order_of_additions():
+    """Every centre has the same squares in another order, so only rounding tells them apart."""
+    rng = np.random.default_rng(0)
+    values, wrong = rng.random(40), 0
+    for _ in range(20):
+        centers = rng.permuted(np.tile(values, (8, 1)), axis=1)
+        wrong += label_once(np.zeros((1, 40)), centers)
+    return wrong
+
+
+def wrong_in_cells(X, centers):
+    """The second centre is truly nearer to the whole box, but some rows see a tie."""
+    with take_route("cpu-cells"):
+        return label_once(np.array(X), np.array(centers))
+
+
+def wrong_by_keys():
+    """Rows and centres on the grid, and so near each other that whole scores are under a key."""
+    X = np.random.default_rng(0).integers(-30, 31, (2000, 5)) * 1.0
+    centers = np.vstack([X[:30], [quantize.RADIUS, 0, 0, 0, 0]])
+    with take_route("cpu-flat"), pytest.MonkeyPatch.context() as patch:
+        set_unit_grid(patch)
+        return label_once(X, centers)
+
+
+def label_once(X, centers):
+    engine = CpuEngine(Problems(X, None, np.array([0, len(X)]), len(centers), X.dtype), 1, 1)
+    engine.label(centers[None])
+    return np.count_nonzero(engine.labels() != reference.nearest(X, centers))
+
+
+def wrong_means(dtype):
+    """Means a hair from a tie, on either side."""
+    tie, wrong = np.finfo(dtype).eps, 0
+    for hair in (2.0**-120, -(2.0**-120)):
+        X = np.array([[2.0, 2], [2, 2 + 4 * tie], [2 * tie, 2 * tie], [hair, hair]], dtype)
+        ours, true = (gpukmeans.fit(X, 1, X[:1], backend=b).centers for b in ("cpu", "numpy"))
+        wrong += np.count_nonzero(ours != true)
+    return wrong
+
+
+COMPILED_IN = {
+    "assign.distances.ORDER_ERROR": wrong_by_order_of_additions,
+    "assign.cells.TIE_SHARE": lambda: wrong_in_cells(
+        [[1e-9, 0], [1e-9, 1e6], [9, 0]], [[-1.0, 0], [1, 0]]
+    ),
+    "assign.cells.TIE_FLOOR": lambda: wrong_in_cells(
+        np.c_[[0.7, 1, 1.72]] * 2.0**-537, np.c_[[-0.05, 0.05]] * 2.0**-537
+    ),
+    "assign.flat.KEY_ERROR": wrong_by_keys,
+    "update.means.QUICK_ERROR": lambda: wrong_means(np.float64),
+    "update.means.DOUBLE_ROUNDING": lambda: wrong_means(np.float32),
+}
+
+
+@pytest.mark.parametrize("constant", COMPILED_IN)
+def test_compiled_margins(constant, tmp_path):
+    assert COMPILED_IN[constant]() == 0
+    run = subprocess.run(
+        [sys.executable, "-m", __name__, constant],
+        env={**os.environ, "GPUKMEANS_CACHE_DIR": str(tmp_path)},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert int(run.stdout) > 0
+
+
+if __name__ == "__main__":
+    module, name = sys.argv[1].rsplit(".", 1)
+    setattr(importlib.import_module(f"gpukmeans.kernels.cpu.{module}"), name, 0.0)
+    print(COMPILED_IN[sys.argv[1]]())

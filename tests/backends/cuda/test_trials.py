@@ -1,0 +1,116 @@
+"""The first-use trials pass on a sound card, and notice a fault at any edge of a kernel's loops."""
+
+import ctypes
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from gpukmeans import fit
+from gpukmeans._backends.cuda import plans, trials
+from gpukmeans._backends.cuda.gpu import open_gpu
+from gpukmeans.kernels.cuda.runtime.rows import Kind
+from tests.support.cuda_routes import emulated, forcing, has_card, require_tensor_cores
+from tests.support.emulator import KernelFault, native
+
+TILES = [plans.NARROW, plans.TALL, plans.SQUARE, plans.WIDE]
+WALKERS = [plans.BY_VALUE, plans.BY_PRODUCT]
+FEW_COLUMNS = plans.Size(10**6, 3, 9)
+
+
+def faults_of(option, kind=Kind.FLOAT32):
+    device = open_gpu()
+    require_tensor_cores(option)
+    if option in WALKERS:
+        chosen = trials.of_walker(kind, option)
+    else:
+        chosen = trials.of_screen(kind, FEW_COLUMNS, device.properties, option)
+    return (trial.fault(device) for trial in chosen)
+
+
+def loops_repeated_by(work, cupy):
+    for program in cupy.programs:
+        program.reached[:] = False
+    work()
+    return {(program, loop) for program in cupy.programs for loop in program.loops_repeated()}
+
+
+@pytest.mark.parametrize(
+    "option", [*TILES, plans.CELLS, plans.DIRECT, plans.REFEREE_ALONE, *WALKERS], ids=str
+)
+def test_a_sound_card_passes(cupy, option):
+    assert set(faults_of(option)) == {None}
+
+
+@pytest.mark.parametrize(
+    ("method", "d"), [(plans.WIDE, 72), (plans.NARROW, 24), (plans.CELLS, 3), (plans.DIRECT, 3)]
+)
+def test_the_trials_repeat_every_loop_that_a_fit_does(method, d):
+    """A new kernel fails this until it has a trial, or is named here as needing none."""
+    simple = {"gather", "survey", "measure", "summarise", "take_means"}
+    X = np.random.default_rng(0).normal(size=(4200 if d == 3 else 700, d)).astype("f4")
+    k = 40 if d == 3 else method.centers + 20
+    with emulated() as cupy, forcing(method):
+        fit(X[:k], k, X[:k], backend="cuda")  # Any trial that is due runs now.
+        in_fit = loops_repeated_by(lambda: fit(X, k, X[:k], max_iter=4, backend="cuda"), cupy)
+        tried = loops_repeated_by(lambda: [*faults_of(method), *faults_of(plans.BY_VALUE)], cupy)
+    assert len(in_fit) > 10
+    assert {cupy.programs[program] for program, _ in in_fit - tried} <= simple
+
+
+@pytest.mark.parametrize(
+    ("option", "kind", "kernels"),
+    [
+        (plans.SQUARE, Kind.FLOAT32, ["rank", "collect"]),
+        (plans.NARROW, Kind.FLOAT32, ["rank", "round_rows", "list_due", "decide", "verify"]),
+        (plans.CELLS, Kind.FLOAT32, ["screen_cells", "sort_rows", "referee"]),
+        (plans.DIRECT, Kind.FLOAT32, ["screen_directly"]),
+        (plans.DIRECT, Kind.NARROW_UNIT, ["screen_directly", "scale_rows"]),
+        (plans.BY_VALUE, Kind.FLOAT32, ["move_rows"]),
+        (plans.BY_PRODUCT, Kind.NARROW_UNIT, ["move_rows"]),
+    ],
+    ids=str,
+)
+def test_a_planted_fault_is_noticed(option, kind, kernels):
+    """Threads end where they would go round a kernel's outermost loop again."""
+    with emulated() as cupy:
+        loops = loops_repeated_by(lambda: list(faults_of(option, kind)), cupy)
+        chosen = [program for program, name in cupy.programs.items() if name in kernels]
+        assert {cupy.programs[program] for program in chosen} == set(kernels)
+        for program in chosen:
+            outermost = max((at for owner, at in loops if owner is program), key=program.length_of)
+            with program.cutting(outermost):
+                try:
+                    noticed = any(faults_of(option, kind))
+                except KernelFault:
+                    noticed = True
+            assert noticed, cupy.programs[program]
+
+
+@pytest.mark.parametrize("tile", [plans.NARROW, plans.WIDE], ids=str)
+@pytest.mark.parametrize("bits", [13, 16])
+def test_a_card_with_short_sums_is_rejected(tile, bits):
+    with emulated():
+        kept = ctypes.c_int.in_dll(native.runtime(), "kept_bits")
+        usual, kept.value = kept.value, bits
+        try:
+            assert "labels wrong" in trials.LongSums(tile).fault(open_gpu())
+        finally:
+            kept.value = usual
+
+
+def test_a_deadlock_ends_in_an_error():
+    """With no room in its ring for all of a row's slabs, a block waits for one that cannot come."""
+    if not has_card():
+        pytest.skip("the emulator reports a deadlock before any wait could run out")
+    require_tensor_cores(plans.WIDE)
+    script = (
+        "from gpukmeans._backends.cuda import gpu, plans, trials;"
+        "plans.choose_ring = lambda *_: plans.Ring(2, 4, False);"
+        "trials.Labels(plans.WIDE, trials.Kind.FLOAT32, (9, 200, 300), group_tiles=2)"
+        ".fault(gpu.open_gpu())"
+    )
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=90)
+    assert b"CUDA" in ended.stderr
+    assert ended.returncode == 1

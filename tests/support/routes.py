@@ -1,0 +1,61 @@
+"""Send small inputs down the paths that large ones take."""
+
+import contextlib
+import math
+
+import pytest
+
+from tests.support.cuda_routes import CUDA_ROUTES, take_cuda_route
+
+CPU_ROUTES = ["cpu", "cpu-direct", "cpu-cells", "cpu-flat", "cpu-grid", "cpu-narrow-grid"]
+FAST_ROUTES = [*CPU_ROUTES, *CUDA_ROUTES]
+
+
+@contextlib.contextmanager
+def take_route(route):
+    """Yields the `backend` argument. A bare backend name leaves every choice to the library."""
+    backend, _, screen = route.partition("-")
+    on_gpu = take_cuda_route(screen) if backend == "cuda" else contextlib.nullcontext()
+    with on_gpu, pytest.MonkeyPatch.context() as patch:
+        if backend == "cpu" and screen:
+            force_cpu_screen(patch, screen)
+        yield backend
+
+
+def force_cpu_screen(patch, screen):
+    """Blocks are tiny and threads eager, so that a few rows cross every edge."""
+    from gpukmeans._backends.cpu import choice, engine, grid_screen, means, table, workers
+
+    def choose(n, d, k, problems, passes):
+        if screen == "cells" and d <= 4:
+            return choice.CellScreen
+        if screen in ("cells", "direct"):
+            return choice.DirectScreen
+        if passes == 1:
+            return choice.StreamedScreen
+        return choice.FlatScreen if screen == "flat" else choice.GridScreen
+
+    patch.setattr(engine, "choose_screen", choose)
+    patch.setattr(engine, "grid_is_ruined", lambda *_: False)
+    patch.setattr(engine, "tolerable_rechecks", lambda *_: math.inf)
+    patch.setattr(grid_screen, "NARROW_PANELS_FROM", 0 if screen == "narrow-grid" else 10**9)
+    patch.setattr(table, "MOST_BLOCK_ROWS", 64)
+    patch.setattr(table, "BATCH_BYTES", 1)
+    patch.setattr(table, "MANY_LABELS", 100)
+    patch.setattr(workers, "WORTH_A_THREAD", 500)
+    patch.setattr(workers, "WORTH_A_PIECE", 200)
+    patch.setattr(workers, "WORTH_A_TASK", 2000)
+    if screen == "narrow-grid":
+        patch.setattr(grid_screen, "MOST_GROUPS", 5)
+        patch.setattr(means, "COPIES_BYTES", 0)
+        patch.setattr(means, "COPIES_BYTES_A_ROW", 0)
+        force_far_groups(patch)
+
+
+def force_far_groups(patch):
+    """Any recheck starts a search, and any small gap makes a group, however useless."""
+    from gpukmeans._backends.cpu import engine, far_groups
+
+    patch.setattr(engine, "tolerable_rechecks", lambda *_: 0)
+    patch.setattr(engine, "pass_is_worth_repeating", lambda *_: True)
+    patch.setattr(far_groups, "GAP_RATIO", 1.5)
