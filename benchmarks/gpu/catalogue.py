@@ -40,6 +40,7 @@ from gpukmeans.kernels.cuda.runtime import clear, lengths, maxima, rows, scatter
 from gpukmeans.kernels.cuda.runtime.kernel import Kernel
 from gpukmeans.kernels.cuda.runtime.rows import Kind
 from gpukmeans.kernels.cuda.seeding import plus_plus
+from gpukmeans.kernels.cuda.seeding.manhattan_gains import estimate_manhattan_gains
 from gpukmeans.kernels.cuda.update import means, medians, summary, totals
 
 TIMED_KINDS = [Kind.FLOAT32, Kind.FLOAT64, Kind.SMALL, Kind.NARROW_UNIT]
@@ -52,11 +53,11 @@ BY_KIND = [
         direct.screen_directly,
         verify.verify,
     ),
-    *(verify.referee, distances.measure, plus_plus.estimate_gains),
+    *(verify.recheck, distances.measure, plus_plus.estimate_gains),
     *(cells.count_cells, cells.sort_rows),
 ]
 SINGLE = [
-    *(bounds.measure_drifts, bounds.list_due, halves.prepare_centers, tensor.decide),
+    *(bounds.measure_drifts, bounds.list_violations, halves.prepare_centers, tensor.decide),
     *(means.take_means, means.finish_round, lengths.normalise_centers, summary.summarise),
     *(plus_plus.approach, plus_plus.draw, maxima.take_maxima, scatter.scatter),
     *(grouping.halve_groups, cells.lay_out_cells, cells.screen_cells, clear.clear),
@@ -86,7 +87,7 @@ def _manhattan_kernels(kind: Kind) -> list[Entry]:
     """Rows that float32 holds are compared in float64 too, when they meet float64 centres."""
     kernels = [manhattan.measure_manhattan(kind), medians.take_medians(kind)]
     kernels += [manhattan.assign_manhattan(kind, kind.real)]
-    kernels += [manhattan.estimate_manhattan_gains(kind, kind.real)]
+    kernels += [estimate_manhattan_gains(kind, kind.real)]
     if kind in (Kind.FLOAT32, Kind.FLOAT64):
         kernels.append(manhattan.transpose_points(kind.real))
     entries = [Entry(kernel.name, kernel, kind) for kernel in kernels]

@@ -19,6 +19,6 @@ def label(engine, *centers):
 
 
 def rows_passed_on(engine):
-    """How many rows the last assignment left undecided, crowded, and to the referee."""
+    """How many rows the last assignment left undecided, crowded, and to the recheck."""
     listed = engine.screen.rows_listed()
     return [listed[name] for name in ("undecided", "crowded", "close")]

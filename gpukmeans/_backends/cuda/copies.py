@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukmeans.kernels.cuda.assign import cells, centers, halves
-from gpukmeans.kernels.cuda.assign.centers import TEAM_BITS, Centers
+from gpukmeans.kernels.cuda.assign.centers import TEAM_BITS, CenterForms
 from gpukmeans.kernels.cuda.assign.halves import SLAB_COLUMNS, HalfCenters, HalfRows
 from gpukmeans.kernels.cuda.assign.minima import CHUNK
 from gpukmeans.kernels.cuda.assign.products import Tile
-from gpukmeans.kernels.cuda.runtime.rows import Rows
+from gpukmeans.kernels.cuda.runtime.rows import StridedRows
 
 from ..common.centering import Centering
 from .arguments import Launch
@@ -82,7 +82,7 @@ def sorted_by_cell(
     """The rows in the float32 `frames`, in the order of their cells in the `centred` ones."""
     device, bits = table.device, cell_bits(table.size(1))
     room = round_up(1 << bits * table.d, cells.BLOCK_CELLS)
-    sort = cells.Cells(
+    sort = cells.CellSort(
         of_rows=device.empty(table.n, np.int32),
         ranks=device.empty(table.n, np.int32),
         starts=device.zeros((table.count, room), np.int32),
@@ -100,11 +100,11 @@ def sorted_by_cell(
     return rows
 
 
-def single_centers(table: CudaTable, exact: DeviceArray, lossless: bool) -> Centers:
+def single_centers(table: CudaTable, exact: DeviceArray, lossless: bool) -> CenterForms:
     """Room for the float32 forms of (problems, k, d) centres."""
     device, (count, k, d) = table.device, exact.shape
     chunks = ceil_div(k, CHUNK)
-    return Centers(
+    return CenterForms(
         exact=exact,
         centered=device.empty(exact.shape, np.float32),
         panels=device.empty((count, chunks, d, CHUNK), np.float32),
@@ -146,7 +146,7 @@ NO_HALVES = HalfCenters(NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0, 0, 0)
 
 def preparing(
     table: CudaTable,
-    singles: Centers,
+    singles: CenterForms,
     centerings: Centerings,
     half: CenteredHalves | None = None,
     counters: DeviceArray = NULL,
@@ -154,7 +154,7 @@ def preparing(
     """The launch that derives the other forms from `singles.exact`, and clears any `counters`."""
     halved, its_centerings = half or (NO_HALVES, centerings)
     exact: DeviceArray = singles.exact
-    points = Rows.of(exact.reshape(-1, table.d), exact.dtype)
+    points = StridedRows.of(exact.reshape(-1, table.d), exact.dtype)
     kernel, slots = halves.prepare_centers, max(singles.chunks * CHUNK, halved.padded)
     return table.device.bind(
         kernel,

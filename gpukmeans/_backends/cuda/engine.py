@@ -24,11 +24,11 @@ from . import copies, plans
 from .gpu import NULL, DeviceArray
 from .ranking import CudaRanking
 from .routines import Routine
-from .screens import CellScreen, DirectScreen, Screen, Task
+from .screens import CudaCellScreen, CudaDirectScreen, CudaScreen, Labelling
 from .seeding import CudaSeeding
 from .table import CudaTable, converted
 from .tensor_screen import TensorScreen
-from .update import Update, walkers_for, widened
+from .update import Update, summations_for, widened
 
 # The host works on a sample of about this many values to choose the frames, while the card waits.
 CENTERING_VALUES = 1 << 15
@@ -47,7 +47,7 @@ class Choices(ABC):
         """Any copy of the rows that it needs is repaid over this many passes."""
 
     @abstractmethod
-    def walker(self, table: CudaTable, walkers: list[str]) -> str:
+    def summation(self, table: CudaTable, summations: list[str]) -> str:
         """One of these, which come best first."""
 
     def group_bits(self, tile: Tile, size: plans.Size) -> int:
@@ -72,7 +72,7 @@ class CudaEngine(Engine):
         self._sorted_rows: SortedRows | None = None
         self._update: Update | None = None
         self._empty: np.ndarray | None = None
-        self.screen: Screen | None = None
+        self.screen: CudaScreen | None = None
         self._assigning: Routine | None = None
         self._bounded = False  # whether the screen keeps bounds from one pass to the next
         self._assignments = self._rounds_ahead = 0  # since the last `start`; for one read-back
@@ -83,7 +83,7 @@ class CudaEngine(Engine):
         self.choices.screen(self.table, self.problems.k, self._passes)
         if self._passes > 1:
             unweighted = [plans.BY_VALUE] * (self.problems.weights is None)
-            self.choices.walker(self.table, [*unweighted, plans.BY_PRODUCT])
+            self.choices.summation(self.table, [*unweighted, plans.BY_PRODUCT])
 
     def value_range(self) -> ValueRange:
         if self._value_range is None:
@@ -183,7 +183,7 @@ class CudaEngine(Engine):
             self.screen = self._open_screen(k)
             self._assigning = Routine(device, self.screen.launches())
 
-    def _open_screen(self, k: int) -> Screen:
+    def _open_screen(self, k: int) -> CudaScreen:
         table, copied = self.table, self._half_copy or self._sorted_rows
         method = self.choices.screen(table, k, math.inf if copied else self._passes)
         if isinstance(method, Tile) and self._half_copy is None:
@@ -195,13 +195,13 @@ class CudaEngine(Engine):
             self._sorted_rows = copies.sorted_by_cell(table, self.single_centerings, centred)
         lossless = table.kind.real is np.float32 and self.problems.center_dtype == np.float32
         singles = copies.single_centers(table, self._centers, lossless)
-        task = Task(table, self._running, singles, self.single_centerings, self._labels)
+        task = Labelling(table, self._running, singles, self.single_centerings, self._labels)
         if isinstance(method, Tile) and self._half_copy:
             group_bits = self.choices.group_bits(method, table.size(k))
             return TensorScreen(task, self._half_copy, method, group_bits, self._bounded)
         if method == plans.CELLS and self._sorted_rows:
-            return CellScreen(task, self._sorted_rows)
-        return DirectScreen(task) if method == plans.DIRECT else Screen(task)
+            return CudaCellScreen(task, self._sorted_rows)
+        return CudaDirectScreen(task) if method == plans.DIRECT else CudaScreen(task)
 
     def _activate(self, active: np.ndarray) -> None:
         if active.tobytes() != self._active:
@@ -254,9 +254,11 @@ class CudaEngine(Engine):
     def plan_update(self, running: Selection, labels: DeviceArray, centers: DeviceArray) -> Update:
         table, layout, weighted = self.table, totals_layout(self), self.weights is not NULL
         wide = widened(layout, self.value_range().largest, table.longest)
-        walker = self.choices.walker(table, walkers_for(table, wide, weighted))
-        layout = wide if walker == plans.BY_VALUE else layout
-        return Update(self.problems, table, layout, walker, running, self.weights, labels, centers)
+        summation = self.choices.summation(table, summations_for(table, wide, weighted))
+        layout = wide if summation == plans.BY_VALUE else layout
+        return Update(
+            self.problems, table, layout, summation, running, self.weights, labels, centers
+        )
 
     def empty_clusters(self, problem: int) -> np.ndarray:
         assert self._update is not None

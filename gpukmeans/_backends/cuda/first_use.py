@@ -20,7 +20,7 @@ from .gpu import Gpu, GpuUnavailableError
 Option = TypeVar("Option")
 
 
-class Trial(Protocol):
+class KernelTrial(Protocol):
     """It is hashable, and its repr says all that it depends on."""
 
     def fault(self, device: Gpu) -> str | None:
@@ -32,9 +32,9 @@ _reported: set[tuple[object, ...]] = set()
 
 
 def first_sound(
-    options: Sequence[Option], device: Gpu, trials_of: Callable[[Option], Sequence[Trial]]
+    options: Sequence[Option], device: Gpu, trials_of: Callable[[Option], Sequence[KernelTrial]]
 ) -> Option:
-    """The first option that passes its trials. Raises DeviceUnavailableError if none does."""
+    """The first option that passes its trials. Raises GpuUnavailableError if none does."""
     card, failures = f"GPU {device.index} ({device.properties.name})", list[str]()
     for option in options:
         faults = (_fault_of(option, trial, device) for trial in trials_of(option))
@@ -60,7 +60,7 @@ def verdict_path(key: tuple[object, ...]) -> Path:
     return cache_directory("cuda") / f"passed-{digest}"
 
 
-def _fault_of(option: object, trial: Trial, device: Gpu) -> str | None:
+def _fault_of(option: object, trial: KernelTrial, device: Gpu) -> str | None:
     key = device.properties, device.driver_version, trial
     if key not in _faults:
         path = verdict_path(key)
@@ -68,7 +68,7 @@ def _fault_of(option: object, trial: Trial, device: Gpu) -> str | None:
     return _faults[key]
 
 
-def _run(option: object, trial: Trial, device: Gpu, passed: Path) -> str | None:
+def _run(option: object, trial: KernelTrial, device: Gpu, passed: Path) -> str | None:
     faulted = passed.with_name(passed.name.replace("passed", "faulted"))
     if faulted.exists():
         return f"made an earlier process fail (delete {faulted} to try again)"

@@ -32,8 +32,8 @@ NULL: DeviceArray = None
 
 Shape: TypeAlias = int | tuple[int, ...]
 
-Step: TypeAlias = Callable[[], object]
-"""Queues some work on the current stream of the current device. `Device.run` calls it."""
+StreamWork: TypeAlias = Callable[[], object]
+"""Queues some work on the current stream of the current device. `Gpu.run` calls it."""
 
 OLDEST_CAPABILITY = (7, 5)
 CHUNK_BYTES = 1 << 23
@@ -53,7 +53,7 @@ class GpuUnavailableError(RuntimeError):
 
 
 def open_gpu(index: int | None = None) -> "Gpu":
-    """GPU number `index`, or the caller's current one. Raises DeviceUnavailableError."""
+    """GPU number `index`, or the caller's current one. Raises GpuUnavailableError."""
     try:
         cupy = importlib.import_module("cupy")
     except Exception as error:
@@ -108,7 +108,7 @@ class Properties(NamedTuple):
 
 
 class Gpu:
-    """A GPU, from `open_device`. Allocations raise MemoryError when it is full."""
+    """A GPU, from `open_gpu`. Allocations raise MemoryError when it is full."""
 
     def __init__(self, cupy: Any, index: int) -> None:
         found = cupy.cuda.runtime.getDeviceProperties(index)
@@ -276,7 +276,7 @@ class Gpu:
             out.data.copy_from_device_async(array.data, array.nbytes)
         return out
 
-    def filling(self, array: DeviceArray, byte: int) -> Step:
+    def filling(self, array: DeviceArray, byte: int) -> StreamWork:
         """A step that sets every byte of a contiguous array."""
         return lambda: array.data.memset_async(byte, array.nbytes)
 
@@ -302,12 +302,12 @@ class Gpu:
     def launch(self, kernel: "Kernel", grid: Shape, *arguments: Any, **options: int) -> None:
         self.run([self.bind(kernel, grid, *arguments, **options)])
 
-    def run(self, steps: Iterable[Step]) -> None:
+    def run(self, steps: Iterable[StreamWork]) -> None:
         with self._selected():
             for step in steps:
                 step()
 
-    def graph(self, launches: Sequence[Launch]) -> Step:
+    def graph(self, launches: Sequence[Launch]) -> StreamWork:
         """One step that queues all the launches. The caller keeps them alive."""
         from .graphs import Graph
 
@@ -334,7 +334,7 @@ class Gpu:
         return False
 
     def _selected(self) -> Any:
-        return self._cupy.cuda.Gpu(self.index)
+        return self._cupy.cuda.Device(self.index)
 
     def load(self, kernel: "Kernel") -> Any:
         """The kernel as a function on this GPU, compiled if need be."""

@@ -8,7 +8,8 @@ from gpukmeans._core.protocols import Change, Engine, Seeding
 from gpukmeans.kernels.cuda.assign import manhattan
 from gpukmeans.kernels.cuda.runtime import warp
 from gpukmeans.kernels.cuda.runtime.clear import clear
-from gpukmeans.kernels.cuda.seeding.plus_plus import WHOLE_MASS
+from gpukmeans.kernels.cuda.seeding.manhattan_gains import estimate_manhattan_gains
+from gpukmeans.kernels.cuda.seeding.plus_plus import WHOLE_POTENTIAL
 from gpukmeans.kernels.cuda.update import medians
 
 from ..common.manhattan import in_float32, rounding_bound, shifts_between, weight_bits
@@ -24,7 +25,7 @@ from .table import converted
 VALUES_A_THREAD = 16
 
 
-class ManhattanEngine(CudaEngine):
+class CudaManhattanEngine(CudaEngine):
     run_round, run_rounds = Engine.run_round, Engine.run_rounds
 
     @property
@@ -34,11 +35,13 @@ class ManhattanEngine(CudaEngine):
     def check_kernels(self) -> None:
         self._device.load(manhattan.assign_manhattan(self.table.kind, self.real))
 
-    def transposing(self, given: DeviceArray) -> tuple[manhattan.Points, Launch]:
+    def transposing(self, given: DeviceArray) -> tuple[manhattan.TransposedPoints, Launch]:
         """Room for (problems, m, d) float64 points as the kernels take them, and how to fill it."""
         (count, m, d), kernel = given.shape, manhattan.transpose_points(self.real)
         width = round_up(m, manhattan.CHUNK)
-        points = manhattan.Points(self._device.zeros((count, d, width), self.real), m, width)
+        points = manhattan.TransposedPoints(
+            self._device.zeros((count, d, width), self.real), m, width
+        )
         grid = self.table.team_grid(kernel.threads, warp.LANE_BITS, d)
         return points, self._device.bind(kernel, grid, given, d, points)
 
@@ -67,7 +70,7 @@ class ManhattanEngine(CudaEngine):
         (count, k, _), weights = self._centers.shape, self.weights
         self._before = device.empty(self._centers.shape, np.float64)
         counts = device.empty((3, count), np.int32)  # moved, empty, listed
-        self._members = members = medians.Members(
+        self._members = members = medians.ClusterLists(
             *(self._labels, weights, weights is not NULL, k),
             parts=device.empty((count, medians.PARTS, k), np.int32),
             ranks=device.empty(table.n, np.int32),
@@ -129,11 +132,11 @@ class ManhattanEngine(CudaEngine):
         self._device.launch(kernel, table.team_grid(kernel.threads, 0), *arguments, squared)
 
     def seeding(self) -> Seeding:
-        return ManhattanSeeding(self)
+        return CudaManhattanSeeding(self)
 
 
-class ManhattanSeeding(CudaSeeding):
-    _engine: ManhattanEngine
+class CudaManhattanSeeding(CudaSeeding):
+    _engine: CudaManhattanEngine
 
     def gains(self, candidates: np.ndarray) -> np.ndarray:
         engine, table, device, count = self._engine, self._table, self._device, candidates.shape[1]
@@ -141,10 +144,10 @@ class ManhattanSeeding(CudaSeeding):
         (points, transposing), (grid, bits) = engine.transposing(given), engine.tiling()
         sums = device.zeros((table.count, points.width), np.int64)
         estimating = device.bind(
-            manhattan.estimate_manhattan_gains(table.kind, engine.real),
+            estimate_manhattan_gains(table.kind, engine.real),
             grid,
-            *(table.rows, table.every, points, bits, self._masses),
+            *(table.rows, table.every, points, bits, self._potential),
             *(device.upload(self._totals), sums),
         )
         device.run([transposing, estimating])
-        return device.download(sums)[:, :count] / WHOLE_MASS * self._totals[:, None]
+        return device.download(sums)[:, :count] / WHOLE_POTENTIAL * self._totals[:, None]

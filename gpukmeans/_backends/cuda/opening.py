@@ -10,7 +10,7 @@ from gpukmeans._core.problem import Problems
 from . import first_use, plans, trials
 from .engine import Choices, CudaEngine
 from .gpu import Gpu
-from .manhattan import ManhattanEngine
+from .manhattan import CudaManhattanEngine
 from .table import CudaTable
 
 # One thread cannot fill pinned buffers as fast as the bus empties them.
@@ -28,9 +28,9 @@ class TriedChoices(Choices):
         trials_of = functools.partial(trials.of_screen, table.kind, size, table.card)
         return first_use.first_sound(methods, table.device, trials_of)
 
-    def walker(self, table: CudaTable, walkers: list[str]) -> str:
-        trials_of = functools.partial(trials.of_walker, table.kind)
-        return first_use.first_sound(walkers, table.device, trials_of)
+    def summation(self, table: CudaTable, summations: list[str]) -> str:
+        trials_of = functools.partial(trials.of_summation, table.kind)
+        return first_use.first_sound(summations, table.device, trials_of)
 
 
 def open_cuda_engine(
@@ -43,7 +43,7 @@ def open_cuda_engine(
         bits = rows.view(np.uint16) if rows.dtype.name == "bfloat16" else rows
         rows = job.upload_rows(bits, upload_threads(n_threads))
     table, choices = CudaTable.of(job, rows, problems), TriedChoices()
-    engine = (ManhattanEngine if problems.metric.absolute else CudaEngine)(
+    engine = (CudaManhattanEngine if problems.metric.absolute else CudaEngine)(
         problems, table, choices, passes
     )
     # A card or compiler that does not work is refused here, while "auto" can still take the CPU.

@@ -23,7 +23,7 @@ TALL = Tile("mma", rows=256, centers=128)
 # The wider tile reads a sixth less from shared memory for each product; the other pads k less.
 WIDE = Tile("wgmma", rows=128, centers=256)
 SQUARE = Tile("wgmma", rows=128, centers=128)
-CELLS, DIRECT, REFEREE_ALONE = "cells", "direct", "referee"
+CELLS, DIRECT, RECHECK_ALONE = "cells", "direct", "recheck"
 # The two ways to add up the rows that moved.
 BY_VALUE, BY_PRODUCT = "sums by value", "sums by product"
 
@@ -85,11 +85,11 @@ def candidate_room(d: int) -> int:
 def choose_methods(size: Size, item_bytes: int, passes: float, card: Properties) -> list[Method]:
     """The fastest way to assign the rows, then each simpler one to fall back on."""
     if size.d <= cells.COLUMNS and _cell_cost(size, passes) < _direct_cost(size, item_bytes):
-        return [CELLS, DIRECT, REFEREE_ALONE]
+        return [CELLS, DIRECT, RECHECK_ALONE]
     tiles = tensor_tiles(size, card)
     if tiles and _tensor_cost(size, tiles[0], item_bytes, passes) < _direct_cost(size, item_bytes):
-        return [*tiles, DIRECT, REFEREE_ALONE]
-    return [DIRECT, REFEREE_ALONE]
+        return [*tiles, DIRECT, RECHECK_ALONE]
+    return [DIRECT, RECHECK_ALONE]
 
 
 def tensor_tiles(size: Size, card: Properties) -> list[Tile]:
@@ -209,7 +209,7 @@ def plan_direct(size: Size, card: Properties) -> DirectPlan:
     )
 
 
-def referee_threads(size: Size) -> int:
+def recheck_threads(size: Size) -> int:
     """A warp a row, unless one warp would hold up the round."""
     warps = min(ceil_div(size.k * size.d, 4096), ceil_div(size.k, 32))
     return min(32 << bits_to_count(warps), verify.THREADS)

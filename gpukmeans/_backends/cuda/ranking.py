@@ -28,17 +28,17 @@ class CudaRanking:
         self._manhattan = metric.absolute
         self._factor = metric.distance_factor
 
-    def _by_column(self) -> ranking.Exact:
+    def _by_column(self) -> ranking.ExactCenters:
         """So that lanes with neighbouring centres read neighbouring values."""
         columns = self._device.upload(np.ascontiguousarray(self._centers.T, np.float64))
-        return ranking.Exact(columns, 1, self._k, self._k, self._manhattan, self._factor)
+        return ranking.ExactCenters(columns, 1, self._k, self._k, self._manhattan, self._factor)
 
     def all_distances(self, dtype: np.dtype) -> DeviceArray:
         distances = self._device.empty((self._table.n, self._k), dtype)
         self._measure(self._table.every, self._by_column(), distances)
         return distances
 
-    def _measure(self, batch: Selection, exact: ranking.Exact, out: DeviceArray) -> None:
+    def _measure(self, batch: Selection, exact: ranking.ExactCenters, out: DeviceArray) -> None:
         table, bits = self._table, min(plans.bits_to_count(self._k), warp.LANE_BITS)
         targets = (True, out, NULL) if out.dtype == np.float64 else (False, NULL, out)
         self._device.launch(
@@ -55,7 +55,7 @@ class CudaRanking:
             count,
         )
         points = device.upload(self._centers[None].astype(np.float64))
-        exact = ranking.Exact(points, table.d, 1, k, self._manhattan, self._factor)
+        exact = ranking.ExactCenters(points, table.d, 1, k, self._manhattan, self._factor)
         lossless = table.kind.real is np.float32 and self._centers.dtype == np.float32
         singles = copies.single_centers(table, points, lossless)
         if self._manhattan:

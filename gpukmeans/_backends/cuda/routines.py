@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from .arguments import Launch
-from .gpu import DeviceArray, Gpu, Step
+from .gpu import DeviceArray, Gpu, StreamWork
 
 # Building a graph costs about as much as a few rounds of launches, which one round would not repay.
 RUNS_BEFORE_GRAPH = 2
@@ -21,7 +21,7 @@ class Routine:
     def __init__(self, device: Gpu, launches: Iterable[Launch]) -> None:
         self._device, self._unmade, self._runs = device, iter(launches), 0
         self._launches: list[Launch] = []
-        self._graph: Step | None = None
+        self._graph: StreamWork | None = None
 
     def run(self) -> None:
         if self._runs == RUNS_BEFORE_GRAPH:

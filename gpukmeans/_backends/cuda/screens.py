@@ -1,8 +1,8 @@
 """The launches of an assignment. Each passes on a list of the rows that it could not settle.
 
-tensor cores:  list_due -> rank, decide -> collect, verify -> direct screen -> referee
-direct:                                                       direct screen -> referee
-cells:                                                          cell screen -> referee
+tensor cores:  list_violations -> rank, decide -> collect, verify -> direct screen -> recheck
+direct:                                                       direct screen -> recheck
+cells:                                                          cell screen -> recheck
 
 Each launch is made when first needed, so the card works on one while the host sets up the next.
 """
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukmeans.kernels.cuda.assign import cells, differences, direct, verify
-from gpukmeans.kernels.cuda.assign.centers import Centers
+from gpukmeans.kernels.cuda.assign.centers import CenterForms
 from gpukmeans.kernels.cuda.runtime.selection import Selection
 
 from . import copies, plans
@@ -22,26 +22,26 @@ from .copies import Centerings
 from .gpu import NULL, DeviceArray
 from .table import CudaTable
 
-# The referee seldom has much to do, so it gets a block for this many rows at most.
-ROWS_A_REFEREE = 32
-# The lists that pass rows on: to `collect`, to the direct screen, and to the referee.
+# The recheck seldom has much to do, so it gets a block for this many rows at most.
+ROWS_A_RECHECK_BLOCK = 32
+# The lists that pass rows on: to `collect`, to the direct screen, and to the recheck.
 LISTS = ("undecided", "crowded", "close")
 
 
-class Task(NamedTuple):
+class Labelling(NamedTuple):
     """Label the `running` rows with the nearest of `centers.exact`."""
 
     table: CudaTable
     running: Selection
-    centers: Centers
+    centers: CenterForms
     centerings: Centerings
     labels: DeviceArray
 
 
-class Screen:
-    """This one rules nothing out, and leaves every row to the referee."""
+class CudaScreen:
+    """This one rules nothing out, and leaves every row to the recheck."""
 
-    def __init__(self, task: Task, more_counters: int = 0) -> None:
+    def __init__(self, task: Labelling, more_counters: int = 0) -> None:
         self._task, self._table, self._device = task, task.table, task.table.device
         self._size = task.table.size(task.centers.k)
         # A line for each list, then any more. The first launch of each assignment clears them.
@@ -50,7 +50,7 @@ class Screen:
 
     def launches(self) -> Iterator[Launch]:
         yield self._preparing()
-        yield self._by_referee(self._task.running)
+        yield self._rechecking(self._task.running)
 
     def after_first_update(self) -> None:
         """The centres are now about where they will stay."""
@@ -73,44 +73,44 @@ class Screen:
         # A list is usually short, so it is planned for as if it were one tile.
         size = self._size._replace(n=table.count) if selection.listed else self._size
         plan = plans.plan_direct(size, table.card)
-        meeting = direct.Meeting(NULL, NULL, NULL, 1)
+        merge = direct.SliceMerge(NULL, NULL, NULL, 1)
         if plan.most_slices > 1:
             words = device.filled((2, table.n), np.int32, 0xFF)
             best = device.filled(table.n, np.int64, 0xFF)
-            meeting = direct.Meeting(best, words[0], words[1], plan.most_slices)
+            merge = direct.SliceMerge(best, words[0], words[1], plan.most_slices)
         enough = plan.blocks // plans.WAVES if selection.listed else plan.blocks
         return device.bind(
             direct.screen_directly(table.kind, plan.few_columns),
             table.grid(differences.TILE_ROWS, enough, plan.most_slices),
             *(table.rows, selection, centerings.for_rows, centers, plan.team_bits),
-            *(meeting, labels, close_calls),
+            *(merge, labels, close_calls),
             threads=plan.threads,
             shared_bytes=plan.shared_bytes,
         )
 
-    def _by_referee(self, selection: Selection) -> Launch:
+    def _rechecking(self, selection: Selection) -> Launch:
         (table, _, centers, centerings, labels), threads = (
             self._task,
-            plans.referee_threads(self._size),
+            plans.recheck_threads(self._size),
         )
         return self._device.bind(
-            verify.referee(table.kind),
-            table.grid(ROWS_A_REFEREE, table.card.sm_count * 1024 // threads),
+            verify.recheck(table.kind),
+            table.grid(ROWS_A_RECHECK_BLOCK, table.card.sm_count * 1024 // threads),
             *(table.rows, selection, centerings.for_rows, centers, labels),
             threads=threads,
         )
 
 
-class DirectScreen(Screen):
+class CudaDirectScreen(CudaScreen):
     def launches(self) -> Iterator[Launch]:
         yield self._preparing()
         close_calls = self._list("close")
         yield self._directly(self._task.running, close_calls)
-        yield self._by_referee(close_calls)
+        yield self._rechecking(close_calls)
 
 
-class CellScreen(Screen):
-    def __init__(self, task: Task, sorted_rows: cells.SortedRows) -> None:
+class CudaCellScreen(CudaScreen):
+    def __init__(self, task: Labelling, sorted_rows: cells.SortedRows) -> None:
         super().__init__(task)
         self._rows = sorted_rows._replace(labels=self._device.filled(task.table.n, np.int32, 0xFF))
 
@@ -122,4 +122,4 @@ class CellScreen(Screen):
             table.grid(cells.LANE_ROWS * cells.THREADS, 32 * table.card.sm_count),
             *(self._rows, running, table.d, centers, labels, close_calls),
         )
-        yield self._by_referee(close_calls)
+        yield self._rechecking(close_calls)

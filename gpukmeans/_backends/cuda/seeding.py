@@ -26,8 +26,8 @@ class CudaSeeding(Seeding):
         table, device, problems = self._table, self._device, engine.problems
         stretch_rows = plans.round_up(math.isqrt(table.longest) + 1, plus_plus.THREADS)
         stretches = plans.ceil_div(table.longest, stretch_rows)
-        self._masses = plus_plus.Masses(
-            gaps=device.filled(table.n, np.float64, 0xFF),
+        self._potential = plus_plus.Potential(
+            costs=device.filled(table.n, np.float64, 0xFF),
             of_rows=device.empty(table.n, np.float64),
             of_stretches=device.empty((table.count, stretches), np.float64),
             stretches=stretches,
@@ -38,14 +38,14 @@ class CudaSeeding(Seeding):
         self._approaching = device.bind(
             plus_plus.approach,
             (table.count, stretches),
-            *(table.every, self._masses, weights, weighted, mass_unit(problems, value_range)),
+            *(table.every, self._potential, weights, weighted, mass_unit(problems, value_range)),
         )
 
     def approach(self, seeds: np.ndarray) -> np.ndarray:
         self._engine.label(seeds)
-        self._engine.measure_into(self._masses.of_rows)
+        self._engine.measure_into(self._potential.of_rows)
         self._device.run([self._approaching])
-        self._totals = self._device.download(self._masses.of_stretches).sum(axis=1)
+        self._totals = self._device.download(self._potential.of_stretches).sum(axis=1)
         return self._totals.copy()
 
     def draw(self, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -53,9 +53,9 @@ class CudaSeeding(Seeding):
         targets = device.upload(fractions * self._totals[:, None])
         drawn = device.empty((table.count, count, 2), np.float64)
         grid = table.team_grid(plus_plus.THREADS, warp.LANE_BITS, count)
-        device.launch(plus_plus.draw, grid, table.every, self._masses, targets, count, drawn)
-        rows, gaps = np.moveaxis(device.download(drawn), 2, 0)
-        return rows.astype(np.int64), gaps
+        device.launch(plus_plus.draw, grid, table.every, self._potential, targets, count, drawn)
+        rows, costs = np.moveaxis(device.download(drawn), 2, 0)
+        return rows.astype(np.int64), costs
 
     @functools.cached_property
     def _squared_norms(self) -> DeviceArray:
@@ -87,9 +87,9 @@ class CudaSeeding(Seeding):
                 plan.team_bits,
                 plan.most_slices,
             ),
-            *(self._masses, gains),
+            *(self._potential, gains),
             threads=plan.threads,
             shared_bytes=plan.shared_bytes,
         )
         device.run([copies.preparing(table, centers, centerings), estimating])
-        return device.download(sums)[:, :count] / plus_plus.WHOLE_MASS * self._totals[:, None]
+        return device.download(sums)[:, :count] / plus_plus.WHOLE_POTENTIAL * self._totals[:, None]

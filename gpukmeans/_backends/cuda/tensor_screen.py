@@ -15,15 +15,15 @@ from . import copies, plans
 from .arguments import Launch
 from .copies import HalfCopy
 from .gpu import NULL, DeviceArray
-from .screens import LISTS, Screen, Task
+from .screens import LISTS, CudaScreen, Labelling
 
 # Counters with a number for each group of each problem.
-DUE, UNDECIDED, DRIFTS = GROUP_COUNTERS = range(3)
+VIOLATED, UNDECIDED, DRIFTS = GROUP_COUNTERS = range(3)
 
 
-class TensorScreen(Screen):
+class TensorScreen(CudaScreen):
     def __init__(
-        self, task: Task, half_copy: HalfCopy, tile: Tile, group_bits: int, bounded: bool
+        self, task: Labelling, half_copy: HalfCopy, tile: Tile, group_bits: int, bounded: bool
     ) -> None:
         """If `bounded`, each row keeps bounds from one assignment to the next."""
         self._centers = copies.half_centers(task.table, task.centers.k, tile, group_bits, bounded)
@@ -44,12 +44,12 @@ class TensorScreen(Screen):
             self._task,
         )
         yield self._preparing((self._centers, self._half_copy.centerings))
-        due = Pairs(running, self._groups, table.n)
+        violated = Pairs(running, self._groups, table.n)
         if self._bounds.kept:
-            due = self._pairs(DUE)
-            yield from self._listing(due)
-        ranking = self._ranking()
-        yield self._multiplying(tensor.rank(self._tile), due, ranking)
+            violated = self._pairs(VIOLATED)
+            yield from self._listing(violated)
+        ranked = self._best_scores()
+        yield self._multiplying(tensor.rank(self._tile), violated, ranked)
 
         room = plans.candidate_room(table.d)
         candidates = verify.Candidates(
@@ -65,7 +65,7 @@ class TensorScreen(Screen):
         yield device.bind(
             tensor.decide,
             self._listing_grid(tensor.decide),
-            *(self._half_copy.rows, running, self._centers, ranking),
+            *(self._half_copy.rows, running, self._centers, ranked),
             *(halves.product_bound(table.d), labels, self._bounds, undecided),
         )
         yield self._multiplying(tensor.collect(self._tile), undecided.pairs, candidates)
@@ -83,7 +83,7 @@ class TensorScreen(Screen):
             ),
         )
         yield self._directly(crowded, close_calls)
-        yield self._by_referee(close_calls)
+        yield self._rechecking(close_calls)
 
     def after_first_update(self) -> None:
         """Group the centres now: the given ones may be single rows, which scatter more widely."""
@@ -100,8 +100,10 @@ class TensorScreen(Screen):
 
     def rows_listed(self) -> dict[str, int]:
         """Also the pairs of a row and a group that were due, in whole passes over a row."""
-        due = int(self._device.download(self._of_groups(DUE)).sum())
-        return super().rows_listed() | ({"due": due // self._groups} if self._bounds.kept else {})
+        violated = int(self._device.download(self._of_groups(VIOLATED)).sum())
+        return super().rows_listed() | (
+            {"violated": violated // self._groups} if self._bounds.kept else {}
+        )
 
     def _of_groups(self, counter: int) -> DeviceArray:
         first = len(LISTS) + counter * self._groups
@@ -114,7 +116,7 @@ class TensorScreen(Screen):
     def _listing_grid(self, kernel: Kernel) -> tuple[int, int]:
         return self._table.grid(pairs.LANE_ROWS * kernel.threads, 32 * self._table.card.sm_count)
 
-    def _listing(self, due: Pairs) -> Iterator[Launch]:
+    def _listing(self, violated: Pairs) -> Iterator[Launch]:
         (table, running, centers, _, labels), device = self._task, self._device
         of_centers = device.empty((table.count, centers.k), np.float32)
         drifts, exact = bounds.Drifts(of_centers, self._of_groups(DRIFTS)), centers.exact
@@ -124,17 +126,19 @@ class TensorScreen(Screen):
             *(running, self._centers, table.d, self._half_copy.centerings.for_centers),
             *(exact, device.copy(exact), drifts),
         )
-        arguments = running, self._centers, drifts, labels, self._bounds, due
-        yield device.bind(bounds.list_due, self._listing_grid(bounds.list_due), *arguments)
+        arguments = running, self._centers, drifts, labels, self._bounds, violated
+        yield device.bind(
+            bounds.list_violations, self._listing_grid(bounds.list_violations), *arguments
+        )
 
-    def _ranking(self) -> tensor.Ranking:
+    def _best_scores(self) -> tensor.BestScores:
         device, n, of_groups = self._device, self._table.n, self._bounds.lower
         best, second = device.empty(n, np.int64), device.empty(n, np.int32)
         if self._groups > 1:
             device.run(device.filling(array, tensor.UNRANKED) for array in (best, second))
             if not self._bounds.kept:
                 of_groups = device.empty((self._groups, n), np.float32)
-        return tensor.Ranking(best, second, of_groups)
+        return tensor.BestScores(best, second, of_groups)
 
     def _multiplying(self, kernel: Kernel, listed: Pairs, output: tuple) -> Launch:
         table, tile = self._table, self._tile

@@ -18,7 +18,7 @@ from .. import reference
 from ..common.centering import Centering
 from . import plans
 from .engine import FEW_PASSES, Choices, CudaEngine
-from .first_use import Trial
+from .first_use import KernelTrial
 from .gpu import Gpu, Properties
 from .plans import Method, Size
 from .table import CudaTable
@@ -35,55 +35,57 @@ ODD = 9
 MANY_ROWS = 1024 + ODD
 
 
-def of_screen(kind: Kind, size: Size, card: Properties, method: Method) -> list[Trial]:
+def of_screen(kind: Kind, size: Size, card: Properties, method: Method) -> list[KernelTrial]:
     """For the method's own kernels, and for those that it passes rows on to."""
     # The third pass is replayed as a graph.
-    trials: list[Trial] = [Labels(plans.REFEREE_ALONE, kind, (45, 70, 70), passes=3)]
+    trials: list[KernelTrial] = [LabelsTrial(plans.RECHECK_ALONE, kind, (45, 70, 70), passes=3)]
     if method == plans.CELLS:
-        trials += [Labels(method, kind, (MANY_ROWS, d, 70), passes=3) for d in (2, cells.COLUMNS)]
-    elif method != plans.REFEREE_ALONE:
+        trials += [
+            LabelsTrial(method, kind, (MANY_ROWS, d, 70), passes=3) for d in (2, cells.COLUMNS)
+        ]
+    elif method != plans.RECHECK_ALONE:
         few = plans.plan_direct(size, card).few_columns
         trials += [
             # Two blocks share the centres for one tile of wide rows, and meet over it.
-            Labels(plans.DIRECT, kind, (100, 70, 140), blocks=2),
-            Labels(plans.DIRECT, kind, (2 * MANY_ROWS, few or 9, 19)),
-            Labels(plans.DIRECT, kind, (300, 20, 70)),
+            LabelsTrial(plans.DIRECT, kind, (100, 70, 140), blocks=2),
+            LabelsTrial(plans.DIRECT, kind, (2 * MANY_ROWS, few or 9, 19)),
+            LabelsTrial(plans.DIRECT, kind, (300, 20, 70)),
         ]
     return trials + (_of_tile(method, kind) if isinstance(method, Tile) else [])
 
 
-def _of_tile(tile: Tile, kind: Kind) -> list[Trial]:
+def _of_tile(tile: Tile, kind: Kind) -> list[KernelTrial]:
     """The products read only float16 copies, so their larger trials serve every kind of row."""
     n, two_tiles, three_tiles = tile.rows + ODD, tile.centers + ODD, 2 * tile.centers + ODD
     return [
         # Each block passes over the groups that the others take.
-        Labels(tile, kind, (45, 140, three_tiles), blocks=3),
-        Labels(tile, Kind.FLOAT32, (45, 20, three_tiles), passes=2, blocks=3),
+        LabelsTrial(tile, kind, (45, 140, three_tiles), blocks=3),
+        LabelsTrial(tile, Kind.FLOAT32, (45, 20, three_tiles), passes=2, blocks=3),
         # A group's centres stay in shared memory. Bounds spare part of the later passes.
-        Labels(tile, Kind.FLOAT32, (MANY_ROWS, 20, three_tiles), passes=3),
-        Labels(tile, Kind.FLOAT32, (2 * tile.rows + ODD, 100, two_tiles)),
+        LabelsTrial(tile, Kind.FLOAT32, (MANY_ROWS, 20, three_tiles), passes=3),
+        LabelsTrial(tile, Kind.FLOAT32, (2 * tile.rows + ODD, 100, two_tiles)),
         # One group of two tiles. Narrow rows stay in shared memory for both, and wide ones cannot.
-        Labels(tile, Kind.FLOAT32, (n, 200, two_tiles), group_tiles=2),
-        Labels(tile, Kind.FLOAT32, (n, 520, two_tiles), passes=2, group_tiles=2),
-        LongSums(tile),
+        LabelsTrial(tile, Kind.FLOAT32, (n, 200, two_tiles), group_tiles=2),
+        LabelsTrial(tile, Kind.FLOAT32, (n, 520, two_tiles), passes=2, group_tiles=2),
+        LongSumsTrial(tile),
     ]
 
 
-def of_walker(kind: Kind, walker: str) -> list[Trial]:
-    return [Means(walker, kind)]
+def of_summation(kind: Kind, summation: str) -> list[KernelTrial]:
+    return [MeansTrial(summation, kind)]
 
 
 class _Fixed(Choices):
     def __init__(
-        self, screen: Method, walker: str = plans.BY_PRODUCT, group_tiles: int = 1
+        self, screen: Method, summation: str = plans.BY_PRODUCT, group_tiles: int = 1
     ) -> None:
-        self._screen, self._walker, self._group_tiles = screen, walker, group_tiles
+        self._screen, self._summation, self._group_tiles = screen, summation, group_tiles
 
     def screen(self, table: CudaTable, k: int, passes: float) -> Method:
         return self._screen
 
-    def walker(self, table: CudaTable, walkers: list[str]) -> str:
-        return self._walker
+    def summation(self, table: CudaTable, summations: list[str]) -> str:
+        return self._summation
 
     def group_bits(self, tile: Tile, size: Size) -> int:
         return plans.bits_to_count(self._group_tiles * tile.centers)
@@ -129,7 +131,7 @@ def _wrong_labels(engine: CudaEngine, passes: list[np.ndarray]) -> str | None:
     return None
 
 
-class Labels(NamedTuple):
+class LabelsTrial(NamedTuple):
     """Clear rows, close calls and ties. Between passes, a few centres jump and the rest stay."""
 
     method: Method
@@ -159,7 +161,7 @@ class Labels(NamedTuple):
         return _wrong_labels(engine, passes)
 
 
-class LongSums(NamedTuple):
+class LongSumsTrial(NamedTuple):
     """Near-ties far from the origin, all exact in float16, so that only the sums can round.
 
     A card whose sums keep fewer bits than the bound assumes rules the nearest centre out.
@@ -177,10 +179,10 @@ class LongSums(NamedTuple):
         return _wrong_labels(engine, [centers])
 
 
-class Means(NamedTuple):
+class MeansTrial(NamedTuple):
     """Two updates, so that rows leave clusters too, over more than one run of rows."""
 
-    walker: str
+    summation: str
     kind: Kind
 
     def fault(self, device: Gpu) -> str | None:
@@ -190,8 +192,10 @@ class Means(NamedTuple):
             # Some values are so small that their last bits lie below a thread's window.
             scales = np.where(rng.random((n, d)) < 0.9, 1000, 1e-15)
             rows = (rng.standard_normal((n, d)) * scales).astype(DTYPES[self.kind])
-            weights = rng.random(n) if self.walker == plans.BY_PRODUCT else None
-            engine = _open(device, rows, weights, k, self.kind, _Fixed(plans.DIRECT, self.walker))
+            weights = rng.random(n) if self.summation == plans.BY_PRODUCT else None
+            engine = _open(
+                device, rows, weights, k, self.kind, _Fixed(plans.DIRECT, self.summation)
+            )
             points, labels = _as_read(rows, engine), device.empty(n, np.int32)
             centers = device.zeros((1, k, d), np.float64)
             update = engine.plan_update(engine.table.every, labels, centers)

@@ -37,7 +37,7 @@ def widened(layout: TotalsLayout, largest: float, n: int) -> TotalsLayout:
     return layout._replace(sums=LimbLayout(base, lower + 1))
 
 
-def walkers_for(table: CudaTable, layout: TotalsLayout, weighted: bool) -> list[str]:
+def summations_for(table: CudaTable, layout: TotalsLayout, weighted: bool) -> list[str]:
     """Best first. By value, the scale and every scaled bit must be a normal number."""
     (base, limbs), lowest = layout.sums, np.finfo(table.kind.real).minexp
     top = base + LIMB_BITS * (limbs - 1)
@@ -50,23 +50,23 @@ def _unit_bit(layout: TotalsLayout) -> int:
     return layout.sums.base - layout.weights.base
 
 
-def zero_totals(device: Gpu, layout: TotalsLayout, shape: tuple[int, int, int]) -> sums.Totals:
+def zero_totals(device: Gpu, layout: TotalsLayout, shape: tuple[int, int, int]) -> sums.LimbTotals:
     """For (problems, k, d) centres."""
     (count, k, d), (base, limbs) = shape, layout.sums
     zeros = device.zeros((count, k, limbs, d + 1), np.int64)
-    return sums.Totals(zeros, k, limbs, base, 2.0 ** _unit_bit(layout))
+    return sums.LimbTotals(zeros, k, limbs, base, 2.0 ** _unit_bit(layout))
 
 
 def moving_rows(
     table: CudaTable,
-    walker: str,
+    summation: str,
     running: Selection,
-    moves: sums.Moves,
-    target: sums.Totals,
+    moves: sums.LabelChanges,
+    target: sums.LimbTotals,
     moved: DeviceArray,
 ) -> Launch:
     # Long runs need fewer atomics, but there must be enough of them to fill the card.
-    by_value = walker == BY_VALUE
+    by_value = summation == BY_VALUE
     resident = totals.blocks_per_sm(table.kind, by_value) * table.card.sm_count
     waves = ceil_div(table.n, resident * totals.MOST_RUN_ROWS)
     run_rows = max(SHORTEST_RUN, ceil_div(table.n, waves * resident))
@@ -87,7 +87,7 @@ class Update:
         problems: Problems,
         table: CudaTable,
         layout: TotalsLayout,
-        walker: str,
+        summation: str,
         running: Selection,
         weights: DeviceArray,
         labels: DeviceArray,
@@ -100,8 +100,8 @@ class Update:
         counts, report = counters[:2], counters[2:]
         target = zero_totals(device, layout, centers.shape)
         summed = device.filled(table.n, np.int32, 0xFF)
-        moves = sums.Moves(labels, summed, weights, weights is not NULL)
-        moving = moving_rows(table, walker, running, moves, target, counts[0])
+        moves = sums.LabelChanges(labels, summed, weights, weights is not NULL)
+        moving = moving_rows(table, summation, running, moves, target, counts[0])
         bits = table.column_bits(7)
         averaging = device.bind(
             take_means,
@@ -112,7 +112,7 @@ class Update:
         launches = [moving, averaging]
         if problems.metric.unit_length:
             kernel, dtype = lengths.normalise_centers, problems.center_dtype
-            means = lengths.Means(centers, k, d, dtype.itemsize)
+            means = lengths.MeanRows(centers, k, d, dtype.itemsize)
             grid = table.team_grid(kernel.threads, lengths.TEAM_BITS, k)
             arguments = running, means, unit_tolerance(dtype, d), self.empty, self.before
             launches.append(device.bind(kernel, grid, *arguments))

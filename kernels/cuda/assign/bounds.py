@@ -33,7 +33,9 @@ class Bounds(NamedTuple):
 
     upper: Pointer[np.float32]  # (n,)
     lower: Pointer[np.float32]  # (groups, n)
-    due: Pointer[np.int32]  # (n,) a bit for each group that the row is compared with this round
+    violated: Pointer[
+        np.int32
+    ]  # (n,) a bit for each group that the row is compared with this round
     kept: Int32  # or 0, and then every row is compared with every group
 
 
@@ -92,13 +94,13 @@ def _lowered(bound: float, drift: float) -> float:
 
 
 @kernel(threads=THREADS)
-def list_due(
+def list_violations(
     running: Selection,
     halves: HalfCenters,
     drifts: Drifts,
     labels: Pointer[np.int32],
     bounds: Bounds,
-    due: Pairs,
+    violated: Pairs,
 ) -> None:
     """Update the bounds, and pair each row with the groups that they do not rule out."""
     span, (own_warp, lane, warps) = own_span(running), own_team(warp.LANE_BITS)
@@ -116,13 +118,13 @@ def list_due(
         for i in unrolled(LANE_ROWS):
             upper[i], own[i] = _raised(upper[i], center_drifts[own[i]]), group_of(halves, own[i])
 
-        for group in strided(0, due.groups, 1):
-            drift = ptx.f32_from_bits(drifts.of_groups[span.problem * due.groups + group])
-            line = pointer_to(bounds.lower, group * due.n)
+        for group in strided(0, violated.groups, 1):
+            drift = ptx.f32_from_bits(drifts.of_groups[span.problem * violated.groups + group])
+            line = pointer_to(bounds.lower, group * violated.n)
             for i in unrolled(LANE_ROWS):
                 bound = _lowered(lower[i], drift)
-                if group + 1 < due.groups:
-                    lower[i] = line[due.n + rows[i]]
+                if group + 1 < violated.groups:
+                    lower[i] = line[violated.n + rows[i]]
                 if start + i * warp.LANES < span.size:
                     if bound > upper[i]:
                         line[rows[i]] = bound
@@ -132,7 +134,7 @@ def list_due(
 
         for i in unrolled(LANE_ROWS):
             if start + i * warp.LANES < span.size:
-                bounds.due[rows[i]] = masks[i]
+                bounds.violated[rows[i]] = masks[i]
                 if not masks[i]:
                     bounds.upper[rows[i]] = upper[i]
-        append_pairs(due, span.first, start, masks)
+        append_pairs(violated, span.first, start, masks)

@@ -13,13 +13,13 @@ from ..runtime import ptx, warp
 from ..runtime.compiler import cuda, device_function, f32, i32
 from ..runtime.intrinsics import global_address, pointer_to, strided, strided_i64, unrolled
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import READERS, Kind, Rows
+from ..runtime.rows import READERS, Kind, StridedRows
 from ..runtime.selection import Selection, Span, append, own_span, own_team, tiles_of
 from ..runtime.signature import Int32, Pointer
 from . import minima
-from .centers import Centers, Real, centering_of, into_centering, score_limit
+from .centers import CenterForms, Real, center_and_scale, centering_of, score_limit
 from .halves import RADIUS
-from .minima import INFINITE_KEY, Leaders
+from .minima import INFINITE_KEY, TopTwo
 
 THREADS = 256
 COLUMNS = 4
@@ -33,7 +33,7 @@ BLOCK_CELLS = THREAD_CELLS * THREADS
 HALF_WIDTH = RADIUS / 2
 
 
-class Cells(NamedTuple):
+class CellSort(NamedTuple):
     """The state of the counting sort."""
 
     of_rows: Pointer[np.int32]  # (n,)
@@ -56,7 +56,9 @@ def count_cells(kind: Kind) -> Kernel:
     read = READERS[kind]
 
     @kernel(threads=THREADS, Real=kind.real)
-    def count_cells(rows: Rows, every: Selection, centerings: Pointer[Real], cells: Cells) -> None:
+    def count_cells(
+        rows: StridedRows, every: Selection, centerings: Pointer[Real], cells: CellSort
+    ) -> None:
         span, (thread, _, threads) = own_span(every), own_team(0)
         centering, side = (
             centering_of(centerings, span.problem, rows.columns),
@@ -65,7 +67,7 @@ def count_cells(kind: Kind) -> Kernel:
         for row in strided_i64(span.first + thread, span.first + span.size, threads):
             cell = i32(0)
             for column in strided(0, rows.columns, 1):
-                x = into_centering(centering, read(rows, row, column), column)
+                x = center_and_scale(centering, read(rows, row, column), column)
                 along = (ptx.divide_f32(x, abs(x) + f32(HALF_WIDTH)) + f32(1)) * side
                 step = i32(ptx.min_f32(ptx.max_f32(along, f32(0)), side + side - f32(1)))
                 for bit in strided(0, cells.bits, 1):
@@ -77,7 +79,7 @@ def count_cells(kind: Kind) -> Kernel:
 
 
 @kernel(threads=THREADS)
-def lay_out_cells(cells: Cells) -> None:
+def lay_out_cells(cells: CellSort) -> None:
     """Replace each cell's count by where its rows start."""
     first = cuda.blockIdx.y * BLOCK_CELLS + cuda.threadIdx.x * THREAD_CELLS
     own = pointer_to(cells.starts, cuda.blockIdx.x * cells.room + first)
@@ -102,7 +104,11 @@ def sort_rows(kind: Kind) -> Kernel:
 
     @kernel(threads=THREADS, Real=kind.real)
     def sort_rows(
-        rows: Rows, every: Selection, centerings: Pointer[Real], cells: Cells, target: SortedRows
+        rows: StridedRows,
+        every: Selection,
+        centerings: Pointer[Real],
+        cells: CellSort,
+        target: SortedRows,
     ) -> None:
         span, (thread, _, threads) = own_span(every), own_team(0)
         centering, x = (
@@ -113,7 +119,7 @@ def sort_rows(kind: Kind) -> Kernel:
             start = cells.starts[span.problem * cells.room + cells.of_rows[row]]
             for column in unrolled(COLUMNS):
                 inside = min(column, rows.columns - 1)
-                value = into_centering(centering, read(rows, row, inside), inside)
+                value = center_and_scale(centering, read(rows, row, inside), inside)
                 x[column] = value if column == inside else f32(0)
             place = span.first + start + cells.ranks[row]
             ptx.store_f32x4(global_address(target.points, COLUMNS * place), x[0], x[1], x[2], x[3])
@@ -123,14 +129,14 @@ def sort_rows(kind: Kind) -> Kernel:
 
 
 @device_function
-def _load_center(point: Any, centers: Centers, center: int, columns: int) -> None:
+def _load_center(point: Any, centers: CenterForms, center: int, columns: int) -> None:
     first = global_address(centers.centered, (cuda.blockIdx.x * centers.k + center) * columns)
     for column in unrolled(COLUMNS):
         point[column] = ptx.load_f32(first + 4 * column) if column < columns else f32(0)
 
 
 @device_function
-def _reach_of_box(low: Any, high: Any, centers: Centers, columns: int) -> float:
+def _reach_of_box(low: Any, high: Any, centers: CenterForms, columns: int) -> float:
     """No centre that scores above this, for a row in the box, is that row's nearest.
 
     Rounding keeps the order of numbers. So no row scores higher for a centre than the box's
@@ -148,7 +154,7 @@ def _reach_of_box(low: Any, high: Any, centers: Centers, columns: int) -> float:
 
 
 @device_function
-def _rank_in_box(x: Any, centers: Centers, columns: int, leaders: tuple[Any, Any, Any]) -> None:
+def _rank_in_box(x: Any, centers: CenterForms, columns: int, top_two: tuple[Any, Any, Any]) -> None:
     """The leaders of each of the lane's rows, among the centres that the warp's box leaves."""
     low, high = cuda.local.array(COLUMNS, np.float32), cuda.local.array(COLUMNS, np.float32)
     for column in unrolled(COLUMNS):
@@ -159,7 +165,7 @@ def _rank_in_box(x: Any, centers: Centers, columns: int, leaders: tuple[Any, Any
         low[column], high[column] = warp.min_f32(least, warp.LANES), warp.max_f32(most, warp.LANES)
     reach, c = _reach_of_box(low, high, centers, columns), cuda.local.array(COLUMNS, np.float32)
 
-    best, second, nearest = leaders
+    best, second, nearest = top_two
     for i in unrolled(LANE_ROWS):
         best[i], second[i], nearest[i] = INFINITE_KEY, INFINITE_KEY, 0
     for first in strided(0, centers.k, warp.LANES):
@@ -177,7 +183,7 @@ def _rank_in_box(x: Any, centers: Centers, columns: int, leaders: tuple[Any, Any
                 for column in unrolled(COLUMNS):
                     step = x[i * COLUMNS + column] - c[column]
                     score = ptx.fma_f32(step, step, score)
-                so_far = Leaders(best[i], second[i], nearest[i])
+                so_far = TopTwo(best[i], second[i], nearest[i])
                 best[i], second[i], nearest[i] = minima.push(so_far, ptx.f32_bits(score), center)
 
 
@@ -186,7 +192,7 @@ def screen_cells(
     rows: SortedRows,
     running: Selection,
     columns: Int32,
-    centers: Centers,
+    centers: CenterForms,
     labels: Pointer[np.int32],
     close_calls: Selection,
 ) -> None:

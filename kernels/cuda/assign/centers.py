@@ -51,7 +51,7 @@ def difference_bound(columns: int, lossless: bool) -> DifferenceBound:
     return DifferenceBound(factor, 0.0 if lossless else 8 * u * factor, 2.0**-60 * factor)
 
 
-class Centers(NamedTuple):
+class CenterForms(NamedTuple):
     exact: Pointer[np.float64]  # (problems, k, d)
     centered: Pointer[np.float32]  # (problems, k, d)
     panels: Pointer[np.float32]  # (problems, chunks, d, CHUNK), framed; infinite past the k-th
@@ -69,18 +69,18 @@ def centering_of(centerings: Any, problem: int, columns: int) -> tuple[Any, Any]
 
 
 @device_function
-def into_centering(centering: tuple[Any, Any], value: float, column: int) -> float:
+def center_and_scale(centering: tuple[Any, Any], value: float, column: int) -> float:
     origin, scale = centering
     return f32((value - origin[column]) * scale)
 
 
 @device_function
-def panel_of(centers: Centers, problem: int, chunk: int, columns: int) -> Any:
+def panel_of(centers: CenterForms, problem: int, chunk: int, columns: int) -> Any:
     return pointer_to(centers.panels, (problem * centers.chunks + chunk) * columns * CHUNK)
 
 
 @device_function
-def score_limit(centers: Centers, problem: int, center: int, score: float) -> float:
+def score_limit(centers: CenterForms, problem: int, center: int, score: float) -> float:
     """No centre that scores above this is as near. It is infinite or NaN after an overflow."""
     slack = centers.slacks[problem * centers.chunks * CHUNK + center]
     reach = ptx.fma_f32(ptx.sqrt_f32(score), centers.bound.factor, slack)
@@ -88,8 +88,13 @@ def score_limit(centers: Centers, problem: int, center: int, score: float) -> fl
 
 
 @device_function
-def centering_center(
-    centers: Centers, centering: tuple[Any, Any], problem: int, center: int, rank: int, columns: int
+def fill_float32_forms(
+    centers: CenterForms,
+    centering: tuple[Any, Any],
+    problem: int,
+    center: int,
+    rank: int,
+    columns: int,
 ) -> None:
     """A team fills in one centre's float32 forms. The whole warp calls."""
     first = (problem * centers.k + min(center, centers.k - 1)) * columns
@@ -99,7 +104,7 @@ def centering_center(
     for start in strided(rank, columns if stored else 0, COLUMNS_IN_FLIGHT * TEAM):
         for i in unrolled(COLUMNS_IN_FLIGHT):
             column = min(start + i * TEAM, columns - 1)
-            values[i] = into_centering(centering, centers.exact[first + column], column)
+            values[i] = center_and_scale(centering, centers.exact[first + column], column)
         for i in unrolled(COLUMNS_IN_FLIGHT):
             column, value = start + i * TEAM, values[i] if center < centers.k else f32(math.inf)
             if column < columns:

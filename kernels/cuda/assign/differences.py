@@ -13,9 +13,9 @@ import numpy as np
 from ..runtime import ptx, warp
 from ..runtime.compiler import cuda, device_function, i32
 from ..runtime.intrinsics import global_address, pointer_to, shared_address, strided, unrolled
-from ..runtime.rows import READERS, Kind, Rows
+from ..runtime.rows import READERS, Kind, StridedRows
 from ..runtime.selection import Span, row_at
-from .centers import Centers, into_centering, panel_of
+from .centers import CenterForms, center_and_scale, panel_of
 from .minima import CHUNK
 
 MOST_THREADS = 256
@@ -56,7 +56,7 @@ def _few_columns_sweep(columns: int, take: Callable[[Any, int, Any], None]) -> C
     value_count = max(columns, 1) * LANE_ROWS
 
     @device_function
-    def sweep(sums: Any, centers: Centers, chunks: tuple[int, int], state: Any) -> None:
+    def sweep(sums: Any, centers: CenterForms, chunks: tuple[int, int], state: Any) -> None:
         x, tile = cuda.local.array(value_count, np.float32), shared_words()
         for column in unrolled(columns):
             own = ptx.load_shared_f32x4(
@@ -90,7 +90,12 @@ def difference_sweep(
 
     @device_function
     def load_tile(
-        rows: Rows, centering: Any, span: Span, start: int, columns: tuple[int, int], team_bits: int
+        rows: StridedRows,
+        centering: Any,
+        span: Span,
+        start: int,
+        columns: tuple[int, int],
+        team_bits: int,
     ) -> None:
         """A team of neighbouring threads reads neighbouring columns of one lane's rows."""
         tile, (first, stop) = shared_address(shared_words(), 0), columns
@@ -102,18 +107,18 @@ def difference_sweep(
             for column in strided(first + rank, stop, 1 << team_bits):
                 ptx.store_shared_f32x4(
                     tile + (column - first) * COLUMN_BYTES + 16 * lane,
-                    into_centering(centering, read(rows, a, column), column),
-                    into_centering(centering, read(rows, b, column), column),
-                    into_centering(centering, read(rows, c, column), column),
-                    into_centering(centering, read(rows, d, column), column),
+                    center_and_scale(centering, read(rows, a, column), column),
+                    center_and_scale(centering, read(rows, b, column), column),
+                    center_and_scale(centering, read(rows, c, column), column),
+                    center_and_scale(centering, read(rows, d, column), column),
                 )
         cuda.syncthreads()
 
     @device_function
     def sweep(
-        rows: Rows,
+        rows: StridedRows,
         centering: Any,
-        centers: Centers,
+        centers: CenterForms,
         span: Span,
         start: int,
         part: tuple[int, int],

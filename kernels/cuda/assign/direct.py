@@ -9,7 +9,7 @@ from ..runtime import ptx, warp
 from ..runtime.compiler import cuda, device_function, i32, i64
 from ..runtime.intrinsics import global_address, pointer_to, strided, unrolled
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import Kind, Rows
+from ..runtime.rows import Kind, StridedRows
 from ..runtime.selection import (
     Selection,
     append,
@@ -21,16 +21,16 @@ from ..runtime.selection import (
 )
 from ..runtime.signature import Int32, Pointer
 from . import minima
-from .centers import Centers, Real, centering_of, score_limit
+from .centers import CenterForms, Real, centering_of, score_limit
 from .differences import LANE_ROWS, MOST_THREADS, TILE_ROWS, difference_sweep, shared_words
-from .minima import CHUNK, MINIMA, Leaders
+from .minima import CHUNK, MINIMA, TopTwo
 
 LANE_MINIMA = LANE_ROWS * MINIMA
 # Each warp leaves its leaders for every row in shared memory, where the tile was.
 WARP_WORDS = 3 * TILE_ROWS
 
 
-class Meeting(NamedTuple):
+class SliceMerge(NamedTuple):
     """Where the slices of the centres pool their leaders. Between launches, every bit is set."""
 
     best: Pointer[np.int64]  # (n,) the key, then the centre
@@ -47,26 +47,26 @@ def _take(sums: Any, chunk: int, lane_minima: Any) -> None:
 
 
 @device_function
-def _share_leaders(lane_minima: Any) -> None:
+def _share_top_two(lane_minima: Any) -> None:
     cuda.syncthreads()
     for i in unrolled(LANE_ROWS):
         place = warp.index() * WARP_WORDS + i * warp.LANES + warp.lane()
         words = pointer_to(shared_words(), place)
-        leaders = minima.leaders_of(pointer_to(lane_minima, i * MINIMA))
-        words[0], words[TILE_ROWS], words[2 * TILE_ROWS] = leaders
+        top_two = minima.top_two_of(pointer_to(lane_minima, i * MINIMA))
+        words[0], words[TILE_ROWS], words[2 * TILE_ROWS] = top_two
     cuda.syncthreads()
 
 
 @device_function
-def _leaders_of_block(tile_row: int) -> Leaders:
+def _top_two_of_block(tile_row: int) -> TopTwo:
     return minima.merge_stored(pointer_to(shared_words(), tile_row), TILE_ROWS, warp.count())
 
 
 @device_function
-def _meet(meeting: Meeting, row: int, own: Leaders, slices: int) -> tuple[bool, Leaders]:
+def _merge_slices(merge: SliceMerge, row: int, own: TopTwo, slices: int) -> tuple[bool, TopTwo]:
     """Whether this slice is the last to arrive, and if so the leaders of them all."""
-    best, second = global_address(meeting.best, row), global_address(meeting.second, row)
-    arrivals = global_address(meeting.arrivals, row)
+    best, second = global_address(merge.best, row), global_address(merge.second, row)
+    arrivals = global_address(merge.arrivals, row)
     standing = ptx.atomic_min_u64(best, i64(own.best) << 32 | own.center) >> 32
     ptx.atomic_min_u32(second, max(standing & 0xFFFFFFFF, own.best & 0xFFFFFFFF))
     ptx.atomic_min_u32(second, own.second)
@@ -76,7 +76,7 @@ def _meet(meeting: Meeting, row: int, own: Leaders, slices: int) -> tuple[bool, 
     ptx.fence_device()
     ptx.atomic_swap_i32(arrivals, -1)
     winner = ptx.atomic_swap_i64(best, -1)
-    return True, Leaders(i32(winner >> 32), ptx.atomic_swap_i32(second, -1), i32(winner))
+    return True, TopTwo(i32(winner >> 32), ptx.atomic_swap_i32(second, -1), i32(winner))
 
 
 @functools.cache
@@ -85,38 +85,38 @@ def screen_directly(kind: Kind, few_columns: int = 0) -> Kernel:
 
     @kernel(threads=MOST_THREADS, blocks_per_sm=2, Real=kind.real)
     def screen_directly(
-        rows: Rows,
+        rows: StridedRows,
         selection: Selection,
         centerings: Pointer[Real],
-        centers: Centers,
+        centers: CenterForms,
         team_bits: Int32,
-        meeting: Meeting,
+        merge: SliceMerge,
         labels: Pointer[np.int32],
         close_calls: Selection,
     ) -> None:
         span, lane_minima = own_span(selection), cuda.local.array(LANE_MINIMA, np.int32)
         centering = centering_of(centerings, span.problem, rows.columns)
         tiles = tiles_of(span, TILE_ROWS)
-        slices = slices_to_fill_grid(tiles, meeting.most_slices)
+        slices = slices_to_fill_grid(tiles, merge.most_slices)
         for item in strided(cuda.blockIdx.y, tiles * slices, cuda.gridDim.y):
             tile, part = tile_and_slice(item, slices)
             start = i32(tile * TILE_ROWS)
             for i in unrolled(LANE_ROWS):
                 minima.clear(pointer_to(lane_minima, i * MINIMA))
             sweep(rows, centering, centers, span, start, (part, slices), team_bits, lane_minima)
-            _share_leaders(lane_minima)
+            _share_top_two(lane_minima)
 
             bit, close, size = i32(1), i32(0), ptx.min_i32(TILE_ROWS, span.size - start)
             for tile_row in strided(cuda.threadIdx.x, size, cuda.blockDim.x):
-                row, leaders = row_at(span, start + tile_row), _leaders_of_block(tile_row)
+                row, top_two = row_at(span, start + tile_row), _top_two_of_block(tile_row)
                 complete = slices == 1
                 if not complete:
-                    complete, leaders = _meet(meeting, row, leaders, slices)
+                    complete, top_two = _merge_slices(merge, row, top_two, slices)
                 if complete:
-                    labels[row] = leaders.center
-                    best = ptx.f32_from_bits(leaders.best)
-                    limit = score_limit(centers, span.problem, leaders.center, best)
-                    close = close if ptx.f32_from_bits(leaders.second) > limit else i32(close | bit)
+                    labels[row] = top_two.center
+                    best = ptx.f32_from_bits(top_two.best)
+                    limit = score_limit(centers, span.problem, top_two.center, best)
+                    close = close if ptx.f32_from_bits(top_two.second) > limit else i32(close | bit)
                 bit = i32(bit << 1)
             append(close_calls, span, start + cuda.threadIdx.x, cuda.blockDim.x, close)
 

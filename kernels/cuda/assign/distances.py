@@ -17,7 +17,7 @@ from ..runtime.intrinsics import (
     unrolled,
 )
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import READERS, Kind, Rows
+from ..runtime.rows import READERS, Kind, StridedRows
 from ..runtime.selection import Selection, own_span, own_team
 from ..runtime.signature import Int32, Pointer
 
@@ -37,12 +37,12 @@ def _square(value: float, center: Any, column: int) -> float:
 
 
 @functools.cache
-def squared_distance(kind: Kind) -> Callable[[Rows, int, Any], float]:
+def squared_distance(kind: Kind) -> Callable[[StridedRows, int, Any], float]:
     """A device function with which one thread measures from a row to a centre."""
     read = READERS[kind]
 
     @device_function
-    def squared_distance(rows: Rows, row: int, center: Any) -> float:
+    def squared_distance(rows: StridedRows, row: int, center: Any) -> float:
         total = 0.0
         for column in strided_in_fours(0, rows.columns, 1):
             total += _square(read(rows, row, column), center, column)
@@ -57,7 +57,7 @@ def measure(kind: Kind) -> Kernel:
     read, alone = READERS[kind], squared_distance(kind)
 
     @device_function
-    def together(rows: Rows, row: int, centers: Any, label: int) -> float:
+    def together(rows: StridedRows, row: int, centers: Any, label: int) -> float:
         """Lanes square along the rows, so that loads coalesce. Then each adds up its own row."""
         tile = pointer_to(cuda.shared.array(TILE_VALUES, np.float64), 0)
         tile = pointer_to(tile, warp.index() * warp.LANES * PITCH)
@@ -79,7 +79,7 @@ def measure(kind: Kind) -> Kernel:
     # A scale in flight with each value takes more registers.
     @kernel(threads=THREADS, blocks_per_sm=2 if kind is Kind.NARROW_UNIT else 3)
     def measure(
-        rows: Rows,
+        rows: StridedRows,
         every: Selection,
         centers: Pointer[np.float64],
         k: Int32,

@@ -15,7 +15,7 @@ from ..runtime.compiler import cuda, device_function, f32, i32
 from ..runtime.intrinsics import global_address, pointer_to, shared_address, strided, unrolled
 from ..runtime.kernel import kernel
 from ..runtime.signature import Int32, Pointer
-from .centers import Centers
+from .centers import CenterForms
 from .halves import HalfCenters
 
 THREADS = 512
@@ -28,7 +28,7 @@ PARTIAL_SUMS = WARPS * COLUMNS
 
 
 @device_function
-def _load_center(values: Any, centers: Centers, center: int, columns: int) -> None:
+def _load_center(values: Any, centers: CenterForms, center: int, columns: int) -> None:
     point = pointer_to(centers.centered, (cuda.blockIdx.x * centers.k + center) * columns)
     step = ptx.max_i32(warp.LANES, columns >> 3)
     for i in unrolled(RUNS):
@@ -55,7 +55,7 @@ def _average_over_block(sums: Any, partial_sums: Any, count: int) -> None:
 
 
 @device_function
-def _project(centers: Centers, columns: int, order: Any, count: int, keys: Any) -> None:
+def _project(centers: CenterForms, columns: int, order: Any, count: int, keys: Any) -> None:
     """Give each place the position of its centre along the axis, as an int32 that sorts alike."""
     partial_sums = pointer_to(cuda.shared.array(PARTIAL_SUMS, np.float32), 0)
     values, sums = cuda.local.array(RUNS, np.float32), cuda.local.array(RUNS, np.float32)
@@ -97,7 +97,11 @@ def _count_below(keys: Any, count: int, limit: int) -> int:
 
 @kernel(threads=THREADS)
 def halve_groups(
-    centers: Centers, halves: HalfCenters, columns: Int32, half: Int32, scratch: Pointer[np.int32]
+    centers: CenterForms,
+    halves: HalfCenters,
+    columns: Int32,
+    half: Int32,
+    scratch: Pointer[np.int32],
 ) -> None:
     """A block takes 2 × `half` places, and moves the lowest keys' centres to the first half.
 

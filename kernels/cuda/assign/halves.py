@@ -14,10 +14,18 @@ from ..runtime import ptx, warp
 from ..runtime.compiler import cuda, device_function, f32, i32
 from ..runtime.intrinsics import global_address, pointer_to, strided, unrolled
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import READERS, Kind, Rows
+from ..runtime.rows import READERS, Kind, StridedRows
 from ..runtime.selection import Selection, own_span, own_team
 from ..runtime.signature import Float32, Int32, Pointer
-from .centers import TEAM, TEAM_BITS, Centers, Real, centering_center, centering_of, into_centering
+from .centers import (
+    TEAM,
+    TEAM_BITS,
+    CenterForms,
+    Real,
+    center_and_scale,
+    centering_of,
+    fill_float32_forms,
+)
 from .minima import CHUNK
 
 THREADS = 256
@@ -39,7 +47,7 @@ OWN_VALUES, OWN_PAIRS = SLAB_COLUMNS // TEAM, SLAB_PAIRS // TEAM
 
 
 class ProductBound(NamedTuple):
-    """What `weigh_leaders` allows for."""
+    """What `limit_and_upper` allows for."""
 
     accumulation: Float32  # a score's error, as a share of |x|² + |c|² + |x - c|²
     row_residual: Float32  # the true residual is at most this multiple of the measured one
@@ -119,7 +127,7 @@ def errors_of(rows: HalfRows, row: int, centers: HalfCenters, bound: ProductBoun
 
 
 @device_function
-def weigh_leaders(
+def limit_and_upper(
     errors: RowErrors,
     centers: HalfCenters,
     place: int,
@@ -183,7 +191,7 @@ def _round_to_half(value: float) -> float:
     return ptx.f16_to_f32(ptx.f32_to_f16(clamped)) if abs(value) >= f32(SMALLEST_NORMAL) else f32(0)
 
 
-class Target(NamedTuple):
+class HalfTarget(NamedTuple):
     """Where a point's float16 pairs go."""
 
     pairs: Pointer[np.int32]
@@ -195,7 +203,12 @@ class Target(NamedTuple):
 def _point_rounder(read: Callable[..., float]) -> Callable[..., tuple[float, float]]:
     @device_function
     def round_point(
-        points: Rows, point: int, centering: Any, rank: int, target: Target, factor: float
+        points: StridedRows,
+        point: int,
+        centering: Any,
+        rank: int,
+        target: HalfTarget,
+        factor: float,
     ) -> tuple[float, float]:
         """A team stores `factor` times a point. Returns its squared norm and its residual."""
         values = cuda.local.array(OWN_VALUES, np.float32)
@@ -204,7 +217,7 @@ def _point_rounder(read: Callable[..., float]) -> Callable[..., tuple[float, flo
             for i in unrolled(OWN_VALUES):
                 column = start + (i >> 1) * 2 * TEAM + (i & 1)
                 inside = min(column, points.columns - 1)
-                value = into_centering(centering, read(points, point, inside), inside)
+                value = center_and_scale(centering, read(points, point, inside), inside)
                 values[i] = value if column == inside else f32(0)
             for i in unrolled(OWN_VALUES):
                 half = _round_to_half(values[i])
@@ -218,8 +231,8 @@ def _point_rounder(read: Callable[..., float]) -> Callable[..., tuple[float, flo
             pairs = pointer_to(pairs, target.slab_step)
         squares, lost = warp.sum_f32(squares, TEAM), warp.sum_f32(lost, TEAM)
         # The frame rounded the point to float32 first, and the squares of tiny losses vanish.
-        framing = ptx.fma_f32(ptx.sqrt_f32(squares), f32(2.0**-23), f32(2.0**-60))
-        return squares, ptx.sqrt_f32(lost) + framing
+        float32_error = ptx.fma_f32(ptx.sqrt_f32(squares), f32(2.0**-23), f32(2.0**-60))
+        return squares, ptx.sqrt_f32(lost) + float32_error
 
     return round_point
 
@@ -230,14 +243,14 @@ def round_rows(kind: Kind) -> Kernel:
 
     @kernel(threads=THREADS, Real=kind.real)
     def round_rows(
-        rows: Rows, every: Selection, centerings: Pointer[Real], halves: HalfRows
+        rows: StridedRows, every: Selection, centerings: Pointer[Real], halves: HalfRows
     ) -> None:
         span = own_span(every)
         centering = centering_of(centerings, span.problem, rows.columns)
         position, rank, teams = own_team(TEAM_BITS)
         while ptx.ballot(position < span.size):
             row, pitch = span.first + position, halves.pitch if position < span.size else 0
-            target = Target(pointer_to(halves.pairs, row * (pitch >> 1)), SLAB_PAIRS, 0, pitch)
+            target = HalfTarget(pointer_to(halves.pairs, row * (pitch >> 1)), SLAB_PAIRS, 0, pitch)
             squares, residual = round_point(rows, row, centering, rank, target, f32(1))
             if pitch and rank == 0:
                 halves.norms[row], halves.residuals[row] = squares, residual
@@ -250,18 +263,18 @@ _round_center = _point_rounder(READERS[Kind.FLOAT64])
 
 
 @device_function
-def _center_target(halves: HalfCenters, place: int, columns: int) -> Target:
+def _center_target(halves: HalfCenters, place: int, columns: int) -> HalfTarget:
     line = place & ((1 << halves.tile_bits) - 1)
     first = (place - line) * (halves.pitch >> 1) + line * SLAB_PAIRS
     slab_step, swizzle = SLAB_PAIRS << halves.tile_bits, 4 * (line & 7)
-    return Target(pointer_to(halves.pairs, first), slab_step, swizzle, columns)
+    return HalfTarget(pointer_to(halves.pairs, first), slab_step, swizzle, columns)
 
 
 # Small blocks spread a few centres over many multiprocessors.
 @kernel(threads=64)
 def prepare_centers(
-    exact: Rows,
-    centers: Centers,
+    exact: StridedRows,
+    centers: CenterForms,
     centerings: Pointer[np.float64],
     halves: HalfCenters,
     half_centerings: Pointer[np.float64],
@@ -280,7 +293,7 @@ def prepare_centers(
     center, rank, teams = own_team(TEAM_BITS)
     largest, ratio = f32(0), f32(0)
     while ptx.ballot(center < max(centers.chunks * CHUNK, halves.padded)):
-        centering_center(
+        fill_float32_forms(
             centers, centering_of(centerings, problem, columns), problem, center, rank, columns
         )
         if halves.padded:

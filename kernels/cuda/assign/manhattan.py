@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple
 import numpy as np
 
 from ..runtime import ptx, warp
-from ..runtime.compiler import cuda, device_function, f32, f64, i32, i64
+from ..runtime.compiler import cuda, device_function, f32, f64, i32
 from ..runtime.intrinsics import (
     global_address,
     pointer_to,
@@ -23,10 +23,9 @@ from ..runtime.intrinsics import (
     unrolled,
 )
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import READERS, Kind, Rows
+from ..runtime.rows import READERS, Kind, StridedRows
 from ..runtime.selection import Selection, Span, own_span, own_team, row_at, tiles_of
 from ..runtime.signature import Float64, Int32, Pointer
-from ..seeding.plus_plus import WHOLE_MASS, Masses
 from .centers import Real
 
 THREADS = 128
@@ -41,7 +40,7 @@ PITCH = TILE_ROWS + 2
 TILE_VALUES = TILE_COLUMNS * PITCH
 
 
-class Points(NamedTuple, Generic[Real]):
+class TransposedPoints(NamedTuple, Generic[Real]):
     values: Pointer[Real]  # (problems, d, width), transposed so that a column's lie together
     k: Int32
     width: Int32  # a multiple of CHUNK
@@ -50,7 +49,9 @@ class Points(NamedTuple, Generic[Real]):
 @functools.cache
 def transpose_points(real: type[np.floating]) -> Kernel:
     @kernel(threads=256, Real=real)
-    def transpose_points(given: Pointer[np.float64], columns: Int32, points: Points) -> None:
+    def transpose_points(
+        given: Pointer[np.float64], columns: Int32, points: TransposedPoints
+    ) -> None:
         """From (problems, k, d). A warp takes a column."""
         problem = cuda.blockIdx.x
         own_warp, lane, warps = own_team(warp.LANE_BITS)
@@ -73,12 +74,12 @@ def _four_doubles(values: Any, at: int) -> tuple[float, ...]:
     return first + ptx.load_f64x2(global_address(values, at + 2))
 
 
-def _sweeper(kind: Kind, real: type[np.floating]) -> Callable[..., None]:
+def manhattan_sweep(kind: Kind, real: type[np.floating]) -> Callable[..., None]:
     read, four = READERS[kind], _four_singles if real is np.float32 else _four_doubles
 
     @device_function
     def load_tile(
-        rows: Rows, span: Span, start: int, first: int, team_bits: int, tile: Any
+        rows: StridedRows, span: Span, start: int, first: int, team_bits: int, tile: Any
     ) -> None:
         """A team of neighbouring threads reads neighbouring columns."""
         rank = i32(cuda.threadIdx.x & ((1 << team_bits) - 1))
@@ -90,7 +91,13 @@ def _sweeper(kind: Kind, real: type[np.floating]) -> Callable[..., None]:
 
     @device_function
     def sweep(
-        rows: Rows, span: Span, start: int, points: Points, chunk: int, team_bits: int, sums: Any
+        rows: StridedRows,
+        span: Span,
+        start: int,
+        points: TransposedPoints,
+        chunk: int,
+        team_bits: int,
+        sums: Any,
     ) -> None:
         """sums[i * CHUNK + j] is from position start + thread + i * THREADS to centre chunk + j."""
         tile = pointer_to(cuda.shared.array(TILE_VALUES, real), 0)
@@ -113,11 +120,11 @@ def _sweeper(kind: Kind, real: type[np.floating]) -> Callable[..., None]:
 
 @functools.cache
 def assign_manhattan(kind: Kind, real: type[np.floating]) -> Kernel:
-    read, sweep, rounds = READERS[kind], _sweeper(kind, real), real is np.float32
+    read, sweep, rounds = READERS[kind], manhattan_sweep(kind, real), real is np.float32
     as_real = f32 if rounds else f64
 
     @device_function
-    def settle(rows: Rows, row: int, values: Any, points: Points) -> int:
+    def settle(rows: StridedRows, row: int, values: Any, points: TransposedPoints) -> int:
         """The reference's choice. The lanes take different centres."""
         best, nearest = math.inf, i32(0)
         for c in strided(warp.lane(), points.k, warp.LANES):
@@ -133,9 +140,9 @@ def assign_manhattan(kind: Kind, real: type[np.floating]) -> Kernel:
 
     @kernel(threads=THREADS, blocks_per_sm=3, Real=real)
     def assign_manhattan(
-        rows: Rows,
+        rows: StridedRows,
         running: Selection,
-        points: Points,
+        points: TransposedPoints,
         team_bits: Int32,
         factor: Float64,
         exact_below: Float64,
@@ -177,54 +184,12 @@ def assign_manhattan(kind: Kind, real: type[np.floating]) -> Kernel:
 
 
 @functools.cache
-def estimate_manhattan_gains(kind: Kind, real: type[np.floating]) -> Kernel:
-    sweep = _sweeper(kind, real)
-
-    @kernel(threads=THREADS, blocks_per_sm=2, Real=real)
-    def estimate_manhattan_gains(
-        rows: Rows,
-        every: Selection,
-        points: Points,
-        team_bits: Int32,
-        masses: Masses,
-        totals: Pointer[np.float64],
-        gains: Pointer[np.int64],
-    ) -> None:
-        """Add to (problems, width) `gains`, in which a problem's total mass is WHOLE_MASS."""
-        span, sums = own_span(every), cuda.local.array(SUMS, real)
-        per_gap = cuda.local.array(OWN_ROWS, np.float64)
-        shares = cuda.local.array(OWN_ROWS, np.float64)
-        tiles = tiles_of(span, TILE_ROWS) if totals[span.problem] > 0 else 0
-        for tile in strided(cuda.blockIdx.y, tiles, cuda.gridDim.y):
-            start = i32(tile * TILE_ROWS)
-            for i in unrolled(OWN_ROWS):
-                position = start + i * THREADS + cuda.threadIdx.x
-                row = row_at(span, position)
-                share = masses.of_rows[row] / totals[span.problem] * WHOLE_MASS
-                shares[i] = share if position < span.size else 0.0
-                per_gap[i] = 1 / max(masses.gaps[row], 2.0**-1000)
-            for chunk in strided(0, points.k, CHUNK):
-                sweep(rows, span, start, points, chunk, team_bits, sums)
-                own = 0
-                for j in unrolled(CHUNK):
-                    gain = 0.0
-                    for i in unrolled(OWN_ROWS):
-                        gain += max(1 - sums[i * CHUNK + j] * per_gap[i], 0.0) * shares[i]
-                    whole = warp.sum_i64(i64(gain), warp.LANES)
-                    own = whole if warp.lane() == j else own
-                place = span.problem * points.width + chunk + warp.lane()
-                ptx.add_unless_zero(global_address(gains, place), own)
-
-    return estimate_manhattan_gains
-
-
-@functools.cache
 def measure_manhattan(kind: Kind) -> Kernel:
     read = READERS[kind]
 
     @kernel(threads=THREADS)
     def measure_manhattan(
-        rows: Rows,
+        rows: StridedRows,
         every: Selection,
         centers: Pointer[np.float64],
         k: Int32,

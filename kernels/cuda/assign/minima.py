@@ -22,7 +22,7 @@ BEST, SECOND, BEST_CHUNK, MINIMA = range(CHUNK, CHUNK + 4)
 INFINITE_KEY = 0x7F800000
 
 
-class Leaders(NamedTuple):
+class TopTwo(NamedTuple):
     best: int
     second: int
     center: int
@@ -35,9 +35,9 @@ def clear(minima: Any) -> None:
 
 
 @device_function
-def merge(one: Leaders, other: Leaders) -> Leaders:
+def merge(one: TopTwo, other: TopTwo) -> TopTwo:
     runner_up = ptx.min_i32(one.second, other.second)
-    return Leaders(
+    return TopTwo(
         ptx.min_i32(one.best, other.best),
         ptx.min_i32(runner_up, ptx.max_i32(one.best, other.best)),
         other.center if other.best < one.best else one.center,
@@ -45,21 +45,21 @@ def merge(one: Leaders, other: Leaders) -> Leaders:
 
 
 @device_function
-def merge_stored(words: Any, step: int, count: int) -> Leaders:
+def merge_stored(words: Any, step: int, count: int) -> TopTwo:
     """`count` leaders, whose fields follow each other `step` words apart."""
-    leaders = Leaders(words[0], words[step], words[2 * step])
+    top_two = TopTwo(words[0], words[step], words[2 * step])
     for _ in strided(1, count, 1):
         words = pointer_to(words, 3 * step)
-        leaders = merge(leaders, Leaders(words[0], words[step], words[2 * step]))
-    return leaders
+        top_two = merge(top_two, TopTwo(words[0], words[step], words[2 * step]))
+    return top_two
 
 
 @device_function
-def push(leaders: Leaders, key: int, place: int) -> Leaders:
-    return Leaders(
-        ptx.min_i32(leaders.best, key),
-        ptx.min_i32(leaders.second, ptx.max_i32(leaders.best, key)),
-        i32(place) if key < leaders.best else leaders.center,
+def push(top_two: TopTwo, key: int, place: int) -> TopTwo:
+    return TopTwo(
+        ptx.min_i32(top_two.best, key),
+        ptx.min_i32(top_two.second, ptx.max_i32(top_two.best, key)),
+        i32(place) if key < top_two.best else top_two.center,
     )
 
 
@@ -81,14 +81,14 @@ def take_chunks(minima: Any, scores: Any, pair_step: int, first: int, count: int
         least = _key(scores, pair_step, chunk * CHUNK)
         for slot in unrolled(CHUNK - 1):
             least = ptx.min_i32(least, _key(scores, pair_step, chunk * CHUNK + slot + 1))
-        chunks = Leaders(minima[BEST], minima[SECOND], minima[BEST_CHUNK])
+        chunks = TopTwo(minima[BEST], minima[SECOND], minima[BEST_CHUNK])
         minima[BEST], minima[SECOND], minima[BEST_CHUNK] = push(chunks, least, first + chunk)
 
 
 @device_function
-def leaders_of(minima: Any) -> Leaders:
+def top_two_of(minima: Any) -> TopTwo:
     """The best score's place is given as chunk * CHUNK + slot."""
-    slots = Leaders(minima[0], minima[SECOND], i32(0))
+    slots = TopTwo(minima[0], minima[SECOND], i32(0))
     for slot in unrolled(CHUNK - 1):
         slots = push(slots, minima[slot + 1], slot + 1)
-    return Leaders(slots.best, slots.second, i32(minima[BEST_CHUNK] * CHUNK + slots.center))
+    return TopTwo(slots.best, slots.second, i32(minima[BEST_CHUNK] * CHUNK + slots.center))

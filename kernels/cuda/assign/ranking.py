@@ -23,7 +23,7 @@ from ..runtime.intrinsics import (
     unrolled,
 )
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import READERS, Kind, Rows
+from ..runtime.rows import READERS, Kind, StridedRows
 from ..runtime.selection import (
     Selection,
     own_span,
@@ -33,14 +33,14 @@ from ..runtime.selection import (
     tiles_of,
 )
 from ..runtime.signature import Float64, Int32, Pointer
-from .centers import Centers, Real, centering_of, score_limit
+from .centers import CenterForms, Real, centering_of, score_limit
 from .differences import LANE_ROWS, MOST_THREADS, TILE_ROWS, difference_sweep
 from .minima import CHUNK, INFINITE_KEY
 
 THREADS = 128
 
 
-class Exact(NamedTuple):
+class ExactCenters(NamedTuple):
     """The centres and the metric."""
 
     centers: Pointer[np.float64]  # centre c has column j at c * center_step + j * column_step
@@ -58,16 +58,16 @@ class Nearest(NamedTuple):
 
 
 @device_function
-def _as_distance(cost: float, exact: Exact) -> float:
+def _as_distance(cost: float, exact: ExactCenters) -> float:
     return cost * exact.factor if exact.factor else math.sqrt(cost)
 
 
 @functools.cache
-def _cost_of(kind: Kind) -> Callable[[Rows, int, Exact, int], float]:
+def _cost_of(kind: Kind) -> Callable[[StridedRows, int, ExactCenters, int], float]:
     read = READERS[kind]
 
     @device_function
-    def cost_of(rows: Rows, row: int, exact: Exact, center: int) -> float:
+    def cost_of(rows: StridedRows, row: int, exact: ExactCenters, center: int) -> float:
         total, address = 0.0, global_address(exact.centers, center * exact.center_step)
         for column in strided_in_fours(0, rows.columns, 1):
             size = abs(f64(read(rows, row, column)) - ptx.load_f64(address))
@@ -85,9 +85,9 @@ def all_distances(kind: Kind) -> Kernel:
 
     @kernel(threads=THREADS)
     def all_distances(
-        rows: Rows,
+        rows: StridedRows,
         batch: Selection,
-        exact: Exact,
+        exact: ExactCenters,
         team_bits: Int32,
         pitch: Int32,
         to_float64: Int32,
@@ -124,10 +124,10 @@ def score_all(kind: Kind) -> Kernel:
 
     @kernel(threads=MOST_THREADS, blocks_per_sm=2, Real=kind.real)
     def score_all(
-        rows: Rows,
+        rows: StridedRows,
         batch: Selection,
         centerings: Pointer[Real],
-        centers: Centers,
+        centers: CenterForms,
         team_bits: Int32,
         most_slices: Int32,
         scores: Pointer[np.float32],
@@ -171,7 +171,7 @@ def _key_reached_by(count: int, keys: Any, k: int) -> int:
 
 
 @device_function
-def _highest_key(reached: int, keys: Any, centers: Centers) -> int:
+def _highest_key(reached: int, keys: Any, centers: CenterForms) -> int:
     """A centre with a higher key is farther than all those at or under `reached`."""
     highest = reached
     for center in strided(warp.lane(), centers.k, warp.LANES):
@@ -206,10 +206,10 @@ def rank_scores(kind: Kind) -> Kernel:
 
     @kernel(threads=THREADS)
     def rank_scores(
-        rows: Rows,
+        rows: StridedRows,
         batch: Selection,
-        exact: Exact,
-        centers: Centers,
+        exact: ExactCenters,
+        centers: CenterForms,
         scores: Pointer[np.int32],
         costs: Pointer[np.float64],
         nearest: Nearest,

@@ -26,10 +26,10 @@ from .halves import (
     ProductBound,
     center_at,
     errors_of,
+    limit_and_upper,
     lower_bound,
-    weigh_leaders,
 )
-from .minima import CHUNK_BITS, MINIMA, Leaders
+from .minima import CHUNK_BITS, MINIMA, TopTwo
 from .pairs import LANE_ROWS, WARP_ROWS, Pairs, Work, append_pairs, span_of
 from .products import Reader, Ring, Tile, tile_row
 from .verify import Candidates
@@ -38,12 +38,12 @@ from .warp_products import sweep_by_warps
 SWEEPS = {"mma": sweep_by_warps, "wgmma": sweep_by_warpgroups}
 # The four lanes that share a row each have a chunk of its scores in every 2**SPAN_BITS centres.
 SPAN_BITS = CHUNK_BITS + 2
-# Every byte of `Ranking.best` and `Ranking.second` between rounds. It loses to any real score.
+# Every byte of `BestScores.best` and `.second` between rounds. It loses to any real score.
 UNRANKED = 0x7F
 UNRANKED_WORD = UNRANKED * 0x01010101
 
 
-class Ranking(NamedTuple):
+class BestScores(NamedTuple):
     """What `rank` leaves for each row. Scores are float32 bits, and are compared as integers."""
 
     best: Pointer[np.int64]  # (n,) the best score, and in the low word its centre's place
@@ -59,11 +59,11 @@ def _place_of(score: int) -> int:
 
 
 @device_function
-def _leaders_of_quad(row_minima: Any) -> Leaders:
-    best, second, number = minima.leaders_of(row_minima)
-    own = Leaders(best, second, _place_of(number))
+def _top_two_of_quad(row_minima: Any) -> TopTwo:
+    best, second, number = minima.top_two_of(row_minima)
+    own = TopTwo(best, second, _place_of(number))
     for bit in unrolled(2):
-        other = Leaders(
+        other = TopTwo(
             ptx.shuffle_xor_i32(own.best, 1 << bit),
             ptx.shuffle_xor_i32(own.second, 1 << bit),
             ptx.shuffle_xor_i32(own.center, 1 << bit),
@@ -73,14 +73,14 @@ def _leaders_of_quad(row_minima: Any) -> Leaders:
 
 
 @device_function
-def _store_leaders(ranking: Ranking, pairs: Pairs, group: int, row: int, leaders: Leaders) -> None:
-    best = ptx.pack_words(leaders.center, leaders.best)
+def _store_top_two(ranked: BestScores, pairs: Pairs, group: int, row: int, top_two: TopTwo) -> None:
+    best = ptx.pack_words(top_two.center, top_two.best)
     if pairs.groups == 1:
-        ranking.best[row], ranking.second[row] = best, leaders.second
+        ranked.best[row], ranked.second[row] = best, top_two.second
     else:
-        ranking.of_groups[group * pairs.n + row] = ptx.f32_from_bits(leaders.best)
-        ptx.atomic_min_i64(global_address(ranking.best, row), best)
-        ptx.atomic_min_i32(global_address(ranking.second, row), leaders.second)
+        ranked.of_groups[group * pairs.n + row] = ptx.f32_from_bits(top_two.best)
+        ptx.atomic_min_i64(global_address(ranked.best, row), best)
+        ptx.atomic_min_i32(global_address(ranked.second, row), top_two.second)
 
 
 @functools.cache
@@ -98,39 +98,39 @@ def rank(tile: Tile) -> Kernel:
         return row_at(span, position) if storing else i32(-1)
 
     @device_function
-    def begin(pairs: Pairs, work: Work, state: tuple[Any, Any, Ranking]) -> None:
+    def begin(pairs: Pairs, work: Work, state: tuple[Any, Any, BestScores]) -> None:
         for row in unrolled(lane_rows):
             minima.clear(pointer_to(state[0], row * MINIMA))
         if found_early:
             state[1][0] = row_to_store(pairs, work)
 
     @device_function
-    def take(scores: Any, first: int, state: tuple[Any, Any, Ranking]) -> None:
+    def take(scores: Any, first: int, state: tuple[Any, Any, BestScores]) -> None:
         for row in unrolled(lane_rows):
             row_minima = pointer_to(state[0], row * MINIMA)
             row_scores = pointer_to(scores, (row >> 1) * (width // 2) + 2 * (row & 1))
             minima.take_chunks(row_minima, row_scores, 4, first >> SPAN_BITS, width >> SPAN_BITS)
 
     @device_function
-    def end(pairs: Pairs, work: Work, state: tuple[Any, Any, Ranking]) -> None:
-        lane_minima, stored_row, ranking = state
-        own = Leaders(i32(0), i32(0), i32(0))
+    def end(pairs: Pairs, work: Work, state: tuple[Any, Any, BestScores]) -> None:
+        lane_minima, stored_row, ranked = state
+        own = TopTwo(i32(0), i32(0), i32(0))
         if not found_early:
             stored_row[0] = row_to_store(pairs, work)
         for row in unrolled(lane_rows):
-            leaders = _leaders_of_quad(pointer_to(lane_minima, row * MINIMA))
-            own = leaders if warp.lane() & 3 == row else own
+            top_two = _top_two_of_quad(pointer_to(lane_minima, row * MINIMA))
+            own = top_two if warp.lane() & 3 == row else own
         if stored_row[0] >= 0:
-            _store_leaders(ranking, pairs, work.group, stored_row[0], own)
+            _store_top_two(ranked, pairs, work.group, stored_row[0], own)
 
     sweep = SWEEPS[tile.instruction](tile, Reader(begin, take, end))
 
     @kernel(threads=tile.threads, blocks_per_sm=tile.blocks_per_sm)
     def rank(
-        rows: HalfRows, due: Pairs, centers: HalfCenters, ring: Ring, ranking: Ranking
+        rows: HalfRows, violated: Pairs, centers: HalfCenters, ring: Ring, ranked: BestScores
     ) -> None:
-        state = cuda.local.array(minima_count, np.int32), cuda.local.array(1, np.int32), ranking
-        sweep(rows, centers, ring, due, state)
+        state = cuda.local.array(minima_count, np.int32), cuda.local.array(1, np.int32), ranked
+        sweep(rows, centers, ring, violated, state)
 
     return rank
 
@@ -149,25 +149,25 @@ def _decide_row(
     row: int,
     groups: int,
     centers: HalfCenters,
-    ranking: Ranking,
+    ranked: BestScores,
     bound: ProductBound,
     labels: Pointer[np.int32],
     bounds: Bounds,
     undecided: Undecided,
 ) -> int:
     """`groups` are those that were ranked. Returns the ones to multiply again, or 0 if decided."""
-    packed, runner_up = ranking.best[row], ptx.f32_from_bits(ranking.second[row])
+    packed, runner_up = ranked.best[row], ptx.f32_from_bits(ranked.second[row])
     errors, n = errors_of(rows, row, centers, bound), undecided.pairs.n
     best, place = ptx.f32_from_bits(packed >> 32), i32(packed)
-    leading, second = i32(place >> centers.group_bits), runner_up
-    rest = i32(groups & ~(1 << leading))
+    best_group, second = i32(place >> centers.group_bits), runner_up
+    rest = i32(groups & ~(1 << best_group))
     while rest:
         group, rest = warp.lowest_bit(rest), i32(rest & (rest - 1))
-        second = ptx.min_f32(second, ranking.of_groups[group * n + row])
+        second = ptx.min_f32(second, ranked.of_groups[group * n + row])
     if centers.groups > 1:
-        ranking.best[row], ranking.second[row] = UNRANKED_WORD * 0x100000001, UNRANKED_WORD
+        ranked.best[row], ranked.second[row] = UNRANKED_WORD * 0x100000001, UNRANKED_WORD
 
-    limit, upper = weigh_leaders(errors, centers, place, (best, second), bound)
+    limit, upper = limit_and_upper(errors, centers, place, (best, second), bound)
     labels[row], decided = center_at(centers, place), second > limit
     if bounds.kept:
         bounds.upper[row] = upper
@@ -177,18 +177,18 @@ def _decide_row(
     close, rest = i32(0), groups
     while rest:
         group, rest = warp.lowest_bit(rest), i32(rest & (rest - 1))
-        score = best if group == leading else ranking.of_groups[group * n + row]
+        score = best if group == best_group else ranked.of_groups[group * n + row]
         close = close if score > limit else i32(close | 1 << group)
         if bounds.kept:
             # A bound leaves out the row's own centre, but only if it is known which that is.
-            others = runner_up if decided & (group == leading) else score
+            others = runner_up if decided & (group == best_group) else score
             bounds.lower[group * n + row] = lower_bound(errors, others, bound)
     if decided:
         return i32(0)
     # A row with no limit finds no candidates, and goes to the direct screen.
     undecided.candidates.limits[row] = limit if limit < f32(ABSENT / 2) else f32(-np.inf)
     undecided.candidates.counts[row] = 0
-    return i32(close | 1 << leading)
+    return i32(close | 1 << best_group)
 
 
 @kernel(threads=256, blocks_per_sm=4)
@@ -196,7 +196,7 @@ def decide(
     rows: HalfRows,
     running: Selection,
     centers: HalfCenters,
-    ranking: Ranking,
+    ranked: BestScores,
     bound: ProductBound,
     labels: Pointer[np.int32],
     bounds: Bounds,
@@ -210,12 +210,12 @@ def decide(
             masks[i], position = 0, start + i * warp.LANES
             if position < span.size:
                 every = i32((1 << centers.groups) - 1)
-                masks[i] = bounds.due[span.first + position] if bounds.kept else every
+                masks[i] = bounds.violated[span.first + position] if bounds.kept else every
         for i in unrolled(LANE_ROWS):
             if masks[i]:
                 row = i32(span.first + start + i * warp.LANES)
                 masks[i] = _decide_row(
-                    rows, row, masks[i], centers, ranking, bound, labels, bounds, undecided
+                    rows, row, masks[i], centers, ranked, bound, labels, bounds, undecided
                 )
                 passed_on = i32(passed_on | (masks[i] != 0) << i)
         append(undecided.rows, span, start, warp.LANES, passed_on)

@@ -1,6 +1,6 @@
 """Settle the rows that a screen could not: float32 differences first, then the reference's float64.
 
-`verify` weighs the few candidates that the tensor cores left for a row. `referee` is the last
+`verify` weighs the few candidates that the tensor cores left for a row. `recheck` is the last
 resort, and looks at every centre.
 """
 
@@ -21,13 +21,13 @@ from ..runtime.intrinsics import (
     unrolled,
 )
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import READERS, Kind, Rows, prefetch_value
+from ..runtime.rows import READERS, Kind, StridedRows, prefetch_value
 from ..runtime.selection import Selection, append, own_span, own_team, row_at
 from ..runtime.signature import Int32, Pointer
 from . import minima
-from .centers import Centers, Real, centering_of, into_centering, panel_of, score_limit
+from .centers import CenterForms, Real, center_and_scale, centering_of, panel_of, score_limit
 from .distances import squared_distance
-from .minima import CHUNK, CHUNK_BITS, INFINITE_KEY, Leaders
+from .minima import CHUNK, CHUNK_BITS, INFINITE_KEY, TopTwo
 
 THREADS = 256
 WARPS = THREADS // warp.LANES
@@ -60,12 +60,14 @@ def verify(kind: Kind) -> Kernel:
     read, exact = READERS[kind], squared_distance(kind)
 
     @device_function
-    def score_pair(rows: Rows, row: int, centering: Any, a: Any, b: Any) -> tuple[float, float]:
+    def score_pair(
+        rows: StridedRows, row: int, centering: Any, a: Any, b: Any
+    ) -> tuple[float, float]:
         to_a, to_b = f32(0), f32(0)
         for first in strided(warp.lane(), rows.columns, COLUMNS_IN_FLIGHT * warp.LANES):
             for i in unrolled(COLUMNS_IN_FLIGHT):
                 column = min(first + i * warp.LANES, rows.columns - 1)
-                x = into_centering(centering, read(rows, row, column), column)
+                x = center_and_scale(centering, read(rows, row, column), column)
                 from_a = x - ptx.load_f32(global_address(a, column))
                 from_b = x - ptx.load_f32(global_address(b, column))
                 inside = column == first + i * warp.LANES
@@ -74,7 +76,9 @@ def verify(kind: Kind) -> Kernel:
         return warp.sum_f32(to_a, warp.LANES), warp.sum_f32(to_b, warp.LANES)
 
     @device_function
-    def choose(rows: Rows, row: int, centering: Any, centers: Centers, own: int, count: int) -> int:
+    def choose(
+        rows: StridedRows, row: int, centering: Any, centers: CenterForms, own: int, count: int
+    ) -> int:
         """Lane i holds candidate i as `own`; the lanes past `count` repeat the last."""
         problem, lane, score = cuda.blockIdx.x, warp.lane(), f32(math.inf)
         first = problem * centers.k
@@ -97,10 +101,10 @@ def verify(kind: Kind) -> Kernel:
 
     @kernel(threads=THREADS, blocks_per_sm=3, Real=kind.real)
     def verify(
-        rows: Rows,
+        rows: StridedRows,
         undecided: Selection,
         centerings: Pointer[Real],
-        centers: Centers,
+        centers: CenterForms,
         candidates: Candidates,
         labels: Pointer[np.int32],
         crowded: Selection,
@@ -154,43 +158,45 @@ def _nearest_of_block(bits: int, center: int) -> int:
 
 
 @functools.cache
-def referee(kind: Kind) -> Kernel:
+def recheck(kind: Kind) -> Kernel:
     """A block takes a row, and each of its threads some of the centres."""
     read, exact = READERS[kind], squared_distance(kind)
 
     @device_function
-    def score_own_centers(rows: Rows, row: int, centering: Any, centers: Centers) -> Leaders:
-        leaders = Leaders(i32(INFINITE_KEY), i32(INFINITE_KEY), i32(0))
+    def score_own_centers(
+        rows: StridedRows, row: int, centering: Any, centers: CenterForms
+    ) -> TopTwo:
+        top_two = TopTwo(i32(INFINITE_KEY), i32(INFINITE_KEY), i32(0))
         for center in strided(cuda.threadIdx.x, centers.k, cuda.blockDim.x):
             panel = panel_of(centers, cuda.blockIdx.x, center >> CHUNK_BITS, rows.columns)
             values, score = pointer_to(panel, center & (CHUNK - 1)), f32(0)
             for column in strided_in_fours(0, rows.columns, 1):
                 c = ptx.load_f32(global_address(values, column * CHUNK))
-                difference = into_centering(centering, read(rows, row, column), column) - c
+                difference = center_and_scale(centering, read(rows, row, column), column) - c
                 score = ptx.fma_f32(difference, difference, score)
-            leaders = minima.push(leaders, ptx.f32_bits(score), center)
-        return leaders
+            top_two = minima.push(top_two, ptx.f32_bits(score), center)
+        return top_two
 
     @kernel(threads=THREADS, blocks_per_sm=2, Real=kind.real)
-    def referee(
-        rows: Rows,
+    def recheck(
+        rows: StridedRows,
         close_calls: Selection,
         centerings: Pointer[Real],
-        centers: Centers,
+        centers: CenterForms,
         labels: Pointer[np.int32],
     ) -> None:
         span = own_span(close_calls)
         centering = centering_of(centerings, span.problem, rows.columns)
         for position in strided_i64(cuda.blockIdx.y, span.size, cuda.gridDim.y):
             row = row_at(span, position)
-            leaders = score_own_centers(rows, row, centering, centers)
-            best, second = ptx.f32_from_bits(leaders.best), ptx.f32_from_bits(leaders.second)
-            limit = _least_of_block(score_limit(centers, span.problem, leaders.center, best))
+            top_two = score_own_centers(rows, row, centering, centers)
+            best, second = ptx.f32_from_bits(top_two.best), ptx.f32_from_bits(top_two.second)
+            limit = _least_of_block(score_limit(centers, span.problem, top_two.center, best))
 
             # A thread measures none of its centres in float64, or its best, or all of them.
             first, stop = cuda.threadIdx.x, centers.k
             if second > limit:
-                first, stop = leaders.center, i32(0 if best > limit else leaders.center + 1)
+                first, stop = top_two.center, i32(0 if best > limit else top_two.center + 1)
             least, nearest = NO_DISTANCE, NO_CENTER
             for center in strided(first, stop, cuda.blockDim.x):
                 point = (span.problem * centers.k + center) * rows.columns
@@ -201,4 +207,4 @@ def referee(kind: Kind) -> Kernel:
             if cuda.threadIdx.x == 0:
                 labels[row] = nearest
 
-    return referee
+    return recheck

@@ -14,7 +14,7 @@ from . import ptx
 from .compiler import device_function, f32, f64
 from .intrinsics import strided, strided_in_fours, unrolled
 from .kernel import Kernel, kernel
-from .rows import READERS, Kind, Rows
+from .rows import READERS, Kind, StridedRows
 from .selection import Selection, own_span, own_team
 from .signature import Float64, Int32, Pointer
 
@@ -25,7 +25,7 @@ TEAM = 1 << TEAM_BITS
 
 def _scaler(read: Callable[..., float]) -> Callable[..., float]:
     @device_function
-    def scale(rows: Rows, row: int, rank: int, tolerance: float, wanted: bool) -> float:
+    def scale(rows: StridedRows, row: int, rank: int, tolerance: float, wanted: bool) -> float:
         """The whole warp calls."""
         total = 0.0
         for column in strided_in_fours(rank, rows.columns if wanted else 0, TEAM):
@@ -43,7 +43,9 @@ def scale_rows(kind: Kind) -> Kernel:
     scale = _scaler(READERS[kind])
 
     @kernel(threads=THREADS)
-    def scale_rows(rows: Rows, n: Int32, tolerance: Float64, scales: Pointer[np.float64]) -> None:
+    def scale_rows(
+        rows: StridedRows, n: Int32, tolerance: Float64, scales: Pointer[np.float64]
+    ) -> None:
         row, rank, teams = own_team(TEAM_BITS)
         while ptx.ballot(row < n):
             own = scale(rows, row, rank, tolerance, row < n)
@@ -54,8 +56,8 @@ def scale_rows(kind: Kind) -> Kernel:
     return scale_rows
 
 
-class Means(NamedTuple):
-    """Unlike `Rows`, these may be written by the kernel that reads them."""
+class MeanRows(NamedTuple):
+    """Unlike `StridedRows`, these may be written by the kernel that reads them."""
 
     values: Pointer[np.float64]  # (problems, k, columns)
     k: Int32
@@ -64,7 +66,7 @@ class Means(NamedTuple):
 
 
 @device_function
-def _read_mean(means: Means, cluster: int, column: int) -> float:
+def _read_mean(means: MeanRows, cluster: int, column: int) -> float:
     return means.values[cluster * means.columns + column]
 
 
@@ -74,7 +76,7 @@ _scale_mean = _scaler(_read_mean)
 @kernel(threads=THREADS)
 def normalise_centers(
     running: Selection,
-    means: Means,
+    means: MeanRows,
     tolerance: Float64,
     empty: Pointer[np.uint8],
     before: Pointer[np.float64],

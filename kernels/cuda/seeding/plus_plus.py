@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..assign.centers import Centers, Real, centering_of
+from ..assign.centers import CenterForms, Real, centering_of
 from ..assign.differences import LANE_ROWS, MOST_THREADS, TILE_ROWS, difference_sweep
 from ..assign.distances import squared_distance
 from ..assign.minima import CHUNK
@@ -17,7 +17,7 @@ from ..runtime import ptx, warp
 from ..runtime.compiler import cuda, device_function, f32, f64, i32, i64
 from ..runtime.intrinsics import global_address, pointer_to, strided, strided_i64, unrolled
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import Kind, Rows
+from ..runtime.rows import Kind, StridedRows
 from ..runtime.selection import (
     Selection,
     Span,
@@ -34,15 +34,15 @@ from ..runtime.signature import Float64, Int32, Pointer
 THREADS = 256
 WARPS = THREADS // warp.LANES
 # Gains are added as integers, whose order does not matter. A problem's whole mass is this many.
-WHOLE_MASS = 2.0**62
+WHOLE_POTENTIAL = 2.0**62
 # A row's part of the gains is worked out in float64 if its gap in the frame is out of float32's
 # range, or if the frame's rounding, 2**-24 of the row's norm, is over 2**-12 of the gap's root.
-WIDEST_GAP = 2.0**100
-LEAST_GAP_TO_NORM = 2.0**-24
+LARGEST_COST = 2.0**100
+LEAST_COST_TO_NORM = 2.0**-24
 
 
-class Masses(NamedTuple):
-    gaps: Pointer[np.float64]  # (n,) NaN before the first seed
+class Potential(NamedTuple):
+    costs: Pointer[np.float64]  # (n,) NaN before the first seed
     of_rows: Pointer[np.float64]  # (n,)
     of_stretches: Pointer[np.float64]  # (problems, stretches)
     stretches: Int32
@@ -51,41 +51,52 @@ class Masses(NamedTuple):
 
 @kernel(threads=THREADS)
 def approach(
-    every: Selection, masses: Masses, weights: Pointer[np.float64], weighted: Int32, unit: Float64
+    every: Selection,
+    potential: Potential,
+    weights: Pointer[np.float64],
+    weighted: Int32,
+    unit: Float64,
 ) -> None:
     """`masses.of_rows` comes in as the squared distances to the new seeds. A block a stretch."""
     span, of_warps = own_span(every), cuda.shared.array(WARPS, np.float64)
-    start, total = cuda.blockIdx.y * masses.stretch_rows, 0.0
-    stop = min(start + masses.stretch_rows, span.size)
+    start, total = cuda.blockIdx.y * potential.stretch_rows, 0.0
+    stop = min(start + potential.stretch_rows, span.size)
     for position in strided_i64(start + cuda.threadIdx.x, stop, THREADS):
         row = span.first + position
-        gap = masses.gaps[row] if masses.gaps[row] < masses.of_rows[row] else masses.of_rows[row]
-        mass = gap * (weights[row] if weighted else unit)
-        masses.gaps[row], masses.of_rows[row] = gap, mass
-        total += mass
+        cost = (
+            potential.costs[row]
+            if potential.costs[row] < potential.of_rows[row]
+            else potential.of_rows[row]
+        )
+        weighted_cost = cost * (weights[row] if weighted else unit)
+        potential.costs[row], potential.of_rows[row] = cost, weighted_cost
+        total += weighted_cost
     total = warp.sum_f64(total, warp.LANES)
     if warp.lane() == 0:
         of_warps[warp.index()] = total
     cuda.syncthreads()
     total = warp.sum_f64(of_warps[warp.lane() % WARPS], WARPS)
     if cuda.threadIdx.x == 0:
-        masses.of_stretches[span.problem * masses.stretches + cuda.blockIdx.y] = total
+        potential.of_stretches[span.problem * potential.stretches + cuda.blockIdx.y] = total
 
 
 @device_function
-def _find(masses: Any, count: int, target: float) -> tuple[int, float]:
+def _find(potential: Any, count: int, target: float) -> tuple[int, float]:
     """The first entry with mass whose running sum passes `target`, or else the last with mass.
 
     Also returns how far into that entry the target lies. The whole warp calls.
     """
     found, rest, before = 0, 0.0, 0.0
     for start in strided(0, count, warp.LANES):
-        mass = masses[start + warp.lane()] if start + warp.lane() < count else 0.0
-        running = before + warp.running_sum_f64(mass)
-        holding, past = ptx.ballot(mass > 0), ptx.ballot(mass > 0 and running > target)
+        weighted_cost = potential[start + warp.lane()] if start + warp.lane() < count else 0.0
+        running = before + warp.running_sum_f64(weighted_cost)
+        holding, past = (
+            ptx.ballot(weighted_cost > 0),
+            ptx.ballot(weighted_cost > 0 and running > target),
+        )
         if holding:
             lane = warp.lowest_bit(past) if past else ptx.highest_bit(holding)
-            found, rest = start + lane, target - ptx.shuffle_f64(running - mass, lane)
+            found, rest = start + lane, target - ptx.shuffle_f64(running - weighted_cost, lane)
         if past:
             break
         before = ptx.shuffle_f64(running, warp.LANES - 1)
@@ -95,34 +106,34 @@ def _find(masses: Any, count: int, target: float) -> tuple[int, float]:
 @kernel(threads=THREADS)
 def draw(
     every: Selection,
-    masses: Masses,
+    potential: Potential,
     targets: Pointer[np.float64],
     count: Int32,
     drawn: Pointer[np.float64],
 ) -> None:
     """A warp takes one of (problems, count) targets, and writes the row found and its gap."""
     span = own_span(every)
-    of_stretches = pointer_to(masses.of_stretches, span.problem * masses.stretches)
+    of_stretches = pointer_to(potential.of_stretches, span.problem * potential.stretches)
     own_warp, lane, warps = own_team(warp.LANE_BITS)
     for number in strided_i64(own_warp, count, warps):
         place = span.problem * count + number
-        stretch, rest = _find(of_stretches, masses.stretches, targets[place])
-        start = stretch * masses.stretch_rows
-        of_rows = pointer_to(masses.of_rows, span.first + start)
-        offset, _ = _find(of_rows, min(masses.stretch_rows, span.size - start), rest)
+        stretch, rest = _find(of_stretches, potential.stretches, targets[place])
+        start = stretch * potential.stretch_rows
+        of_rows = pointer_to(potential.of_rows, span.first + start)
+        offset, _ = _find(of_rows, min(potential.stretch_rows, span.size - start), rest)
         if lane == 0:
             row = span.first + start + offset
-            drawn[2 * place], drawn[2 * place + 1] = f64(row), masses.gaps[row]
+            drawn[2 * place], drawn[2 * place + 1] = f64(row), potential.costs[row]
 
 
 @device_function
 def _take_gains(sums: Any, chunk: int, state: tuple[Any, Any, Any]) -> None:
-    gains, shares, per_gap = state
+    gains, shares, per_cost = state
     own = f32(0)
     for slot in unrolled(CHUNK):
         gain = f32(0)
         for i in unrolled(LANE_ROWS):
-            removed = ptx.max_f32(ptx.fma_f32(-sums[i * CHUNK + slot], per_gap[i], f32(1)), f32(0))
+            removed = ptx.max_f32(ptx.fma_f32(-sums[i * CHUNK + slot], per_cost[i], f32(1)), f32(0))
             gain = ptx.fma_f32(removed, shares[i], gain)
         gain = warp.sum_f32(gain, warp.LANES)
         own = gain if warp.lane() == slot else own
@@ -133,12 +144,12 @@ def _take_gains(sums: Any, chunk: int, state: tuple[Any, Any, Any]) -> None:
 class Gains(NamedTuple):
     totals: Pointer[np.float64]  # (problems,) of mass
     squared_norms: Pointer[np.float64]  # (n,) from the frame's origin; only for float64 rows
-    sums: Pointer[np.int64]  # (problems, chunks * CHUNK), in which WHOLE_MASS is a total
+    sums: Pointer[np.int64]  # (problems, chunks * CHUNK), in which WHOLE_POTENTIAL is a total
 
 
 @device_function
-def _share(masses: Masses, gains: Gains, row: int) -> float:
-    return masses.of_rows[row] / gains.totals[cuda.blockIdx.x] * WHOLE_MASS
+def _share(potential: Potential, gains: Gains, row: int) -> float:
+    return potential.of_rows[row] / gains.totals[cuda.blockIdx.x] * WHOLE_POTENTIAL
 
 
 @functools.cache
@@ -148,17 +159,22 @@ def estimate_gains(kind: Kind) -> Kernel:
     centering_rounds = kind.real is np.float64
 
     @device_function
-    def clear_gap(masses: Masses, gains: Gains, scale: float, row: int) -> float:
+    def usable_cost(potential: Potential, gains: Gains, scale: float, row: int) -> float:
         """The row's gap in the frame, or 0 if float32 cannot work with it."""
-        gap = f32(masses.gaps[row] * scale * scale)
-        clear = f32(1 / WIDEST_GAP) < gap < f32(WIDEST_GAP)
+        cost = f32(potential.costs[row] * scale * scale)
+        clear = f32(1 / LARGEST_COST) < cost < f32(LARGEST_COST)
         if centering_rounds:
-            clear &= masses.gaps[row] > gains.squared_norms[row] * LEAST_GAP_TO_NORM
-        return gap if clear else f32(0)
+            clear &= potential.costs[row] > gains.squared_norms[row] * LEAST_COST_TO_NORM
+        return cost if clear else f32(0)
 
     @device_function
     def add_the_rest(
-        rows: Rows, span: Span, scale: float, candidates: Centers, masses: Masses, gains: Gains
+        rows: StridedRows,
+        span: Span,
+        scale: float,
+        candidates: CenterForms,
+        potential: Potential,
+        gains: Gains,
     ) -> None:
         """A warp takes one unclear row at a time in float64, and its lanes the candidates."""
         thread, _, threads = own_team(0)
@@ -166,31 +182,33 @@ def estimate_gains(kind: Kind) -> Kernel:
         sums = pointer_to(gains.sums, span.problem * candidates.chunks * CHUNK)
         for position in strided_i64(thread, span.size + warp.lane(), threads):
             own = row_at(span, position)
-            counts = position < span.size and masses.of_rows[own] > 0
-            lanes = ptx.ballot(counts and clear_gap(masses, gains, scale, own) == f32(0))
+            counts = position < span.size and potential.of_rows[own] > 0
+            lanes = ptx.ballot(counts and usable_cost(potential, gains, scale, own) == f32(0))
             while lanes:
                 row, lanes = ptx.shuffle_i32(own, warp.lowest_bit(lanes)), i32(lanes & (lanes - 1))
                 for candidate in strided(warp.lane(), candidates.k, warp.LANES):
                     squared = exact(rows, row, pointer_to(points, candidate * rows.columns))
-                    removed = max(1 - squared / masses.gaps[row], 0.0) * _share(masses, gains, row)
+                    removed = max(1 - squared / potential.costs[row], 0.0) * _share(
+                        potential, gains, row
+                    )
                     ptx.add_unless_zero(global_address(sums, candidate), i64(removed))
 
     @kernel(threads=MOST_THREADS, blocks_per_sm=2, Real=kind.real)
     def estimate_gains(
-        rows: Rows,
+        rows: StridedRows,
         every: Selection,
         centerings: Pointer[Real],
-        candidates: Centers,
+        candidates: CenterForms,
         team_bits: Int32,
         most_slices: Int32,
-        masses: Masses,
+        potential: Potential,
         gains: Gains,
     ) -> None:
         span = own_unlisted_span(every)
         centering = centering_of(centerings, span.problem, rows.columns)
         shares = cuda.local.array(LANE_ROWS, np.float32)
-        per_gap = cuda.local.array(LANE_ROWS, np.float32)
-        state = pointer_to(gains.sums, span.problem * candidates.chunks * CHUNK), shares, per_gap
+        per_cost = cuda.local.array(LANE_ROWS, np.float32)
+        state = pointer_to(gains.sums, span.problem * candidates.chunks * CHUNK), shares, per_cost
         tiles = tiles_of(span, TILE_ROWS) if gains.totals[span.problem] > 0 else 0
         slices = slices_to_fill_grid(tiles, most_slices)
         for item in strided(cuda.blockIdx.y, tiles * slices, cuda.gridDim.y):
@@ -198,11 +216,11 @@ def estimate_gains(kind: Kind) -> Kernel:
             start = i32(tile * TILE_ROWS)
             for i in unrolled(LANE_ROWS):
                 position = i32(start + i * warp.LANES + warp.lane())
-                gap = clear_gap(masses, gains, centering[1], row_at(span, position))
-                share = f32(_share(masses, gains, row_at(span, position)))
-                shares[i] = share if position < span.size and gap > f32(0) else f32(0)
-                per_gap[i] = ptx.divide_f32(f32(1), gap)
+                cost = usable_cost(potential, gains, centering[1], row_at(span, position))
+                share = f32(_share(potential, gains, row_at(span, position)))
+                shares[i] = share if position < span.size and cost > f32(0) else f32(0)
+                per_cost[i] = ptx.divide_f32(f32(1), cost)
             sweep(rows, centering, candidates, span, start, (part, slices), team_bits, state)
-        add_the_rest(rows, span, centering[1], candidates, masses, gains)
+        add_the_rest(rows, span, centering[1], candidates, potential, gains)
 
     return estimate_gains

@@ -9,7 +9,7 @@ from ..runtime.intrinsics import global_address, strided, strided_i64
 from ..runtime.kernel import kernel
 from ..runtime.selection import Selection, own_span, own_team
 from ..runtime.signature import Int32, Pointer
-from .sums import Totals
+from .sums import LimbTotals
 
 THREADS = 128
 
@@ -17,7 +17,7 @@ THREADS = 128
 @kernel(threads=THREADS)
 def take_means(
     running: Selection,
-    totals: Totals,
+    totals: LimbTotals,
     columns: Int32,
     team_bits: Int32,
     unit_bit: Int32,

@@ -15,7 +15,7 @@ from ..runtime import ptx, warp
 from ..runtime.compiler import cuda, device_function, f32, f64, i32, i64, types
 from ..runtime.intrinsics import global_address, strided, strided_i64, strided_in_fours, unrolled
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import READERS, Kind, Rows
+from ..runtime.rows import READERS, Kind, StridedRows
 from ..runtime.selection import Selection, own_span, own_team
 from ..runtime.signature import Int32, Int64, Pointer
 
@@ -25,7 +25,7 @@ MOST_THREADS = 512
 PARTS = warp.LANES
 
 
-class Members(NamedTuple):
+class ClusterLists(NamedTuple):
     """The rows with weight, by cluster, counted through all the problems."""
 
     labels: Pointer[np.int32]
@@ -40,14 +40,14 @@ class Members(NamedTuple):
 
 
 @device_function
-def _part_of(members: Members, row: int) -> int:
+def _part_of(members: ClusterLists, row: int) -> int:
     part = (row >> warp.LANE_BITS) & (PARTS - 1)
     return (cuda.blockIdx.x * PARTS + part) * members.k + members.labels[row]
 
 
 @kernel(threads=THREADS)
 def count_members(
-    running: Selection, members: Members, listed: Pointer[np.int32], moved: Pointer[np.int32]
+    running: Selection, members: ClusterLists, listed: Pointer[np.int32], moved: Pointer[np.int32]
 ) -> None:
     """`listed` has the labels of the time before."""
     span, own_moved = own_span(running), 0
@@ -68,7 +68,7 @@ def count_members(
 
 @kernel(threads=THREADS)
 def allot_members(
-    running: Selection, members: Members, taken: Pointer[np.int32], empty: Pointer[np.int32]
+    running: Selection, members: ClusterLists, taken: Pointer[np.int32], empty: Pointer[np.int32]
 ) -> None:
     """A warp takes the next free room for a cluster. `taken` and `empty` count for each problem."""
     span = own_span(running)
@@ -91,7 +91,7 @@ def allot_members(
 
 
 @kernel(threads=THREADS)
-def place_members(running: Selection, members: Members) -> None:
+def place_members(running: Selection, members: ClusterLists) -> None:
     span = own_span(running)
     thread, _, threads = own_team(0)
     for row in strided_i64(span.first + thread, span.first + span.size, threads):
@@ -127,7 +127,12 @@ def take_medians(kind: Kind) -> Kernel:
 
     @device_function
     def probe(
-        rows: Rows, members: Members, extent: tuple[int, int], column: int, search: Any, bits: int
+        rows: StridedRows,
+        members: ClusterLists,
+        extent: tuple[int, int],
+        column: int,
+        search: Any,
+        bits: int,
     ) -> tuple[int, float, float]:
         """This thread's share of the rows."""
         pivot = as_real(search.pivot)
@@ -145,8 +150,8 @@ def take_medians(kind: Kind) -> Kernel:
 
     @kernel(threads=MOST_THREADS, blocks_per_sm=1)
     def take_medians(
-        rows: Rows,
-        members: Members,
+        rows: StridedRows,
+        members: ClusterLists,
         first_bit: Int64,
         lowest_bit: Int64,
         team_bits: Int32,

@@ -14,14 +14,14 @@ from ...common.exact import LIMB_BITS, power_of_two, product_digits
 from ..runtime import ptx
 from ..runtime.compiler import cuda, device_function, f32, f64, i32, i64
 from ..runtime.intrinsics import global_address, pointer_to, strided, unrolled
-from ..runtime.rows import READERS, Kind, Rows, prefetch_value
+from ..runtime.rows import READERS, Kind, StridedRows, prefetch_value
 from ..runtime.signature import Float64, Int32, Pointer
 
 PRODUCT_DIGITS = 5
 ENTRIES_AHEAD = 4
 
 
-class Totals(NamedTuple):
+class LimbTotals(NamedTuple):
     sums: Pointer[np.int64]  # (problems, k, limbs, d + 1)
     k: Int32
     limbs: Int32
@@ -29,7 +29,7 @@ class Totals(NamedTuple):
     unit: Float64  # the weight column's value
 
 
-class Moves(NamedTuple):
+class LabelChanges(NamedTuple):
     labels: Pointer[np.int32]
     summed: Pointer[np.int32]  # the cluster that holds each row in its totals, or -1
     weights: Pointer[np.float64]
@@ -49,12 +49,12 @@ def columns_a_thread(by_value: bool) -> int:
 
 
 def window_limbs(real: type[np.floating]) -> int:
-    """How many limbs `value_walker` holds: enough for all but the tiniest values."""
+    """How many limbs `sum_by_value` holds: enough for all but the tiniest values."""
     return 2 if real is np.float32 else 3
 
 
 @device_function
-def _entry_at(moves: Moves, stretch: Stretch, at: int) -> tuple[int, int, int]:
+def _entry_at(moves: LabelChanges, stretch: Stretch, at: int) -> tuple[int, int, int]:
     """The row, the cluster, and -1 if it leaves or else 1. Past the end, the last entry."""
     entry = i32(stretch.entries[ptx.min_i32(at, stretch.size - 1)])
     row, leaves = i32(stretch.first + (entry >> 1)), entry & 1
@@ -62,7 +62,7 @@ def _entry_at(moves: Moves, stretch: Stretch, at: int) -> tuple[int, int, int]:
 
 
 @device_function
-def _limb_address(totals: Totals, cluster: int, limb: int, limb_bytes: int) -> int:
+def _limb_address(totals: LimbTotals, cluster: int, limb: int, limb_bytes: int) -> int:
     limbs = (cuda.blockIdx.x * totals.k + cluster) * totals.limbs + limb
     return global_address(totals.sums, 0) + limbs * limb_bytes
 
@@ -72,7 +72,7 @@ def _float32_power_of_two(exponent: int) -> float:
     return ptx.f32_from_bits(exponent + 127 << 23)
 
 
-def value_walker(kind: Kind) -> Callable[..., None]:
+def sum_by_value(kind: Kind) -> Callable[..., None]:
     """For rows with no weights. Scaled to the top limb's unit, a value's whole part is its digit
     there, and 2**30 times its fraction goes on to the next limb. Each of those steps is exact.
     """
@@ -100,8 +100,12 @@ def value_walker(kind: Kind) -> Callable[..., None]:
         return scaled - truncate(scaled)
 
     @device_function
-    def walk(
-        rows: Rows, moves: Moves, totals: Totals, stretch: Stretch, columns: tuple[int, int]
+    def accumulate(
+        rows: StridedRows,
+        moves: LabelChanges,
+        totals: LimbTotals,
+        stretch: Stretch,
+        columns: tuple[int, int],
     ) -> None:
         """The thread's columns are columns[0] and on, columns[1] apart."""
         cells, values = cuda.local.array(cell_count, np.int64), cuda.local.array(value_count, real)
@@ -140,10 +144,10 @@ def value_walker(kind: Kind) -> Callable[..., None]:
                             ptx.add_unless_zero(address, i32(left))
                             left, address = left - truncate(left), address - limb_bytes
 
-    return walk
+    return accumulate
 
 
-def product_walker(kind: Kind) -> Callable[..., None]:
+def sum_by_product(kind: Kind) -> Callable[..., None]:
     """For any values and weights. A window is one limb more than a product has digits."""
     read, real, own_columns = READERS[kind], kind.real, columns_a_thread(False)
     window, sum_count = PRODUCT_DIGITS + 1, own_columns + 1
@@ -165,8 +169,12 @@ def product_walker(kind: Kind) -> Callable[..., None]:
             cells[j] = ptx.multiply_add_wide(sign, below if raised else level, cells[j])
 
     @device_function
-    def walk(
-        rows: Rows, moves: Moves, totals: Totals, stretch: Stretch, columns: tuple[int, int]
+    def accumulate(
+        rows: StridedRows,
+        moves: LabelChanges,
+        totals: LimbTotals,
+        stretch: Stretch,
+        columns: tuple[int, int],
     ) -> None:
         """The thread's columns are columns[0] and on, columns[1] apart.
 
@@ -211,4 +219,4 @@ def product_walker(kind: Kind) -> Callable[..., None]:
                     lowest[i] = limb - (limb > lowest[i])
                 add(own_cells, digits, i32(limb) != lowest[i], sign)
 
-    return walk
+    return accumulate

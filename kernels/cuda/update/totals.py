@@ -22,10 +22,10 @@ from ..runtime.intrinsics import (
     unrolled,
 )
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import Kind, Rows
+from ..runtime.rows import Kind, StridedRows
 from ..runtime.selection import Selection, own_span
 from ..runtime.signature import Int32, Pointer
-from .sums import Moves, Stretch, Totals, columns_a_thread, product_walker, value_walker
+from .sums import LabelChanges, LimbTotals, Stretch, columns_a_thread, sum_by_product, sum_by_value
 
 THREAD_BITS = 8
 THREADS = 1 << THREAD_BITS
@@ -39,7 +39,7 @@ MOST_TEAM_BITS = 6
 
 
 @device_function
-def _find_moved(moves: Moves, first: int, size: int) -> int:
+def _find_moved(moves: LabelChanges, first: int, size: int) -> int:
     """Bit i is set if row first + thread + i * THREADS has weight and has changed cluster."""
     moved = i32(0)
     for i in unrolled(ROWS_A_THREAD):
@@ -56,7 +56,9 @@ def _find_moved(moves: Moves, first: int, size: int) -> int:
 
 
 @device_function
-def _enter(moves: Moves, first: int, moved: int, bins: Any, entries: Any, write: bool) -> None:
+def _enter(
+    moves: LabelChanges, first: int, moved: int, bins: Any, entries: Any, write: bool
+) -> None:
     """Advance the bin of each entry. `Stretch` says what an entry is."""
     while moved:
         offset = cuda.threadIdx.x + warp.lowest_bit(moved) * THREADS
@@ -71,7 +73,7 @@ def _enter(moves: Moves, first: int, moved: int, bins: Any, entries: Any, write:
 
 
 @device_function
-def _group_by_cluster(moves: Moves, first: int, moved: int, entries: Any) -> tuple[int, int]:
+def _group_by_cluster(moves: LabelChanges, first: int, moved: int, entries: Any) -> tuple[int, int]:
     """A counting sort. Returns how many entries there are, and how many rows moved."""
     bins = cuda.shared.array(BINS, np.int32, alignment=16)
     own_bins = pointer_to(bins, BINS_A_THREAD * cuda.threadIdx.x)
@@ -100,18 +102,18 @@ def blocks_per_sm(kind: Kind, by_value: bool) -> int:
 
 @functools.cache
 def move_rows(kind: Kind, by_value: bool) -> Kernel:
-    """`by_value` chooses the faster walker, which takes no weights."""
-    walk = (value_walker if by_value else product_walker)(kind)
+    """`by_value` chooses the faster summation, which takes no weights."""
+    accumulate = (sum_by_value if by_value else sum_by_product)(kind)
     own_columns = columns_a_thread(by_value)
 
     @kernel(threads=THREADS, blocks_per_sm=blocks_per_sm(kind, by_value))
     def move_rows(
-        rows: Rows,
+        rows: StridedRows,
         running: Selection,
-        moves: Moves,
+        moves: LabelChanges,
         run_rows: Int32,
         team_bits: Int32,
-        totals: Totals,
+        totals: LimbTotals,
         moved_counts: Pointer[np.int32],
     ) -> None:
         span, entries = own_span(running), cuda.shared.array(MOST_ENTRIES, np.int16)
@@ -129,7 +131,7 @@ def move_rows(kind: Kind, by_value: bool) -> Kernel:
             count = ptx.min_i32(length, entry_count - team * length)
             stretch = Stretch(pointer_to(entries, i32(team * length)), count, first)
             for column in strided(rank, rows.columns if count > 0 else 0, own_columns << team_bits):
-                walk(rows, moves, totals, stretch, (column, i32(1 << team_bits)))
+                accumulate(rows, moves, totals, stretch, (column, i32(1 << team_bits)))
 
             cuda.syncthreads()
             while moved:

@@ -109,10 +109,10 @@ def test_a_box_of_sorted_rows_is_small(cupy):
     assert np.median(np.ptp(boxes, axis=1)) < 1, "unsorted, it would be about 5"
 
 
-def test_the_referee_alone_with_several_warps_a_row(cupy):
-    assert plans.referee_threads(Size(30, 70, 130)) > 32
+def test_the_recheck_alone_with_several_warps_a_row(cupy):
+    assert plans.recheck_threads(Size(30, 70, 130)) > 32
     X = problems.ties(np.random.default_rng(0), 160, 70).astype("f4")
-    assert_labels_right(plans.REFEREE_ALONE, [X[:30]], [np.vstack([X[95:], X[95:]])])
+    assert_labels_right(plans.RECHECK_ALONE, [X[:30]], [np.vstack([X[95:], X[95:]])])
 
 
 def test_offsets_past_32_bits():

@@ -80,7 +80,7 @@ def a_centre_beyond_float16(rng):
         (plans.DIRECT, vanishing_squares, {"floor": 0.0}),
         (plans.CELLS, far_float64_groups, {"per_norm": 0.0}),
         (plans.CELLS, vanishing_squares, {"floor": 0.0}),
-        (plans.REFEREE_ALONE, long_sums, {"factor": 0.999}),
+        (plans.RECHECK_ALONE, long_sums, {"factor": 0.999}),
         (plans.NARROW, only_rows_round, {"row_residual": 0.0}),
         (plans.NARROW, only_centers_round, {"center_residual": 0.0}),
         (
@@ -115,7 +115,7 @@ def rows_ranked_in_each_round(rows, points, rounds):
     opened.start(points[None])
     for _ in range(rounds):
         opened.assign(active)
-        ranked.append(opened.screen.rows_listed()["due"])
+        ranked.append(opened.screen.rows_listed()["violated"])
         right &= np.array_equal(opened.labels().get(), nearest(rows, opened.centers().get()[0]))
         opened.update(active)
     return ranked, right

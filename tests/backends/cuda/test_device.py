@@ -82,7 +82,7 @@ def test_the_callers_device_stays_current():
         device.launch(add, 1, Vector(values, 4), 0.5)
         assert list(device.download(values)) == [1.5] * 4
         assert (device_of(values), open_gpu().index) == (1, 0)
-        with cupy.cuda.Gpu(1):
+        with cupy.cuda.Device(1):
             assert open_gpu() is device
         with pytest.raises(TypeError, match="must be an array on GPU 0"):
             open_gpu(0).launch(add, 1, Vector(values, 4), 0.5)

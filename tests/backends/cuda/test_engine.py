@@ -88,7 +88,7 @@ def test_the_next_assignment_is_queued_before_the_host_waits_and_is_not_repeated
         engine, active = open_batch([X], 9), np.ones(1, bool)
         engine.start(X[None, :9])
         engine.run_round(active)
-        assert cupy.launches[-2:] == ["screen_directly", "referee"]
+        assert cupy.launches[-2:] == ["screen_directly", "recheck"]
         cupy.log.clear()
         engine.assign(active)
         assert not cupy.log
@@ -150,9 +150,9 @@ def test_seeding_does_not_depend_on_the_order_of_blocks_and_warps():
     for order in ("forward", "reverse"):
         with emulated(order=order):
             seeding = open_batch([X], 7).seeding()
-            mass = seeding.approach(X[None, :2].astype(float))
+            weighted_cost = seeding.approach(X[None, :2].astype(float))
             rows, _ = seeding.draw(np.linspace(0, 0.9, 20)[None])
-            seeds.add((mass.tobytes(), rows.tobytes(), seeding.gains(rows).tobytes()))
+            seeds.add((weighted_cost.tobytes(), rows.tobytes(), seeding.gains(rows).tobytes()))
     assert len(seeds) == 1
 
 
@@ -227,7 +227,7 @@ def test_running_out_of_memory_says_how_much_was_needed(pooled, monkeypatch):
 @pytest.mark.parametrize("choose", ["__enter__", "use"])
 def test_the_callers_device_and_stream_are_respected(choose):
     with emulated(count=2) as cupy:
-        with cupy.cuda.Gpu(1):
+        with cupy.cuda.Device(1):
             rows, stream = cupy.asarray(X), cupy.cuda.Stream(non_blocking=True)
             getattr(stream, choose)()
         cupy.log.clear()

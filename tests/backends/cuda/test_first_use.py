@@ -15,7 +15,7 @@ from tests.support import problems
 from tests.support.cuda_routes import emulated
 
 X = problems.noise(np.random.default_rng(0), 150, 20).astype(np.float32)
-METHODS = [plans.SQUARE, plans.TALL, plans.DIRECT, plans.REFEREE_ALONE]
+METHODS = [plans.SQUARE, plans.TALL, plans.DIRECT, plans.RECHECK_ALONE]
 
 
 @pytest.fixture

@@ -15,15 +15,15 @@ from tests.support.cuda_routes import emulated, forcing, has_card, require_tenso
 from tests.support.emulator import KernelFault, native
 
 TILES = [plans.NARROW, plans.TALL, plans.SQUARE, plans.WIDE]
-WALKERS = [plans.BY_VALUE, plans.BY_PRODUCT]
+SUMMATIONS = [plans.BY_VALUE, plans.BY_PRODUCT]
 FEW_COLUMNS = plans.Size(10**6, 3, 9)
 
 
 def faults_of(option, kind=Kind.FLOAT32):
     device = open_gpu()
     require_tensor_cores(option)
-    if option in WALKERS:
-        chosen = trials.of_walker(kind, option)
+    if option in SUMMATIONS:
+        chosen = trials.of_summation(kind, option)
     else:
         chosen = trials.of_screen(kind, FEW_COLUMNS, device.properties, option)
     return (trial.fault(device) for trial in chosen)
@@ -37,7 +37,7 @@ def loops_repeated_by(work, cupy):
 
 
 @pytest.mark.parametrize(
-    "option", [*TILES, plans.CELLS, plans.DIRECT, plans.REFEREE_ALONE, *WALKERS], ids=str
+    "option", [*TILES, plans.CELLS, plans.DIRECT, plans.RECHECK_ALONE, *SUMMATIONS], ids=str
 )
 def test_a_sound_card_passes(cupy, option):
     assert set(faults_of(option)) == {None}
@@ -48,7 +48,7 @@ def test_a_sound_card_passes(cupy, option):
 )
 def test_the_trials_repeat_every_loop_that_a_fit_does(method, d):
     """A new kernel fails this until it has a trial, or is named here as needing none."""
-    simple = {"gather", "survey", "measure", "summarise", "take_means"}
+    simple = {"gather", "value_range", "measure", "summarise", "take_means"}
     X = np.random.default_rng(0).normal(size=(4200 if d == 3 else 700, d)).astype("f4")
     k = 40 if d == 3 else method.centers + 20
     with emulated() as cupy, forcing(method):
@@ -63,8 +63,8 @@ def test_the_trials_repeat_every_loop_that_a_fit_does(method, d):
     ("option", "kind", "kernels"),
     [
         (plans.SQUARE, Kind.FLOAT32, ["rank", "collect"]),
-        (plans.NARROW, Kind.FLOAT32, ["rank", "round_rows", "list_due", "decide", "verify"]),
-        (plans.CELLS, Kind.FLOAT32, ["screen_cells", "sort_rows", "referee"]),
+        (plans.NARROW, Kind.FLOAT32, ["rank", "round_rows", "list_violations", "decide", "verify"]),
+        (plans.CELLS, Kind.FLOAT32, ["screen_cells", "sort_rows", "recheck"]),
         (plans.DIRECT, Kind.FLOAT32, ["screen_directly"]),
         (plans.DIRECT, Kind.NARROW_UNIT, ["screen_directly", "scale_rows"]),
         (plans.BY_VALUE, Kind.FLOAT32, ["move_rows"]),
@@ -95,7 +95,7 @@ def test_a_card_with_short_sums_is_rejected(tile, bits):
         kept = ctypes.c_int.in_dll(native.runtime(), "kept_bits")
         usual, kept.value = kept.value, bits
         try:
-            assert "labels wrong" in trials.LongSums(tile).fault(open_gpu())
+            assert "labels wrong" in trials.LongSumsTrial(tile).fault(open_gpu())
         finally:
             kept.value = usual
 
@@ -108,7 +108,7 @@ def test_a_deadlock_ends_in_an_error():
     script = (
         "from gpukmeans._backends.cuda import gpu, plans, trials;"
         "plans.choose_ring = lambda *_: plans.Ring(2, 4, False);"
-        "trials.Labels(plans.WIDE, trials.Kind.FLOAT32, (9, 200, 300), group_tiles=2)"
+        "trials.LabelsTrial(plans.WIDE, trials.Kind.FLOAT32, (9, 200, 300), group_tiles=2)"
         ".fault(gpu.open_gpu())"
     )
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=90)

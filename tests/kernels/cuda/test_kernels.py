@@ -13,7 +13,7 @@ WORK_IN_FLOAT64 = {
     *("assign_manhattan", "assign_manhattan, float64", "estimate_manhattan_gains"),
     *("measure_manhattan", "take_medians", "transpose_points"),
     *("measure_drifts", "rank_scores", "all_distances"),
-    *("gather", "prepare_centers", "verify", "referee", "take_means", "measure", "summarise"),
+    *("gather", "prepare_centers", "verify", "recheck", "take_means", "measure", "summarise"),
     *(
         "approach",
         "draw",

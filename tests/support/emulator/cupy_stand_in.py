@@ -82,7 +82,7 @@ class StandIn(ModuleType):
         self.sources = {}
         self.programs = {}  # The name of each that has been loaded.
         self.cuda = SimpleNamespace(
-            Gpu=self.gpus.__getitem__,
+            Device=self.gpus.__getitem__,
             Stream=lambda non_blocking: Stream(self.current),
             Event=lambda disable_timing: Marker(self.current),
             get_current_stream=lambda: self.current.stream,
