@@ -21,7 +21,7 @@ TRUSTED_STEPS = 8
 MAGNITUDE_BITS = (1 << 63) - 1
 
 
-class Search(NamedTuple):
+class MedianSearch(NamedTuple):
     """It has ended once low == high, which is then the median."""
 
     low: float  # the median is in [low, high]; each is a value or infinite
@@ -57,15 +57,15 @@ def _float_at(ordinal: int) -> float:
 
 
 @register_jitable
-def begin(guess: float, first_bit: int) -> Search:
+def begin(guess: float, first_bit: int) -> MedianSearch:
     """Every weight is below 2**(first_bit + 30)."""
-    return Search(-math.inf, math.inf, guess, first_bit, 0, 0, math.nan, 0.0)
+    return MedianSearch(-math.inf, math.inf, guess, first_bit, 0, 0, math.nan, 0.0)
 
 
 @register_jitable
 def advance(
-    search: Search, probe: tuple[int, float, float], count: int, bits: tuple[int, int]
-) -> Search:
+    search: MedianSearch, probe: tuple[int, float, float], count: int, bits: tuple[int, int]
+) -> MedianSearch:
     """Take in a probe of `count` values: (balance, the greatest at or below, the least above).
 
     `bits` is the first bit, and one that every weight is a multiple of.
@@ -75,7 +75,9 @@ def advance(
     balance = (carry << LIMB_BITS) + digits
     # What is left of each weight is less than one unit of this balance.
     if bit > lowest_bit and abs(balance) < count:
-        return Search(low, high, pivot, bit - LIMB_BITS, balance, steps, last_place, last_balance)
+        return MedianSearch(
+            low, high, pivot, bit - LIMB_BITS, balance, steps, last_place, last_balance
+        )
 
     middle = (under + over) / 2
     if balance == 0:
@@ -86,8 +88,8 @@ def advance(
         low = over
 
     place = middle if math.isfinite(middle) else (high if balance > 0 else low)
-    leaning = float(balance) if bit == first_bit else 0.0
-    pivot = place - leaning * (place - last_place) / (leaning - last_balance)
+    secant_balance = float(balance) if bit == first_bit else 0.0
+    pivot = place - secant_balance * (place - last_place) / (secant_balance - last_balance)
     first = _ordinal(np.float64(low).view(np.int64))
     last = _ordinal(np.float64(high).view(np.int64)) - 1
     if steps >= TRUSTED_STEPS and steps & 1 == 0:
@@ -96,7 +98,7 @@ def advance(
         pivot = place
     # A pivot in [low, high) rules out at least one value.
     pivot = low if pivot < low else (pivot if pivot < high else _float_at(last))
-    return Search(low, high, pivot, first_bit, 0, steps + 1, place, leaning)
+    return MedianSearch(low, high, pivot, first_bit, 0, steps + 1, place, secant_balance)
 
 
 @register_jitable

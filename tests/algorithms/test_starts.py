@@ -7,7 +7,7 @@ import pytest
 
 from gpukmeans import fit
 from gpukmeans._algorithms import starts
-from gpukmeans._backends.cpu.flat_screen import room_for_rows
+from gpukmeans._backends.cpu.hamerly_screen import allocate_int16_rows
 from gpukmeans._backends.factory import Request, open_engine
 from gpukmeans._backends.reference import squared_distances
 from gpukmeans._core.problem import Problems
@@ -82,7 +82,7 @@ def with_a_far_group(rng, n, d):
     return problems.blobs(rng, n, d) + 1e9 * (np.arange(n) % 2)[:, None]
 
 
-@pytest.mark.parametrize("route", ["cpu", "cpu-flat"])
+@pytest.mark.parametrize("route", ["cpu", "cpu-hamerly"])
 @pytest.mark.parametrize("d", [3, 25, 70])
 @pytest.mark.parametrize("kind", [problems.blobs, with_outliers, with_a_far_group])
 def test_estimated_gaps_and_gains_stay_near_the_true_ones(kind, d, route):
@@ -177,11 +177,11 @@ def test_seeds_on_the_int16_grid_depend_on_the_rows_with_weight_alone():
 
 def test_the_unused_lanes_of_a_tile_do_not_reach_the_gains(monkeypatch):
     def stale_room(count, columns):
-        rows = room_for_rows(count, columns)
+        rows = allocate_int16_rows(count, columns)
         rows.half_norms[:], rows.residuals[:] = -(2**30), np.nan
         return rows
 
-    monkeypatch.setattr("gpukmeans._backends.cpu.seeding.room_for_rows", stale_room)
+    monkeypatch.setattr("gpukmeans._backends.cpu.seeding.allocate_int16_rows", stale_room)
     X = problems.noise(np.random.default_rng(0), 12, 32)
     seeding = engine_over(X, 4, "cpu").seeding()
     (mass,), gaps = seeding.approach(X[None, :1]), squared_distances(X, X[0])

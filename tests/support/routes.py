@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.cuda_routes import CUDA_ROUTES, take_cuda_route
 
-CPU_ROUTES = ["cpu", "cpu-direct", "cpu-cells", "cpu-flat", "cpu-grid", "cpu-narrow-grid"]
+CPU_ROUTES = ["cpu", "cpu-direct", "cpu-cells", "cpu-hamerly", "cpu-yinyang", "cpu-narrow-yinyang"]
 FAST_ROUTES = [*CPU_ROUTES, *CUDA_ROUTES]
 
 
@@ -24,7 +24,7 @@ def take_route(route):
 
 def force_cpu_screen(patch, screen):
     """Blocks are tiny and threads eager, so that a few rows cross every edge."""
-    from gpukmeans._backends.cpu import choice, engine, grid_screen, means, table, workers
+    from gpukmeans._backends.cpu import choice, engine, means, table, workers, yinyang_screen
 
     def choose(n, d, k, problems, passes):
         if screen == "cells" and d <= 4:
@@ -33,20 +33,20 @@ def force_cpu_screen(patch, screen):
             return choice.DirectScreen
         if passes == 1:
             return choice.StreamedScreen
-        return choice.FlatScreen if screen == "flat" else choice.GridScreen
+        return choice.HamerlyScreen if screen == "hamerly" else choice.YinyangScreen
 
     patch.setattr(engine, "choose_screen", choose)
-    patch.setattr(engine, "grid_is_ruined", lambda *_: False)
+    patch.setattr(engine, "int16_is_too_coarse", lambda *_: False)
     patch.setattr(engine, "tolerable_rechecks", lambda *_: math.inf)
-    patch.setattr(grid_screen, "NARROW_PANELS_FROM", 0 if screen == "narrow-grid" else 10**9)
+    patch.setattr(yinyang_screen, "NARROW_PANELS_FROM", 0 if screen == "narrow-yinyang" else 10**9)
     patch.setattr(table, "MOST_BLOCK_ROWS", 64)
     patch.setattr(table, "BATCH_BYTES", 1)
     patch.setattr(table, "MANY_LABELS", 100)
     patch.setattr(workers, "WORTH_A_THREAD", 500)
     patch.setattr(workers, "WORTH_A_PIECE", 200)
-    patch.setattr(workers, "WORTH_A_TASK", 2000)
-    if screen == "narrow-grid":
-        patch.setattr(grid_screen, "MOST_GROUPS", 5)
+    patch.setattr(workers, "WORTH_A_PYTHON_TASK", 2000)
+    if screen == "narrow-yinyang":
+        patch.setattr(yinyang_screen, "MOST_GROUPS", 5)
         patch.setattr(means, "COPIES_BYTES", 0)
         patch.setattr(means, "COPIES_BYTES_A_ROW", 0)
         force_far_groups(patch)

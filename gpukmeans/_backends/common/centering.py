@@ -9,7 +9,7 @@ import numpy as np
 
 from gpukmeans._core.problem import Problems
 from gpukmeans._core.protocols import Engine
-from gpukmeans.kernels.cpu.assign.centering import ROWS_FOR_MEDIAN, Scratch, fit_centerings
+from gpukmeans.kernels.cpu.assign.centering import ROWS_FOR_MEDIAN, CenteringScratch, fit_centerings
 from gpukmeans.kernels.cpu.runtime.rows import Source, padded, source_of
 
 SAMPLE_ROWS = 1024
@@ -33,7 +33,9 @@ def choose_centering(engine: Engine, sample_rows: int = SAMPLE_ROWS) -> Centerin
 def centering_of(source: Source, samples: np.ndarray) -> Centering:
     (count, size), pitch = samples.shape, padded(source.columns)
     centering = Centering(np.empty((count, source.columns)), np.empty(count))
-    scratch = Scratch(np.zeros((ROWS_FOR_MEDIAN, pitch)), np.empty((2, pitch)), np.empty(size))
+    scratch = CenteringScratch(
+        np.zeros((ROWS_FOR_MEDIAN, pitch)), np.empty((2, pitch)), np.empty(size)
+    )
     fit_centerings(source, samples.astype(np.int32), scratch, *centering)
     return centering
 

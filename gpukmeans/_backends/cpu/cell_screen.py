@@ -53,18 +53,18 @@ class CellScreen:
 
     def start(self, state: IterationState) -> None:
         table, k = self._table, state.centers.shape[1]
-        self._centered, self._place = self._centering.placing(table, state.centers)
+        self._centered, self._convert = self._centering.conversion(table, state.centers)
         table.copy_labels(None, self._cells.labels.ravel())
-        numbers = np.arange(k + CENTERS_AT_ONCE, dtype=np.uint32)
+        indices = np.arange(k + CENTERS_AT_ONCE, dtype=np.uint32)
         given = table.source, self._regions, self._cells, self._centered, self._centering.bound
         rest = state.all_centers, state.active, state.labels
 
         def arguments(worker: int) -> tuple:
-            lists = np.tile(numbers, (cells.LEVELS + 1, 1)), np.full(cells.LEVELS + 1, k)
-            return *given, *rest, *lists, table.referees[worker]
+            lists = np.tile(indices, (cells.LEVELS + 1, 1)), np.full(cells.LEVELS + 1, k)
+            return *given, *rest, *lists, table.recheck_scratch[worker]
 
         self._label = Call(table.workers, cells.assign_in_cells, len(self._regions), arguments)
 
     def assign(self) -> None:
-        self._place.run(self._centered.size)
+        self._convert.run(self._centered.size)
         self._label.run(self._time)

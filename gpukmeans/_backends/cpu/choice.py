@@ -4,11 +4,11 @@ from gpukmeans.kernels.cpu.assign.cells import MOST_COLUMNS
 from gpukmeans.kernels.cpu.runtime.rows import ROW_LANES
 
 from .cell_screen import CellScreen
-from .flat_screen import FlatScreen, StreamedScreen
-from .grid_screen import NARROW_PANELS_FROM, GridScreen, choose_grouping, panel_width
+from .hamerly_screen import HamerlyScreen, StreamedScreen
 from .screens import DirectScreen
+from .yinyang_screen import NARROW_PANELS_FROM, YinyangScreen, choose_grouping, panel_width
 
-ScreenKind = type[DirectScreen | CellScreen | FlatScreen | GridScreen]
+ScreenKind = type[DirectScreen | CellScreen | HamerlyScreen | YinyangScreen]
 
 # The screens' error bounds are derived for at most this many columns, and float32's for centres.
 MOST_SCREENED = 1 << 20
@@ -17,7 +17,7 @@ SET_UP = 65_000
 EACH_PASS = 1_500
 # Group bounds pay once they spare more arithmetic than their upkeep costs: past this many centres,
 # for few columns and for many. Wider vectors speed up the arithmetic more than the upkeep.
-MOST_FLAT = (128, 40) if ROW_LANES == 8 else (80, 24)
+MOST_HAMERLY = (128, 40) if ROW_LANES == 8 else (80, 24)
 # Grouping a problem's centres takes as long as a flat pass of about this many products.
 GROUPING_PRODUCTS = 4e7
 # With few columns and centres, float32 differences cost less than keeping margins.
@@ -37,22 +37,22 @@ def choose_screen(n: int, d: int, k: int, problems: int, passes: int) -> ScreenK
         return CellScreen if n >= 5000 and passes * (k + 2) >= 300 else DirectScreen
     if passes == 1:
         return StreamedScreen
-    if d <= MOST_DIRECT_COLUMNS and 3 * k <= MOST_FLAT[0]:
+    if d <= MOST_DIRECT_COLUMNS and 3 * k <= MOST_HAMERLY[0]:
         return DirectScreen
-    few = k <= MOST_FLAT[d >= NARROW_PANELS_FROM] or n * k * (d + 10) < GROUPING_PRODUCTS
-    return FlatScreen if few else GridScreen
+    few = k <= MOST_HAMERLY[d >= NARROW_PANELS_FROM] or n * k * (d + 10) < GROUPING_PRODUCTS
+    return HamerlyScreen if few else YinyangScreen
 
 
 def screen_bytes(kind: ScreenKind | None, n: int, d: int, k: int) -> int:
     """About what a screen keeps for n rows in all: its copy of them, and their bounds."""
     if kind in (DirectScreen, CellScreen):
         return n * (4 * d + (12 if kind is CellScreen else 4))
-    if kind is GridScreen:
+    if kind is YinyangScreen:
         return n * (2 * d + 14 + 2 * choose_grouping(k, d, panel_width(d)).groups)
-    return n * (2 * d + 12) if kind is FlatScreen else 0
+    return n * (2 * d + 12) if kind is HamerlyScreen else 0
 
 
-def grid_is_ruined(d: int, k: int, left_to_float64: float) -> bool:
+def int16_is_too_coarse(d: int, k: int, left_to_float64: float) -> bool:
     """Whether the direct screen would be faster, if a row leaves this many distances to float64."""
     # In nanoseconds a row. Past some hundreds of centres, group bounds spare the others.
     spared = ((k + 4) * (d + 4) / 55 - min(k, 200) * (d + 30) / 250) * 8 / ROW_LANES

@@ -17,18 +17,18 @@ from .cell_screen import CellScreen
 from .choice import (
     ScreenKind,
     choose_screen,
-    grid_is_ruined,
+    int16_is_too_coarse,
     pass_is_worth_repeating,
     screen_bytes,
     tolerable_rechecks,
 )
 from .far_groups import FarGroups, GroupedScreen, find_far_groups
-from .flat_screen import FlatScreen, Int16Screen, StreamedScreen
-from .grid_screen import GridScreen
+from .hamerly_screen import HamerlyScreen, Int16Screen, StreamedScreen
 from .means import DenseMeans
 from .screens import DirectScreen, Screen, Unscreened, in_float64
 from .seeding import TiledSeeding
 from .table import CpuTable
+from .yinyang_screen import YinyangScreen
 
 # For a single pass, measuring more rows would cost more than a few of them left outside the frame.
 SINGLE_PASS_SAMPLE = 64
@@ -62,8 +62,8 @@ class CpuEngine(CompiledEngine):
     def _over(self, problems: Problems, passes: int) -> Self:
         engine = super()._over(problems, passes)
         # A start's spare centres are no reason to compile a second screen, for runs so short.
-        if self._kind is FlatScreen and engine._kind is GridScreen:
-            engine._kind = FlatScreen
+        if self._kind is HamerlyScreen and engine._kind is YinyangScreen:
+            engine._kind = HamerlyScreen
         return engine
 
     @cached_property
@@ -107,7 +107,7 @@ class CpuEngine(CompiledEngine):
 
     def _start_afresh(self, iterate: bool) -> None:
         k = self._centers.shape[1]
-        self._ruined_rounds = 0
+        self._coarse_rounds = 0
         if k == 1:
             self._screen = None
         elif iterate:
@@ -138,9 +138,9 @@ class CpuEngine(CompiledEngine):
         if self._screen_kind is None or not self._iterating or self._passes == 1:
             return
         if rechecks and rechecks > self._tolerable_rechecks() and self._screen_far_groups_apart():
-            self._ruined_rounds = 0
+            self._coarse_rounds = 0
         elif issubclass(self._screen_kind, Int16Screen):
-            self._leave_a_ruined_grid(rechecks)
+            self._leave_int16_if_too_coarse(rechecks)
 
     def _tolerable_rechecks(self) -> float:
         table, (count, k, _) = self._table, self._centers.shape
@@ -168,12 +168,12 @@ class CpuEngine(CompiledEngine):
         self._start_screen(self._screen_kind)
         return True
 
-    def _leave_a_ruined_grid(self, rechecks: int) -> None:
+    def _leave_int16_if_too_coarse(self, rechecks: int) -> None:
         table, k = self._table, self._centers.shape[1]
-        ruined = rechecks and grid_is_ruined(table.d, k, rechecks / table.n)
+        coarse = rechecks and int16_is_too_coarse(table.d, k, rechecks / table.n)
         # One such round may be due to equal centres, which the next update parts.
-        self._ruined_rounds = self._ruined_rounds + 1 if ruined else 0
-        if self._ruined_rounds == 2 and self._has_room_for(DirectScreen):
+        self._coarse_rounds = self._coarse_rounds + 1 if coarse else 0
+        if self._coarse_rounds == 2 and self._has_room_for(DirectScreen):
             self._start_screen(DirectScreen)
 
     def label_if_within(self, centers: np.ndarray, limit: float) -> bool:

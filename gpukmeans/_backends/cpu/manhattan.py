@@ -29,7 +29,9 @@ class ManhattanEngine(CompiledEngine):
         self._real: type = np.float32 if self._single else np.float64
         self._lanes = 16 if self._single else 8
 
-    def _prepare(self, points: np.ndarray) -> tuple[np.ndarray, PerWorker[manhattan.Scratch]]:
+    def _prepare(
+        self, points: np.ndarray
+    ) -> tuple[np.ndarray, PerWorker[manhattan.ManhattanScratch]]:
         """(problems, m, d) points as the kernels take them, and the scratch that they need."""
         (count, given, d), table, lanes = points.shape, self._table, self._lanes
         room: np.ndarray = np.zeros(
@@ -37,7 +39,7 @@ class ManhattanEngine(CompiledEngine):
         )
         room[:, :given] = points
         return room, PerWorker(
-            lambda: manhattan.Scratch(
+            lambda: manhattan.ManhattanScratch(
                 batch=np.zeros((padded(table.batch_rows, lanes), d)),
                 tile=aligned_zeros((d, lanes), self._real),
                 costs=aligned_zeros((room.shape[1], lanes), self._real),

@@ -5,13 +5,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpukmeans.kernels.cpu.assign import costs, flat, ranking
-from gpukmeans.kernels.cpu.assign.flat import TILE_ROWS
+from gpukmeans.kernels.cpu.assign import costs, hamerly, ranking
+from gpukmeans.kernels.cpu.assign.hamerly import TILE_ROWS
 from gpukmeans.kernels.cpu.runtime.rows import padded
 
 from .choice import MOST_SCREENED
 from .engine import CpuEngine
-from .flat_screen import GridCentering, room_for_centers, room_for_rows, room_for_scoring
+from .hamerly_screen import (
+    Int16Centering,
+    allocate_hamerly_centers,
+    allocate_hamerly_scratch,
+    allocate_int16_rows,
+)
 from .table import aligned_zeros
 from .workers import PerWorker
 
@@ -36,7 +41,7 @@ class CpuRanking:
         self._centers[:, :d] = centers
         self._metric = costs.CostRule(metric.absolute, metric.distance_factor)
         table = self._table
-        self._scratch = PerWorker(lambda: table.room_for_costs(k))
+        self._scratch = PerWorker(lambda: table.allocate_cost_scratch(k))
 
     def _run(self, task: Callable[[int, int, int], bool], row_nanoseconds: float) -> None:
         """The kernels see every value anyway, which spares ordinary rows the check's pass."""
@@ -65,7 +70,7 @@ class CpuRanking:
     def nearest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         table, k = self._table, len(self._centers)
         indices, distances = np.empty((table.n, count), np.int32), np.empty((table.n, count))
-        screens, lists = self._screens(count), PerWorker(lambda: _room_for_lists(k, count))
+        screens, lists = self._screens(count), PerWorker(lambda: _allocate_lists(k, count))
         self._run(
             lambda worker, first, stop: ranking.rank_rows(
                 *(table.source, first, stop, self._centers, self._metric),
@@ -75,30 +80,33 @@ class CpuRanking:
         )
         return indices, distances
 
-    def _screens(self, count: int) -> PerWorker[ranking.Screen]:
+    def _screens(self, count: int) -> PerWorker[ranking.RankingScreen]:
         table, centers, k = self._table, self._centers, len(self._centers)
         columns, centering = (
             padded(table.d, 8),
-            GridCentering(np.zeros((1, table.pitch)), np.zeros(1)),
+            Int16Centering(np.zeros((1, table.pitch)), np.zeros(1)),
         )
-        on_grid = room_for_centers(centers[None], columns)
+        quantized = allocate_hamerly_centers(centers[None], columns)
         pays = k - 3 * count >= LEAST_SPARED and table.n * k * table.d >= LEAST_PRODUCTS
         if pays and isinstance(self._engine, CpuEngine) and table.d <= MOST_SCREENED:
-            centering = GridCentering.of(table, self._engine.centering)
-            given = centers, *centering, np.ones(1, bool), on_grid
-            table.workers.share(flat.quantize_flat_centers, 1, centers.size, lambda _: given)
+            centering = Int16Centering.of(table, self._engine.centering)
+            given = centers, *centering, np.ones(1, bool), quantized
+            table.workers.share(hamerly.quantize_hamerly_centers, 1, centers.size, lambda _: given)
         return PerWorker(
-            lambda: ranking.Screen(
-                *(centering.origins[0], float(centering.scales[0]), on_grid),
-                *(room_for_rows(TILE_ROWS, columns), room_for_scoring(TILE_ROWS, on_grid)),
+            lambda: ranking.RankingScreen(
+                *(centering.origins[0], float(centering.scales[0]), quantized),
+                *(
+                    allocate_int16_rows(TILE_ROWS, columns),
+                    allocate_hamerly_scratch(TILE_ROWS, quantized),
+                ),
             )
         )
 
 
-def _room_for_lists(k: int, count: int) -> ranking.Lists:
+def _allocate_lists(k: int, count: int) -> ranking.RankingLists:
     # An odd number of cache lines keeps the rows' lists from evicting each other.
     line = padded(k, 32) + 16
-    return ranking.Lists(
+    return ranking.RankingLists(
         minima=aligned_zeros((min(k, GROUPS_A_CENTER * count), TILE_ROWS), np.int32),
         passed=np.empty(k + 1, np.int64),
         lengths=np.empty(TILE_ROWS, np.int32),

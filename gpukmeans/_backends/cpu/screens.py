@@ -38,7 +38,7 @@ class RowByRow:
             table.workers,
             assign_row_by_row,
             len(blocks),
-            lambda worker: (*given, table.referees[worker]),
+            lambda worker: (*given, table.recheck_scratch[worker]),
         )
 
     def assign(self) -> None:
@@ -60,7 +60,7 @@ class Unscreened:
             assign_unscreened,
             lambda worker: (
                 *(table.source, table.blocks, *state),
-                *(table.room_for_costs(k, rows), farthest[worker]),
+                *(table.allocate_cost_scratch(k, rows), farthest[worker]),
             ),
         )
 
@@ -90,7 +90,7 @@ class Float32Centering:
         self.scales = np.ldexp(1.0, -np.frexp(np.maximum(centering.radii, offsets * 2.0**-30))[1])
         self.bound = direct.error_bound(centering.origins.shape[1], problems.k, lossless)
 
-    def placing(self, table: CpuTable, centers: np.ndarray) -> tuple[np.ndarray, Call]:
+    def conversion(self, table: CpuTable, centers: np.ndarray) -> tuple[np.ndarray, Call]:
         """Room for the centres, and one more that stays infinitely far away; what fills it."""
         count, k, _ = centers.shape
         room = np.full((count, k + 1, table.d), np.inf, np.float32)
@@ -122,16 +122,16 @@ class DirectScreen:
 
     def start(self, state: IterationState) -> None:
         table, k = self._table, state.centers.shape[1]
-        centered, self._place = self.centering.placing(table, state.centers)
-        numbers = np.arange(k + direct.CENTERS_AT_ONCE, dtype=np.uint32)
-        numbers[k:] = k
-        given = table.source, table.blocks, self.tiles, centered, numbers, self.centering.bound
+        centered, self._convert = self.centering.conversion(table, state.centers)
+        indices = np.arange(k + direct.CENTERS_AT_ONCE, dtype=np.uint32)
+        indices[k:] = k
+        given = table.source, table.blocks, self.tiles, centered, indices, self.centering.bound
         rest = state.all_centers, state.active, state.labels
         self._times = centered.size, table.n * (1 + k * (table.d + 4) / 40)
         self._label = table.call(
-            direct.assign_direct, lambda worker: (*given, *rest, table.referees[worker])
+            direct.assign_direct, lambda worker: (*given, *rest, table.recheck_scratch[worker])
         )
 
     def assign(self) -> None:
-        self._place.run(self._times[0])
+        self._convert.run(self._times[0])
         self._label.run(self._times[1])

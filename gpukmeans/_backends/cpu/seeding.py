@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gpukmeans.kernels.cpu.assign import direct, flat
+from gpukmeans.kernels.cpu.assign import direct, hamerly
 from gpukmeans.kernels.cpu.assign.direct import TILE_ROWS
 from gpukmeans.kernels.cpu.runtime.rows import padded
 from gpukmeans.kernels.cpu.seeding import plus_plus
@@ -13,7 +13,7 @@ from ..common.centering import centering_of, sample_indices
 from ..common.host import HostSeeding
 from ..common.memory import check_room
 from .choice import MOST_SCREENED
-from .flat_screen import GridCentering, room_for_centers, room_for_rows
+from .hamerly_screen import Int16Centering, allocate_hamerly_centers, allocate_int16_rows
 from .screens import Float32Centering
 from .table import CpuTable, aligned_zeros
 from .workers import Call
@@ -22,17 +22,17 @@ if TYPE_CHECKING:
     from .engine import CpuEngine
 
 # With fewer columns, the work around the products outweighs them, and float32 sees smaller gaps.
-GRID_FROM = 24
+INT16_FROM = 24
 CENTERING_ROWS = 128
 # If the grid leaves more of the rows to float64 than this, float32 tiles are faster.
-RUINED_GRID = 1 / 8
+MOST_RECHECKED_SHARE = 1 / 8
 
 
 class _Pass(NamedTuple):
     """Over the tiles, for some number of points."""
 
     points: np.ndarray  # to be filled in
-    place: Call
+    convert: Call
     cover: Call
     gains: np.ndarray
 
@@ -45,10 +45,12 @@ class TiledSeeding(HostSeeding):
     def __init__(self, engine: "CpuEngine", table: CpuTable) -> None:
         super().__init__(engine, spare=TILE_ROWS)
         self._table, room, counts = table, self._room, table.problems.weighted_rows()
-        self._state = plus_plus.Gaps(room[0], room[1], room[2], np.empty(len(counts)), counts)
-        self._ruinous = RUINED_GRID * sum(counts.tolist())
+        self._state = plus_plus.SeedingState(
+            room[0], room[1], room[2], np.empty(len(counts)), counts
+        )
+        self._most_rechecked = MOST_RECHECKED_SHARE * sum(counts.tolist())
         self._running = np.empty(table.n // TILE_ROWS + 2)
-        self._centering: Float32Centering | GridCentering | None = None
+        self._centering: Float32Centering | Int16Centering | None = None
         self._passes: dict[bool, _Pass] = {}
 
     def approach(self, seeds: np.ndarray) -> np.ndarray:
@@ -63,63 +65,75 @@ class TiledSeeding(HostSeeding):
 
     def draw(self, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows, edges = np.empty(fractions.shape, np.int64), self._table.problems.edges
-        plus_plus.draw_rows(self._state.masses, edges, fractions, self._running, rows)
+        plus_plus.draw_rows(self._state.weighted_d2, edges, fractions, self._running, rows)
         return rows, self._gaps[rows]
 
     def gains(self, candidates: np.ndarray) -> np.ndarray:
         table = self._table
         if self._centering is None:
-            self._make_tiles(on_grid=GRID_FROM <= table.d <= MOST_SCREENED)
+            self._make_tiles(quantized=INT16_FROM <= table.d <= MOST_SCREENED)
         gains = np.add.reduceat(self._run(table.rows_at(candidates), True), table.first_blocks)
-        if isinstance(self._centering, GridCentering) and gains[:, -1].sum() > self._ruinous:
-            self._make_tiles(on_grid=False)
+        if (
+            isinstance(self._centering, Int16Centering)
+            and gains[:, -1].sum() > self._most_rechecked
+        ):
+            self._make_tiles(quantized=False)
         return gains[:, : candidates.shape[1]]
 
-    def _make_tiles(self, on_grid: bool) -> None:
+    def _make_tiles(self, quantized: bool) -> None:
         table, self._passes, self._tiles = self._table, {}, np.empty(0)
         # The seeds depend on the tiles, so memory that is short must not choose other ones.
-        check_room(table.n * table.d * (2 if on_grid else 4), table.problems)
-        if not on_grid:
+        check_room(table.n * table.d * (2 if quantized else 4), table.problems)
+        if not quantized:
             screen = self._engine.direct_screen()
             self._centering, self._tiles = screen.centering, screen.tiles
             return
         # Not the engine's frame, which would make the seeds depend on the rounds that are to come.
         bulk = centering_of(table.source, sample_indices(table.problems, CENTERING_ROWS))
-        self._centering = centering = GridCentering.of(table, bulk)
+        self._centering = centering = Int16Centering.of(table, bulk)
         columns = padded(table.d, 8)
         shape = len(table.blocks), table.block_rows // TILE_ROWS, columns // 2 + 2, TILE_ROWS
         tiles = aligned_zeros(shape, np.int32)
         given = table.source, table.blocks, *centering, tiles
         table.share(
-            plus_plus.make_grid_tiles,
+            plus_plus.make_int16_tiles,
             2 * table.reading_time(),
-            lambda worker: (*given, room_for_rows(TILE_ROWS, columns), table.batches[worker]),
+            lambda worker: (*given, allocate_int16_rows(TILE_ROWS, columns), table.batches[worker]),
         )
         self._tiles = tiles.view(np.float32)
 
     def _run(self, points: np.ndarray, for_gains: bool) -> np.ndarray:
         table, given = self._table, points.shape[1]
-        width, known = padded(given, flat.CENTERS_AT_ONCE), self._passes.get(for_gains)
+        width, known = padded(given, hamerly.CENTERS_AT_ONCE), self._passes.get(for_gains)
         if known is None or known.points.shape[1] != width:
             known = self._passes[for_gains] = self._new_pass(width, for_gains)
         known.points[:, :given], known.points[:, given:] = points, points[:, :1]
-        known.place.run(known.points.size)
-        lines = table.d / 2 if isinstance(self._centering, GridCentering) else table.d
+        known.convert.run(known.points.size)
+        lines = table.d / 2 if isinstance(self._centering, Int16Centering) else table.d
         known.cover.run(table.n * (1 + (width + 4) * (lines + 3) / 50))
         return known.gains
 
     def _new_pass(self, width: int, for_gains: bool) -> _Pass:
         table, centering, count = self._table, self._centering, self._table.problems.count
         assert centering is not None
-        on_grid, exact = isinstance(centering, GridCentering), np.zeros((count, width, table.pitch))
-        centered = np.empty((count, width, 0 if on_grid else table.d), np.float32)
-        room = room_for_centers(exact, padded(table.d, 8) * on_grid)
-        placing: tuple = exact, centering.origins, centering.scales, centered
-        if on_grid:
-            placing = room.seen, centering.origins, centering.scales, np.ones(count, bool), room
-        placer = flat.quantize_flat_centers if on_grid else direct.center_points
+        quantized, exact = (
+            isinstance(centering, Int16Centering),
+            np.zeros((count, width, table.pitch)),
+        )
+        centered = np.empty((count, width, 0 if quantized else table.d), np.float32)
+        room = allocate_hamerly_centers(exact, padded(table.d, 8) * quantized)
+        conversion: tuple = exact, centering.origins, centering.scales, centered
+        if quantized:
+            conversion = (
+                room.previous,
+                centering.origins,
+                centering.scales,
+                np.ones(count, bool),
+                room,
+            )
+        converter = hamerly.quantize_hamerly_centers if quantized else direct.center_points
         points, gains = (
-            plus_plus.Points(exact, centered, room),
+            plus_plus.SeedPoints(exact, centered, room),
             np.empty((len(table.blocks), width + 1)),
         )
         given = table.source, table.blocks, self._tiles, centering.scales, points, self._state
@@ -132,7 +146,7 @@ class TiledSeeding(HostSeeding):
 
         return _Pass(
             exact[:, :, : table.d],
-            Call(table.workers, placer, count, lambda _: placing),
-            table.call(plus_plus.estimate_gains if for_gains else plus_plus.lower_gaps, arguments),
+            Call(table.workers, converter, count, lambda _: conversion),
+            table.call(plus_plus.estimate_gains if for_gains else plus_plus.update_d2, arguments),
             gains,
         )

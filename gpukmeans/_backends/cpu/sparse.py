@@ -67,7 +67,7 @@ class SparseTable(Blocks):
         dense[self._undirected[indices.ravel()]] = np.nan
         return dense.reshape(*indices.shape, self.d)
 
-    def measure(self, centers: sparse.Centers, labels: np.ndarray) -> np.ndarray:
+    def measure(self, centers: sparse.SparseCenters, labels: np.ndarray) -> np.ndarray:
         """Each row's squared distance from the centre that it is labelled with."""
         squared = np.empty(self.n)
         given = self.rows, self.blocks, centers, labels, False, squared
@@ -99,13 +99,13 @@ class SparseMeans(Means):
         return moved
 
 
-class Points:
+class SparsePoints:
     """What the kernels keep beside (problems, k, pitch) centres or candidates."""
 
     def __init__(self, table: SparseTable, exact: np.ndarray) -> None:
         (count, k, _), width = exact.shape, padded(exact.shape[1], sparse.PANEL_LANES)
         self._table, self._row_time = table, 20 + width + table.row_values * (1 + width / 8)
-        self._centers = sparse.Centers(
+        self._centers = sparse.SparseCenters(
             exact=exact,
             columns=np.empty(exact.shape, np.int32),
             counts=np.empty((count, k), np.int64),
@@ -115,7 +115,7 @@ class Points:
             unit=max(2.0 ** math.frexp(table.value_range.largest)[1], SMALLEST_UNIT),
         )
         self._scratch = PerWorker(
-            lambda: sparse.Scratch(
+            lambda: sparse.SparseScratch(
                 values=np.empty(table.longest_row, np.float32),
                 dots=aligned_zeros((padded(k, sparse.WIDEST_SWEEP),), np.float32),
                 lower=np.empty(width),
@@ -130,7 +130,7 @@ class Points:
         exact[:, :, : table.d] = points
         return cls(table, exact)
 
-    def refresh(self) -> sparse.Centers:
+    def refresh(self) -> sparse.SparseCenters:
         """Bring the norms and lists up to date with the points."""
         centers, workers = self._centers, self._table.workers
         workers.share(
@@ -172,7 +172,7 @@ class SparseEngine(CompiledEngine):
     def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:
         self._means = None
         self._take_centers(centers)
-        self._points = Points(self._table, self._padded_centers)
+        self._points = SparsePoints(self._table, self._padded_centers)
         if iterate:
             self._means = SparseMeans(self._table, totals_layout(self), self._state)
 
@@ -204,7 +204,7 @@ class SparseEngine(CompiledEngine):
         return squared
 
     def _order_the_farthest(
-        self, problem: int, centers: sparse.Centers, squared: np.ndarray
+        self, problem: int, centers: sparse.SparseCenters, squared: np.ndarray
     ) -> None:
         """Measure exactly the far rows whose estimates leave their order open.
 
@@ -226,7 +226,7 @@ class SparseEngine(CompiledEngine):
         table.workers.share(sparse.measure_sparse, len(rows), time, lambda _: given)
 
     def gains(self, candidates: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
-        table, points = self._table, Points.of(self._table, self.rows_at(candidates))
+        table, points = self._table, SparsePoints.of(self._table, self.rows_at(candidates))
         by_block = np.zeros((len(table.blocks), candidates.shape[1]))
         points.screen(sparse.estimate_sparse_gains, lambda: (gaps, masses, by_block))
         return np.add.reduceat(by_block, table.first_blocks)
@@ -235,7 +235,7 @@ class SparseEngine(CompiledEngine):
 class SparseRanking:
     def __init__(self, engine: SparseEngine, centers: np.ndarray) -> None:
         self._table, self._metric = engine._table, engine.problems.metric
-        self._points = Points.of(self._table, centers[None])
+        self._points = SparsePoints.of(self._table, centers[None])
 
     def nearest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         table = self._table

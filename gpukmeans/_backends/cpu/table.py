@@ -13,14 +13,14 @@ from gpukmeans._core.metric import unit_tolerance
 from gpukmeans._core.problem import Problems
 from gpukmeans._core.protocols import ValueRange
 from gpukmeans.kernels.cpu.assign.costs import CostScratch
-from gpukmeans.kernels.cpu.assign.distances import Referee
-from gpukmeans.kernels.cpu.assign.flat import TILE_ROWS
-from gpukmeans.kernels.cpu.assign.grid import BOUND_LANES
+from gpukmeans.kernels.cpu.assign.distances import RecheckScratch
+from gpukmeans.kernels.cpu.assign.hamerly import TILE_ROWS
+from gpukmeans.kernels.cpu.assign.yinyang import BOUND_LANES
 from gpukmeans.kernels.cpu.runtime.lists import copy_labels
 from gpukmeans.kernels.cpu.runtime.rows import (
     CACHE_LINE,
     Source,
-    Units,
+    UnitScaling,
     gather_rows,
     padded,
     source_of,
@@ -143,7 +143,7 @@ class CpuTable(Blocks):
         self._units = None
         if problems.metric.unit_length:
             dtype = problems.center_dtype
-            self._units = Units(dtype, unit_tolerance(dtype, d), np.zeros(self.n))
+            self._units = UnitScaling(dtype, unit_tolerance(dtype, d), np.zeros(self.n))
         self.source, self._order = source_of(problems.rows, self._units), order
         if order is not None:
             self.source = self.source._replace(order=order.ctypes.data)
@@ -151,8 +151,8 @@ class CpuTable(Blocks):
         self.batch_rows = batch_rows = padded(min(max(1, BATCH_BYTES // (8 * pitch)), 128), 8)
         self.batches = PerWorker(lambda: aligned_zeros((batch_rows, pitch), np.float64))
         room = problems.k + 16
-        self.referees = PerWorker(
-            lambda: Referee(
+        self.recheck_scratch = PerWorker(
+            lambda: RecheckScratch(
                 row=np.zeros((1, pitch)),
                 candidates=np.empty(room, np.int32),
                 estimates=np.empty(room),
@@ -164,8 +164,8 @@ class CpuTable(Blocks):
     def take_count_of_rechecks(self) -> int:
         """How many distances the screens have left to float64 since the last call."""
         count = 0
-        for referee in self.referees.values():
-            count, referee.rechecks[0] = count + referee.rechecks.item(0), 0
+        for scratch in self.recheck_scratch.values():
+            count, scratch.rechecks[0] = count + scratch.rechecks.item(0), 0
         return count
 
     @functools.cached_property
@@ -188,7 +188,7 @@ class CpuTable(Blocks):
         self.share(kernel, 2 * self.reading_time(), lambda worker: (*given, self.batches[worker]))
         return costs
 
-    def room_for_costs(self, k: int, rows: int = TILE_ROWS) -> CostScratch:
+    def allocate_cost_scratch(self, k: int, rows: int = TILE_ROWS) -> CostScratch:
         """In one allocation, which small calls notice."""
         turned, end = rows * self.pitch, (rows + TILE_ROWS) * self.pitch
         room = aligned_zeros((end + (k + 1) * TILE_ROWS,), np.float64)

@@ -30,7 +30,7 @@ PIECES_A_THREAD = 16
 # know better than the system's count.
 MOST_THREADS = max(16, os.cpu_count() or 1)
 # A Python task has to wake its threads, and each of its pieces waits for the GIL.
-WORTH_A_TASK = 200_000
+WORTH_A_PYTHON_TASK = 200_000
 # Ctrl-C is seen between pieces. Where a screen rules out nothing, as among equal centres, a kernel
 # takes up to a hundred times its estimate.
 LONGEST_PIECE, LONGEST_WAIT = 4_000_000, 100_000_000
@@ -57,7 +57,7 @@ class _Pool:
 class _Caller(threading.local):
     """Each calling thread has its own seats."""
 
-    team: "_Team | None" = None
+    slots: "_WorkerSlots | None" = None
 
 
 _pool, _caller = _Pool(), _Caller()
@@ -92,47 +92,49 @@ class PerWorker(dict[int, T], Generic[T]):
         return self.setdefault(worker, self._make())
 
 
-class _Team:
+class _WorkerSlots:
     def __init__(self) -> None:
-        self.seats = np.zeros((MOST_THREADS, worker_slots.SEAT_WORDS), np.int64)
+        self.words = np.zeros((MOST_THREADS, worker_slots.SLOT_WORDS), np.int64)
         self._kept_alive: Call | None = None
         # A helper that compiled it would still be doing so after the caller had returned.
-        worker_slots.serve.compile((numba.typeof(self.seats), numba.int64))
+        worker_slots.serve.compile((numba.typeof(self.words), numba.int64))
 
-    def run(self, call: "Call", threads: int, pieces_each: int, stint: int) -> bool:
+    def run(self, call: "Call", threads: int, pieces_each: int, time_slice: int) -> bool:
         """Returns whether a piece failed. If so, or if this raises, the team is spent.
 
         The caller comes back to Python, where signals are seen, after each `stint` of pieces.
         """
-        team, self._kept_alive = self.seats, call
+        slots, self._kept_alive = self.words, call
         try:
-            if worker_slots.post(team, call.orders, threads, call.items, pieces_each):
+            if worker_slots.post(slots, call.tasks, threads, call.items, pieces_each):
                 self._send_helpers(call.workers.limit - 1)
-            self._finish(stint)
+            self._finish(time_slice)
         except BaseException:
             # Helpers may be inside their pieces, reading rows that only the caller keeps alive.
-            team[:, worker_slots.CLAIMED] = worker_slots.UNLIMITED
-            self._finish(stint)
+            slots[:, worker_slots.CLAIMED] = worker_slots.UNLIMITED
+            self._finish(time_slice)
             raise
-        return bool(team[0, worker_slots.FAILED])
+        return bool(slots[0, worker_slots.FAILED])
 
     def _send_helpers(self, most: int) -> None:
-        unattended = self.seats[:, worker_slots.UNATTENDED]
+        vacant = self.words[:, worker_slots.NEEDS_THREAD]
         # Once the main thread has ended, the pool takes no more work.
         with contextlib.suppress(RuntimeError):
-            for seat in unattended.nonzero()[0].tolist():
-                _pool.submit(most, self._serve, seat)
-        unattended.fill(0)
+            for slot in vacant.nonzero()[0].tolist():
+                _pool.submit(most, self._serve, slot)
+        vacant.fill(0)
 
-    def _finish(self, stint: int) -> None:
-        while (state := worker_slots.lead(self.seats, stint)) != worker_slots.FINISHED:
+    def _finish(self, time_slice: int) -> None:
+        while (
+            state := worker_slots.work_and_wait(self.words, time_slice)
+        ) != worker_slots.FINISHED:
             if state == worker_slots.WAITING:
                 time.sleep(0)
         self._kept_alive = None
 
-    def _serve(self, seat: int) -> None:
+    def _serve(self, slot: int) -> None:
         """A method, so that the arguments outlive a caller that was interrupted twice."""
-        worker_slots.serve(self.seats, seat)
+        worker_slots.serve(self.words, slot)
 
 
 class Call:
@@ -141,7 +143,7 @@ class Call:
     If `arguments` refers to the object that holds the call, the cycle keeps their arrays in memory.
     """
 
-    orders: np.ndarray
+    tasks: np.ndarray
 
     def __init__(
         self,
@@ -160,30 +162,30 @@ class Call:
         if threads > 1:
             threads = min(threads, self.items, most_threads) or 1
         if threads > len(self._given):
-            self._write_orders(threads)
+            self._write_tasks(threads)
         if threads == 1 and nanoseconds <= LONGEST_PIECE:
-            failed = worker_slots.run_alone(self.orders, self.items)
+            failed = worker_slots.run_alone(self.tasks, self.items)
         else:
             failed = self._run_in_pieces(threads, nanoseconds / threads)
         if failed:
             raise RuntimeError(f"{self._kernel.py_func.__qualname__} failed in native code")
 
-    def _write_orders(self, threads: int) -> None:
+    def _write_tasks(self, threads: int) -> None:
         given = [self._arguments(worker) for worker in range(threads)]
-        orders = np.empty((threads, worker_slots.ORDER_WORDS), np.int64)
+        tasks = np.empty((threads, worker_slots.TASK_WORDS), np.int64)
         for worker, own in enumerate(given):
-            self._kernel(orders, worker, *own)
-        self.orders, self._given = orders, given
+            self._kernel(tasks, worker, *own)
+        self.tasks, self._given = tasks, given
 
     def _run_in_pieces(self, threads: int, own_time: float) -> bool:
         each = min(PIECES_A_THREAD, int(own_time / WORTH_A_PIECE))
         each = min(max(each, math.ceil(own_time / LONGEST_PIECE)), math.ceil(self.items / threads))
         # Taken out while it works: neither a signal's handler nor the call after an interrupt
         # may post to seats whose state is unknown.
-        team, _caller.team = _caller.team or _Team(), None
-        failed = team.run(self, threads, each, math.ceil(each * LONGEST_PIECE / own_time))
+        slots, _caller.slots = _caller.slots or _WorkerSlots(), None
+        failed = slots.run(self, threads, each, math.ceil(each * LONGEST_PIECE / own_time))
         if not failed:
-            _caller.team = team
+            _caller.slots = slots
         return failed
 
 
@@ -205,13 +207,13 @@ class Workers:
 
     def run(self, task: Callable[[int, int, int], object], items: int, nanoseconds: float) -> None:
         """Cover range(items) with calls of task(worker, start, stop). The caller is worker 0."""
-        workers = min(self.count_for(nanoseconds), items, int(nanoseconds / WORTH_A_TASK))
+        workers = min(self.count_for(nanoseconds), items, int(nanoseconds / WORTH_A_PYTHON_TASK))
         if workers <= 1 and nanoseconds <= LONGEST_WAIT:
             task(0, 0, items)
             return
-        if team := _caller.team:
-            worker_slots.dismiss(team.seats)
-        each = min(PIECES_A_THREAD // 2, int(nanoseconds / (workers**2 * WORTH_A_TASK / 4)))
+        if slots := _caller.slots:
+            worker_slots.dismiss(slots.words)
+        each = min(PIECES_A_THREAD // 2, int(nanoseconds / (workers**2 * WORTH_A_PYTHON_TASK / 4)))
         count = min(items, max(workers * max(1, each), int(2 * nanoseconds / LONGEST_WAIT)))
         pieces = deque(
             (task, items * at // count, items * (at + 1) // count) for at in range(count)

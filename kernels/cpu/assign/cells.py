@@ -26,9 +26,9 @@ from ..runtime.simd import (
     total,
     where,
 )
-from ..runtime.worker_slots import Piece, shared
+from ..runtime.worker_slots import Piece, parallel
 from .direct import CENTERS_AT_ONCE, TILE_ROWS, ErrorBound, fill_tile, screen_tile
-from .distances import Referee, nearest_candidate
+from .distances import RecheckScratch, nearest_candidate
 
 MOST_COLUMNS = 4  # a row is one vector
 CELL_ROWS = 64
@@ -131,23 +131,23 @@ def _filter(
 ) -> int:
     """Copy the given centres that may be nearest to some point of the box. Returns how many."""
     low, high = box
-    middle, least, keeper = (low + high) * 0.5, np.inf, given[0]
+    middle, least, closest = (low + high) * 0.5, np.inf, given[0]
     for at in range(np.uint64(count)):
         offset = load(F64x4, centers, (given[at], 0)) - middle
         squared = total(offset * offset)
-        keeper = given[at] if squared < least else keeper
+        closest = given[at] if squared < least else closest
         least = min(least, squared)
 
-    keeper_point = load(F64x4, centers, (keeper, 0))
-    farthest = maximum(high - keeper_point, keeper_point - low)
+    closest_point = load(F64x4, centers, (closest, 0))
+    farthest = maximum(high - closest_point, closest_point - low)
     margin = total(farthest * farthest) * TIE_SHARE + TIE_FLOOR
     remaining = 0
     for at in range(np.uint64(count)):
         point = load(F64x4, centers, (given[at], 0))
-        corner = where(point > keeper_point, high, low)
-        to_point, to_keeper = point - corner, keeper_point - corner
+        corner = where(point > closest_point, high, low)
+        to_point, to_closest = point - corner, closest_point - corner
         kept[np.uint64(remaining)] = given[at]
-        remaining += total(to_point * to_point - to_keeper * to_keeper) <= margin
+        remaining += total(to_point * to_point - to_closest * to_closest) <= margin
     return remaining
 
 
@@ -163,7 +163,7 @@ def _write_labels(cells: Cells, cell: int, tile: int, nearest: Any, labels: np.n
             changed &= changed - 1
 
 
-@shared
+@parallel
 def assign_in_cells(
     piece: Piece,
     source: Source,
@@ -176,7 +176,7 @@ def assign_in_cells(
     labels: np.ndarray,
     lists: np.ndarray,
     counts: np.ndarray,
-    referee: Referee,
+    recheck: RecheckScratch,
 ) -> None:
     """`regions` has (problem, first row, row count, first cell).
 
@@ -187,7 +187,7 @@ def assign_in_cells(
         problem, first_cell = regions[region, 0], regions[region, 3]
         if not active[problem]:
             continue
-        own_centers, points, numbers = centers[problem * k :], centered[problem], lists[0]
+        own_centers, points, indices = centers[problem * k :], centered[problem], lists[0]
         stop = first_cell + (regions[region, 2] + CELL_ROWS - 1) // CELL_ROWS
         for cell in range(first_cell, stop):
             # Each run of cells that starts here is filtered, from the longest down.
@@ -205,18 +205,20 @@ def assign_in_cells(
             count = counts[0]
             if count == 1:
                 for tile in range(CELL_TILES):
-                    _write_labels(cells, cell, tile, splat(I32x16, numbers[0]), labels)
+                    _write_labels(cells, cell, tile, splat(I32x16, indices[0]), labels)
                 continue
             for at in range(CENTERS_AT_ONCE - 1):
-                numbers[count + at] = k
+                indices[count + at] = k
             for tile in range(CELL_TILES):
-                nearest, close = screen_tile(cells.tiles[cell, tile], points, numbers, count, bound)
+                nearest, ambiguous = screen_tile(
+                    cells.tiles[cell, tile], points, indices, count, bound
+                )
                 _write_labels(cells, cell, tile, nearest, labels)
-                while close:
-                    r = tile * TILE_ROWS + lowest_lane(close)
+                while ambiguous:
+                    r = tile * TILE_ROWS + lowest_lane(ambiguous)
                     for at in range(count):
-                        referee.candidates[at] = numbers[at]
+                        recheck.candidates[at] = indices[at]
                     row = np.int64(cells.rows[cell, r])
-                    label = nearest_candidate(source, row, own_centers, count, referee)
+                    label = nearest_candidate(source, row, own_centers, count, recheck)
                     labels[row] = cells.labels[cell, r] = label
-                    close &= close - 1
+                    ambiguous &= ambiguous - 1

@@ -19,7 +19,7 @@ HEADROOM = 1.2
 SMALLEST_RADIUS = 2.0**-440
 
 
-class Scratch(NamedTuple):
+class CenteringScratch(NamedTuple):
     batch: np.ndarray  # (ROWS_FOR_MEDIAN, padded d) float64 zeros
     points: np.ndarray  # (2, padded d) float64
     norms: np.ndarray  # (rows in a sample,) float64
@@ -59,7 +59,11 @@ def _usual_norm(norms: np.ndarray) -> float:
 
 @kernel
 def fit_centerings(
-    source: Source, samples: np.ndarray, scratch: Scratch, origins: np.ndarray, radii: np.ndarray
+    source: Source,
+    samples: np.ndarray,
+    scratch: CenteringScratch,
+    origins: np.ndarray,
+    radii: np.ndarray,
 ) -> None:
     """From each problem's line of int32 rows. Values that are not finite do no harm."""
     batch, norms, median, mean = scratch.batch, scratch.norms, scratch.points[0], scratch.points[1]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..runtime.jit import apart, inline, kernel
+from ..runtime.jit import inline, kernel, noinline
 from ..runtime.rows import Source, read_range
 from ..runtime.simd import (
     F64x4,
@@ -24,7 +24,7 @@ from ..runtime.simd import (
 from .direct import TILE_ROWS
 from .distances import eight_in_order
 
-ORDINARY = 1e100
+SAFE_MAGNITUDE = 1e100
 PAIRS_AT_ONCE = 8
 CENTER_SHIFT = 32
 PLACE_BITS = (1 << CENTER_SHIFT) - 1
@@ -44,12 +44,12 @@ class CostScratch(NamedTuple):
 
 
 @inline
-def is_ordinary(rows: np.ndarray) -> bool:
+def is_in_range(rows: np.ndarray) -> bool:
     """Whether every value is finite, and far from too large."""
-    ordinary = 0xFF
+    in_range = 0xFF
     for at in range(0, rows.size, 8):
-        ordinary &= mask_bits(absolute(load(F64x8, rows, (0, at))) < ORDINARY)
-    return ordinary == 0xFF
+        in_range &= mask_bits(absolute(load(F64x8, rows, (0, at))) < SAFE_MAGNITUDE)
+    return in_range == 0xFF
 
 
 @inline
@@ -58,7 +58,7 @@ def _term(difference: Any, manhattan: bool) -> Any:
 
 
 @inline
-def turn_rows(scratch: CostScratch, first: int) -> None:
+def transpose_tile(scratch: CostScratch, first: int) -> None:
     """scratch.columns[j, r] = scratch.rows[first + r, j]."""
     rows, columns = scratch.rows, scratch.columns
     for j in range(0, len(columns), 4):
@@ -90,9 +90,9 @@ def add_up_tile(scratch: CostScratch, centers: np.ndarray, d: int, manhattan: bo
         store(costs, (c + 1, 8), high1)
 
 
-@apart
+@noinline
 def tile_costs(scratch: CostScratch, centers: np.ndarray, d: int, manhattan: bool) -> None:
-    turn_rows(scratch, 0)
+    transpose_tile(scratch, 0)
     if manhattan:
         add_up_tile(scratch, centers, d, True)
     else:
@@ -110,7 +110,7 @@ def _four_from(pairs: np.ndarray, at: int, pitch: int) -> Any:
     )
 
 
-@apart
+@noinline
 def pair_costs(scratch: CostScratch, centers: np.ndarray, pairs: np.ndarray, count: int) -> None:
     """Squared distances for `count` pairs of a row and a centre. The list has 8 places to spare.
 
@@ -138,11 +138,11 @@ def all_distances(
     distances: np.ndarray,
 ) -> bool:
     """Fill a range of the rows of (n, k) `distances`. Returns whether all were ordinary."""
-    costs, k, ordinary = scratch.costs, len(centers), True
+    costs, k, in_range = scratch.costs, len(centers), True
     for start in range(first, stop, TILE_ROWS):
         count = min(TILE_ROWS, stop - start)
         read_range(source, start, count, scratch.rows)
-        ordinary &= is_ordinary(scratch.rows)
+        in_range &= is_in_range(scratch.rows)
         tile_costs(scratch, centers, source.columns, metric.manhattan)
         for at in range(0, k * TILE_ROWS, 8):
             eight = load(F64x8, costs, (0, at))
@@ -151,4 +151,4 @@ def all_distances(
             line = distances[np.uint64(start) + r]
             for c in range(np.uint64(k)):
                 line[c] = costs[c, r]
-    return ordinary
+    return in_range

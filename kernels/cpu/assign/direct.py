@@ -27,8 +27,8 @@ from ..runtime.simd import (
     view,
     where,
 )
-from ..runtime.worker_slots import Piece, shared
-from .distances import Referee, nearest_of_all
+from ..runtime.worker_slots import Piece, parallel
+from .distances import RecheckScratch, nearest_of_all
 
 TILE_ROWS = 16
 # Eight sums in flight hide the wait for a multiply-add, and just fit AVX2's registers.
@@ -45,7 +45,7 @@ class ErrorBound(NamedTuple):
     A row's slack is per_norm * |row| + floor.
     """
 
-    number_mask: int  # the bits of a key that hold the centre's number
+    index_mask: int  # the bits of a key that hold the centre's number
     factor: float
     per_norm: float
     floor: float
@@ -63,10 +63,10 @@ def error_bound(columns: int, k: int, lossless: bool) -> ErrorBound:
     Two distances are compared, so each term counts twice. The bound doubles that again, which
     covers its own rounding and the terms of second order for d and k up to 2**20.
     """
-    u, numbers = 2.0**-24, 1 << k.bit_length()
+    u, indices = 2.0**-24, 1 << k.bit_length()
     return ErrorBound(
-        number_mask=numbers - 1,
-        factor=1 + 4 * ((columns + 2) / 2 + numbers + 1) * u,
+        index_mask=indices - 1,
+        factor=1 + 4 * ((columns + 2) / 2 + indices + 1) * u,
         per_norm=0.0 if lossless else 4 * 2 * u,
         floor=4 * 2.0**-62,
     )
@@ -93,7 +93,7 @@ def fill_tile(
             store(tile, (j, 0), where(far, 0, load(F32x16, tile, (j, 0))))
 
 
-@shared
+@parallel
 def make_tiles(
     piece: Piece,
     source: Source,
@@ -114,7 +114,7 @@ def make_tiles(
             )
 
 
-@shared
+@parallel
 def center_points(
     piece: Piece, points: np.ndarray, origins: np.ndarray, scales: np.ndarray, centered: np.ndarray
 ) -> None:
@@ -140,47 +140,49 @@ def four_distances(tile: np.ndarray, points: np.ndarray, c: tuple[int, ...]) -> 
 
 
 @inline
-def _push(best: Any, second: Any, squared: Any, number: int, mask: int) -> tuple[Any, Any]:
-    key = view(I32x16, squared) & ~mask | number
+def _push(best: Any, second: Any, squared: Any, index: int, mask: int) -> tuple[Any, Any]:
+    key = view(I32x16, squared) & ~mask | index
     return minimum(best, key), minimum(second, maximum(best, key))
 
 
 @inline
 def screen_tile(
-    tile: np.ndarray, centered: np.ndarray, numbers: np.ndarray, count: int, bound: ErrorBound
+    tile: np.ndarray, centered: np.ndarray, indices: np.ndarray, count: int, bound: ErrorBound
 ) -> tuple[Any, int]:
     """Each row's best of `count` centres, and a bit for each row where it is too close to call.
 
     `numbers` is uint32, filled out to a multiple of four with k, and framed[k] is infinite.
     """
     best = second = splat(I32x16, INFINITE_KEY)
-    mask = bound.number_mask
+    mask = bound.index_mask
     for at in range(0, count, CENTERS_AT_ONCE):
-        c0, c1 = numbers[np.uint64(at)], numbers[np.uint64(at + 1)]
-        c2, c3 = numbers[np.uint64(at + 2)], numbers[np.uint64(at + 3)]
+        c0, c1 = indices[np.uint64(at)], indices[np.uint64(at + 1)]
+        c2, c3 = indices[np.uint64(at + 2)], indices[np.uint64(at + 3)]
         s0, s1, s2, s3 = four_distances(tile, centered, (c0, c1, c2, c3))
         best, second = _push(best, second, s0, c0, mask)
         best, second = _push(best, second, s1, c1, mask)
         best, second = _push(best, second, s2, c2, mask)
         best, second = _push(best, second, s3, c3, mask)
-    reach = sqrt(view(F32x16, best & ~mask)) * bound.factor + load(F32x16, tile, (len(tile) - 1, 0))
+    threshold = sqrt(view(F32x16, best & ~mask)) * bound.factor + load(
+        F32x16, tile, (len(tile) - 1, 0)
+    )
     runner_up = minimum(view(F32x16, second & ~mask), FARTHEST_CENTER_SQUARED)
-    return best & mask, mask_bits(runner_up <= reach * reach)
+    return best & mask, mask_bits(runner_up <= threshold * threshold)
 
 
-@shared
+@parallel
 def assign_direct(
     piece: Piece,
     source: Source,
     blocks: np.ndarray,
     tiles: np.ndarray,
     centered: np.ndarray,
-    numbers: np.ndarray,
+    indices: np.ndarray,
     bound: ErrorBound,
     centers: np.ndarray,
     active: np.ndarray,
     labels: np.ndarray,
-    referee: Referee,
+    recheck: RecheckScratch,
 ) -> None:
     """`numbers` lists all k centres."""
     k = len(centers) // len(active)
@@ -190,10 +192,12 @@ def assign_direct(
             continue
         points = centered[problem]
         for at in range(0, count, TILE_ROWS):
-            nearest, close = screen_tile(tiles[block, at // TILE_ROWS], points, numbers, k, bound)
+            nearest, ambiguous = screen_tile(
+                tiles[block, at // TILE_ROWS], points, indices, k, bound
+            )
             store_some(labels, first + at, nearest, count - at)
-            close &= (1 << min(count - at, TILE_ROWS)) - 1
-            while close:
-                row = first + at + lowest_lane(close)
-                labels[row] = nearest_of_all(source, row, centers, problem, k, referee)
-                close &= close - 1
+            ambiguous &= (1 << min(count - at, TILE_ROWS)) - 1
+            while ambiguous:
+                row = first + at + lowest_lane(ambiguous)
+                labels[row] = nearest_of_all(source, row, centers, problem, k, recheck)
+                ambiguous &= ambiguous - 1

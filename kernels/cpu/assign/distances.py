@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..runtime.jit import inline, routine
-from ..runtime.rows import IN_TURN, ROW_LANES, Doubles, Source, prefetch_row, read_range
+from ..runtime.rows import ROW_LANES, SEQUENTIAL_PREFETCH, Doubles, Source, prefetch_row, read_range
 from ..runtime.simd import F64x4, lane, load, multiply_add, splat, store, total, transposed
-from ..runtime.worker_slots import Piece, shared
+from ..runtime.worker_slots import Piece, parallel
 
 # Any order of adding d squares, fused or not, is within (d + 1) 2**-53 of their true sum, and
 # within d 2**-1075 where they underflow. Four such errors lie between two estimates and the two
@@ -19,7 +19,7 @@ ORDER_ERROR = 2.0**-50
 UNDERFLOW_ERROR = 2.0**-1000
 
 
-class Referee(NamedTuple):
+class RecheckScratch(NamedTuple):
     """One thread's scratch for `nearest_candidate`."""
 
     row: np.ndarray  # (1, padded d) float64 zeros
@@ -90,10 +90,10 @@ def _four_from(candidates: np.ndarray, at: int, count: int) -> tuple[int, ...]:
 
 @routine
 def nearest_candidate(
-    source: Source, row: int, centers: np.ndarray, count: int, referee: Referee
+    source: Source, row: int, centers: np.ndarray, count: int, recheck: RecheckScratch
 ) -> int:
     """Which of the first `count` candidates, in any order, the reference would choose."""
-    values, candidates, estimates, rechecks = referee
+    values, candidates, estimates, rechecks = recheck
     rechecks[0] += count
     read_range(source, row, 1, values)
     least_estimate = np.inf
@@ -129,15 +129,15 @@ def nearest_candidate(
 
 @inline
 def nearest_of_all(
-    source: Source, row: int, centers: np.ndarray, problem: int, k: int, referee: Referee
+    source: Source, row: int, centers: np.ndarray, problem: int, k: int, recheck: RecheckScratch
 ) -> int:
     """A row's label, with no screen. `centers` has every problem's k centres, end to end."""
     for center in range(k):
-        referee.candidates[center] = problem * k + center
-    return nearest_candidate(source, row, centers, k, referee) - problem * k
+        recheck.candidates[center] = problem * k + center
+    return nearest_candidate(source, row, centers, k, recheck) - problem * k
 
 
-@shared
+@parallel
 def assign_row_by_row(
     piece: Piece,
     source: Source,
@@ -145,7 +145,7 @@ def assign_row_by_row(
     centers: np.ndarray,
     active: np.ndarray,
     labels: np.ndarray,
-    referee: Referee,
+    recheck: RecheckScratch,
 ) -> None:
     """For rows that are too few, or too scattered, to share a vector."""
     k = len(centers) // len(active)
@@ -153,7 +153,7 @@ def assign_row_by_row(
         problem, first, count = blocks[block, 0], blocks[block, 1], blocks[block, 2]
         if active[problem]:
             for row in range(first, first + count):
-                labels[row] = nearest_of_all(source, row, centers, problem, k, referee)
+                labels[row] = nearest_of_all(source, row, centers, problem, k, recheck)
 
 
 @inline
@@ -167,7 +167,7 @@ def _own_pairs(labels: np.ndarray, at: int, last: int, pitch: int) -> FourPairs:
     )
 
 
-@shared
+@parallel
 def measure(
     piece: Piece,
     source: Source,
@@ -188,7 +188,9 @@ def measure(
             read_range(source, start, count, batch)
             for at in range(0, count, 8):
                 for r in range(8 if source.columns > 4 else 0):
-                    prefetch_row(source, min(start + len(batch) + at + r, stop - 1), IN_TURN)
+                    prefetch_row(
+                        source, min(start + len(batch) + at + r, stop - 1), SEQUENTIAL_PREFETCH
+                    )
                 four = _own_pairs(theirs, at, count - 1, pitch)
                 more = _own_pairs(theirs, at + 4, count - 1, pitch)
                 low, high = eight_in_order(batch, own, four, more, source.columns)

@@ -3,11 +3,11 @@
 import numpy as np
 
 from ..runtime.rows import Source, read_range
-from ..runtime.worker_slots import Piece, shared
+from ..runtime.worker_slots import Piece, parallel
 from .quantize import distance_to
 
 
-@shared
+@parallel
 def find_first_ball(
     piece: Piece,
     source: Source,

@@ -27,12 +27,12 @@ from ..runtime.simd import (
     store,
     where,
 )
-from ..runtime.worker_slots import Piece, shared
+from ..runtime.worker_slots import Piece, parallel
 
 CENTERS_AT_ONCE = 4
 
 
-class Scratch(NamedTuple):
+class ManhattanScratch(NamedTuple):
     """One thread's. A tile has 16 rows of float32, or 8 of float64."""
 
     batch: np.ndarray  # (rows in some tiles, d or more) float64
@@ -48,7 +48,7 @@ def _cost(row: np.ndarray, center: np.ndarray, columns: int) -> float:
     return cost
 
 
-@shared
+@parallel
 def measure(
     piece: Piece,
     source: Source,
@@ -72,7 +72,7 @@ def measure(
 
 @inline
 def _fill_costs(
-    kind: Any, lanes: int, rows: np.ndarray, points: np.ndarray, scratch: Scratch
+    kind: Any, lanes: int, rows: np.ndarray, points: np.ndarray, scratch: ManhattanScratch
 ) -> None:
     """From a tile of the first `rows` to each of `points`, of which there is a multiple of four."""
     _, tile, costs = scratch
@@ -93,11 +93,13 @@ def _fill_costs(
 
 
 @inline
-def _settle(row: np.ndarray, centers: np.ndarray, scratch: Scratch, r: int, reach: float) -> int:
+def _recheck(
+    row: np.ndarray, centers: np.ndarray, scratch: ManhattanScratch, r: int, threshold: float
+) -> int:
     """The reference's choice among the centres that are within `reach` of the tile's row r."""
     best, nearest = np.inf, 0
     for c in range(len(centers)):
-        if scratch.costs[c, r] <= reach:
+        if scratch.costs[c, r] <= threshold:
             cost = _cost(row, centers[c], len(scratch.tile))
             if cost < best:
                 best, nearest = cost, c
@@ -106,10 +108,10 @@ def _settle(row: np.ndarray, centers: np.ndarray, scratch: Scratch, r: int, reac
 
 @functools.cache
 def assigner(single: bool) -> Any:
-    kind, numbers = (F32x16, I32x16) if single else (F64x8, I32x8)
+    kind, index_kind = (F32x16, I32x16) if single else (F64x8, I32x8)
     lanes = kind.lanes
 
-    @shared
+    @parallel
     def assign_manhattan(
         piece: Piece,
         source: Source,
@@ -119,7 +121,7 @@ def assigner(single: bool) -> Any:
         bound: tuple[float, float],
         active: np.ndarray,
         labels: np.ndarray,
-        scratch: Scratch,
+        scratch: ManhattanScratch,
     ) -> None:
         """`points` is `centers` in the tile's type, filled out. `bound` is a `RoundingBound`."""
         batch, (factor, exact_below) = scratch.batch, bound
@@ -132,22 +134,22 @@ def assigner(single: bool) -> Any:
                 for at in range(0, count, lanes):
                     _fill_costs(kind, lanes, batch[at:], points[problem], scratch)
                     best = second = splat(kind, np.inf)
-                    nearest = splat(numbers, 0)
+                    nearest = splat(index_kind, 0)
                     for c in range(centers.shape[1]):
                         cost = load(kind, scratch.costs, (c, 0))
                         second = minimum(second, maximum(best, cost))
                         best, nearest = minimum(cost, best), where(cost < best, c, nearest)
-                    rows, reach = min(lanes, count - at), best * factor
+                    rows, threshold = min(lanes, count - at), best * factor
                     for r in range(rows):
                         labels[np.uint64(start + at + r)] = lane(nearest, r)
-                    close = mask_bits(second <= reach) & ~mask_bits(best < exact_below)
-                    close &= (1 << rows) - 1
-                    while close:
-                        r = lowest_lane(close)
-                        labels[start + at + r] = _settle(
-                            batch[at + r], centers[problem], scratch, r, lane(reach, r)
+                    ambiguous = mask_bits(second <= threshold) & ~mask_bits(best < exact_below)
+                    ambiguous &= (1 << rows) - 1
+                    while ambiguous:
+                        r = lowest_lane(ambiguous)
+                        labels[start + at + r] = _recheck(
+                            batch[at + r], centers[problem], scratch, r, lane(threshold, r)
                         )
-                        close &= close - 1
+                        ambiguous &= ambiguous - 1
 
     return assign_manhattan
 
@@ -157,16 +159,16 @@ def gain_estimator(single: bool) -> Any:
     kind = F32x16 if single else F64x8
     lanes = kind.lanes
 
-    @shared
+    @parallel
     def estimate_manhattan_gains(
         piece: Piece,
         source: Source,
         blocks: np.ndarray,
         points: np.ndarray,
-        gaps: np.ndarray,
+        d2: np.ndarray,
         weights: np.ndarray,
         gains: np.ndarray,
-        scratch: Scratch,
+        scratch: ManhattanScratch,
     ) -> None:
         """gains[block, c] += the sum of weight * max(0, gap - cost) over the block's rows."""
         batch = scratch.batch
@@ -179,8 +181,8 @@ def gain_estimator(single: bool) -> Any:
                 for at in range(0, count, lanes):
                     _fill_costs(kind, lanes, batch[at:], points[problem], scratch)
                     for r in range(min(lanes, count - at)):
-                        gap, weight = gaps[start + at + r], weights[start + at + r]
+                        current, weight = d2[start + at + r], weights[start + at + r]
                         for c in range(np.uint64(points.shape[1])):
-                            gains[block, c] += weight * max(0.0, gap - scratch.costs[c, r])
+                            gains[block, c] += weight * max(0.0, current - scratch.costs[c, r])
 
     return estimate_manhattan_gains

@@ -14,8 +14,8 @@ import numpy as np
 
 from ..runtime.jit import inline
 from ..runtime.rows import (
-    IN_TURN,
     ROW_LANES,
+    SEQUENTIAL_PREFETCH,
     Doubles,
     Longs,
     Shorts,
@@ -37,7 +37,7 @@ from ..runtime.simd import (
     total,
     view,
 )
-from ..runtime.worker_slots import Piece, shared
+from ..runtime.worker_slots import Piece, parallel
 from .panels import LINE
 
 # Rounding adds at most √d / 2 = 512 for d = 2**20, and (2 * 32512)² / 2 is under 2**31.
@@ -52,13 +52,13 @@ ROUNDING = 1 / 16
 TO_INTEGER = 1.5 * 2.0**52
 
 
-class GridRows(NamedTuple):
+class QuantizedRows(NamedTuple):
     values: np.ndarray  # (n and a few to spare, padded d) int16
     half_norms: np.ndarray  # (n,) int32: |q|² // 2
     residuals: np.ndarray  # (n,) float32, infinite for a row outside the ball
 
 
-class GridCenters(NamedTuple):
+class YinyangCenters(NamedTuple):
     """Centres by slot: each problem's are ordered so that neighbours share a group of panels."""
 
     lanes: tuple[int, ...]  # as long as a panel is wide
@@ -68,14 +68,16 @@ class GridCenters(NamedTuple):
     panels: np.ndarray  # (slots / width, lines, 32) int16
     half_norms: np.ndarray  # (slots,) int32; LARGEST_SCORE for no centre
     residuals: np.ndarray  # (slots,) float32, infinite for a centre outside the ball
-    blurs: np.ndarray  # (problems, groups) float32: the largest residual from rounding alone
-    seen: np.ndarray  # the float64 centres that all this was made from
+    max_residuals: (
+        np.ndarray
+    )  # (problems, groups) float32: the largest residual from rounding alone
+    previous: np.ndarray  # the float64 centres that all this was made from
     drifts: np.ndarray  # (slots,) uint16: how far each has moved since the call before
     group_drifts: np.ndarray  # (problems, groups) uint16: the largest in each group
 
 
 @inline
-def _grid_distances(scores: Any, half_norms: Any, halves: int) -> Any:
+def _quantized_distances(scores: Any, half_norms: Any, halves: int) -> Any:
     """Two norms were halved and floored, so adding 0 or 2 `halves` brackets the square."""
     half_squares = minimum(scores, splat(I32x4, LARGEST_SCORE) - half_norms) + half_norms
     return sqrt(convert(F32x4, maximum(half_squares, 0)) * 2 + halves)
@@ -84,7 +86,7 @@ def _grid_distances(scores: Any, half_norms: Any, halves: int) -> Any:
 @inline
 def lower_bounds(scores: Any, half_norms: Any, residuals: Any) -> Any:
     """Whole numbers that four true distances are not below."""
-    distances = _grid_distances(scores, half_norms, 0) - residuals
+    distances = _quantized_distances(scores, half_norms, 0) - residuals
     return convert(I32x4, minimum(maximum(distances, 0), HIGHEST_LOWER))
 
 
@@ -94,7 +96,7 @@ def upper_bounds(scores: Any, half_norms: Any, residuals: Any) -> Any:
 
     That 1 is far more than float64's error, so a lower bound that reaches one rules a centre out.
     """
-    distances = _grid_distances(scores, half_norms, 2) + residuals + 2
+    distances = _quantized_distances(scores, half_norms, 2) + residuals + 2
     return convert(I32x4, minimum(distances, UNKNOWN))
 
 
@@ -103,12 +105,12 @@ def highest_score_within(upper: int, half_norm: int, residuals: float) -> int:
     """A score above this has a lower bound that reaches `upper`."""
     if upper > HIGHEST_LOWER:
         return LARGEST_SCORE - 1
-    reach = upper + np.float64(residuals)
-    return min(int(reach * reach / 2) - half_norm, LARGEST_SCORE - 1)
+    threshold = upper + np.float64(residuals)
+    return min(int(threshold * threshold / 2) - half_norm, LARGEST_SCORE - 1)
 
 
 @inline
-def round_to_grid(
+def quantize_point(
     points: np.ndarray, at: int, origin: np.ndarray, scale: float, out: np.ndarray, to: int
 ) -> tuple[float, float]:
     """Put points[at] on the grid as out[to]. Returns |q|² and the residual."""
@@ -129,7 +131,7 @@ def quantize_block(
     span: tuple[int, int],
     origin: np.ndarray,
     scale: float,
-    grid: GridRows,
+    quantized: QuantizedRows,
     to: int,
     batch: np.ndarray,
 ) -> float:
@@ -144,31 +146,33 @@ def quantize_block(
         count = min(len(batch), length - start)
         read_range(source, first + start, count, batch)
         for r in range(count):
-            prefetch_row(source, first + start + len(batch) + r, IN_TURN)
+            prefetch_row(source, first + start + len(batch) + r, SEQUENTIAL_PREFETCH)
             place = np.uint64(to + start + r)
-            norm, residual = round_to_grid(batch, r, origin, scale, grid.values, to + start + r)
+            norm, residual = quantize_point(
+                batch, r, origin, scale, quantized.values, to + start + r
+            )
             inside = norm <= highest_norm
-            grid.half_norms[place] = int(norm) >> 1 if inside else 0
-            grid.residuals[place] = residual + ROUNDING if inside else np.inf
+            quantized.half_norms[place] = int(norm) >> 1 if inside else 0
+            quantized.residuals[place] = residual + ROUNDING if inside else np.inf
             for j in range(0 if inside else source.columns):
                 largest = max(largest, abs(batch[r, j])) if np.isfinite(batch[r, j]) else np.inf
     return largest
 
 
-@shared
+@parallel
 def quantize_rows(
     piece: Piece,
     source: Source,
     blocks: np.ndarray,
     origins: np.ndarray,
     scales: np.ndarray,
-    grid: GridRows,
+    quantized: QuantizedRows,
     batch: np.ndarray,
 ) -> None:
     for b in range(piece[0], piece[1]):
         problem, first, count = blocks[b, 0], blocks[b, 1], blocks[b, 2]
         quantize_block(
-            source, (first, count), origins[problem], scales[problem], grid, first, batch
+            source, (first, count), origins[problem], scales[problem], quantized, first, batch
         )
 
 
@@ -182,48 +186,53 @@ def distance_to(points: np.ndarray, at: int, other: np.ndarray) -> float:
 
 
 @inline
-def move_since(centers: np.ndarray, center: int, seen: np.ndarray) -> float:
+def drift_since(centers: np.ndarray, center: int, previous: np.ndarray) -> float:
     """How far a centre is from where it was last seen, which is now where it is."""
-    moved = distance_to(centers, center, seen[center])
+    moved = distance_to(centers, center, previous[center])
     for j in range(0, centers.shape[1], ROW_LANES):
-        store(seen, (center, j), load(Doubles, centers, (center, j)))
+        store(previous, (center, j), load(Doubles, centers, (center, j)))
     return moved
 
 
-@shared
-def quantize_centers(
+@parallel
+def quantize_yinyang_centers(
     piece: Piece,
     centers: np.ndarray,
     origins: np.ndarray,
     scales: np.ndarray,
     active: np.ndarray,
-    grid: GridCenters,
+    quantized: YinyangCenters,
 ) -> None:
     """Bring a range of groups, counted through all the problems, up to date with the centres."""
-    width, groups = len(grid.lanes), grid.group_drifts.shape[1]
-    step, size = LINE // width, len(grid.centers) // grid.group_drifts.size
+    width, groups = len(quantized.lanes), quantized.group_drifts.shape[1]
+    step, size = LINE // width, len(quantized.centers) // quantized.group_drifts.size
     for at in range(piece[0], piece[1]):
         problem, group = at // groups, at % groups
         if not active[problem]:
             continue
-        origin, scale, blur, group_drift = origins[problem], scales[problem], 0.0, 0
+        origin, scale, max_residual, group_drift = origins[problem], scales[problem], 0.0, 0
         for slot in range(at * size, (at + 1) * size):
-            center = grid.centers[slot]
+            center = quantized.centers[slot]
             if center < 0:
                 continue
             # Rounded up, with a hundredth to spare. A move whose square underflows is too small
             # to use up the margin in `upper_bounds`.
-            moved = move_since(centers, center, grid.seen) * scale
-            grid.drifts[slot] = drift = int(min(moved + 1.01, UNKNOWN)) if moved > 0 else 0
+            moved = drift_since(centers, center, quantized.previous) * scale
+            quantized.drifts[slot] = drift = int(min(moved + 1.01, UNKNOWN)) if moved > 0 else 0
 
             pulled_in = min(scale, RADIUS / distance_to(centers, center, origin))
-            norm, residual = round_to_grid(centers, center, origin, pulled_in, grid.values, slot)
-            grid.half_norms[slot] = int(norm) >> 1
-            grid.residuals[slot] = residual if pulled_in == scale else np.inf
-            blur, group_drift = max(blur, residual), max(group_drift, drift)
-            values, panel = grid.values[slot], grid.panels[slot // width]
+            norm, residual = quantize_point(
+                centers, center, origin, pulled_in, quantized.values, slot
+            )
+            quantized.half_norms[slot] = int(norm) >> 1
+            quantized.residuals[slot] = residual if pulled_in == scale else np.inf
+            max_residual, group_drift = max(max_residual, residual), max(group_drift, drift)
+            values, panel = quantized.values[slot], quantized.panels[slot // width]
             place = np.uint64(slot % width * step)
             for line in range(np.uint64(len(panel))):
                 for j in range(np.uint64(step)):
                     panel[line, place + j] = values[line * np.uint64(step) + j]
-        grid.blurs[problem, group], grid.group_drifts[problem, group] = blur, group_drift
+        quantized.max_residuals[problem, group], quantized.group_drifts[problem, group] = (
+            max_residual,
+            group_drift,
+        )

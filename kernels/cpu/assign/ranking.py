@@ -39,15 +39,15 @@ from .costs import (
     PLACE_BITS,
     CostRule,
     CostScratch,
-    is_ordinary,
+    is_in_range,
     pair_costs,
     tile_costs,
 )
 from .direct import TILE_ROWS
 from .distances import as_distance
-from .flat import OUTSIDE, FlatCenters, FlatScratch, needed_lead, score_tile
+from .hamerly import OUTSIDE, HamerlyCenters, HamerlyScratch, required_margin, score_tile
 from .pairs import transpose_rows
-from .quantize import LARGEST_SCORE, GridRows, quantize_block
+from .quantize import LARGEST_SCORE, QuantizedRows, quantize_block
 
 # The bisection ends here: a key's last bits say nothing of the distance.
 KEY_GRAIN = 256
@@ -55,17 +55,17 @@ KEY_GRAIN = 256
 RUN = 160
 
 
-class Screen(NamedTuple):
+class RankingScreen(NamedTuple):
     """The flat screen for one tile. A `scale` of 0 turns it off."""
 
     origin: np.ndarray
     scale: float
-    centers: FlatCenters
-    rows: GridRows
-    scratch: FlatScratch
+    centers: HamerlyCenters
+    rows: QuantizedRows
+    scratch: HamerlyScratch
 
 
-class Lists(NamedTuple):
+class RankingLists(NamedTuple):
     """One thread's scratch."""
 
     minima: np.ndarray  # (groups, 16) int32, with at least as many groups as centres are wanted
@@ -114,7 +114,7 @@ def _pass_keys(keys: np.ndarray, k: int, highest: Any, rows: int, passed: np.nda
 
 
 @routine
-def _deal_out(kept: int, lists: Lists) -> int:
+def _list_by_row(kept: int, lists: RankingLists) -> int:
     """Give each row its candidates. Returns the number of all the pairs."""
     store(lists.lengths, 0, splat(I32x16, 0))
     pairs = 0
@@ -136,9 +136,9 @@ def _screen(
     span: tuple[int, int],
     count: int,
     k: int,
-    screen: Screen,
+    screen: RankingScreen,
     batch: Any,
-    lists: Lists,
+    lists: RankingLists,
 ) -> Any:
     """Rule out centres by their int16 scores. A pulled-in centre may be out, but rules out none."""
     rows, keys = screen.rows, screen.scratch.keys
@@ -148,15 +148,15 @@ def _screen(
     reached = _key_reached_by(count, keys, k, OUTSIDE, lists.minima)
     key, residuals = convert(F32x16, reached), load(F32x16, rows.residuals, 0)
     norms = load(I32x16, rows.half_norms, 0)
-    lead = needed_lead(key, key, norms, residuals, screen.centers.state[0])[0]
+    margin = required_margin(key, key, norms, residuals, screen.centers.state[0])[0]
     # A row outside the ball has an infinite or NaN lead, which `minimum` turns into the largest.
-    highest = minimum(convert(F64x16, reached) + convert(F64x16, lead) + 1, LARGEST_SCORE)
+    highest = minimum(convert(F64x16, reached) + convert(F64x16, margin) + 1, LARGEST_SCORE)
     return _pass_keys(keys, k, convert(I32x16, highest), span[1], lists.passed)
 
 
 @routine
 def _keep_least_costs(
-    costs: np.ndarray, rows: int, count: int, k: int, keys: np.ndarray, lists: Lists
+    costs: np.ndarray, rows: int, count: int, k: int, keys: np.ndarray, lists: RankingLists
 ) -> int:
     """Rounding keeps the costs' order, so the keys need no lead."""
     for at in range(0, k * TILE_ROWS, 8):
@@ -166,7 +166,7 @@ def _keep_least_costs(
 
 
 @routine
-def _sort_runs(costs: np.ndarray, lists: Lists) -> None:
+def _sort_runs(costs: np.ndarray, lists: RankingLists) -> None:
     """Place each candidate by counting those before it in its run, for all the rows at once."""
     lengths = load(I32x16, lists.lengths, 0)
     longest = greatest(lengths)
@@ -200,7 +200,7 @@ def _merge_runs(listed: np.ndarray, costs: np.ndarray, length: int, run: int, to
 
 
 @routine
-def _merge_all(r: int, lists: Lists) -> None:
+def _merge_all(r: int, lists: RankingLists) -> None:
     """Equal costs keep their order."""
     length, run = np.int64(lists.lengths[r]), RUN
     own = lists.sorted_centers[r], lists.sorted_costs[r]
@@ -219,14 +219,14 @@ def rank_rows(
     stop: int,
     centers: np.ndarray,
     metric: CostRule,
-    screen: Screen,
+    screen: RankingScreen,
     scratch: CostScratch,
-    lists: Lists,
+    lists: RankingLists,
     indices: np.ndarray,
     distances: np.ndarray,
 ) -> bool:
     """Fill a range of (n, count) `indices` and `distances`. Returns whether all were ordinary."""
-    k, count, ordinary = len(centers), indices.shape[1], True
+    k, count, in_range = len(centers), indices.shape[1], True
     for start in range(first, stop, TILE_ROWS):
         rows, kept, screened = min(TILE_ROWS, stop - start), 0, screen.scale != 0
         if screened:
@@ -235,11 +235,11 @@ def rank_rows(
             screened = 2 * pairs < k * TILE_ROWS
         else:
             read_range(source, start, rows, scratch.rows)
-        ordinary &= is_ordinary(scratch.rows)
+        in_range &= is_in_range(scratch.rows)
         if not screened:
             tile_costs(scratch, centers, source.columns, metric.manhattan)
             kept = _keep_least_costs(scratch.costs, rows, count, k, screen.scratch.keys, lists)
-        pairs, costs = _deal_out(kept, lists), scratch.costs
+        pairs, costs = _list_by_row(kept, lists), scratch.costs
         if screened:
             pair_costs(scratch, centers, lists.pairs, pairs)
         # A candidate's slot is never past its centre, so the costs can close up in place.
@@ -254,4 +254,4 @@ def rank_rows(
             for at in range(np.uint64(count)):
                 indices[row, at] = lists.sorted_centers[r, at]
                 distances[row, at] = as_distance(lists.sorted_costs[r, at], metric.factor)
-    return ordinary
+    return in_range

@@ -32,7 +32,7 @@ from ..runtime.simd import (
     store,
     total,
 )
-from ..runtime.worker_slots import Piece, shared
+from ..runtime.worker_slots import Piece, parallel
 from .distances import UNDERFLOW_ERROR, as_distance
 
 PANEL_LANES = 8
@@ -56,7 +56,7 @@ class Csr(NamedTuple):
     squared_norms: np.ndarray  # (n,) float64
 
 
-class Centers(NamedTuple):
+class SparseCenters(NamedTuple):
     exact: np.ndarray  # (problems, k, padded d) float64
     columns: np.ndarray  # the same in int32: a list of where each is not zero
     counts: np.ndarray  # (problems, k) int64: the lists' lengths
@@ -66,7 +66,7 @@ class Centers(NamedTuple):
     unit: float  # a power of two that no row's value exceeds
 
 
-class Scratch(NamedTuple):
+class SparseScratch(NamedTuple):
     """One thread's."""
 
     values: np.ndarray  # (the longest row's values,) float32
@@ -75,8 +75,8 @@ class Scratch(NamedTuple):
     candidates: np.ndarray  # the same in int64
 
 
-@shared
-def index_centers(piece: Piece, centers: Centers) -> None:
+@parallel
+def index_centers(piece: Piece, centers: SparseCenters) -> None:
     """Fill in the norms and lists of a range of centres, counted through all the problems."""
     k = centers.exact.shape[1]
     for at in range(piece[0], piece[1]):
@@ -93,8 +93,8 @@ def index_centers(piece: Piece, centers: Centers) -> None:
         centers.norms[problem, c] = np.sqrt(total(squares))
 
 
-@shared
-def fill_panel(piece: Piece, centers: Centers) -> None:
+@parallel
+def fill_panel(piece: Piece, centers: SparseCenters) -> None:
     """For a range of columns."""
     (first, stop), scale = piece, 1 / centers.unit
     for problem in range(len(centers.exact)):
@@ -108,7 +108,7 @@ def fill_panel(piece: Piece, centers: Centers) -> None:
 
 @inline
 def _dots_from(
-    kind: Any, first: int, columns: np.ndarray, panel: np.ndarray, scratch: Scratch
+    kind: Any, first: int, columns: np.ndarray, panel: np.ndarray, scratch: SparseScratch
 ) -> None:
     """For as many centres as `kind` has lanes. Lanes past the last read on into the next column."""
     even = odd = splat(kind, 0)
@@ -127,7 +127,9 @@ def _dots_from(
 
 
 @inline
-def _take_dots(rows: Csr, row: int, panel: np.ndarray, scale: float, scratch: Scratch) -> None:
+def _take_dots(
+    rows: Csr, row: int, panel: np.ndarray, scale: float, scratch: SparseScratch
+) -> None:
     span, k = slice(rows.starts[row], rows.starts[row + 1]), panel.shape[1]
     columns, values = rows.columns[span], rows.values[span]
     for at in range(len(values)):
@@ -143,7 +145,7 @@ def _take_dots(rows: Csr, row: int, panel: np.ndarray, scale: float, scratch: Sc
 
 @inline
 def _screen(
-    rows: Csr, row: int, centers: Centers, problem: int, scratch: Scratch
+    rows: Csr, row: int, centers: SparseCenters, problem: int, scratch: SparseScratch
 ) -> tuple[float, float]:
     """Fill in `lower` bounds on the squared distances. Returns the least upper bound.
 
@@ -182,7 +184,9 @@ def estimate_error(estimate: Any, squared_norm: Any, terms: int) -> Any:
 
 
 @routine
-def _estimate(rows: Csr, row: int, centers: Centers, problem: int, c: int) -> tuple[float, float]:
+def _estimate(
+    rows: Csr, row: int, centers: SparseCenters, problem: int, c: int
+) -> tuple[float, float]:
     """A squared distance, and its error."""
     center, norm = centers.exact[problem, c], centers.squared_norms[problem, c]
     first, stop, inside, taken = rows.starts[row], rows.starts[row + 1], 0.0, 0.0
@@ -195,7 +199,7 @@ def _estimate(rows: Csr, row: int, centers: Centers, problem: int, c: int) -> tu
 
 
 @routine
-def _in_order(rows: Csr, row: int, centers: Centers, problem: int, c: int) -> float:
+def _in_order(rows: Csr, row: int, centers: SparseCenters, problem: int, c: int) -> float:
     """The reference's squared distance."""
     center, columns = centers.exact[problem, c], centers.columns[problem, c]
     squared, own, count = 0.0, 0, centers.counts[problem, c]
@@ -218,7 +222,7 @@ def _is_reportable(estimate: float, squared_norm: float) -> bool:
 
 
 @routine
-def _squared_distance(rows: Csr, row: int, centers: Centers, problem: int, c: int) -> float:
+def _squared_distance(rows: Csr, row: int, centers: SparseCenters, problem: int, c: int) -> float:
     """An estimate, but for a row so near the centre that it would be mostly rounding."""
     estimate, _ = _estimate(rows, row, centers, problem, c)
     if _is_reportable(estimate, centers.squared_norms[problem, c]):
@@ -227,8 +231,8 @@ def _squared_distance(rows: Csr, row: int, centers: Centers, problem: int, c: in
 
 
 @routine
-def _settle(
-    rows: Csr, row: int, centers: Centers, problem: int, count: int, scratch: Scratch
+def _recheck(
+    rows: Csr, row: int, centers: SparseCenters, problem: int, count: int, scratch: SparseScratch
 ) -> int:
     """The reference's choice among the first `count` candidates."""
     lower, candidates = scratch.lower, scratch.candidates
@@ -247,15 +251,15 @@ def _settle(
     return nearest
 
 
-@shared
+@parallel
 def assign_sparse(
     piece: Piece,
     rows: Csr,
     blocks: np.ndarray,
-    centers: Centers,
+    centers: SparseCenters,
     active: np.ndarray,
     labels: np.ndarray,
-    scratch: Scratch,
+    scratch: SparseScratch,
 ) -> None:
     for b in range(piece[0], piece[1]):
         problem, first = blocks[b, 0], blocks[b, 1]
@@ -268,15 +272,15 @@ def assign_sparse(
                     count, open_lanes = count + 1, open_lanes & (open_lanes - 1)
             labels[row] = scratch.candidates[0]
             if count > 1:
-                labels[row] = _settle(rows, row, centers, problem, count, scratch)
+                labels[row] = _recheck(rows, row, centers, problem, count, scratch)
 
 
-@shared
+@parallel
 def measure_sparse(
     piece: Piece,
     rows: Csr,
     blocks: np.ndarray,
-    centers: Centers,
+    centers: SparseCenters,
     labels: np.ndarray,
     in_order: bool,
     squared: np.ndarray,
@@ -292,12 +296,12 @@ def measure_sparse(
                 squared[row] = _squared_distance(rows, row, centers, problem, own)
 
 
-@shared
+@parallel
 def measure_all_sparse(
     piece: Piece,
     rows: Csr,
     blocks: np.ndarray,
-    centers: Centers,
+    centers: SparseCenters,
     by_column: np.ndarray,
     factor: float,
     line: np.ndarray,
@@ -325,35 +329,35 @@ def measure_all_sparse(
                 distances[row, c] = as_distance(squared, factor)
 
 
-@shared
+@parallel
 def estimate_sparse_gains(
     piece: Piece,
     rows: Csr,
     blocks: np.ndarray,
-    candidates: Centers,
-    gaps: np.ndarray,
-    masses: np.ndarray,
+    candidates: SparseCenters,
+    d2: np.ndarray,
+    weighted_d2: np.ndarray,
     gains: np.ndarray,
-    scratch: Scratch,
+    scratch: SparseScratch,
 ) -> None:
     """gains[block, c] += the sum of mass * max(0, 1 - distance² / gap) over the block's rows."""
     for b in range(piece[0], piece[1]):
         problem, first, block = blocks[b, 0], blocks[b, 1], blocks[b, 3]
         for row in range(first, first + blocks[b, 2]):
-            gap, mass = gaps[row], masses[row]
-            if mass > 0:
-                _, blur = _screen(rows, row, candidates, problem, scratch)
+            current, weighted = d2[row], weighted_d2[row]
+            if weighted > 0:
+                _, widest = _screen(rows, row, candidates, problem, scratch)
                 for c in range(candidates.exact.shape[1]):
                     squared = scratch.lower[c]
-                    if squared < gap:
-                        if blur > gap * GAIN_ERROR:
+                    if squared < current:
+                        if widest > current * GAIN_ERROR:
                             squared = _squared_distance(rows, row, candidates, problem, c)
-                        gains[block, c] += mass * max(0.0, 1 - squared / gap)
+                        gains[block, c] += weighted * max(0.0, 1 - squared / current)
 
 
 @inline
 def _is_nearer(
-    rows: Csr, row: int, centers: Centers, own: tuple[float, ...], other: np.ndarray
+    rows: Csr, row: int, centers: SparseCenters, own: tuple[float, ...], other: np.ndarray
 ) -> bool:
     """Each is (centre, lower bound, upper bound)."""
     if own[2] < other[1] or own[1] > other[2]:
@@ -362,16 +366,16 @@ def _is_nearer(
     return squared < _in_order(rows, row, centers, 0, np.int64(other[0]))
 
 
-@shared
+@parallel
 def rank_sparse(
     piece: Piece,
     rows: Csr,
     blocks: np.ndarray,
-    centers: Centers,
+    centers: SparseCenters,
     indices: np.ndarray,
     squared: np.ndarray,
     best: np.ndarray,
-    scratch: Scratch,
+    scratch: SparseScratch,
 ) -> None:
     """Each row's nearest centres, in the reference's order. `best` is (count + 1, 3) float64."""
     count = indices.shape[1]

@@ -8,12 +8,12 @@ import numpy as np
 from ..runtime.lists import store_some
 from ..runtime.rows import Source, read_range
 from ..runtime.simd import F64x16, I32x16, greatest, load, maximum, minimum, splat, where
-from ..runtime.worker_slots import Piece, shared
-from .costs import CostScratch, add_up_tile, turn_rows
+from ..runtime.worker_slots import Piece, parallel
+from .costs import CostScratch, add_up_tile, transpose_tile
 from .direct import TILE_ROWS
 
 
-@shared
+@parallel
 def assign_unscreened(
     piece: Piece,
     source: Source,
@@ -33,7 +33,7 @@ def assign_unscreened(
             count = min(len(batch), stop - start)
             read_range(source, start, count, batch)
             for at in range(0, count, TILE_ROWS):
-                turn_rows(scratch, at)
+                transpose_tile(scratch, at)
                 add_up_tile(scratch, own, source.columns, False)
                 best, nearest = splat(F64x16, np.inf), splat(I32x16, 0)
                 for c in range(len(own)):

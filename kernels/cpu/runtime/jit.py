@@ -206,7 +206,7 @@ def routine(function: Callable[..., Any]) -> Any:
     return _callee(function)
 
 
-def apart(function: Callable[..., Any]) -> Any:
+def noinline(function: Callable[..., Any]) -> Any:
     """A function that is never inlined, because its loop needs every register."""
     return _callee(function, attributes=("noinline",))
 

@@ -5,7 +5,7 @@ import numpy as np
 from ...common.unit_length import scale_of
 from .jit import inline
 from .simd import F64x8, load, pack, splat, total
-from .worker_slots import Piece, shared
+from .worker_slots import Piece, parallel
 
 LANES = 8
 
@@ -36,7 +36,7 @@ def row_scale(values: np.ndarray, start: int, columns: int, tolerance: float) ->
     return scale_of(total(sums), tolerance)
 
 
-@shared
+@parallel
 def normalise_centers(
     piece: Piece,
     centers: np.ndarray,

@@ -6,7 +6,7 @@ import numpy as np
 
 from .jit import inline
 from .simd import U16x8, count_lanes, lane, load, store
-from .worker_slots import Piece, shared
+from .worker_slots import Piece, parallel
 
 # For each byte, the places of its set bits: eight rows are listed with one load and one store.
 SET_BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.uint16)
@@ -32,7 +32,7 @@ def store_some(array: np.ndarray, at: int, tile: Any, count: int) -> None:
             array[at + r] = lane(tile, r)
 
 
-@shared
+@parallel
 def copy_labels(piece: Piece, source: np.ndarray, target: np.ndarray) -> None:
     """With an empty `source`, they become -1."""
     for at in range(np.uint64(piece[0]), np.uint64(piece[1])):

@@ -25,7 +25,7 @@ Longs, Shorts = Vector(types.int64, ROW_LANES), Vector(types.int16, ROW_LANES)
 OneDouble = Vector(types.float64, 1)
 CACHE_LINE = 64
 # In bytes. Many scattered rows are asked for at once, and only to start the processor on them.
-PICKED, IN_TURN = 512, 8192
+SCATTERED_PREFETCH, SEQUENTIAL_PREFETCH = 512, 8192
 
 _DOUBLES = types.CPointer(types.float64)
 _READER = types.void(
@@ -47,7 +47,7 @@ class Source(NamedTuple):
     order: int = 0  # unless 0, the address of int32 row numbers: row r is then X[order[r]]
 
 
-class Units(NamedTuple):
+class UnitScaling(NamedTuple):
     """How rows are brought to unit length as they are read."""
 
     dtype: np.dtype  # what a scaled value is rounded to
@@ -55,7 +55,7 @@ class Units(NamedTuple):
     scales: np.ndarray  # (n,) float64: 0 until the row is first read, which spares a pass
 
 
-def source_of(rows: np.ndarray, units: Units | None = None) -> Source:
+def source_of(rows: np.ndarray, units: UnitScaling | None = None) -> Source:
     layout = rows.ctypes.data, rows.strides[0], rows.strides[1], rows.shape[1]
     if units is None:
         return Source(_reader(rows.dtype, 0).address, *layout)

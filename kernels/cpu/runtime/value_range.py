@@ -17,12 +17,12 @@ from .simd import (
     total,
     view,
 )
-from .worker_slots import Piece, shared
+from .worker_slots import Piece, parallel
 
 LANES = 8
 
 
-@shared
+@parallel
 def find_range(piece: Piece, source: Source, block: np.ndarray, found: np.ndarray) -> None:
     """Raise found[0] to the largest magnitude, and lower found[1] to the least lowest set bit.
 

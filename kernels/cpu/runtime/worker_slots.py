@@ -26,17 +26,17 @@ Piece = tuple[int, int]
 """The first and stop of the items that one call of a shared kernel works on."""
 
 # The words of an order.
-FUNCTION, ARGUMENTS, ORDER_WORDS = 0, 1, 512
+FUNCTION, ARGUMENTS, TASK_WORDS = 0, 1, 512
 # The words of a seat. Every thread writes CLAIMED, so it has a cache line to itself.
-STATE, ORDER, UNATTENDED, CLAIMED, SEAT_WORDS = 0, 1, 2, 16, 32
+STATE, TASK, NEEDS_THREAD, CLAIMED, SLOT_WORDS = 0, 1, 2, 16, 32
 # The job is described in seat 0.
 FAILED, ITEMS, THREADS, PIECES_EACH = range(3, 7)
-AWAY, IDLE, POSTED, BUSY, DISMISSED = range(5)
+VACANT, IDLE, POSTED, BUSY, DISMISSED = range(5)
 # Why `lead` returned.
 FINISHED, WORKING, WAITING = range(3)
 UNLIMITED = 2**62
 # A millisecond or two, which outlasts the kernels of a round that need fewer threads.
-PATIENCE = 60_000
+SPIN_LIMIT = 60_000
 PAUSES_A_YIELD = 256
 
 _WORD = ir.IntType(64)
@@ -44,10 +44,10 @@ _PAUSES: dict[str, tuple] = {
     "x86_64": ("llvm.x86.sse2.pause",),
     **dict.fromkeys(["aarch64", "arm64"], ("llvm.aarch64.isb", ir.IntType(32)(15))),
 }
-_RESUME = ir.FunctionType(_WORD, [_WORD] * 3)
+_RUN_PIECE = ir.FunctionType(_WORD, [_WORD] * 3)
 
 
-def shared(function: Callable[..., None]) -> Any:
+def parallel(function: Callable[..., None]) -> Any:
     """A kernel whose first parameter is a `Piece`, for `workers.Call`.
 
     Calling it only writes an order. It takes a (threads, ORDER_WORDS) int64 array, the row to
@@ -57,21 +57,21 @@ def shared(function: Callable[..., None]) -> Any:
     compiled = functools.cache(functools.partial(compile_callee, function))
 
     @intrinsic
-    def write_order(_: Any, order: Any, arguments: Any) -> Any:
+    def write_task(_: Any, task: Any, arguments: Any) -> Any:
         body = compiled((types.UniTuple(types.int64, 2), *arguments))
 
         def codegen(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            order, packed = values
-            assert context.get_abi_sizeof(packed.type) <= 8 * (ORDER_WORDS - ARGUMENTS)
+            task, packed = values
+            assert context.get_abi_sizeof(packed.type) <= 8 * (TASK_WORDS - ARGUMENTS)
             context.add_linking_libs([body.library])
-            resume = _define_resume(context, builder.module, body, packed.type)
-            builder.store(packed, _field(builder, order, ARGUMENTS, packed.type))
-            builder.store(builder.ptrtoint(resume, _WORD), _field(builder, order, FUNCTION))
+            run_piece = _define_run_piece(context, builder.module, body, packed.type)
+            builder.store(packed, _field(builder, task, ARGUMENTS, packed.type))
+            builder.store(builder.ptrtoint(run_piece, _WORD), _field(builder, task, FUNCTION))
 
         return types.void(types.int64, arguments), codegen
 
-    def entry(orders: np.ndarray, worker: int, *arguments: Any) -> None:
-        write_order(_order_at(orders, worker), arguments)
+    def entry(tasks: np.ndarray, worker: int, *arguments: Any) -> None:
+        write_task(_task_at(tasks, worker), arguments)
 
     # The symbol and the cache's file are named after these.
     entry.__qualname__ = f"share_{function.__qualname__}"
@@ -79,33 +79,33 @@ def shared(function: Callable[..., None]) -> Any:
 
 
 @inline
-def _order_at(orders: np.ndarray, worker: int) -> Any:
-    return np.int64(orders.ctypes.data) + 8 * ORDER_WORDS * worker
+def _task_at(tasks: np.ndarray, worker: int) -> Any:
+    return np.int64(tasks.ctypes.data) + 8 * TASK_WORDS * worker
 
 
-def _field(builder: Any, order: Any, word: int, kind: Any = _WORD) -> Any:
-    return builder.inttoptr(builder.add(order, _WORD(8 * word)), kind.as_pointer())
+def _field(builder: Any, task: Any, word: int, kind: Any = _WORD) -> Any:
+    return builder.inttoptr(builder.add(task, _WORD(8 * word)), kind.as_pointer())
 
 
-def _define_resume(context: Any, module: Any, body: Any, packed_type: Any) -> Any:
+def _define_run_piece(context: Any, module: Any, body: Any, packed_type: Any) -> Any:
     """resume(order, first, stop) runs a piece with an order's arguments, and gives 1 on failure."""
-    resume = ir.Function(module, _RESUME, module.get_unique_name("resume"))
-    resume.linkage, builder = "internal", ir.IRBuilder(resume.append_basic_block())
-    order, *piece = resume.args
-    packed = builder.load(_field(builder, order, ARGUMENTS, packed_type))
+    run_piece = ir.Function(module, _RUN_PIECE, module.get_unique_name("resume"))
+    run_piece.linkage, builder = "internal", ir.IRBuilder(run_piece.append_basic_block())
+    task, *piece = run_piece.args
+    packed = builder.load(_field(builder, task, ARGUMENTS, packed_type))
     values = [cgutils.pack_array(builder, piece), *cgutils.unpack_tuple(builder, packed)]
     callee, kinds = context.declare_function(module, body.fndesc), body.signature.args
     call = context.call_conv.call_function
     status, _ = call(builder, callee, types.none, kinds, values, attrs=("noinline",))
     builder.ret(builder.zext(status.is_error, _WORD))
-    return resume
+    return run_piece
 
 
 @intrinsic
-def _resume(_: Any, order: Any, first: Any, stop: Any) -> Any:
+def _run_piece(_: Any, task: Any, first: Any, stop: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         function = builder.load(_field(builder, args[0], FUNCTION))
-        return builder.call(builder.inttoptr(function, _RESUME.as_pointer()), args)
+        return builder.call(builder.inttoptr(function, _RUN_PIECE.as_pointer()), args)
 
     return types.int64(types.int64, types.int64, types.int64), codegen
 
@@ -114,9 +114,9 @@ def _on_word(operation: Callable[..., Any]) -> Any:
     """An intrinsic that gives `operation` the address of team[seat, word], and its other values."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        team, seat, word, *values = cgutils.unpack_tuple(builder, args[0])
-        start = context.make_array(signature.args[0][0])(context, builder, team).data
-        place = builder.add(builder.mul(seat, _WORD(SEAT_WORDS)), word)
+        slots, slot, word, *values = cgutils.unpack_tuple(builder, args[0])
+        start = context.make_array(signature.args[0][0])(context, builder, slots).data
+        place = builder.add(builder.mul(slot, _WORD(SLOT_WORDS)), word)
         return operation(builder, builder.gep(start, [place]), *values)
 
     def typing(_: Any, *arguments: Any) -> Any:
@@ -125,7 +125,7 @@ def _on_word(operation: Callable[..., Any]) -> Any:
     return intrinsic(typing)
 
 
-_peek = _on_word(lambda builder, at: builder.load_atomic(at, "acquire", 8))
+_load = _on_word(lambda builder, at: builder.load_atomic(at, "acquire", 8))
 _add = _on_word(lambda builder, at, value: builder.atomic_rmw("add", at, value, "monotonic"))
 _swap = _on_word(lambda builder, at, value: builder.atomic_rmw("xchg", at, value, "acq_rel"))
 _swap_if = _on_word(
@@ -170,79 +170,79 @@ def _wait(waited: int) -> int:
 
 
 @inline
-def _work(team: np.ndarray, seat: int, most: int) -> bool:
+def _work(slots: np.ndarray, slot: int, most: int) -> bool:
     """Run up to `most` pieces. Returns whether all have been claimed."""
-    items, threads, each = team[0, ITEMS], team[0, THREADS], team[0, PIECES_EACH]
-    order = team[seat, ORDER]
+    items, threads, each = slots[0, ITEMS], slots[0, THREADS], slots[0, PIECES_EACH]
+    task = slots[slot, TASK]
     for turn in range(threads):
-        owner, pieces = (seat + turn) % threads, threads * each
-        while _peek(team, owner, CLAIMED) < each:
+        owner, pieces = (slot + turn) % threads, threads * each
+        while _load(slots, owner, CLAIMED) < each:
             if most == 0:
                 return False
             most -= 1
-            piece = owner * each + _add(team, owner, CLAIMED, 1)
+            piece = owner * each + _add(slots, owner, CLAIMED, 1)
             start, stop = items * piece // pieces, items * (piece + 1) // pieces
-            if piece < (owner + 1) * each and start < stop and _resume(order, start, stop):
-                team[0, FAILED] = 1
+            if piece < (owner + 1) * each and start < stop and _run_piece(task, start, stop):
+                slots[0, FAILED] = 1
     return True
 
 
 @kernel
-def serve(team: np.ndarray, seat: int) -> None:
+def serve(slots: np.ndarray, slot: int) -> None:
     """Take up what is posted at a seat, until nothing has been for a while."""
     waited = 0
     while True:
-        state = _peek(team, seat, STATE)
-        if state == POSTED and _swap_if(team, seat, STATE, POSTED, BUSY) == POSTED:
-            _work(team, seat, UNLIMITED)
-            _swap(team, seat, STATE, IDLE)
+        state = _load(slots, slot, STATE)
+        if state == POSTED and _swap_if(slots, slot, STATE, POSTED, BUSY) == POSTED:
+            _work(slots, slot, UNLIMITED)
+            _swap(slots, slot, STATE, IDLE)
             waited = 0
-        elif state == DISMISSED or (state == IDLE and waited > PATIENCE):
-            if _swap_if(team, seat, STATE, state, AWAY) == state:
+        elif state == DISMISSED or (state == IDLE and waited > SPIN_LIMIT):
+            if _swap_if(slots, slot, STATE, state, VACANT) == state:
                 return
         else:
             waited = _wait(waited)
 
 
 @kernel
-def run_alone(orders: np.ndarray, items: int) -> int:
+def run_alone(tasks: np.ndarray, items: int) -> int:
     """Run the first order on all the items. Returns 1 on failure."""
-    return _resume(_order_at(orders, 0), 0, items)
+    return _run_piece(_task_at(tasks, 0), 0, items)
 
 
 @kernel
-def post(team: np.ndarray, orders: np.ndarray, threads: int, items: int, pieces_each: int) -> int:
+def post(slots: np.ndarray, tasks: np.ndarray, threads: int, items: int, pieces_each: int) -> int:
     """Hand out the orders. Returns how many seats it marked UNATTENDED, for a helper to be sent."""
-    team[0, ITEMS], team[0, THREADS], team[0, PIECES_EACH] = items, threads, pieces_each
-    for seat in range(threads):
-        team[seat, ORDER], team[seat, CLAIMED] = _order_at(orders, seat), 0
-    unattended = 0
-    for seat in range(1, threads):
-        if _swap(team, seat, STATE, POSTED) == AWAY:
-            team[seat, UNATTENDED] = 1
-            unattended += 1
-    return unattended
+    slots[0, ITEMS], slots[0, THREADS], slots[0, PIECES_EACH] = items, threads, pieces_each
+    for slot in range(threads):
+        slots[slot, TASK], slots[slot, CLAIMED] = _task_at(tasks, slot), 0
+    vacant = 0
+    for slot in range(1, threads):
+        if _swap(slots, slot, STATE, POSTED) == VACANT:
+            slots[slot, NEEDS_THREAD] = 1
+            vacant += 1
+    return vacant
 
 
 @kernel
-def lead(team: np.ndarray, most: int) -> int:
+def work_and_wait(slots: np.ndarray, most: int) -> int:
     """Work at seat 0 on up to `most` pieces. Once none is left, wait a while for the helpers."""
-    if not _work(team, 0, most):
+    if not _work(slots, 0, most):
         return WORKING
-    for seat in range(1, team[0, THREADS]):
+    for slot in range(1, slots[0, THREADS]):
         # A helper that has not come yet finds its order withdrawn.
-        _swap_if(team, seat, STATE, POSTED, IDLE)
+        _swap_if(slots, slot, STATE, POSTED, IDLE)
     waited = 0
-    for seat in range(1, team[0, THREADS]):
-        while _peek(team, seat, STATE) == BUSY:
+    for slot in range(1, slots[0, THREADS]):
+        while _load(slots, slot, STATE) == BUSY:
             waited = _wait(waited)
-            if waited > PATIENCE:
+            if waited > SPIN_LIMIT:
                 return WAITING
     return FINISHED
 
 
 @kernel
-def dismiss(team: np.ndarray) -> None:
+def dismiss(slots: np.ndarray) -> None:
     """Send the idle helpers away, because the pool's threads are wanted for other work."""
-    for seat in range(1, len(team)):
-        _swap_if(team, seat, STATE, IDLE, DISMISSED)
+    for slot in range(1, len(slots)):
+        _swap_if(slots, slot, STATE, IDLE, DISMISSED)

@@ -11,9 +11,9 @@ import numpy as np
 
 from ..assign.direct import FARTHEST_ROW_SQUARED, TILE_ROWS, four_distances
 from ..assign.distances import four_in_any_order
-from ..assign.flat import CENTERS_AT_ONCE, OUTSIDE, FlatCenters, four_dots
+from ..assign.hamerly import CENTERS_AT_ONCE, OUTSIDE, HamerlyCenters, four_dots
 from ..assign.pairs import transpose_rows
-from ..assign.quantize import GridRows, quantize_block
+from ..assign.quantize import QuantizedRows, quantize_block
 from ..runtime.jit import inline, kernel, routine
 from ..runtime.lists import store_some
 from ..runtime.rows import Source, read_range
@@ -35,50 +35,50 @@ from ..runtime.simd import (
     view,
     where,
 )
-from ..runtime.worker_slots import Piece, shared
+from ..runtime.worker_slots import Piece, parallel
 
 # A float32 distance is trusted from this many times the slack, and is then good to 1%.
 FLOAT32_TRUST = 2.0**5
 # Float32 takes some hundreds from a square on the grid: about 1% of this distance's.
-GRID_SLACK = 128.0
+INT16_SLACK = 128.0
 # Gaps too small for the grid are common. Those under this share of the mean mass are left out.
 NEGLIGIBLE = 1 / 32
-SMALLEST_MASS = 1e-300
+SMALLEST_TOTAL = 1e-300
 LANES = np.arange(TILE_ROWS, dtype=np.int32)
 IN_ORDER = np.arange(TILE_ROWS, dtype=np.uint16)
 
 
-class Points(NamedTuple):
+class SeedPoints(NamedTuple):
     """Each problem's, filled out to a multiple of four. One of the last two has no columns."""
 
     exact: np.ndarray  # (problems, points, padded d) float64
     centered: np.ndarray  # (problems, points, d) float32
-    on_grid: FlatCenters
+    quantized: HamerlyCenters
 
 
-class Gaps(NamedTuple):
+class SeedingState(NamedTuple):
     """The first three are float64 for each row, with 16 to spare."""
 
-    gaps: np.ndarray
+    d2: np.ndarray
     weights: np.ndarray
-    masses: np.ndarray
+    weighted_d2: np.ndarray
     totals: np.ndarray  # (problems,): of the masses
     counts: np.ndarray  # (problems,): of the rows with weight
 
 
-@shared
-def make_grid_tiles(
+@parallel
+def make_int16_tiles(
     piece: Piece,
     source: Source,
     blocks: np.ndarray,
     origins: np.ndarray,
     scales: np.ndarray,
     tiles: np.ndarray,
-    rows: GridRows,
+    rows: QuantizedRows,
     batch: np.ndarray,
 ) -> None:
     """`tiles` is (blocks, tiles in a block, pairs + 2, 16) int32. `rows` is scratch for 16."""
-    pairs, slack = tiles.shape[2] - 2, GRID_SLACK + 2 * np.sqrt(source.columns)
+    pairs, slack = tiles.shape[2] - 2, INT16_SLACK + 2 * np.sqrt(source.columns)
     for b in range(piece[0], piece[1]):
         problem, first, count = blocks[b, 0], blocks[b, 1], blocks[b, 2]
         for at in range(0, count, TILE_ROWS):
@@ -90,28 +90,28 @@ def make_grid_tiles(
 
 
 @inline
-def _square_on_grid(dots: Any, half_norm: int, per_fineness: float, row_norms: Any) -> Any:
-    return (convert(F32x16, splat(I32x16, half_norm) - dots) * per_fineness + row_norms) * 2
+def _int16_square(dots: Any, half_norm: int, per_scale: float, row_norms: Any) -> Any:
+    return (convert(F32x16, splat(I32x16, half_norm) - dots) * per_scale + row_norms) * 2
 
 
 @inline
-def _four_squares(tile: np.ndarray, points: Points, problem: int, c: int) -> tuple[Any, ...]:
+def _four_squares(tile: np.ndarray, points: SeedPoints, problem: int, c: int) -> tuple[Any, ...]:
     if points.centered.shape[2]:
         return four_distances(tile, points.centered[problem], (c, c + 1, c + 2, c + 3))
-    grid, pairs, lines = points.on_grid, len(tile) - 2, as_type(tile, np.int32)
-    dots = four_dots(lines, pairs, grid.values[problem], c, 0, 0)
-    own, norms = grid.half_norms[problem, c:], convert(F32x16, load(I32x16, lines, (pairs, 0)))
-    per_fineness = 1 / grid.state[problem, 0]
+    quantized, pairs, lines = points.quantized, len(tile) - 2, as_type(tile, np.int32)
+    dots = four_dots(lines, pairs, quantized.values[problem], c, 0, 0)
+    own, norms = quantized.half_norms[problem, c:], convert(F32x16, load(I32x16, lines, (pairs, 0)))
+    per_scale = 1 / quantized.state[problem, 0]
     return (
-        _square_on_grid(dots[0], own[0], per_fineness, norms),
-        _square_on_grid(dots[1], own[1], per_fineness, norms),
-        _square_on_grid(dots[2], own[2], per_fineness, norms),
-        _square_on_grid(dots[3], own[3], per_fineness, norms),
+        _int16_square(dots[0], own[0], per_scale, norms),
+        _int16_square(dots[1], own[1], per_scale, norms),
+        _int16_square(dots[2], own[2], per_scale, norms),
+        _int16_square(dots[3], own[3], per_scale, norms),
     )
 
 
 @inline
-def _blurred(squares: Any, tile: np.ndarray, points: Points) -> Any:
+def _unresolved(squares: Any, tile: np.ndarray, points: SeedPoints) -> Any:
     """Where a tile cannot see a gap: within a far group, or outside its range."""
     trust = FLOAT32_TRUST if points.centered.shape[2] else 1.0
     slack = load(F32x16, tile, (len(tile) - 1, 0)) * trust
@@ -127,15 +127,15 @@ def _measure(source: Source, row: int, points: np.ndarray, scratch: tuple[Any, A
         squares[c], squares[c + 1], squares[c + 2], squares[c + 3] = four
 
 
-@shared
+@parallel
 def estimate_gains(
     piece: Piece,
     source: Source,
     blocks: np.ndarray,
     tiles: np.ndarray,
     scales: np.ndarray,
-    points: Points,
-    state: Gaps,
+    points: SeedPoints,
+    state: SeedingState,
     scratch: tuple[np.ndarray, np.ndarray],
     sums: np.ndarray,
     gains: np.ndarray,
@@ -149,7 +149,7 @@ def estimate_gains(
     width, zero, one = len(sums), splat(F32x16, 0), splat(F32x16, 1)
     for b in range(piece[0], piece[1]):
         problem, first, count, own = blocks[b, 0], blocks[b, 1], blocks[b, 2], gains[b]
-        scale, unit = scales[problem], max(state.totals[problem], SMALLEST_MASS)
+        scale, unit = scales[problem], max(state.totals[problem], SMALLEST_TOTAL)
         least = 0.0 if points.centered.shape[2] else NEGLIGIBLE / state.counts[problem]
         own[width] = 0
         for c in range(width):
@@ -158,49 +158,57 @@ def estimate_gains(
 
         for at in range(0, count, TILE_ROWS):
             tile = tiles[b, at // TILE_ROWS]
-            gap = convert(F32x16, load(F64x16, state.gaps, first + at) * scale * scale)
-            mass = convert(F32x16, load(F64x16, state.masses, first + at) * (1 / unit))
+            current = convert(F32x16, load(F64x16, state.d2, first + at) * scale * scale)
+            weighted = convert(F32x16, load(F64x16, state.weighted_d2, first + at) * (1 / unit))
             # Lanes past the last row hold anything.
             unused = load(I32x16, LANES, 0) > count - at - 1
-            mass, blurred = where(unused, 0, mass), _blurred(gap, tile, points) | unused
-            left_out = mask_bits(blurred & (mass > least))
+            weighted, unresolved = (
+                where(unused, 0, weighted),
+                _unresolved(current, tile, points) | unused,
+            )
+            left_out = mask_bits(unresolved & (weighted > least))
             while left_out:
                 row = first + at + lowest_lane(left_out)
                 _measure(source, row, points.exact[problem], scratch)
                 for c in range(width):
-                    own[c] += state.masses[row] * max(0.0, 1 - scratch[1][c] / state.gaps[row])
+                    own[c] += state.weighted_d2[row] * max(0.0, 1 - scratch[1][c] / state.d2[row])
                 own[width] += 1
                 left_out &= left_out - 1
 
-            slope, mass = where(blurred, 0, splat(F32x16, -1) / gap), where(blurred, 0, mass)
+            slope, weighted = (
+                where(unresolved, 0, splat(F32x16, -1) / current),
+                where(unresolved, 0, weighted),
+            )
             for c in range(0, width, CENTERS_AT_ONCE):
                 four = _four_squares(tile, points, problem, c)
                 for i in range(CENTERS_AT_ONCE):
                     share = maximum(multiply_add(four[i], slope, one), zero)
                     store(
-                        sums, (c + i, 0), multiply_add(share, mass, load(F32x16, sums, (c + i, 0)))
+                        sums,
+                        (c + i, 0),
+                        multiply_add(share, weighted, load(F32x16, sums, (c + i, 0))),
                     )
 
         for c in range(width):
             own[c] += total(load(F32x16, sums, (c, 0))) * unit
 
 
-@shared
-def lower_gaps(
+@parallel
+def update_d2(
     piece: Piece,
     source: Source,
     blocks: np.ndarray,
     tiles: np.ndarray,
     scales: np.ndarray,
-    points: Points,
-    state: Gaps,
+    points: SeedPoints,
+    state: SeedingState,
     scratch: tuple[np.ndarray, np.ndarray],
 ) -> None:
     """Bring the gaps and masses down to the nearest of the points. A row on one gets exactly 0."""
     width = points.exact.shape[1]
     for b in range(piece[0], piece[1]):
         problem, first, count = blocks[b, 0], blocks[b, 1], blocks[b, 2]
-        scale, flags = scales[problem], points.on_grid.numbers[problem]
+        scale, flags = scales[problem], points.quantized.numbers[problem]
         for at in range(0, count, TILE_ROWS):
             tile, start, left = tiles[b, at // TILE_ROWS], first + at, count - at
             # A point that was pulled onto the grid's ball is farther than it seems.
@@ -213,29 +221,29 @@ def lower_gaps(
                     else:
                         best = minimum(four[i], best)
 
-            gaps = load(F64x16, state.gaps, start)
-            gap = convert(F32x16, gaps * scale * scale)
-            unsure = _blurred(minimum(best, gap), tile, points) | (pulled_in < gap)
+            d2 = load(F64x16, state.d2, start)
+            current = convert(F32x16, d2 * scale * scale)
+            unsure = _unresolved(minimum(best, current), tile, points) | (pulled_in < current)
             found = convert(F64x16, where(unsure, np.inf, best)) * (1 / scale) * (1 / scale)
-            gaps = minimum(found, gaps)
-            store_some(state.gaps, start, gaps, left)
-            store_some(state.masses, start, gaps * load(F64x16, state.weights, start), left)
+            d2 = minimum(found, d2)
+            store_some(state.d2, start, d2, left)
+            store_some(state.weighted_d2, start, d2 * load(F64x16, state.weights, start), left)
 
             # A row whose gap is too small to see is still in no doubt about a distant point.
-            near = _blurred(best, tile, points) | (pulled_in < np.inf)
-            left_out = mask_bits(unsure & near & (gaps > 0)) & (1 << min(left, TILE_ROWS)) - 1
+            near = _unresolved(best, tile, points) | (pulled_in < np.inf)
+            left_out = mask_bits(unsure & near & (d2 > 0)) & (1 << min(left, TILE_ROWS)) - 1
             while left_out:
                 row = start + lowest_lane(left_out)
                 _measure(source, row, points.exact[problem], scratch)
                 for c in range(width):
-                    state.gaps[row] = min(state.gaps[row], scratch[1][c])
-                state.masses[row] = state.gaps[row] * state.weights[row]
+                    state.d2[row] = min(state.d2[row], scratch[1][c])
+                state.weighted_d2[row] = state.d2[row] * state.weights[row]
                 left_out &= left_out - 1
 
 
 @kernel
 def draw_rows(
-    masses: np.ndarray,
+    weighted_d2: np.ndarray,
     edges: np.ndarray,
     fractions: np.ndarray,
     running: np.ndarray,
@@ -252,7 +260,7 @@ def draw_rows(
         for tile in range(tiles):
             start = first + tile * TILE_ROWS
             own = load(I32x16, LANES, 0) < stop - start
-            whole += total(where(own, load(F64x16, masses, start), splat(F64x16, 0)))
+            whole += total(where(own, load(F64x16, weighted_d2, start), splat(F64x16, 0)))
             running[np.uint64(tile + 1)] = whole
         for at in range(fractions.shape[1]):
             target, low, length = fractions[problem, at] * whole, 0, tiles
@@ -263,6 +271,6 @@ def draw_rows(
             start, reached = first + low * TILE_ROWS, running[low]
             found = start
             for row in range(start, min(start + TILE_ROWS, stop)):
-                found = row if reached <= target and masses[np.uint64(row)] > 0 else found
-                reached += masses[np.uint64(row)]
+                found = row if reached <= target and weighted_d2[np.uint64(row)] > 0 else found
+                reached += weighted_d2[np.uint64(row)]
             rows[problem, at] = found

@@ -21,7 +21,7 @@ from ..runtime.simd import (
     splat,
     store,
 )
-from ..runtime.worker_slots import Piece, shared
+from ..runtime.worker_slots import Piece, parallel
 from .totals import Totals
 
 # With this many limbs and a base this near 0, nothing below overflows or underflows.
@@ -92,7 +92,7 @@ def _gather_copies(totals: Totals, cluster: int) -> bool:
     return touched
 
 
-@shared
+@parallel
 def take_means(
     piece: Piece,
     totals: Totals,

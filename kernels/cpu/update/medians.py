@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.weighted_median import advance, begin, rounded, weight_digit
-from ..runtime.jit import apart, inline, kernel
-from ..runtime.rows import PICKED, Source, prefetch_row, read_picks
+from ..runtime.jit import inline, kernel, noinline
+from ..runtime.rows import SCATTERED_PREFETCH, Source, prefetch_row, read_picks
 from ..runtime.simd import (
     F64x8,
     I64x8,
@@ -19,7 +19,7 @@ from ..runtime.simd import (
     total,
     where,
 )
-from ..runtime.worker_slots import Piece, shared
+from ..runtime.worker_slots import Piece, parallel
 
 LANES = 8
 
@@ -86,7 +86,7 @@ def _cut_digits(weights: np.ndarray, rows: np.ndarray, bit: int, digits: np.ndar
     return whole
 
 
-@apart
+@noinline
 def _probe(
     values: np.ndarray, digits: np.ndarray, count: int, whole: int, pivot: float
 ) -> tuple[int, float, float]:
@@ -107,7 +107,7 @@ def _gather(source: Source, rows: np.ndarray, strip: Strip) -> None:
     for start in range(0, len(rows), len(batch)):
         count = min(len(batch), len(rows) - start)
         for ahead in range(start + count, min(start + 2 * count, len(rows))):
-            prefetch_row(source, np.int64(rows[ahead]), PICKED)
+            prefetch_row(source, np.int64(rows[ahead]), SCATTERED_PREFETCH)
         read_picks(source, rows[start:], count, batch)
         for j in range(np.uint64(source.columns)):
             for r in range(np.uint64(count)):
@@ -117,7 +117,7 @@ def _gather(source: Source, rows: np.ndarray, strip: Strip) -> None:
             values[j, at] = np.inf
 
 
-@shared
+@parallel
 def take_medians(
     piece: Piece,
     source: Source,

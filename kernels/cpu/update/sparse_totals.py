@@ -8,7 +8,7 @@ from ..runtime.jit import inline, kernel
 from ..runtime.lengths import LANES
 from ..runtime.rows import CACHE_LINE
 from ..runtime.simd import F64x8, load, prefetch, splat, store, total
-from ..runtime.worker_slots import Piece, shared
+from ..runtime.worker_slots import Piece, parallel
 from .totals import Totals, add_product, cuts_in_float64
 
 # With more limbs than this, finding a value's own is quicker than cutting it at each.
@@ -16,7 +16,7 @@ MOST_CUT_LIMBS = 4
 ROWS_AHEAD = 3
 
 
-@shared
+@parallel
 def square_rows(piece: Piece, rows: Csr, blocks: np.ndarray, sums: np.ndarray) -> None:
     """Fill in `squared_norms`, as `lengths` would add them up if the rows were dense."""
     starts, columns, values, squared_norms = rows
@@ -29,7 +29,7 @@ def square_rows(piece: Piece, rows: Csr, blocks: np.ndarray, sums: np.ndarray) -
             squared_norms[row] = total(load(F64x8, sums, 0))
 
 
-@shared
+@parallel
 def scale_rows(
     piece: Piece, rows: Csr, blocks: np.ndarray, scales: np.ndarray, units: np.ndarray
 ) -> None:
@@ -82,13 +82,13 @@ def _deposit(rows: Csr, row: int, weight: float, sign: int, sums: np.ndarray, ba
     if weight == 1 and len(sums) <= MOST_CUT_LIMBS and cuts_in_float64(base, len(sums)):
         highest = 1.5 * power_of_two(base + LIMB_BITS * (len(sums) - 1) + 52)
         for at in range(len(values)):
-            rest, cutter = np.float64(values[at] * sign), np.float64(highest)
+            rest, splitter = np.float64(values[at] * sign), np.float64(highest)
             # As in `totals`: adding a large constant rounds away all the lower bits.
             for limb in range(len(sums) - 1, -1, -1):
-                cut = np.float64(rest + cutter)
-                digit = cut.view(np.int64) - np.float64(cutter).view(np.int64)
+                cut = np.float64(rest + splitter)
+                digit = cut.view(np.int64) - np.float64(splitter).view(np.int64)
                 sums[np.uint64(limb), np.uint64(columns[at])] += digit
-                rest, cutter = rest - (cut - cutter), cutter * LIMB_FRACTION
+                rest, splitter = rest - (cut - splitter), splitter * LIMB_FRACTION
         return
     for at in range(len(values)):
         first, product = product_digits(np.float64(values[at]), weight, base)
@@ -103,7 +103,7 @@ def _prefetch_start(array: np.ndarray, at: int) -> None:
         prefetch(np.int64(array.ctypes.data) + at * array.itemsize + line * CACHE_LINE)
 
 
-@shared
+@parallel
 def move_sparse_rows(
     piece: Piece,
     rows: Csr,

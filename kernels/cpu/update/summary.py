@@ -5,7 +5,7 @@ import numpy as np
 from ...common.exact import ANY_PRODUCT, power_of_two
 from ..assign.distances import as_distance
 from ..runtime.jit import inline
-from ..runtime.worker_slots import Piece, shared
+from ..runtime.worker_slots import Piece, parallel
 from .totals import add_product
 
 PRODUCT_BASE = ANY_PRODUCT.base
@@ -31,7 +31,7 @@ def _add_costs(limbs: np.ndarray, at: int, costs: np.ndarray, bins: np.ndarray) 
         bins[exponent] = 0
 
 
-@shared
+@parallel
 def summarise(
     piece: Piece,
     blocks: np.ndarray,

@@ -17,7 +17,15 @@ from ...common.exact import (
     product_digits,
 )
 from ..runtime.jit import inline, routine
-from ..runtime.rows import PICKED, ROW_LANES, Doubles, Longs, Source, prefetch_row, read_picks
+from ..runtime.rows import (
+    ROW_LANES,
+    SCATTERED_PREFETCH,
+    Doubles,
+    Longs,
+    Source,
+    prefetch_row,
+    read_picks,
+)
 from ..runtime.simd import (
     I32x32,
     absolute,
@@ -31,7 +39,7 @@ from ..runtime.simd import (
     store,
     view,
 )
-from ..runtime.worker_slots import Piece, shared
+from ..runtime.worker_slots import Piece, parallel
 
 LABEL_LANES = 32
 
@@ -71,15 +79,15 @@ def add_product(limbs: np.ndarray, at: int, value: float, weight: float, base: i
 
 
 @inline
-def _cut(value: Any, cutter: Any, sums: np.ndarray, places: tuple[int, int], at: int) -> Any:
+def _cut(value: Any, splitter: Any, sums: np.ndarray, places: tuple[int, int], at: int) -> Any:
     """Move a vector's digits of one limb between two places in `sums`. Returns what is left."""
-    cut, (joined, left) = value + cutter, places
-    digits = view(Longs, cut) - view(Longs, cutter)
+    cut, (joined, left) = value + splitter, places
+    digits = view(Longs, cut) - view(Longs, splitter)
     if joined >= 0:
         store(sums, (0, 0, joined + at), load(Longs, sums, (0, 0, joined + at)) + digits)
     if left >= 0:
         store(sums, (0, 0, left + at), load(Longs, sums, (0, 0, left + at)) - digits)
-    return value - (cut - cutter)
+    return value - (cut - splitter)
 
 
 @routine
@@ -94,16 +102,16 @@ def _deposit(
     size = limb * pitch
     while top > 0 and limb > 0:
         limb = min(limb - 1, limb_of(exponent_of(top) + 1 - base))
-        cutter = splat(Doubles, 1.5 * power_of_two(base + LIMB_BITS * limb + 52))
+        splitter = splat(Doubles, 1.5 * power_of_two(base + LIMB_BITS * limb + 52))
         largest = splat(Doubles, 0)
         # Most values span two limbs, so a pass takes two.
         for r in range(np.uint64(count)):
             places, row_largest = (clusters[r, 0] * size, clusters[r, 1] * size), splat(Doubles, 0)
             for j in range(0, pitch, ROW_LANES):
                 at = limb * pitch + j
-                rest = _cut(load(Doubles, values, (r, j)), cutter, sums, places, at)
+                rest = _cut(load(Doubles, values, (r, j)), splitter, sums, places, at)
                 if limb > 0:
-                    rest = _cut(rest, cutter * LIMB_FRACTION, sums, places, at - pitch)
+                    rest = _cut(rest, splitter * LIMB_FRACTION, sums, places, at - pitch)
                 store(values, (r, j), rest)
                 row_largest = maximum(row_largest, absolute(rest))
             largest = maximum(largest, row_largest)
@@ -172,7 +180,7 @@ def _apply(
                     add_product(cluster_weights, cluster, float(sign), weight, totals.weight_base)
 
 
-@shared
+@parallel
 def move_rows(
     piece: Piece,
     source: Source,
@@ -216,7 +224,7 @@ def move_rows(
                 if sole_owner:
                     summed[row] = labels[row]
                 if max(joined, left) >= 0 and (len(weights) == 0 or weights[row] > 0):
-                    prefetch_row(source, np.int64(row), PICKED)
+                    prefetch_row(source, np.int64(row), SCATTERED_PREFETCH)
                     at = np.uint64(count)
                     moves.rows[at], moves.clusters[at, 0], moves.clusters[at, 1] = row, joined, left
                     joining += joined >= 0

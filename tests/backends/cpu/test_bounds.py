@@ -14,7 +14,7 @@ from gpukmeans._backends.common.centering import Centering
 from gpukmeans._backends.cpu import workers
 from gpukmeans._backends.cpu.engine import CpuEngine
 from gpukmeans._core.problem import Problems
-from gpukmeans.kernels.cpu.assign import direct, flat, quantize
+from gpukmeans.kernels.cpu.assign import direct, hamerly, quantize
 from tests.support.problems import noise, on_bisectors
 from tests.support.routes import take_route
 
@@ -92,24 +92,24 @@ def no_row_residuals(rows):
     rows.residuals[np.isfinite(rows.residuals)] = 0
 
 
-def no_centre_residuals(grid):
-    grid.residuals[:] = grid.blurs[:] = 0
+def no_centre_residuals(centers):
+    centers.residuals[:] = centers.max_residuals[:] = 0
 
 
-def far_centres_taken_as_near(grid):
-    grid.residuals[np.isinf(grid.residuals)] = 0
+def far_centres_taken_as_near(centers):
+    centers.residuals[np.isinf(centers.residuals)] = 0
 
 
-def many_columns(on_grid):
+def many_columns(quantized):
     """Residuals add up over the columns, and here all push toward the wrong centre."""
     d, rng = 400, np.random.default_rng(0)
     signs = rng.choice([-1.0, 1.0], d)
     X = rng.integers(-40, 41, (4000, d)) * 1.0
     centers = np.array([signs, -signs]) * 1300
-    return (X, centers + 0.49 * signs) if on_grid == "rows" else (X + 0.49 * signs, centers)
+    return (X, centers + 0.49 * signs) if quantized == "rows" else (X + 0.49 * signs, centers)
 
 
-def set_unit_grid(patch):
+def set_unit_scale(patch):
     """Whole numbers then lie on the grid, and leave no residual."""
 
     def centering(engine):
@@ -119,41 +119,48 @@ def set_unit_grid(patch):
 
 
 @pytest.fixture
-def unit_grid(monkeypatch):
-    set_unit_grid(monkeypatch)
+def unit_scale(monkeypatch):
+    set_unit_scale(monkeypatch)
 
 
-@pytest.mark.parametrize("route", ["cpu-flat", "cpu-grid"])
-def test_rows_residuals(route, unit_grid):
+@pytest.mark.parametrize("route", ["cpu-hamerly", "cpu-yinyang"])
+def test_rows_residuals(route, unit_scale):
     assert_needed(
         route, many_columns("centres"), after(quantize, "quantize_rows", no_row_residuals)
     )
 
 
-def test_centres_residuals_on_the_grid(unit_grid):
-    sabotage = after(quantize, "quantize_centers", no_centre_residuals)
-    assert_needed("cpu-grid", many_columns("rows"), sabotage)
+def test_centres_residuals_in_yinyang(unit_scale):
+    sabotage = after(quantize, "quantize_yinyang_centers", no_centre_residuals)
+    assert_needed("cpu-yinyang", many_columns("rows"), sabotage)
 
 
 @pytest.mark.parametrize(
-    ("part", "on_grid"), [(1, "rows"), (2, "centres")], ids=["blur", "diameter"]
+    ("part", "on_grid"), [(1, "rows"), (2, "centres")], ids=["residual", "diameter"]
 )
-def test_flat_screen_state(part, on_grid, unit_grid):
-    X, centers = many_columns(on_grid)
+def test_hamerly_state(part, quantized, unit_scale):
+    X, centers = many_columns(quantized)
     # A centre outside the ball keeps the others' grid as coarse as the rows'.
     centers = np.vstack([centers, np.full(X.shape[1], 1e5)])
-    sabotage = after(flat, "quantize_flat_centers", lambda flat: flat.state[:, part].fill(0))
-    assert_needed("cpu-flat", (X, centers), sabotage)
+    sabotage = after(
+        hamerly, "quantize_hamerly_centers", lambda centers: centers.state[:, part].fill(0)
+    )
+    assert_needed("cpu-hamerly", (X, centers), sabotage)
 
 
 @pytest.mark.parametrize(
     ("route", "sabotage"),
     [
-        ("cpu-grid", after(quantize, "quantize_centers", far_centres_taken_as_near)),
-        ("cpu-flat", after(flat, "quantize_flat_centers", lambda flat: flat.numbers.__iand__(127))),
+        ("cpu-yinyang", after(quantize, "quantize_yinyang_centers", far_centres_taken_as_near)),
+        (
+            "cpu-hamerly",
+            after(
+                hamerly, "quantize_hamerly_centers", lambda centers: centers.indices.__iand__(127)
+            ),
+        ),
     ],
 )
-def test_centres_outside_the_ball(route, sabotage, unit_grid):
+def test_centres_outside_the_ball(route, sabotage, unit_scale):
     X = np.array([[31_000.0, 0, 0, 0, 0]] * 20)
     assert_needed(route, (X, np.array([[1e6, 0, 0, 0, 0], [0, 0, 0, 0, 0]])), sabotage)
 
@@ -161,11 +168,22 @@ def test_centres_outside_the_ball(route, sabotage, unit_grid):
 @pytest.mark.parametrize(
     ("route", "sabotage"),
     [
-        ("cpu-grid", after(quantize, "quantize_centers", lambda grid: grid.drifts.fill(0))),
-        ("cpu-grid", after(quantize, "quantize_centers", lambda grid: grid.group_drifts.fill(0))),
-        ("cpu-flat", after(flat, "quantize_flat_centers", lambda flat: flat.state[:, 3].fill(1))),
+        (
+            "cpu-yinyang",
+            after(quantize, "quantize_yinyang_centers", lambda centers: centers.drifts.fill(0)),
+        ),
+        (
+            "cpu-yinyang",
+            after(
+                quantize, "quantize_yinyang_centers", lambda centers: centers.group_drifts.fill(0)
+            ),
+        ),
+        (
+            "cpu-hamerly",
+            after(hamerly, "quantize_hamerly_centers", lambda centers: centers.state[:, 3].fill(1)),
+        ),
     ],
-    ids=["own centre", "groups", "clock"],
+    ids=["own centre", "groups", "cumulative drift"],
 )
 def test_moves_of_the_centres(route, sabotage):
     assert_needed(route, drifting(), sabotage)
@@ -194,8 +212,8 @@ def wrong_by_keys():
     """Rows and centres on the grid, and so near each other that whole scores are under a key."""
     X = np.random.default_rng(0).integers(-30, 31, (2000, 5)) * 1.0
     centers = np.vstack([X[:30], [quantize.RADIUS, 0, 0, 0, 0]])
-    with take_route("cpu-flat"), pytest.MonkeyPatch.context() as patch:
-        set_unit_grid(patch)
+    with take_route("cpu-hamerly"), pytest.MonkeyPatch.context() as patch:
+        set_unit_scale(patch)
         return label_once(X, centers)
 
 
@@ -223,7 +241,7 @@ COMPILED_IN = {
     "assign.cells.TIE_FLOOR": lambda: wrong_in_cells(
         np.c_[[0.7, 1, 1.72]] * 2.0**-537, np.c_[[-0.05, 0.05]] * 2.0**-537
     ),
-    "assign.flat.KEY_ERROR": wrong_by_keys,
+    "assign.hamerly.KEY_ERROR": wrong_by_keys,
     "update.means.QUICK_ERROR": lambda: wrong_means(np.float64),
     "update.means.DOUBLE_ROUNDING": lambda: wrong_means(np.float32),
 }

@@ -62,12 +62,12 @@ def rechecks(monkeypatch):
 @pytest.mark.parametrize(
     ("n", "d", "k"),
     [(20_000, 2, 60), (20_000, 5, 20), (8000, 40, 20), (4000, 100, 100)],
-    ids=["cells", "direct", "flat", "grid"],
+    ids=["cells", "direct", "hamerly", "yinyang"],
 )
 def test_all_but_two_rounds_leave_few_distances_to_float64(layout, n, d, k, rechecks):
     """One round finds the groups, and another may find that a group's centres have left it."""
     X = rows_in(layout, n, d)
-    with mock.patch.object(engine, "grid_is_ruined", return_value=False):
+    with mock.patch.object(engine, "int16_is_too_coarse", return_value=False):
         result = gpukmeans.fit(X, k, X[1 :: n // k][:k], max_iter=7, backend="cpu", n_threads=2)
     assert len(rechecks) > 4
     assert sorted(rechecks)[-3] < n
@@ -95,7 +95,7 @@ def test_a_single_pass_that_gives_up_and_finds_no_groups_goes_on():
     np.testing.assert_array_equal(model.predict(X), reference.nearest(X, model.centers))
 
 
-@pytest.mark.parametrize("route", ["cpu-direct", "cpu-cells", "cpu-flat", "cpu-grid"])
+@pytest.mark.parametrize("route", ["cpu-direct", "cpu-cells", "cpu-hamerly", "cpu-yinyang"])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_every_screen_is_exact_over_groups_in_a_batch(route, metric, monkeypatch):
     found, find = [], engine.find_far_groups

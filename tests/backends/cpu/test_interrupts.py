@@ -87,7 +87,7 @@ def test_an_interrupt_inside_llvm_waits_for_it_to_return(monkeypatch, tmp_path):
     assert double(4) == 8
 
 
-@worker_slots.shared
+@worker_slots.parallel
 def take_long(piece, entered, left, churn):
     for item in range(piece[0], piece[1]):
         entered[item] = True
@@ -98,17 +98,22 @@ def take_long(piece, entered, left, churn):
 
 def test_an_interrupt_leaves_no_helper_inside_a_kernel(monkeypatch):
     """It would write to arrays that have been freed."""
-    entered, left, lead, calls = np.zeros(50, bool), np.zeros(50, bool), worker_slots.lead, []
+    entered, left, work, calls = (
+        np.zeros(50, bool),
+        np.zeros(50, bool),
+        worker_slots.work_and_wait,
+        [],
+    )
 
-    def interrupted_once(team, most):
+    def interrupted_once(slots, most):
         calls.append(most)
         if len(calls) > 1:
-            return lead(team, most)
+            return work(slots, most)
         while entered.sum() <= left.sum():
             time.sleep(0.001)
         signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(worker_slots, "lead", interrupted_once)
+    monkeypatch.setattr(worker_slots, "work_and_wait", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         workers.Workers(2).share(take_long, 50, 1e9, lambda _: (entered, left, np.zeros(8)))
     assert 0 < entered.sum() == left.sum() < 50

@@ -143,7 +143,7 @@ def test_an_interrupt_leaves_the_other_pieces_undone():
     assert len(done) < 500
 
 
-@worker_slots.shared
+@worker_slots.parallel
 def count_visits(piece, visits, own):
     for item in range(piece[0], piece[1]):
         visits[item] += 1

@@ -32,7 +32,7 @@ def test_a_comparison_fails_if_both_sides_refuse_rows_within_the_limits(monkeypa
 
 
 @pytest.mark.parametrize("k", [20, 150])
-def test_rows_of_every_scale_make_the_engine_leave_the_grid(k):
+def test_rows_of_every_scale_make_the_engine_leave_int16(k):
     rows = X[:3000] * np.geomspace(1, 1e12, 3000, dtype=np.float32)[:, None]
     with mock.patch.object(direct, "make_tiles", wraps=direct.make_tiles) as make_tiles:
         problems.assert_equals_reference(X[:3000], k, X[:k], "cpu", max_iter=25)

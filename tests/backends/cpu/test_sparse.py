@@ -45,7 +45,7 @@ def documents(n, d, topics, words=12):
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("kind", problems.KINDS, ids=lambda kind: kind.__name__)
 def test_hard_values(metric, kind):
-    for seed, route in enumerate(["cpu", "cpu", "cpu-narrow-grid", "cpu-flat"]):
+    for seed, route in enumerate(["cpu", "cpu", "cpu-narrow-yinyang", "cpu-hamerly"]):
         rng = np.random.default_rng([seed, problems.KINDS.index(kind), METRICS.index(metric)])
         X, k, init, options = problems.random_problem(rng, kind, problems.DTYPES[seed % 2])
         for points in (X, init):

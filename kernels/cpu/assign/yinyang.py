@@ -12,7 +12,7 @@ import numpy as np
 
 from ..runtime.jit import inline
 from ..runtime.lists import list_lanes
-from ..runtime.rows import CACHE_LINE, PICKED, Source, prefetch_row
+from ..runtime.rows import CACHE_LINE, SCATTERED_PREFETCH, Source, prefetch_row
 from ..runtime.simd import (
     F32x4,
     I16x16,
@@ -35,15 +35,15 @@ from ..runtime.simd import (
     total,
     where,
 )
-from ..runtime.worker_slots import Piece, shared
-from .distances import Referee, nearest_candidate
+from ..runtime.worker_slots import Piece, parallel
+from .distances import RecheckScratch, nearest_candidate
 from .pairs import add_pair_products
 from .panels import least_scores, panel_scores
 from .quantize import (
     LARGEST_SCORE,
     UNKNOWN,
-    GridCenters,
-    GridRows,
+    QuantizedRows,
+    YinyangCenters,
     highest_score_within,
     lower_bounds,
     upper_bounds,
@@ -53,7 +53,7 @@ BOUND_LANES = 32
 ROWS_AHEAD = 8
 
 
-class Scratch(NamedTuple):
+class YinyangScratch(NamedTuple):
     """One thread's."""
 
     listed: np.ndarray  # (rows in a block + 8,) uint16
@@ -63,20 +63,20 @@ class Scratch(NamedTuple):
     visited: np.ndarray  # (groups + 1,) int32
 
 
-class Block(NamedTuple):
+class BlockBounds(NamedTuple):
     problem: int
     first: int  # row
     length: int
     first_slot: int
     group_slots: int
-    blur: float  # the largest of the groups'
+    max_residual: float  # the largest of the groups'
     lower: np.ndarray  # (groups, rows in a block) uint16
     upper: np.ndarray  # (rows in a block,) uint16; 0 for a row that is not to be screened
     own: np.ndarray  # (rows in a block,) int32: the slot of each row's centre; -1 before it has one
 
 
 @inline
-def _open_bounds(block: Block, rows: GridRows) -> None:
+def _open_bounds(block: BlockBounds, rows: QuantizedRows) -> None:
     """The bounds of a first round, which say nothing."""
     for r in range(len(block.upper)):
         screened = r < block.length and rows.residuals[block.first + r] < np.inf
@@ -88,11 +88,13 @@ def _open_bounds(block: Block, rows: GridRows) -> None:
 
 
 @inline
-def _loosen_lower_bounds(block: Block, grid: GridCenters, closest: np.ndarray) -> None:
+def _loosen_lower_bounds(
+    block: BlockBounds, quantized: YinyangCenters, closest: np.ndarray
+) -> None:
     for r in range(0, block.length, BOUND_LANES):
         store(closest, (0, r), splat(U16x32, UNKNOWN))
     for group in range(len(block.lower)):
-        drift = grid.group_drifts[block.problem, group]
+        drift = quantized.group_drifts[block.problem, group]
         for r in range(0, block.length, BOUND_LANES):
             lower = subtract_saturating(load(U16x32, block.lower, (group, r)), drift)
             store(block.lower, (group, r), lower)
@@ -127,9 +129,11 @@ def _fill_out(listed: np.ndarray, count: int) -> None:
 
 
 @inline
-def _loosen_upper_bounds(block: Block, grid: GridCenters, scratch: Scratch) -> None:
+def _loosen_upper_bounds(
+    block: BlockBounds, quantized: YinyangCenters, scratch: YinyangScratch
+) -> None:
     for r in range(np.uint64(block.length)):
-        scratch.listed[r] = grid.drifts[np.uint64(block.own[r])]
+        scratch.listed[r] = quantized.drifts[np.uint64(block.own[r])]
     for r in range(0, block.length, BOUND_LANES):
         upper = load(U16x32, block.upper, r)
         loosened = add_saturating(upper, load(U16x32, scratch.listed, r))
@@ -138,7 +142,11 @@ def _loosen_upper_bounds(block: Block, grid: GridCenters, scratch: Scratch) -> N
 
 @inline
 def _renew_upper_bounds(
-    block: Block, rows: GridRows, grid: GridCenters, listed: np.ndarray, count: int
+    block: BlockBounds,
+    rows: QuantizedRows,
+    quantized: YinyangCenters,
+    listed: np.ndarray,
+    count: int,
 ) -> None:
     """Measure the listed rows' distances to their own centres."""
     own, first = block.own, np.uint64(block.first)
@@ -154,14 +162,14 @@ def _renew_upper_bounds(
         c = (np.uint64(own[r[0]]), np.uint64(own[r[1]]), np.uint64(own[r[2]]), np.uint64(own[r[3]]))
         s0 = s1 = s2 = s3 = splat(I32x8, 0)
         # A row may end before its centre does; what follows it is multiplied by zeros.
-        for j in range(0, grid.values.shape[1], 16):
-            s0 = _add_products(s0, values, x[0], grid.values, c[0], j)
-            s1 = _add_products(s1, values, x[1], grid.values, c[1], j)
-            s2 = _add_products(s2, values, x[2], grid.values, c[2], j)
-            s3 = _add_products(s3, values, x[3], grid.values, c[3], j)
+        for j in range(0, quantized.values.shape[1], 16):
+            s0 = _add_products(s0, values, x[0], quantized.values, c[0], j)
+            s1 = _add_products(s1, values, x[1], quantized.values, c[1], j)
+            s2 = _add_products(s2, values, x[2], quantized.values, c[2], j)
+            s3 = _add_products(s3, values, x[3], quantized.values, c[3], j)
         dots = pack(I32x4, (total(s0), total(s1), total(s2), total(s3)))
-        scores = _gather(I32x4, grid.half_norms, c) - dots
-        residuals = _gather(F32x4, rows.residuals, x) + _gather(F32x4, grid.residuals, c)
+        scores = _gather(I32x4, quantized.half_norms, c) - dots
+        residuals = _gather(F32x4, rows.residuals, x) + _gather(F32x4, quantized.residuals, c)
         _scatter(
             block.upper, r, upper_bounds(scores, _gather(I32x4, rows.half_norms, x), residuals)
         )
@@ -173,7 +181,7 @@ def _add_products(sums: Any, a: np.ndarray, row: int, b: np.ndarray, slot: int, 
 
 
 @inline
-def _list_crossings(block: Block, lower: np.ndarray, listed: np.ndarray) -> int:
+def _list_crossings(block: BlockBounds, lower: np.ndarray, listed: np.ndarray) -> int:
     count = 0
     for r in range(0, block.length, BOUND_LANES):
         crossed = mask_bits(load(U16x32, lower, r) < load(U16x32, block.upper, r))
@@ -183,20 +191,24 @@ def _list_crossings(block: Block, lower: np.ndarray, listed: np.ndarray) -> int:
 
 @inline
 def _renew_lower_bounds(
-    block: Block, rows: GridRows, grid: GridCenters, scratch: Scratch, busy: bool
+    block: BlockBounds,
+    rows: QuantizedRows,
+    quantized: YinyangCenters,
+    scratch: YinyangScratch,
+    busy: bool,
 ) -> None:
     """Score each group against the rows whose bounds it crosses.
 
     If this block is `busy`, the next will be too, and its rows are fetched meanwhile.
     """
-    listed, width = scratch.listed, len(grid.lanes)
+    listed, width = scratch.listed, len(quantized.lanes)
     span = slice(block.first, block.first + block.length)
     values, half_norms, residuals = (
         rows.values[block.first :],
         rows.half_norms[span],
         rows.residuals[span],
     )
-    blur, group_panels = block.blur, block.group_slots // width
+    max_residual, group_panels = block.max_residual, block.group_slots // width
     ahead = np.int64(values.ctypes.data) + block.length * values.strides[0]
     end = ahead + block.length * values.strides[0] * busy
     burst = CACHE_LINE * min(1 + values.strides[0] // 32, 12)
@@ -215,7 +227,7 @@ def _renew_lower_bounds(
             panel = first_panel
             while True:
                 in_panel = least_scores(
-                    values, r, grid.panels, grid.half_norms, panel, grid.lanes, own
+                    values, r, quantized.panels, quantized.half_norms, panel, quantized.lanes, own
                 )
                 scores = minimum(scores, in_panel)
                 panel += 1
@@ -225,12 +237,15 @@ def _renew_lower_bounds(
         # In a loop of its own, the long wait for a square root holds up no multiply-adds.
         for at in range(0, count, 4):
             r = _four_listed(listed, at)
-            scores, blurred = load(I32x4, scratch.least, at), _gather(F32x4, residuals, r) + blur
-            _scatter(lower, r, lower_bounds(scores, _gather(I32x4, half_norms, r), blurred))
+            scores, error = (
+                load(I32x4, scratch.least, at),
+                _gather(F32x4, residuals, r) + max_residual,
+            )
+            _scatter(lower, r, lower_bounds(scores, _gather(I32x4, half_norms, r), error))
 
 
 @inline
-def _find_closest_groups(block: Block, closest: np.ndarray) -> None:
+def _find_closest_groups(block: BlockBounds, closest: np.ndarray) -> None:
     for r in range(0, block.length, BOUND_LANES):
         best = second = best_group = splat(U16x32, UNKNOWN)
         for group in range(len(block.lower)):
@@ -272,21 +287,21 @@ def _upper_bound(score: int, half_norm: int, residuals: float) -> int:
 
 
 @inline
-def _settle(
+def _find_nearest(
     source: Source,
-    block: Block,
+    block: BlockBounds,
     r: int,
-    rows: GridRows,
-    grid: GridCenters,
+    rows: QuantizedRows,
+    quantized: YinyangCenters,
     centers: np.ndarray,
-    scratch: Scratch,
-    referee: Referee,
+    scratch: YinyangScratch,
+    recheck: RecheckScratch,
 ) -> int:
     """The nearest centre of a row whose bounds still cross."""
-    row, size, width = block.first + r, block.group_slots, len(grid.lanes)
+    row, size, width = block.first + r, block.group_slots, len(quantized.lanes)
     scores, visited = scratch.scores, scratch.visited
     half_norm, residual = rows.half_norms[row], rows.residuals[row]
-    blurred = residual + block.blur
+    error = residual + block.max_residual
 
     # Score the closest group, the row's own, and then any that the best score so far leaves open.
     closest = np.int64(scratch.closest[1, r])
@@ -297,10 +312,14 @@ def _settle(
         group = visited[done]
         for place in range(group * size, (group + 1) * size, width):
             panel = (block.first_slot + place) // width
-            one = panel_scores(rows.values, (row,), grid.panels, grid.half_norms, panel, grid.lanes)
+            one = panel_scores(
+                rows.values, (row,), quantized.panels, quantized.half_norms, panel, quantized.lanes
+            )
             store(scores, place, one)
         lowest = _least_in_group(scores, group, size)
-        both = residual + grid.residuals[block.first_slot + _find(scores, group * size, lowest)]
+        both = (
+            residual + quantized.residuals[block.first_slot + _find(scores, group * size, lowest)]
+        )
         upper = min(upper, _upper_bound(lowest, half_norm, both))
         done += 1
         if done == count and not searched and scratch.closest[2, r] < upper:
@@ -310,38 +329,38 @@ def _settle(
                     visited[count] = other
                     count += 1
 
-    highest, candidates = highest_score_within(upper, half_norm, blurred), 0
+    highest, candidates = highest_score_within(upper, half_norm, error), 0
     for visit in range(count):
         group = visited[visit]
         for place in range(group * size, (group + 1) * size, 4):
             within = mask_bits(load(I32x4, scores, place) <= highest)
             while within:
                 slot = block.first_slot + place + lowest_lane(within)
-                referee.candidates[candidates] = grid.centers[slot]
+                recheck.candidates[candidates] = quantized.centers[slot]
                 candidates += 1
                 within &= within - 1
-    nearest = int(referee.candidates[0])
+    nearest = int(recheck.candidates[0])
     if candidates > 1:
-        nearest = nearest_candidate(source, row, centers, candidates, referee)
+        nearest = nearest_candidate(source, row, centers, candidates, recheck)
 
-    block.own[r] = slot = grid.slots[nearest]
+    block.own[r] = slot = quantized.slots[nearest]
     place = slot - block.first_slot
-    block.upper[r] = _upper_bound(scores[place], half_norm, residual + grid.residuals[slot])
+    block.upper[r] = _upper_bound(scores[place], half_norm, residual + quantized.residuals[slot])
     scores[place] = LARGEST_SCORE
     for visit in range(count):
         group = visited[visit]
         lowest = _least_in_group(scores, group, size)
-        block.lower[group, r] = _lower_bound(lowest, half_norm, blurred)
+        block.lower[group, r] = _lower_bound(lowest, half_norm, error)
     return nearest
 
 
-@shared
-def assign_on_grid(
+@parallel
+def assign_yinyang(
     piece: Piece,
     source: Source,
     blocks: np.ndarray,
-    rows: GridRows,
-    grid: GridCenters,
+    rows: QuantizedRows,
+    quantized: YinyangCenters,
     centers: np.ndarray,
     active: np.ndarray,
     fresh: np.ndarray,
@@ -349,28 +368,28 @@ def assign_on_grid(
     upper: np.ndarray,
     own: np.ndarray,
     labels: np.ndarray,
-    scratch: Scratch,
-    referee: Referee,
+    scratch: YinyangScratch,
+    recheck: RecheckScratch,
 ) -> None:
     """Label the rows inside the ball. A `fresh` problem has no bounds yet."""
-    k, slots = len(centers) // len(active), len(grid.centers) // len(active)
-    blurred = -1
-    blur: Any = np.float32(0)
+    k, slots = len(centers) // len(active), len(quantized.centers) // len(active)
+    last_problem = -1
+    max_residual: Any = np.float32(0)
     for b in range(piece[0], piece[1]):
         problem, kept = blocks[b, 0], blocks[b, 3]
         if not active[problem]:
             continue
-        if problem != blurred:
-            blurred, blur = problem, np.float32(0)
+        if problem != last_problem:
+            last_problem, max_residual = problem, np.float32(0)
             for group in range(lower.shape[1]):
-                blur = max(blur, grid.blurs[problem, group])
-        block = Block(
+                max_residual = max(max_residual, quantized.max_residuals[problem, group])
+        block = BlockBounds(
             problem,
             blocks[b, 1],
             blocks[b, 2],
             problem * slots,
             slots // lower.shape[1],
-            blur,
+            max_residual,
             lower[kept],
             upper[kept],
             own[kept],
@@ -379,22 +398,24 @@ def assign_on_grid(
             _open_bounds(block, rows)
             crossed = block.length
         else:
-            _loosen_lower_bounds(block, grid, scratch.closest)
-            _loosen_upper_bounds(block, grid, scratch)
+            _loosen_lower_bounds(block, quantized, scratch.closest)
+            _loosen_upper_bounds(block, quantized, scratch)
             crossed = _list_crossings(block, scratch.closest[0], scratch.listed)
             if crossed == 0:
                 continue
-            _renew_upper_bounds(block, rows, grid, scratch.listed, crossed)
-        _renew_lower_bounds(block, rows, grid, scratch, 2 * crossed > block.length)
+            _renew_upper_bounds(block, rows, quantized, scratch.listed, crossed)
+        _renew_lower_bounds(block, rows, quantized, scratch, 2 * crossed > block.length)
         _find_closest_groups(block, scratch.closest)
         unsettled = _list_crossings(block, scratch.closest[0], scratch.listed)
-        before = referee.rechecks[0]
+        before = recheck.rechecks[0]
         for at in range(unsettled):
             r = np.int64(scratch.listed[at])
             # If the rows so far have needed float64, so will the next.
-            if 4 * (referee.rechecks[0] - before) > at:
+            if 4 * (recheck.rechecks[0] - before) > at:
                 prefetch_row(
-                    source, block.first + scratch.listed[min(at + 2, unsettled - 1)], PICKED
+                    source,
+                    block.first + scratch.listed[min(at + 2, unsettled - 1)],
+                    SCATTERED_PREFETCH,
                 )
-            nearest = _settle(source, block, r, rows, grid, centers, scratch, referee)
+            nearest = _find_nearest(source, block, r, rows, quantized, centers, scratch, recheck)
             labels[block.first + r] = nearest - problem * k

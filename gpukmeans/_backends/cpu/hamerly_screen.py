@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from gpukmeans.kernels.cpu.assign import flat, quantize
+from gpukmeans.kernels.cpu.assign import hamerly, quantize
 from gpukmeans.kernels.cpu.runtime.rows import padded
 
 from ..common.centering import Centering
@@ -12,7 +12,7 @@ from .table import CpuTable, IterationState, aligned_zeros
 from .workers import REPEATS, Call, PerWorker
 
 
-class GridCentering(NamedTuple):
+class Int16Centering(NamedTuple):
     origins: np.ndarray  # (problems, padded d)
     scales: np.ndarray  # (problems,)
 
@@ -23,33 +23,33 @@ class GridCentering(NamedTuple):
         return cls(origins, quantize.RADIUS / centering.radii)
 
 
-def room_for_rows(count: int, columns: int) -> quantize.GridRows:
+def allocate_int16_rows(count: int, columns: int) -> quantize.QuantizedRows:
     # The last row is read 16 values at a time, like the others, and needs room after it.
     values = aligned_zeros((count + 3, columns), np.int16)
-    return quantize.GridRows(values, np.empty(count, np.int32), np.empty(count, np.float32))
+    return quantize.QuantizedRows(values, np.empty(count, np.int32), np.empty(count, np.float32))
 
 
-def room_for_centers(seen: np.ndarray, columns: int) -> flat.FlatCenters:
+def allocate_hamerly_centers(previous: np.ndarray, columns: int) -> hamerly.HamerlyCenters:
     """For (problems, k, padded d) centres, whose moves count from `seen`."""
-    count, slots = len(seen), padded(seen.shape[1], flat.CENTERS_AT_ONCE)
+    count, slots = len(previous), padded(previous.shape[1], hamerly.CENTERS_AT_ONCE)
     half_norms = np.empty((count, slots), np.int32)
     half_norms.fill(quantize.LARGEST_SCORE)
-    return flat.FlatCenters(
+    return hamerly.HamerlyCenters(
         values=np.zeros((count, slots, columns), np.int16),
         half_norms=half_norms,
-        numbers=np.zeros((count, slots), np.int32),
+        indices=np.zeros((count, slots), np.int32),
         state=np.zeros((count, 4), np.float32),
-        seen=seen.reshape(-1, seen.shape[2]),
+        previous=previous.reshape(-1, previous.shape[2]),
     )
 
 
-def room_for_scoring(rows: int, centers: flat.FlatCenters) -> flat.FlatScratch:
+def allocate_hamerly_scratch(rows: int, centers: hamerly.HamerlyCenters) -> hamerly.HamerlyScratch:
     _, slots, columns = centers.values.shape
-    lines = aligned_zeros((columns // 2 + slots, flat.TILE_ROWS), np.int32)
+    lines = aligned_zeros((columns // 2 + slots, hamerly.TILE_ROWS), np.int32)
     whole, real = np.zeros((2, rows), np.int32), np.zeros((2, rows), np.float32)
     listed = np.arange(rows, dtype=np.uint16)
-    marks = np.zeros(padded(slots, flat.MARK_LANES), np.uint16)
-    return flat.FlatScratch(
+    marks = np.zeros(padded(slots, hamerly.MARK_LANES), np.uint16)
+    return hamerly.HamerlyScratch(
         listed, whole[0], real[0], whole[1], real[1], lines[:-slots], lines[-slots:], marks
     )
 
@@ -61,12 +61,12 @@ class Int16Screen:
         self._table, self._columns, self._centering = (
             table,
             columns,
-            GridCentering.of(table, centering),
+            Int16Centering.of(table, centering),
         )
 
-    def _quantize_all_rows(self) -> quantize.GridRows:
+    def _quantize_all_rows(self) -> quantize.QuantizedRows:
         table = self._table
-        rows = room_for_rows(table.n, padded(self._columns))
+        rows = allocate_int16_rows(table.n, padded(self._columns))
         given = table.source, table.blocks, *self._centering, rows
         table.share(
             quantize.quantize_rows,
@@ -76,7 +76,7 @@ class Int16Screen:
         return rows
 
 
-class FlatScreen(Int16Screen):
+class HamerlyScreen(Int16Screen):
     streamed = False
 
     def __init__(self, table: CpuTable, centering: Centering) -> None:
@@ -95,37 +95,43 @@ class FlatScreen(Int16Screen):
         )
         progress = self._most_rechecks, self._waiting
         (count, k, _), centers, kept = state.centers.shape, state.all_centers, self._rows
-        on_grid = room_for_centers(state.centers.copy() if kept else state.centers, columns)
-        expiries = aligned_zeros((len(table.blocks) if kept else 0, table.block_rows), np.float32)
+        quantized = allocate_hamerly_centers(
+            state.centers.copy() if kept else state.centers, columns
+        )
+        drift_limits = aligned_zeros(
+            (len(table.blocks) if kept else 0, table.block_rows), np.float32
+        )
 
         def arguments(worker: int) -> tuple:
             batch = table.batches[worker][: 0 if kept else None]
             return (
                 table.source,
                 table.blocks,
-                kept or room_for_rows(table.block_rows, columns),
-                on_grid,
+                kept or allocate_int16_rows(table.block_rows, columns),
+                quantized,
                 centers,
                 state.active,
-                expiries if kept else np.zeros((1, table.block_rows), np.float32),
+                drift_limits if kept else np.zeros((1, table.block_rows), np.float32),
                 state.labels,
-                room_for_scoring(table.block_rows + 2 * flat.TILE_ROWS, on_grid),
-                table.referees[worker],
-                flat.Stream(*centering, batch, largest[worker], *progress),
+                allocate_hamerly_scratch(table.block_rows + 2 * hamerly.TILE_ROWS, quantized),
+                table.recheck_scratch[worker],
+                hamerly.SinglePass(*centering, batch, largest[worker], *progress),
             )
 
-        placing = centers, *centering, state.active, on_grid
-        self._place = Call(table.workers, flat.quantize_flat_centers, count, lambda _: placing)
-        self._label = table.call(flat.assign_flat, arguments)
+        conversion = centers, *centering, state.active, quantized
+        self._convert = Call(
+            table.workers, hamerly.quantize_hamerly_centers, count, lambda _: conversion
+        )
+        self._label = table.call(hamerly.assign_hamerly, arguments)
         row_time = 2 + (k + 4) * (table.d + 6) / 80 + self.streamed * table.reading_time()
         self._times = centers.size, table.n * row_time
 
     def assign(self) -> None:
-        self._place.run(self._times[0])
+        self._convert.run(self._times[0])
         self._label.run(self._times[1])
 
 
-class StreamedScreen(FlatScreen):
+class StreamedScreen(HamerlyScreen):
     """For a single pass. It keeps no copy of the rows, and reads them only once."""
 
     streamed = True

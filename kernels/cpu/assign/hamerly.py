@@ -12,7 +12,7 @@ import numpy as np
 
 from ..runtime.jit import inline, processor_has
 from ..runtime.lists import list_lanes
-from ..runtime.rows import CACHE_LINE, PICKED, Source, prefetch_row
+from ..runtime.rows import CACHE_LINE, SCATTERED_PREFETCH, Source, prefetch_row
 from ..runtime.simd import (
     F32x16,
     I16x2,
@@ -32,18 +32,18 @@ from ..runtime.simd import (
     view,
     where,
 )
-from ..runtime.worker_slots import Piece, shared
+from ..runtime.worker_slots import Piece, parallel
 from .direct import CENTERS_AT_ONCE, TILE_ROWS
-from .distances import Referee, nearest_candidate
+from .distances import RecheckScratch, nearest_candidate
 from .pairs import add_pair_products, transpose_rows
 from .quantize import (
     LARGEST_SCORE,
     RADIUS,
-    GridRows,
+    QuantizedRows,
     distance_to,
-    move_since,
+    drift_since,
     quantize_block,
-    round_to_grid,
+    quantize_point,
 )
 
 MARK_LANES = 32
@@ -57,33 +57,33 @@ KEY_BITS = 2 * RUN - 1
 # Each of two keys is within KEY_BITS of its score, and float32 loses less than that again.
 KEY_ERROR = 4.0 * (KEY_BITS + 1)
 # Centres that huddle near the origin, as in high dimensions, go on a finer grid than the rows.
-FINEST = 1024.0
+LARGEST_CENTER_SCALE = 1024.0
 # Moves that add up to this use up any margin.
-LONGEST_TICK = 4 * RADIUS
+LARGEST_DRIFT = 4 * RADIUS
 
 
-class FlatCenters(NamedTuple):
+class HamerlyCenters(NamedTuple):
     values: np.ndarray  # (problems, k padded to 4, padded d) int16
     half_norms: np.ndarray  # (problems, k padded to 4) int32
-    numbers: np.ndarray  # the same: each centre's place in its run, plus OUTSIDE if it is
+    indices: np.ndarray  # the same: each centre's place in its run, plus OUTSIDE if it is
     state: np.ndarray  # (problems, 4) float32: fineness, blur, diameter, clock
-    seen: np.ndarray  # the float64 centres that all this was made from
+    previous: np.ndarray  # the float64 centres that all this was made from
 
 
-class FlatScratch(NamedTuple):
+class HamerlyScratch(NamedTuple):
     """One thread's. The middle four are for listed rows, where those are not a whole block."""
 
     listed: np.ndarray  # (rows in a block + 32,) uint16
     half_norms: np.ndarray
     residuals: np.ndarray
     labels: np.ndarray
-    expiries: np.ndarray
+    drift_limits: np.ndarray
     tile: np.ndarray  # (padded d / 2, 16) int32
     keys: np.ndarray  # (k padded to 4, 16) int32
     marks: np.ndarray  # (k padded to 32,) uint16: a bit for each row that the centre is open to
 
 
-class Stream(NamedTuple):
+class SinglePass(NamedTuple):
     """If `batch` has any rows, each block is put on the grid as it comes, and then forgotten.
 
     The grid rows and the expiries then need room for one block only.
@@ -97,14 +97,14 @@ class Stream(NamedTuple):
     waiting: np.ndarray  # (blocks,) bool: cleared for each block that is labelled
 
 
-@shared
-def quantize_flat_centers(
+@parallel
+def quantize_hamerly_centers(
     piece: Piece,
     centers: np.ndarray,
     origins: np.ndarray,
     scales: np.ndarray,
     active: np.ndarray,
-    flat: FlatCenters,
+    quantized: HamerlyCenters,
 ) -> None:
     """Bring `flat` up to date with the active problems' centres, and advance their clocks."""
     k = len(centers) // len(active)
@@ -112,28 +112,37 @@ def quantize_flat_centers(
         if not active[problem]:
             continue
         origin, scale = origins[problem], scales[problem]
-        farthest = largest_move = next_move = blur = 0.0
+        farthest = largest_move = next_move = max_residual = 0.0
         for center in range(problem * k, (problem + 1) * k):
             farthest = max(farthest, distance_to(centers, center, origin) * scale)
-            move = move_since(centers, center, flat.seen) * scale
+            move = drift_since(centers, center, quantized.previous) * scale
             largest_move, next_move = (
                 max(largest_move, move),
                 max(next_move, min(largest_move, move)),
             )
-        fineness = float(np.float32(min(max(RADIUS / farthest, 1.0), FINEST)))
+        center_scale = float(np.float32(min(max(RADIUS / farthest, 1.0), LARGEST_CENTER_SCALE)))
         for c in range(k):
             pulled_in = min(scale, RADIUS / distance_to(centers, problem * k + c, origin))
-            norm, residual = round_to_grid(
-                centers, problem * k + c, origin, pulled_in * fineness, flat.values[problem], c
+            norm, residual = quantize_point(
+                centers,
+                problem * k + c,
+                origin,
+                pulled_in * center_scale,
+                quantized.values[problem],
+                c,
             )
-            flat.half_norms[problem, c] = int(norm / (2 * fineness))
-            flat.numbers[problem, c] = c % RUN + (0 if pulled_in == scale else OUTSIDE)
-            blur = max(blur, residual / fineness)
-        state = flat.state[problem]
-        state[0], state[1], state[2] = fineness, blur, 2 * (min(farthest, RADIUS) + blur)
+            quantized.half_norms[problem, c] = int(norm / (2 * center_scale))
+            quantized.indices[problem, c] = c % RUN + (0 if pulled_in == scale else OUTSIDE)
+            max_residual = max(max_residual, residual / center_scale)
+        state = quantized.state[problem]
+        state[0], state[1], state[2] = (
+            center_scale,
+            max_residual,
+            2 * (min(farthest, RADIUS) + max_residual),
+        )
         # The extra covers the float32 roundings of the clock, the margins and their sum.
-        clock = state[3] + min(largest_move + next_move, LONGEST_TICK)
-        state[3] = clock + (clock + LONGEST_TICK) * 2.0**-22
+        drift = state[3] + min(largest_move + next_move, LARGEST_DRIFT)
+        state[3] = drift + (drift + LARGEST_DRIFT) * 2.0**-22
 
 
 @inline
@@ -168,16 +177,26 @@ def four_dots(
 
 @inline
 def _push(
-    best: Any, second: Any, dots: Any, flat: FlatCenters, at: tuple[Any, Any], keys: np.ndarray
+    best: Any,
+    second: Any,
+    dots: Any,
+    quantized: HamerlyCenters,
+    at: tuple[Any, Any],
+    keys: np.ndarray,
 ) -> tuple[Any, Any]:
-    key = splat(I32x16, flat.half_norms[at]) - dots & ~KEY_BITS | flat.numbers[at]
+    key = splat(I32x16, quantized.half_norms[at]) - dots & ~KEY_BITS | quantized.indices[at]
     store(keys, (at[1], 0), key)
     return minimum(best, key), minimum(second, maximum(best, key))
 
 
 @inline
 def score_tile(
-    flat: FlatCenters, problem: int, scratch: FlatScratch, pairs: int, ahead: int, step: int
+    quantized: HamerlyCenters,
+    problem: int,
+    scratch: HamerlyScratch,
+    pairs: int,
+    ahead: int,
+    step: int,
 ) -> tuple[Any, Any, Any]:
     """The best and second best keys, and where the best one's run starts.
 
@@ -185,22 +204,22 @@ def score_tile(
     """
     best = second = before_run = splat(I32x16, LARGEST_SCORE)
     best_run = splat(I32x16, 0)
-    p, keys, values = np.uint64(problem), scratch.keys, flat.values[problem]
+    p, keys, values = np.uint64(problem), scratch.keys, quantized.values[problem]
     for c in range(0, len(keys), CENTERS_AT_ONCE):
         if c % RUN == 0:
             best_run, before_run = where(best < before_run, c - RUN, best_run), best
         c0, c1, c2, c3 = np.uint64(c), np.uint64(c + 1), np.uint64(c + 2), np.uint64(c + 3)
         s0, s1, s2, s3 = four_dots(scratch.tile, pairs, values, c, ahead, step)
         ahead += pairs * step
-        best, second = _push(best, second, s0, flat, (p, c0), keys)
-        best, second = _push(best, second, s1, flat, (p, c1), keys)
-        best, second = _push(best, second, s2, flat, (p, c2), keys)
-        best, second = _push(best, second, s3, flat, (p, c3), keys)
+        best, second = _push(best, second, s0, quantized, (p, c0), keys)
+        best, second = _push(best, second, s1, quantized, (p, c1), keys)
+        best, second = _push(best, second, s2, quantized, (p, c2), keys)
+        best, second = _push(best, second, s3, quantized, (p, c3), keys)
     return best, second, where(best < before_run, (len(keys) - 1) & -RUN, best_run)
 
 
 @inline
-def needed_lead(
+def required_margin(
     best: Any, second: Any, half_norms: Any, residuals: Any, state: np.ndarray
 ) -> tuple[Any, Any]:
     """The lead in keys that rules a centre out, and the margin that each key beyond it is worth.
@@ -212,22 +231,26 @@ def needed_lead(
     twice the blur. `span` is at least that sum, for the second best and for any centre that the
     triangle inequality leaves in doubt; one farther still only gains margin.
     """
-    fineness, blur, diameter = state[0], state[1], state[2]
+    center_scale, max_residual, diameter = state[0], state[1], state[2]
     # The two squared distances, rounded up past what keys and float32 have lost.
-    squares = (best + second) * (2 / fineness) + convert(F32x16, half_norms) * 4 + 8192
-    span = sqrt(squares * 2) + (residuals + blur) * 4
-    lead = (residuals * minimum(span, diameter) + span * blur) * (fineness * (1 + 2.0**-16))
-    return lead + KEY_ERROR, splat(F32x16, 2 / fineness) / span
+    squares = (best + second) * (2 / center_scale) + convert(F32x16, half_norms) * 4 + 8192
+    span = sqrt(squares * 2) + (residuals + max_residual) * 4
+    required = (residuals * minimum(span, diameter) + span * max_residual) * (
+        center_scale * (1 + 2.0**-16)
+    )
+    return required + KEY_ERROR, splat(F32x16, 2 / center_scale) / span
 
 
 @inline
 def _mark_candidates(
-    source: Source, first: int, at: int, close: int, highest: Any, scratch: FlatScratch
+    source: Source, first: int, at: int, ambiguous: int, highest: Any, scratch: HamerlyScratch
 ) -> None:
     """Mark the keys up to `highest`, while the tile's close rows are fetched."""
-    while close:
-        prefetch_row(source, first + scratch.listed[at + lowest_lane(close)], PICKED)
-        close &= close - 1
+    while ambiguous:
+        prefetch_row(
+            source, first + scratch.listed[at + lowest_lane(ambiguous)], SCATTERED_PREFETCH
+        )
+        ambiguous &= ambiguous - 1
     for c in range(np.uint64(len(scratch.keys))):
         above = convert(F32x16, load(I32x16, scratch.keys, (c, 0))) > highest
         scratch.marks[c] = ~mask_bits(above)
@@ -240,16 +263,16 @@ def _screen_rows(
     whole: bool,
     values: np.ndarray,
     per_row: tuple[np.ndarray, ...],
-    flat: FlatCenters,
+    quantized: HamerlyCenters,
     centers: np.ndarray,
-    scratch: FlatScratch,
-    referee: Referee,
+    scratch: HamerlyScratch,
+    recheck: RecheckScratch,
 ) -> None:
     """Write the labels and expiries of the listed rows."""
     problem, first, count = place
-    half_norms, residuals, labels, expiries = per_row
-    listed, state, pitch = scratch.listed, flat.state[problem], values.strides[0]
-    pairs, k = (source.columns + 1) >> 1, len(centers) // len(flat.state)
+    half_norms, residuals, labels, drift_limits = per_row
+    listed, state, pitch = scratch.listed, quantized.state[problem], values.strides[0]
+    pairs, k = (source.columns + 1) >> 1, len(centers) // len(quantized.state)
     start = np.int64(values.ctypes.data)
     step = 1 + TILE_ROWS * pitch * CENTERS_AT_ONCE // (pairs * len(scratch.keys)) if whole else 0
     for at in range(0, count, TILE_ROWS):
@@ -259,49 +282,49 @@ def _screen_rows(
                 for offset in range(0, min(pitch, 4 * CACHE_LINE), CACHE_LINE):
                     prefetch(start + listed[np.uint64(r)] * pitch + offset)
         ahead = start + (at + TILE_ROWS) * pitch
-        best_key, second_key, run = score_tile(flat, problem, scratch, pairs, ahead, step)
+        best_key, second_key, run = score_tile(quantized, problem, scratch, pairs, ahead, step)
 
         best, second = convert(F32x16, best_key), convert(F32x16, second_key)
         norms, own_residuals = load(I32x16, half_norms, at), load(F32x16, residuals, at)
-        lead, worth = needed_lead(best, second, norms, own_residuals, state)
+        required, per_key = required_margin(best, second, norms, own_residuals, state)
         # A row or a best centre outside the ball has no bound. The row's keys may even be wild.
         unbounded = (best_key & OUTSIDE == OUTSIDE) | (own_residuals == np.inf)
-        lead = where(unbounded, np.inf, lead)
-        spare = second - best - lead
+        required = where(unbounded, np.inf, required)
+        margin = second - best - required
         store(labels, at, run | best_key & (RUN - 1))
-        store(expiries, at, where(spare <= 0, 0, spare * worth + state[3]))
+        store(drift_limits, at, where(margin <= 0, 0, margin * per_key + state[3]))
 
-        close = mask_bits(spare <= 0) & (1 << min(count - at, TILE_ROWS)) - 1
-        if close:
-            _mark_candidates(source, first, at, close, best + lead, scratch)
-        while close:
-            r, candidates = lowest_lane(close), 0
+        ambiguous = mask_bits(margin <= 0) & (1 << min(count - at, TILE_ROWS)) - 1
+        if ambiguous:
+            _mark_candidates(source, first, at, ambiguous, best + required, scratch)
+        while ambiguous:
+            r, candidates = lowest_lane(ambiguous), 0
             for c in range(0, k, MARK_LANES):
                 marked = mask_bits(load(U16x32, scratch.marks, c) & (1 << r) > 0)
                 while marked and c + lowest_lane(marked) < k:
-                    referee.candidates[candidates] = problem * k + c + lowest_lane(marked)
+                    recheck.candidates[candidates] = problem * k + c + lowest_lane(marked)
                     candidates, marked = candidates + 1, marked & (marked - 1)
             row = first + listed[at + r]
             labels[at + r] = (
-                nearest_candidate(source, row, centers, candidates, referee) - problem * k
+                nearest_candidate(source, row, centers, candidates, recheck) - problem * k
             )
-            close &= close - 1
+            ambiguous &= ambiguous - 1
 
 
-@shared
-def assign_flat(
+@parallel
+def assign_hamerly(
     piece: Piece,
     source: Source,
     blocks: np.ndarray,
-    rows: GridRows,
-    flat: FlatCenters,
+    rows: QuantizedRows,
+    quantized: HamerlyCenters,
     centers: np.ndarray,
     active: np.ndarray,
-    expiries: np.ndarray,
+    drift_limits: np.ndarray,
     labels: np.ndarray,
-    scratch: FlatScratch,
-    referee: Referee,
-    stream: Stream,
+    scratch: HamerlyScratch,
+    recheck: RecheckScratch,
+    stream: SinglePass,
 ) -> None:
     """`expiries` is (blocks, rows in a block) float32, and zero before the first round."""
     listed, largest = scratch.listed, 0.0
@@ -309,27 +332,27 @@ def assign_flat(
         problem, first, length = blocks[b, 0], blocks[b, 1], blocks[b, 2]
         if not active[problem]:
             continue
-        kept, own_expiries = first, expiries[0 if len(stream.batch) else blocks[b, 3]]
+        kept, own_limits = first, drift_limits[0 if len(stream.batch) else blocks[b, 3]]
         if len(stream.batch):
-            if referee.rechecks[0] > stream.most_rechecks[0] or not stream.waiting[b]:
+            if recheck.rechecks[0] > stream.most_rechecks[0] or not stream.waiting[b]:
                 continue
             stream.waiting[b] = False
             kept, origin, scale = 0, stream.origins[problem], stream.scales[problem]
             outside = quantize_block(source, (first, length), origin, scale, rows, 0, stream.batch)
             largest = max(largest, outside)
             for r in range(0, length, TILE_ROWS):
-                store(own_expiries, r, splat(F32x16, 0))
-        clock, count = flat.state[problem, 3], 0
+                store(own_limits, r, splat(F32x16, 0))
+        drift, count = quantized.state[problem, 3], 0
         for r in range(0, length, TILE_ROWS):
-            expired = mask_bits(load(F32x16, own_expiries, r) <= clock)
+            violated = mask_bits(load(F32x16, own_limits, r) <= drift)
             count = list_lanes(
-                expired & (1 << min(length - r, TILE_ROWS)) - 1, 16, r, listed, count
+                violated & (1 << min(length - r, TILE_ROWS)) - 1, 16, r, listed, count
             )
 
         # Where most rows have expired, gathering them costs more than taking them all.
         whole = 4 * count > 3 * length and length % TILE_ROWS == 0
-        in_place = (rows.half_norms[kept:], rows.residuals[kept:], labels[first:], own_expiries)
-        gathered = (scratch.half_norms, scratch.residuals, scratch.labels, scratch.expiries)
+        in_place = (rows.half_norms[kept:], rows.residuals[kept:], labels[first:], own_limits)
+        gathered = (scratch.half_norms, scratch.residuals, scratch.labels, scratch.drift_limits)
         if whole:
             count = 0
             for r in range(0, length, TILE_ROWS):
@@ -345,10 +368,10 @@ def assign_flat(
             whole,
             rows.values[kept:],
             in_place if whole else gathered,
-            flat,
+            quantized,
             centers,
             scratch,
-            referee,
+            recheck,
         )
         for at in range(np.uint64(0 if whole else count)):
             in_place[2][listed[at]], in_place[3][listed[at]] = gathered[2][at], gathered[3][at]

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.kernels.cpu.assign import grid, quantize
+from gpukmeans.kernels.cpu.assign import quantize, yinyang
 from gpukmeans.kernels.cpu.assign.panels import LINE
 from gpukmeans.kernels.cpu.runtime.rows import padded
 
 from ..common.centering import Centering
-from .flat_screen import Int16Screen
+from .hamerly_screen import Int16Screen
 from .screens import RowByRow
 from .table import CpuTable, IterationState, aligned_zeros
 from .workers import Call
@@ -56,7 +56,7 @@ def order_by_likeness(centers: np.ndarray, probes: np.ndarray, size: int) -> np.
     return order
 
 
-class GridScreen(Int16Screen):
+class YinyangScreen(Int16Screen):
     def __init__(self, table: CpuTable, centering: Centering) -> None:
         self._width = panel_width(table.d)
         super().__init__(table, centering, padded(table.d, 2 * LINE // self._width))
@@ -71,12 +71,12 @@ class GridScreen(Int16Screen):
         table, (count, k, _) = self._table, state.centers.shape
         grouping = choose_grouping(k, table.d, self._width)
         self._state, self._fresh = state, np.ones(count, bool)
-        self._grid = self._lay_out(state.centers, grouping)
+        self._quantized = self._lay_out(state.centers, grouping)
         self._outside.start(state)
 
         blocks, rows, groups = len(table.blocks), table.block_rows, grouping.groups
         given = (
-            *(table.source, table.blocks, self._rows, self._grid),
+            *(table.source, table.blocks, self._rows, self._quantized),
             *(state.all_centers, state.active, self._fresh),
             aligned_zeros((blocks, groups, rows), np.uint16),
             aligned_zeros((blocks, rows), np.uint16),
@@ -85,22 +85,22 @@ class GridScreen(Int16Screen):
         )
 
         def arguments(worker: int) -> tuple:
-            scratch = grid.Scratch(
+            scratch = yinyang.YinyangScratch(
                 listed=np.zeros(rows + 8, np.uint16),
                 least=np.empty(rows + 8, np.int32),
                 closest=aligned_zeros((3, rows), np.uint16),
                 scores=np.empty(groups * grouping.size, np.int32),
                 visited=np.empty(groups + 1, np.int32),
             )
-            return *given, scratch, table.referees[worker]
+            return *given, scratch, table.recheck_scratch[worker]
 
-        placing = state.all_centers, *self._centering, state.active, self._grid
-        self._place = Call(
-            table.workers, quantize.quantize_centers, count * groups, lambda _: placing
+        conversion = state.all_centers, *self._centering, state.active, self._quantized
+        self._convert = Call(
+            table.workers, quantize.quantize_yinyang_centers, count * groups, lambda _: conversion
         )
-        self._label = table.call(grid.assign_on_grid, arguments)
+        self._label = table.call(yinyang.assign_yinyang, arguments)
 
-    def _lay_out(self, centers: np.ndarray, grouping: Grouping) -> quantize.GridCenters:
+    def _lay_out(self, centers: np.ndarray, grouping: Grouping) -> quantize.YinyangCenters:
         (count, k, pitch), width = centers.shape, grouping.width
         by_problem = np.full((count, grouping.groups * grouping.size), -1, np.int32)
         for problem, points in enumerate(centers):
@@ -112,7 +112,7 @@ class GridScreen(Int16Screen):
         slots, filled = np.empty(count * k, np.int32), np.flatnonzero(in_slots >= 0)
         slots[in_slots[filled]] = filled
         panels = (len(in_slots) // width, self._columns * width // LINE, LINE)
-        return quantize.GridCenters(
+        return quantize.YinyangCenters(
             lanes=tuple(range(width)),
             centers=in_slots,
             slots=slots,
@@ -120,15 +120,15 @@ class GridScreen(Int16Screen):
             panels=aligned_zeros(panels, np.int16),
             half_norms=np.full(len(in_slots), quantize.LARGEST_SCORE, np.int32),
             residuals=np.zeros(len(in_slots), np.float32),
-            blurs=np.zeros((count, grouping.groups), np.float32),
-            seen=np.zeros((count * k, pitch)),
+            max_residuals=np.zeros((count, grouping.groups), np.float32),
+            previous=np.zeros((count * k, pitch)),
             drifts=np.zeros(len(in_slots), np.uint16),
             group_drifts=np.zeros((count, grouping.groups), np.uint16),
         )
 
     def assign(self) -> None:
         table, (centers, active, _) = self._table, self._state
-        self._place.run(2 * centers.size)
+        self._convert.run(2 * centers.size)
         self._label.run(table.n * (10 + centers.shape[1] * table.d / 200))
         self._fresh[active] = False
         if self._outside_rows:
