@@ -208,7 +208,7 @@ def update_d2(
     width = points.exact.shape[1]
     for b in range(piece[0], piece[1]):
         problem, first, count = blocks[b, 0], blocks[b, 1], blocks[b, 2]
-        scale, flags = scales[problem], points.quantized.numbers[problem]
+        scale, flags = scales[problem], points.quantized.indices[problem]
         for at in range(0, count, TILE_ROWS):
             tile, start, left = tiles[b, at // TILE_ROWS], first + at, count - at
             # A point that was pulled onto the grid's ball is farther than it seems.

@@ -136,7 +136,7 @@ def test_centres_residuals_in_yinyang(unit_scale):
 
 
 @pytest.mark.parametrize(
-    ("part", "on_grid"), [(1, "rows"), (2, "centres")], ids=["residual", "diameter"]
+    ("part", "quantized"), [(1, "rows"), (2, "centres")], ids=["residual", "diameter"]
 )
 def test_hamerly_state(part, quantized, unit_scale):
     X, centers = many_columns(quantized)
