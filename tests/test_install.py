@@ -74,7 +74,7 @@ def test_an_install_runs_the_main_job(origin, tmp_path):
     assert (inertia, backend) == ("0.412567", "cpu")
     assert Path(kernels.strip()).is_relative_to(site)
     (script,) = site.glob("bin/gpukmeans*")
-    assert run(script, "demo", **away).endswith("E = 0.412567\n")
+    assert run(script, "demo", **away).endswith("inertia = 0.412567\n")
 
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

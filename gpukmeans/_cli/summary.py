@@ -11,8 +11,8 @@ from gpukmeans._io.tables.features import Features
 
 from .text import aligned, counted, listed, printable
 
-# Past the first, the centres are embeddings, of which nobody reads every value.
-MOST_COLUMNS, COLUMNS_OF_A_GLIMPSE = 32, 6
+# Wider centres are embeddings, of which nobody reads every value, so only a preview is shown.
+MOST_COLUMNS, COLUMNS_IN_A_PREVIEW = 32, 6
 MOST_NOTES = 10
 
 
@@ -47,7 +47,7 @@ def lines(facts: dict[str, Any], scores: str | None = None) -> Iterator[str]:
         yield (
             f"\n{counted(facts['k'], 'cluster')}{' chosen' * bool(scores)} ({facts['metric']}, "
             f"on {facts['backend']}), {ending} {counted(facts['n_iter'], 'round')}: "
-            f"E = {facts['inertia']:.7g}{' in scaled units' * facts['scaled']}"
+            f"inertia = {facts['inertia']:.7g}{' in scaled units' * facts['scaled']}"
         )
     yield from _clusters(facts)
     if scores:
@@ -76,7 +76,7 @@ def _input(facts: dict[str, Any]) -> Iterator[str]:
 def _clusters(facts: dict[str, Any]) -> Iterator[str]:
     sizes, names = facts["sizes"], facts["columns"] if "centers" in facts else []
     columns = [["cluster", *map(str, range(len(sizes)))], ["size", *(f"{n:,}" for n in sizes)]]
-    shown = names if len(names) <= MOST_COLUMNS else names[:COLUMNS_OF_A_GLIMPSE]
+    shown = names if len(names) <= MOST_COLUMNS else names[:COLUMNS_IN_A_PREVIEW]
     for at, name in enumerate(shown):
         columns.append([name, *_spelt([center[at] for center in facts["centers"]])])
     yield from aligned(columns)

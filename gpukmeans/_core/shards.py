@@ -105,11 +105,11 @@ class ArrayShard(Shard):
             low, high = np.lib.array_utils.byte_bounds(block)
             origin = np.frombuffer(self._mapping, np.uint8).ctypes.data
             first = (low - origin) // mmap.PAGESIZE * mmap.PAGESIZE
-            weakref.finalize(block, _let_go, self._mapping, first, high - origin - first)
+            weakref.finalize(block, _release_pages, self._mapping, first, high - origin - first)
         return block
 
 
-def _let_go(mapping: mmap.mmap, start: int, length: int) -> None:
+def _release_pages(mapping: mmap.mmap, start: int, length: int) -> None:
     """The pages leave the process, and stay in the system's cache."""
     if not mapping.closed:
         mapping.madvise(mmap.MADV_DONTNEED, start, length)
@@ -122,6 +122,14 @@ def shared_mapping(rows: object) -> mmap.mmap | None:
             return None if rows.mode == "c" else rows.base
         rows = rows.base
     return None
+
+
+def check_widths(shapes: Sequence[tuple[str, tuple[int, int]]]) -> None:
+    """Refuse named shards that differ in width. One with no rows may have any."""
+    widths = [(name, width) for name, (rows, width) in shapes if rows]
+    for (before, expected), (name, width) in pairwise(widths):
+        if width != expected:
+            raise ValueError(f"{name} has {width} values in a row, but {before} has {expected}")
 
 
 class Shards(LazyRows):

@@ -10,20 +10,22 @@ import numpy as np
 
 from .conversion import as_real
 
+Names = tuple[str, ...] | None
+
 
 class Frame(NamedTuple):
     labels: list[Any]
     column: Callable[[int], Any]
     block: Callable[[], np.ndarray] | None = None  # all the columns at once, if they share a type
 
-    def names(self, wanted: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    def names(self, wanted: Names) -> Names:
         """Its labels as text. pandas' default 0, 1, 2 are positions, unless they are `wanted`."""
         names = tuple(map(str, self.labels))
         if self.labels != list(range(len(names))):
             return names
         return names if wanted is not None and set(wanted) <= set(names) else None
 
-    def places(self, name: str, wanted: tuple[str, ...] | None) -> list[int]:
+    def places(self, name: str, wanted: Names) -> list[int]:
         """Of the `wanted` columns, in that order; of all of them if either side has no names."""
         if not self.labels:
             raise ValueError(f"{name} has no columns")
@@ -60,7 +62,7 @@ def as_frame(value: Any) -> Frame | None:
     return None
 
 
-def as_matrix(frame: Frame, name: str, wanted: tuple[str, ...] | None) -> np.ndarray:
+def as_matrix(frame: Frame, name: str, wanted: Names) -> np.ndarray:
     """The `wanted` columns in that order; all of them if either side has no names.
 
     The result is in C order: gathering rows from columns in each round costs more than one copy.

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow
 
 from gpukmeans._core.notices import warn
 from gpukmeans._core.shards import FileShard
@@ -17,6 +18,10 @@ from gpukmeans._core.shards import FileShard
 from .conversion import as_real
 from .dataframes import side_by_side
 from .npy import NpyShard
+from .tables import columns
+from .tables.numbers import NumberReader, holds_numbers, holds_vectors
+from .tables.parquet import UnreadTable, open_parquet
+from .tables.table import Hints
 
 # Parquet is decoded in batches of this size.
 BATCH_BYTES = 1 << 22
@@ -39,11 +44,6 @@ def open_file(path: str | os.PathLike[str]) -> FileShard:
 
 def choose_columns(shards: Sequence["ParquetShard"]) -> list[str]:
     """By the command line's rule. Of files with the same columns, the longest stands for all."""
-    from .tables import columns
-    from .tables.numbers import NumberReader
-    from .tables.parquet import UnreadTable
-    from .tables.table import Hints
-
     longest: dict[tuple, ParquetShard] = {}
     for shard in [shard for shard in shards if shard.shape[0]] or shards:
         kinds = tuple(shard.kinds.items())
@@ -93,22 +93,16 @@ class ParquetShard(FileShard):
         self.shape, self.dtype = (int(self._groups[-1]), 0), np.dtype(np.float64)
 
     def open(self) -> Any:
-        from .tables.parquet import open_parquet
-
         return open_parquet(self._path, streaming=True)
 
     def holds_lists(self, name: str) -> bool:
-        from .tables.numbers import holds_vectors
-
         return name in self.kinds and holds_vectors(self.kinds[name])
 
     def select(self, features: Sequence[str]) -> None:
         """A file with none of these columns may have one of lists, which is matched by position."""
-        from .tables.columns import sources
-
         if not self.shape[0]:
             return  # It says nothing of the length of its lists.
-        names = sources(features, self.kinds.__contains__)
+        names = columns.sources(features, self.kinds.__contains__)
         lists = list(filter(self.holds_lists, self.kinds))
         self._names = lists if len(lists) == 1 and self.kinds.keys().isdisjoint(names) else names
         self._lengths: dict[str, int] = {}  # of the lists
@@ -206,8 +200,6 @@ class ParquetShard(FileShard):
 
 @contextlib.contextmanager
 def _naming_faults(name: str, row: int) -> Iterator[None]:
-    import pyarrow
-
     try:
         yield
     except (pyarrow.ArrowException, OSError) as error:
@@ -217,10 +209,6 @@ def _naming_faults(name: str, row: int) -> Iterator[None]:
 @functools.cache
 def _dtype_of(kind: Any) -> np.dtype | None:
     """None unless it is a type of numbers. Arrow's `to_pandas_dtype` may need pandas."""
-    import pyarrow
-
-    from .tables.numbers import holds_numbers
-
     if not (holds_numbers(kind) or kind == pyarrow.bool_()):
         return None
     return as_real(pyarrow.nulls(0, kind).to_numpy(zero_copy_only=False), "").dtype

@@ -7,16 +7,21 @@ from typing import Any
 import numpy as np
 
 from gpukmeans._core.placement import to_host
-from gpukmeans._core.shards import ArrayShard, FileShard, LazyRows, Shard, Shards, shared_mapping
+from gpukmeans._core.shards import (
+    ArrayShard,
+    FileShard,
+    LazyRows,
+    Shard,
+    Shards,
+    check_widths,
+    shared_mapping,
+)
 
 from . import dask_arrays
 from .arrays import Data, as_array, as_data
 from .conversion import as_rows
-from .dataframes import as_frame
-from .files import ParquetShard, choose_columns, open_file
+from .dataframes import Names, as_frame
 from .libraries import Home
-
-Names = tuple[str, ...] | None
 
 
 def as_source(X: Any, width: int | None = None, columns: Names = None) -> Data:
@@ -29,7 +34,9 @@ def as_source(X: Any, width: int | None = None, columns: Names = None) -> Data:
     if columns is None:
         _check_in_order(given, fitting=width is None)
     if dask_arrays.is_dask_array(X) or _can_stay_on_dask(list(given.values())):
-        rows, columns = _as_dask_rows(given, width, columns)
+        from .dask_rows import as_dask_rows
+
+        rows, columns = as_dask_rows(given, width, columns)
     elif dask_arrays.is_dask(X):
         return as_data(X, width=width, columns=columns)
     else:
@@ -63,21 +70,10 @@ def _can_stay_on_dask(values: Sequence[object]) -> bool:
     return on_dask and dask_arrays.current_client() is not None
 
 
-def _as_dask_rows(
-    given: dict[str, Any], width: int | None, columns: Names
-) -> tuple[LazyRows, Names]:
-    from gpukmeans._backends.partitioned.cluster import DaskRows
-
-    arrays, names = {}, None
-    for name, value in given.items():
-        array, own = dask_arrays.as_dask_array(value, name, columns or names)
-        arrays[name], names = as_rows(array, name, width, any_length=True), names or own
-    filled = _with_rows([(name, array.shape) for name, array in arrays.items()])
-    return DaskRows(dask_arrays.joined([arrays[name] for name, _ in filled])), names
-
-
 def _as_shards(given: dict[str, Any], columns: Names) -> tuple[Shards, Names]:
     """The first names among the shards, if the caller has none, choose and order all columns."""
+    from .files import ParquetShard, choose_columns, open_file
+
     files = {
         name: value if isinstance(value, FileShard) else open_file(value)
         for name, value in given.items()
@@ -100,15 +96,5 @@ def _as_shards(given: dict[str, Any], columns: Names) -> tuple[Shards, Names]:
             shards.append(file)
             own = file.columns
         names = names or own
-    _with_rows([(shard.name, shard.shape) for shard in shards])
+    check_widths([(shard.name, shard.shape) for shard in shards])
     return Shards([shard for shard in shards if shard.shape[0]] or shards[:1]), names
-
-
-def _with_rows(shapes: list[tuple[str, tuple[int, int]]]) -> list[tuple[str, tuple[int, int]]]:
-    """The shards that have rows, or else the first. Their widths must agree."""
-    filled = [(name, shape) for name, shape in shapes if shape[0]] or shapes[:1]
-    first, (_, width) = filled[0]
-    for name, (_, own) in filled:
-        if own != width:
-            raise ValueError(f"{name} has {own} columns from row 0 on, but {first} has {width}")
-    return filled

@@ -75,9 +75,9 @@ def test_demo_prints_every_round_and_needs_no_compiler():
     run = subprocess.run(command, capture_output=True, text=True, check=True)
     for number, (_, _, error) in enumerate(ROUNDS[24], 1):
         (line,) = (line for line in run.stdout.splitlines() if line.startswith(f"Round {number}"))
-        assert line.endswith(f"E = {error:.6f}")
+        assert line.endswith(f"inertia = {error:.6f}")
     assert "(0.633, 0.162)  x3 x5 x7 x9 x13 x14 x16 x17 x21\n" in run.stdout
-    assert run.stdout.endswith("E = 0.412567\n")
+    assert run.stdout.endswith("inertia = 0.412567\n")
     imported = {line.split("|")[-1].strip().split(".")[0] for line in run.stderr.splitlines()}
     assert "numpy" in imported
     assert not imported & {"numba", "llvmlite", "cupy", "cuda"}

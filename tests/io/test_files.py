@@ -155,7 +155,7 @@ def with_text(path):
     [
         (lambda path: truncated(as_npy(path, X)), "is truncated at row 1999 of its 3000 rows"),
         (lambda path: truncated(as_lists(path, X)), "is truncated or damaged, from row 0"),
-        (lambda path: as_npy(path, X[:, :3]), "has 3 columns from row 0 on, but .*good.npy has 4"),
+        (lambda path: as_npy(path, X[:, :3]), "has 3 values in a row, but .*good.npy has 4"),
         (lambda path: zeroed(as_npy(path, X), 40, 88), "has a broken header"),
         (lambda path: zeroed(as_npy(path, X), 12, 9), "has a broken header"),
         (lambda path: as_npy(path, X[None]), r"must have shape \(rows, columns\)"),

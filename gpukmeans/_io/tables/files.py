@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from ..npy import NpyShard
 from .delimited import read_delimited
+from .parquet import read_parquet
 from .table import Hints, Table
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -73,8 +74,6 @@ def _read(path: Path, hints: Hints, flat_is_a_row: bool) -> Table:
     if magic.startswith(b"\x93NUMPY") or path.suffix.lower() == ".npy":
         return _read_array(path, flat_is_a_row)
     if magic.startswith(b"PAR1") or path.suffix.lower() in PARQUET_SUFFIXES:
-        from .parquet import read_parquet
-
         return read_parquet(path)
     return read_delimited(path, hints)
 

@@ -11,6 +11,7 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow.parquet import write_table
 
 from ..atomic import replacing
 from .delimited import BOM
@@ -58,8 +59,6 @@ class Output:
         suffix = path.suffix.lower()
         with replacing(path) as partial, partial.open("wb") as file:
             if suffix in PARQUET_SUFFIXES:
-                from pyarrow.parquet import write_table
-
                 write_table(self.cells, file, write_page_checksum=True)
             elif suffix == ".npy":
                 np.save(file, self.labels.fill_null(-1).to_numpy())
