@@ -41,17 +41,20 @@ void reset_shared_memory(void) {
     order_block();
 }
 
-static int inside(const Region *regions, u64 count, u64 address, u32 size) {
-    while (count > 1) {
-        u64 half = count / 2;
-        regions += regions[half].start <= address ? half : 0;
-        count -= half;
-    }
-    return count && regions->start <= address && address < regions->end &&
-           size <= regions->end - address;
+static int holds(Region region, u64 address, u32 size) {
+    return region.start <= address && address < region.end && size <= region.end - address;
 }
 
-static void check_address(Warp *warp, int lane, Space space, u64 address, u32 size) {
+static int inside(const Region *regions, u64 count, u64 address, u32 size) {
+    /* A warp's lanes mostly reach into one array, so the last place found is tried first. */
+    static u64 place;
+    if (place < count && holds(regions[place], address, size)) return 1;
+    for (place = 0; count > 1; count -= count / 2)
+        place += regions[place + count / 2].start <= address ? count / 2 : 0;
+    return count && holds(regions[place], address, size);
+}
+
+static inline void check_address(Warp *warp, int lane, Space space, u64 address, u32 size) {
     static const char *const names[] = {"global", "shared", "local"};
     Region local = {0, launch->local_bytes};
     int valid =
@@ -72,7 +75,7 @@ static int concurrent(const Visit *visit, const Warp *warp, int lane) {
     return visit->time >= warp->synced_at && (visit->lane != lane || lane == SEVERAL);
 }
 
-static void visit_word(Warp *warp, int lane, u32 index, u8 bytes, Access access) {
+static inline void visit_word(Warp *warp, int lane, u32 index, u8 bytes, Access access) {
     static const char *const names[] = {"read", "write", "atomic"};
     Word *word = words + index;
     int reporter = lane == SEVERAL ? 0 : lane;

@@ -18,7 +18,7 @@ from gpukmeans.kernels.common.cache import cache_directory
 SOURCES = Path(__file__).parent
 COMPILER = [
     *("cc", "-O3", "-march=native", "-fPIC", "-fwrapv", "-fno-strict-aliasing"),
-    *("-ffp-contract=off", "-fno-math-errno"),
+    *("-ffp-contract=off", "-fno-math-errno", "-fno-semantic-interposition", "-fno-plt"),
 ]
 
 
@@ -39,10 +39,9 @@ def runtime():
 @functools.cache
 def handler(body):
     """The address of an `Instruction.execute` function with these C statements as its body."""
-    source = (
-        '#include "operations.h"\n'
-        f"void execute(Warp *warp, const s32 *operands, u32 mask) {{\n{body}\n}}\n"
-    )
+    # Without `restrict`, each lane would look its registers up again, and no loop be vectorised.
+    parameters = "Warp *restrict warp, const s32 *restrict operands, u32 mask"
+    source = f'#include "operations.h"\nvoid execute({parameters}) {{\n{body}\n}}\n'
     name = hashlib.sha256(source.encode()).hexdigest()[:24]
     library = ctypes.CDLL(_build(name, source, [runtime()._name]))
     return ctypes.cast(library.execute, ctypes.c_void_p).value

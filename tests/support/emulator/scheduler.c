@@ -11,6 +11,8 @@
 
 #include "machine.h"
 
+enum { CACHE_LINE = 64 };
+
 const Launch *launch;
 Warp warps[MAX_WARPS];
 int faulting_instruction;
@@ -183,11 +185,13 @@ static void run_block(void) {
 
 static void prepare_warp(Warp *warp, int index) {
     warp->index = index;
-    warp->registers = realloc(warp->registers, launch->register_count * sizeof(Register));
+    free(warp->registers);
+    warp->registers = aligned_alloc(CACHE_LINE, launch->register_count * sizeof(Register));
     warp->local = realloc(warp->local, LANES * launch->local_bytes + 1);
-    for (u64 r = 0; r < launch->register_count; r++)
-        for (int lane = 0; lane < LANES; lane++)
-            warp->registers[r][lane] = launch->initial_registers[r];
+    for (u64 r = 0; r < launch->register_count; r++) {
+        u64 *cells = warp->registers[r], value = launch->initial_registers[r];
+        for (int lane = 0; lane < LANES; lane++) cells[lane] = value;
+    }
     for (int lane = 0; lane < LANES; lane++) {
         warp->registers[TID][lane] = index * LANES + lane;
         warp->registers[LANE_ID][lane] = lane;

@@ -52,7 +52,7 @@ static void multiply_add(Accumulators sums, MatrixA a, MatrixB b) {
 /* Where a lane's accumulator register i, of the four for a 16 x 8 product, lies in that product. */
 #define ACCUMULATOR(sums, lane, i) (sums)[(lane) / 4 + (i) / 2 * TILE][(lane) % 4 * 2 + (i) % 2]
 
-void ldmatrix(Warp *warp, const s32 *operands, int matrices) {
+void ldmatrix(Warp *restrict warp, const s32 *restrict operands, int matrices) {
     u32 tiles[4][LANES];
     for (int lane = 0; lane < matrices * TILE; lane++) {
         const void *row = locate(warp, lane, SHARED, ADDRESS(matrices, lane), 16, READ);
@@ -62,7 +62,7 @@ void ldmatrix(Warp *warp, const s32 *operands, int matrices) {
         for (int lane = 0; lane < LANES; lane++) OPERAND(i)[lane] = tiles[i][lane];
 }
 
-void mma_m16n8k16(Warp *warp, const s32 *operands) {
+void mma_m16n8k16(Warp *restrict warp, const s32 *restrict operands) {
     enum { D = 0, A = 4, B = 8, C = 10 };
     MatrixA a;
     MatrixB b;
@@ -114,7 +114,7 @@ static void release_rows(Warp *warp, u64 descriptor, int first, int count) {
 /* Each warp of a warpgroup computes its own 16 rows of the 64. */
 static int first_row(const Warp *warp) { return warp->index % 4 * ROWS; }
 
-void start_wgmma(Warp *warp, const s32 *operands, int columns) {
+void start_wgmma(Warp *restrict warp, const s32 *restrict operands, int columns) {
     const u64 *a_descriptor = OPERAND(columns / 2), *b_descriptor = OPERAND(columns / 2 + 1);
     int accumulate = OPERAND(columns / 2 + 2)[0] & 1;
     if ((u64)(warp->index / 4 + 1) * 4 * LANES > launch->threads)
