@@ -1,5 +1,8 @@
 """Seeded problems that are hard on fast k-means, and the comparison with the reference."""
 
+import functools
+import hashlib
+import pickle
 import warnings
 
 import ml_dtypes
@@ -149,9 +152,24 @@ def trace(X, k, init, backend, **options):
     }
 
 
+@functools.lru_cache(maxsize=2000)
+def _known_trace(digest):
+    """Empty at first, for `reference_trace` to fill."""
+    return {}
+
+
+def reference_trace(X, k, init, **options):
+    """Every route asks about the same problems, and the reference is the slowest to answer."""
+    problem = X, getattr(X, "strides", None), k, init, options
+    known = _known_trace(hashlib.sha256(pickle.dumps(problem)).digest())
+    if not known:
+        known.update(trace(X, k, init, "numpy", **options))
+    return known
+
+
 def assert_equals_reference(X, k, init, backend, **options):
     """A refusal passes only for rows that must be refused, which `trace` makes sure of."""
-    got, expected = trace(X, k, init, backend, **options), trace(X, k, init, "numpy", **options)
+    got, expected = trace(X, k, init, backend, **options), reference_trace(X, k, init, **options)
     assert [part for part in expected if got.get(part) != expected[part]] == []
 
 

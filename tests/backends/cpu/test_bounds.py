@@ -1,12 +1,13 @@
 """Each term of each error bound is needed: without it, some input gets a wrong answer."""
 
 import importlib
-import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from numba.core.caching import NullCache
+from numba.core.dispatcher import Dispatcher
 
 import gpukmeans
 from gpukmeans._backends import reference
@@ -15,6 +16,8 @@ from gpukmeans._backends.cpu import workers
 from gpukmeans._backends.cpu.engine import CpuEngine
 from gpukmeans._core.problem import Problems
 from gpukmeans.kernels.cpu.assign import direct, hamerly, quantize
+from gpukmeans.kernels.cpu.runtime import jit
+from tests.support import ROOT
 from tests.support.problems import noise, on_bisectors
 from tests.support.routes import take_route
 
@@ -248,19 +251,24 @@ COMPILED_IN = {
 
 
 @pytest.mark.parametrize("constant", COMPILED_IN)
-def test_compiled_margins(constant, tmp_path):
+def test_compiled_margins(constant):
     assert COMPILED_IN[constant]() == 0
-    run = subprocess.run(
-        [sys.executable, "-m", __name__, constant],
-        env={**os.environ, "GPUKMEANS_CACHE_DIR": str(tmp_path)},
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    assert int(run.stdout) > 0
+    wrong = subprocess.check_output([sys.executable, "-m", __name__, constant], cwd=ROOT)
+    assert int(wrong) > 0
+
+
+def set_to_zero(constant):
+    """Only its own module's kernels are compiled again, and nothing broken reaches the cache."""
+    path, name = constant.rsplit(".", 1)
+    module = importlib.import_module(f"gpukmeans.kernels.cpu.{path}")
+    assert getattr(module, name) > 0
+    setattr(module, name, 0.0)
+    jit._DiskCache.save_overload = lambda *_: None
+    for kernel in vars(module).values():
+        if isinstance(kernel, Dispatcher):
+            kernel._cache = NullCache()
 
 
 if __name__ == "__main__":
-    module, name = sys.argv[1].rsplit(".", 1)
-    setattr(importlib.import_module(f"gpukmeans.kernels.cpu.{module}"), name, 0.0)
+    set_to_zero(sys.argv[1])
     print(COMPILED_IN[sys.argv[1]]())
