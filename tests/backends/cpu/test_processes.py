@@ -247,6 +247,7 @@ print(gpukmeans.fit([0, 1, 5], 2, backend="numpy").inertia)
     assert run_python("-c", code, NUMBA_DISABLE_JIT="1") == "0.5\n"
 
 
+@pytest.mark.long
 def test_a_processor_with_no_vector_extensions_and_every_index_checked():
     variables = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_BOUNDSCHECK": "1"}
     assert int(run_python("-m", __name__, **variables)) > 100
