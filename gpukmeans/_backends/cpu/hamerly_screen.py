@@ -49,20 +49,16 @@ def allocate_hamerly_scratch(rows: int, centers: hamerly.HamerlyCenters) -> hame
     whole, real = np.zeros((2, rows), np.int32), np.zeros((2, rows), np.float32)
     listed = np.arange(rows, dtype=np.uint16)
     marks = np.zeros(padded(slots, hamerly.MARK_LANES), np.uint16)
-    return hamerly.HamerlyScratch(
-        listed, whole[0], real[0], whole[1], real[1], lines[:-slots], lines[-slots:], marks
-    )
+    gathered = hamerly.RowState(whole[0], real[0], whole[1], real[1])
+    return hamerly.HamerlyScratch(listed, gathered, lines[:-slots], lines[-slots:], marks)
 
 
 class Int16Screen:
     """What the flat and grid screens share."""
 
     def __init__(self, table: CpuTable, centering: Centering, columns: int) -> None:
-        self._table, self._columns, self._centering = (
-            table,
-            columns,
-            Int16Centering.of(table, centering),
-        )
+        self._table, self._columns = table, columns
+        self._centering = Int16Centering.of(table, centering)
 
     def _quantize_all_rows(self) -> quantize.QuantizedRows:
         table = self._table
@@ -87,12 +83,8 @@ class HamerlyScreen(Int16Screen):
         self._most_rechecks, self._waiting = np.empty(1), np.empty(len(table.blocks), bool)
 
     def start(self, state: IterationState) -> None:
-        table, centering, columns, largest = (
-            self._table,
-            self._centering,
-            self._columns,
-            self._largest,
-        )
+        table, centering, columns = self._table, self._centering, self._columns
+        largest, self._active = self._largest, state.active
         progress = self._most_rechecks, self._waiting
         (count, k, _), centers, kept = state.centers.shape, state.all_centers, self._rows
         quantized = allocate_hamerly_centers(
@@ -151,10 +143,6 @@ class StreamedScreen(HamerlyScreen):
         """Label the rows that `assign_within` left."""
         self._most_rechecks[0] = np.inf
         self._label.run(self._times[1])
-
-    def start(self, state: IterationState) -> None:
-        super().start(state)
-        self._active = state.active
 
     def saw_nothing_beyond(self, limit: float) -> bool:
         origins, scales = self._centering

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpukmeans.kernels.cpu.assign import quantize, yinyang
 from gpukmeans.kernels.cpu.assign.panels import LINE
+from gpukmeans.kernels.cpu.assign.yinyang_bounds import YinyangCenters, quantize_yinyang_centers
 from gpukmeans.kernels.cpu.runtime.rows import padded
 
 from ..common.centering import Centering
@@ -96,11 +97,11 @@ class YinyangScreen(Int16Screen):
 
         conversion = state.all_centers, *self._centering, state.active, self._quantized
         self._convert = Call(
-            table.workers, quantize.quantize_yinyang_centers, count * groups, lambda _: conversion
+            table.workers, quantize_yinyang_centers, count * groups, lambda _: conversion
         )
         self._label = table.call(yinyang.assign_yinyang, arguments)
 
-    def _lay_out(self, centers: np.ndarray, grouping: Grouping) -> quantize.YinyangCenters:
+    def _lay_out(self, centers: np.ndarray, grouping: Grouping) -> YinyangCenters:
         (count, k, pitch), width = centers.shape, grouping.width
         by_problem = np.full((count, grouping.groups * grouping.size), -1, np.int32)
         for problem, points in enumerate(centers):
@@ -112,7 +113,7 @@ class YinyangScreen(Int16Screen):
         slots, filled = np.empty(count * k, np.int32), np.flatnonzero(in_slots >= 0)
         slots[in_slots[filled]] = filled
         panels = (len(in_slots) // width, self._columns * width // LINE, LINE)
-        return quantize.YinyangCenters(
+        return YinyangCenters(
             lanes=tuple(range(width)),
             centers=in_slots,
             slots=slots,

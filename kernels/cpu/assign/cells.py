@@ -12,20 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..runtime.jit import inline, kernel
+from ..runtime.masks import lowest_lane, mask_bits, where
+from ..runtime.reductions import total
 from ..runtime.rows import Source, read_picks, read_range
-from ..runtime.simd import (
-    F64x4,
-    I32x16,
-    load,
-    lowest_lane,
-    mask_bits,
-    maximum,
-    minimum,
-    splat,
-    store,
-    total,
-    where,
-)
+from ..runtime.simd import load, maximum, minimum, splat, store
+from ..runtime.vectors import F64x4, I32x16
 from ..runtime.worker_slots import Piece, parallel
 from .direct import CENTERS_AT_ONCE, TILE_ROWS, ErrorBound, fill_tile, screen_tile
 from .distances import RecheckScratch, nearest_candidate

@@ -7,7 +7,7 @@ import numpy as np
 from ..runtime.jit import inline, kernel
 from ..runtime.rows import ROW_LANES, Doubles, Source, read_picks
 from ..runtime.simd import load, maximum, minimum, splat, store
-from .quantize import distance_to
+from .distances import distance_to
 
 ROWS_FOR_MEDIAN = 15
 # Rows this many times farther out than most would cost all the others their precision.

@@ -8,19 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..runtime.jit import inline, kernel, noinline
+from ..runtime.masks import mask_bits
 from ..runtime.rows import Source, read_range
-from ..runtime.simd import (
-    F64x4,
-    F64x8,
-    absolute,
-    lane,
-    load,
-    mask_bits,
-    splat,
-    sqrt,
-    store,
-    transposed,
-)
+from ..runtime.simd import absolute, lane, load, splat, sqrt, store, transposed
+from ..runtime.vectors import F64x4, F64x8
 from .direct import TILE_ROWS
 from .distances import eight_in_order
 

@@ -11,22 +11,10 @@ import numpy as np
 
 from ..runtime.jit import inline
 from ..runtime.lists import store_some
+from ..runtime.masks import lowest_lane, mask_bits, where
 from ..runtime.rows import Source, read_range
-from ..runtime.simd import (
-    F32x16,
-    I32x16,
-    load,
-    lowest_lane,
-    mask_bits,
-    maximum,
-    minimum,
-    multiply_add,
-    splat,
-    sqrt,
-    store,
-    view,
-    where,
-)
+from ..runtime.simd import load, maximum, minimum, multiply_add, splat, sqrt, store, view
+from ..runtime.vectors import F32x16, I32x16
 from ..runtime.worker_slots import Piece, parallel
 from .distances import RecheckScratch, nearest_of_all
 

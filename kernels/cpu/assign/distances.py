@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..runtime.jit import inline, routine
-from ..runtime.rows import ROW_LANES, SEQUENTIAL_PREFETCH, Doubles, Source, prefetch_row, read_range
-from ..runtime.simd import F64x4, lane, load, multiply_add, splat, store, total, transposed
+from ..runtime.reductions import total
+from ..runtime.rows import RANGE_BYTES, ROW_LANES, Doubles, Source, prefetch_row, read_range
+from ..runtime.simd import lane, load, multiply_add, splat, store, transposed
+from ..runtime.vectors import F64x4
 from ..runtime.worker_slots import Piece, parallel
 
 # Any order of adding d squares, fused or not, is within (d + 1) 2**-53 of their true sum, and
@@ -188,9 +190,7 @@ def measure(
             read_range(source, start, count, batch)
             for at in range(0, count, 8):
                 for r in range(8 if source.columns > 4 else 0):
-                    prefetch_row(
-                        source, min(start + len(batch) + at + r, stop - 1), SEQUENTIAL_PREFETCH
-                    )
+                    prefetch_row(source, min(start + len(batch) + at + r, stop - 1), RANGE_BYTES)
                 four = _own_pairs(theirs, at, count - 1, pitch)
                 more = _own_pairs(theirs, at + 4, count - 1, pitch)
                 low, high = eight_in_order(batch, own, four, more, source.columns)
@@ -200,3 +200,12 @@ def measure(
                 else:
                     for r in range(count - at):
                         squared[start + at + r] = lane(low if r < 4 else high, r & 3)
+
+
+@inline
+def distance_to(points: np.ndarray, at: int, other: np.ndarray) -> float:
+    squares = splat(Doubles, 0)
+    for j in range(0, points.shape[1], ROW_LANES):
+        difference = load(Doubles, points, (at, j)) - load(Doubles, other, j)
+        squares = multiply_add(difference, difference, squares)
+    return np.sqrt(total(squares))

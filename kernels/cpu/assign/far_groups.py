@@ -4,7 +4,7 @@ import numpy as np
 
 from ..runtime.rows import Source, read_range
 from ..runtime.worker_slots import Piece, parallel
-from .quantize import distance_to
+from .distances import distance_to
 
 
 @parallel

@@ -12,35 +12,18 @@ import numpy as np
 
 from ..runtime.jit import inline, processor_has
 from ..runtime.lists import list_lanes
-from ..runtime.rows import CACHE_LINE, SCATTERED_PREFETCH, Source, prefetch_row
-from ..runtime.simd import (
-    F32x16,
-    I16x2,
-    I16x32,
-    I32x16,
-    U16x32,
-    convert,
-    load,
-    lowest_lane,
-    mask_bits,
-    maximum,
-    minimum,
-    prefetch,
-    splat,
-    sqrt,
-    store,
-    view,
-    where,
-)
+from ..runtime.masks import lowest_lane, mask_bits, where
+from ..runtime.rows import CACHE_LINE, PICK_BYTES, Source, prefetch_row
+from ..runtime.simd import convert, load, maximum, minimum, prefetch, splat, sqrt, store, view
+from ..runtime.vectors import F32x16, I16x2, I16x32, I32x16, U16x32
 from ..runtime.worker_slots import Piece, parallel
 from .direct import CENTERS_AT_ONCE, TILE_ROWS
-from .distances import RecheckScratch, nearest_candidate
+from .distances import RecheckScratch, distance_to, nearest_candidate
 from .pairs import add_pair_products, transpose_rows
 from .quantize import (
     LARGEST_SCORE,
     RADIUS,
     QuantizedRows,
-    distance_to,
     drift_since,
     quantize_block,
     quantize_point,
@@ -60,6 +43,8 @@ KEY_ERROR = 4.0 * (KEY_BITS + 1)
 LARGEST_CENTER_SCALE = 1024.0
 # Moves that add up to this use up any margin.
 LARGEST_DRIFT = 4 * RADIUS
+# The columns of `HamerlyCenters.state`, which `required_margin` explains.
+CENTER_SCALE, MAX_RESIDUAL, DIAMETER, DRIFT = range(4)
 
 
 class HamerlyCenters(NamedTuple):
@@ -70,14 +55,20 @@ class HamerlyCenters(NamedTuple):
     previous: np.ndarray  # the float64 centres that all this was made from
 
 
-class HamerlyScratch(NamedTuple):
-    """One thread's. The middle four are for listed rows, where those are not a whole block."""
+class RowState(NamedTuple):
+    """What the screen reads and writes for each row of a block, or for each listed row."""
 
-    listed: np.ndarray  # (rows in a block + 32,) uint16
-    half_norms: np.ndarray
-    residuals: np.ndarray
-    labels: np.ndarray
-    drift_limits: np.ndarray
+    half_norms: np.ndarray  # int32, as in `QuantizedRows`
+    residuals: np.ndarray  # float32, likewise
+    labels: np.ndarray  # int32
+    drift_limits: np.ndarray  # float32: the cumulative drift at which the row's bound is violated
+
+
+class HamerlyScratch(NamedTuple):
+    """One thread's."""
+
+    listed: np.ndarray  # (rows in a block + 32,) uint16: the rows whose bounds are violated
+    gathered: RowState  # of the listed rows, unless they are the whole block
     tile: np.ndarray  # (padded d / 2, 16) int32
     keys: np.ndarray  # (k padded to 4, 16) int32
     marks: np.ndarray  # (k padded to 32,) uint16: a bit for each row that the centre is open to
@@ -116,33 +107,23 @@ def quantize_hamerly_centers(
         for center in range(problem * k, (problem + 1) * k):
             farthest = max(farthest, distance_to(centers, center, origin) * scale)
             move = drift_since(centers, center, quantized.previous) * scale
-            largest_move, next_move = (
-                max(largest_move, move),
-                max(next_move, min(largest_move, move)),
-            )
+            next_move = max(next_move, min(largest_move, move))
+            largest_move = max(largest_move, move)
         center_scale = float(np.float32(min(max(RADIUS / farthest, 1.0), LARGEST_CENTER_SCALE)))
         for c in range(k):
-            pulled_in = min(scale, RADIUS / distance_to(centers, problem * k + c, origin))
-            norm, residual = quantize_point(
-                centers,
-                problem * k + c,
-                origin,
-                pulled_in * center_scale,
-                quantized.values[problem],
-                c,
-            )
+            center, out = problem * k + c, quantized.values[problem]
+            shrunk = min(scale, RADIUS / distance_to(centers, center, origin))
+            norm, residual = quantize_point(centers, center, origin, shrunk * center_scale, out, c)
             quantized.half_norms[problem, c] = int(norm / (2 * center_scale))
-            quantized.indices[problem, c] = c % RUN + (0 if pulled_in == scale else OUTSIDE)
+            quantized.indices[problem, c] = c % RUN + (0 if shrunk == scale else OUTSIDE)
             max_residual = max(max_residual, residual / center_scale)
         state = quantized.state[problem]
-        state[0], state[1], state[2] = (
-            center_scale,
-            max_residual,
-            2 * (min(farthest, RADIUS) + max_residual),
-        )
-        # The extra covers the float32 roundings of the clock, the margins and their sum.
-        drift = state[3] + min(largest_move + next_move, LARGEST_DRIFT)
-        state[3] = drift + (drift + LARGEST_DRIFT) * 2.0**-22
+        state[CENTER_SCALE], state[MAX_RESIDUAL] = center_scale, max_residual
+        state[DIAMETER] = 2 * (min(farthest, RADIUS) + max_residual)
+        # A margin shrinks by at most the move of the row's own centre plus that of one other.
+        # The extra covers the float32 roundings, of 2**-24 each, of the drift and the limits.
+        drift = state[DRIFT] + min(largest_move + next_move, LARGEST_DRIFT)
+        state[DRIFT] = drift + (drift + LARGEST_DRIFT) * 2.0**-22
 
 
 @inline
@@ -231,13 +212,12 @@ def required_margin(
     twice the blur. `span` is at least that sum, for the second best and for any centre that the
     triangle inequality leaves in doubt; one farther still only gains margin.
     """
-    center_scale, max_residual, diameter = state[0], state[1], state[2]
+    center_scale, max_residual = state[CENTER_SCALE], state[MAX_RESIDUAL]
     # The two squared distances, rounded up past what keys and float32 have lost.
     squares = (best + second) * (2 / center_scale) + convert(F32x16, half_norms) * 4 + 8192
     span = sqrt(squares * 2) + (residuals + max_residual) * 4
-    required = (residuals * minimum(span, diameter) + span * max_residual) * (
-        center_scale * (1 + 2.0**-16)
-    )
+    error = residuals * minimum(span, state[DIAMETER]) + span * max_residual
+    required = error * (center_scale * (1 + 2.0**-16))  # the factor covers float32's roundings
     return required + KEY_ERROR, splat(F32x16, 2 / center_scale) / span
 
 
@@ -247,9 +227,7 @@ def _mark_candidates(
 ) -> None:
     """Mark the keys up to `highest`, while the tile's close rows are fetched."""
     while ambiguous:
-        prefetch_row(
-            source, first + scratch.listed[at + lowest_lane(ambiguous)], SCATTERED_PREFETCH
-        )
+        prefetch_row(source, first + scratch.listed[at + lowest_lane(ambiguous)], PICK_BYTES)
         ambiguous &= ambiguous - 1
     for c in range(np.uint64(len(scratch.keys))):
         above = convert(F32x16, load(I32x16, scratch.keys, (c, 0))) > highest
@@ -262,7 +240,7 @@ def _screen_rows(
     place: tuple[int, int, int],
     whole: bool,
     values: np.ndarray,
-    per_row: tuple[np.ndarray, ...],
+    per_row: RowState,
     quantized: HamerlyCenters,
     centers: np.ndarray,
     scratch: HamerlyScratch,
@@ -292,7 +270,7 @@ def _screen_rows(
         required = where(unbounded, np.inf, required)
         margin = second - best - required
         store(labels, at, run | best_key & (RUN - 1))
-        store(drift_limits, at, where(margin <= 0, 0, margin * per_key + state[3]))
+        store(drift_limits, at, where(margin <= 0, 0, margin * per_key + state[DRIFT]))
 
         ambiguous = mask_bits(margin <= 0) & (1 << min(count - at, TILE_ROWS)) - 1
         if ambiguous:
@@ -305,9 +283,8 @@ def _screen_rows(
                     recheck.candidates[candidates] = problem * k + c + lowest_lane(marked)
                     candidates, marked = candidates + 1, marked & (marked - 1)
             row = first + listed[at + r]
-            labels[at + r] = (
-                nearest_candidate(source, row, centers, candidates, recheck) - problem * k
-            )
+            nearest = nearest_candidate(source, row, centers, candidates, recheck)
+            labels[at + r] = nearest - problem * k
             ambiguous &= ambiguous - 1
 
 
@@ -327,7 +304,8 @@ def assign_hamerly(
     stream: SinglePass,
 ) -> None:
     """`expiries` is (blocks, rows in a block) float32, and zero before the first round."""
-    listed, largest = scratch.listed, 0.0
+    listed, gathered = scratch.listed, scratch.gathered
+    largest = 0.0
     for b in range(piece[0], piece[1]):
         problem, first, length = blocks[b, 0], blocks[b, 1], blocks[b, 2]
         if not active[problem]:
@@ -342,37 +320,29 @@ def assign_hamerly(
             largest = max(largest, outside)
             for r in range(0, length, TILE_ROWS):
                 store(own_limits, r, splat(F32x16, 0))
-        drift, count = quantized.state[problem, 3], 0
+        drift, count = quantized.state[problem, DRIFT], 0
         for r in range(0, length, TILE_ROWS):
             violated = mask_bits(load(F32x16, own_limits, r) <= drift)
-            count = list_lanes(
-                violated & (1 << min(length - r, TILE_ROWS)) - 1, 16, r, listed, count
-            )
+            violated &= (1 << min(length - r, TILE_ROWS)) - 1
+            count = list_lanes(violated, 16, r, listed, count)
 
         # Where most rows have expired, gathering them costs more than taking them all.
         whole = 4 * count > 3 * length and length % TILE_ROWS == 0
-        in_place = (rows.half_norms[kept:], rows.residuals[kept:], labels[first:], own_limits)
-        gathered = (scratch.half_norms, scratch.residuals, scratch.labels, scratch.drift_limits)
+        own = RowState(rows.half_norms[kept:], rows.residuals[kept:], labels[first:], own_limits)
         if whole:
             count = 0
             for r in range(0, length, TILE_ROWS):
                 count = list_lanes(0xFFFF, 16, r, listed, count)
         else:
             for at in range(np.uint64(count)):
-                gathered[0][at], gathered[1][at] = in_place[0][listed[at]], in_place[1][listed[at]]
+                gathered.half_norms[at] = own.half_norms[listed[at]]
+                gathered.residuals[at] = own.residuals[listed[at]]
             for at in range(count, count + TILE_ROWS):
                 listed[at] = 0
-        _screen_rows(
-            source,
-            (problem, first, count),
-            whole,
-            rows.values[kept:],
-            in_place if whole else gathered,
-            quantized,
-            centers,
-            scratch,
-            recheck,
-        )
+        place, values = (problem, first, count), rows.values[kept:]
+        per_row = own if whole else gathered
+        _screen_rows(source, place, whole, values, per_row, quantized, centers, scratch, recheck)
         for at in range(np.uint64(0 if whole else count)):
-            in_place[2][listed[at]], in_place[3][listed[at]] = gathered[2][at], gathered[3][at]
+            own.labels[listed[at]] = gathered.labels[at]
+            own.drift_limits[listed[at]] = gathered.drift_limits[at]
     stream.largest[0] = max(stream.largest[0], largest)

@@ -10,23 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..runtime.jit import inline
+from ..runtime.masks import lowest_lane, mask_bits, where
 from ..runtime.rows import Source, read_range
-from ..runtime.simd import (
-    F32x16,
-    F64x8,
-    I32x8,
-    I32x16,
-    absolute,
-    lane,
-    load,
-    lowest_lane,
-    mask_bits,
-    maximum,
-    minimum,
-    splat,
-    store,
-    where,
-)
+from ..runtime.simd import absolute, lane, load, maximum, minimum, splat, store
+from ..runtime.vectors import F32x16, F64x8, I32x8, I32x16
 from ..runtime.worker_slots import Piece, parallel
 
 CENTERS_AT_ONCE = 4

@@ -8,7 +8,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ..runtime.jit import processor_has
-from ..runtime.simd import I32, join, lanes_of, shuffle, vector_pointer
+from ..runtime.vectors import I32, join, lanes_of, shuffle, vector_pointer
 
 I16 = ir.IntType(16)
 

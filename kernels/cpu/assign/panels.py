@@ -17,7 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ..runtime.jit import processor_has
-from ..runtime.simd import I32, Vector, broadcast, lanes_of, shuffle, vector_pointer
+from ..runtime.vectors import I32, Vector, broadcast, lanes_of, shuffle, vector_pointer
 from .pairs import I16, emit_pair_products
 
 LINE = 32

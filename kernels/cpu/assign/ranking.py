@@ -10,30 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..runtime.jit import inline, kernel, routine
+from ..runtime.masks import count_lanes, lowest_lane, mask_bits, where
+from ..runtime.reductions import greatest, least
 from ..runtime.rows import Source, read_range
-from ..runtime.simd import (
-    F32x8,
-    F32x16,
-    F64x8,
-    F64x16,
-    I32x8,
-    I32x16,
-    I64x16,
-    convert,
-    count_lanes,
-    greatest,
-    lane,
-    least,
-    load,
-    lowest_lane,
-    mask_bits,
-    maximum,
-    minimum,
-    splat,
-    store,
-    view,
-    where,
-)
+from ..runtime.simd import convert, lane, load, maximum, minimum, splat, store, view
+from ..runtime.vectors import F32x8, F32x16, F64x8, F64x16, I32x8, I32x16, I64x16
 from .costs import (
     CENTER_SHIFT,
     PLACE_BITS,

@@ -13,25 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..runtime.jit import inline, routine
-from ..runtime.simd import (
-    F32x8,
-    F32x16,
-    F32x32,
-    F64x4,
-    F64x8,
-    convert,
-    greatest,
-    least,
-    load,
-    lowest_lane,
-    mask_bits,
-    maximum,
-    minimum,
-    multiply_add,
-    splat,
-    store,
-    total,
-)
+from ..runtime.masks import lowest_lane, mask_bits
+from ..runtime.reductions import greatest, least, total
+from ..runtime.simd import convert, load, maximum, minimum, multiply_add, splat, store
+from ..runtime.vectors import F32x8, F32x16, F32x32, F64x4, F64x8
 from ..runtime.worker_slots import Piece, parallel
 from .distances import UNDERFLOW_ERROR, as_distance
 

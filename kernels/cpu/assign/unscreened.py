@@ -6,8 +6,11 @@ It needs no copy of the rows and no error bound, so it wins where there is littl
 import numpy as np
 
 from ..runtime.lists import store_some
+from ..runtime.masks import where
+from ..runtime.reductions import greatest
 from ..runtime.rows import Source, read_range
-from ..runtime.simd import F64x16, I32x16, greatest, load, maximum, minimum, splat, where
+from ..runtime.simd import load, maximum, minimum, splat
+from ..runtime.vectors import F64x16, I32x16
 from ..runtime.worker_slots import Piece, parallel
 from .costs import CostScratch, add_up_tile, transpose_tile
 from .direct import TILE_ROWS

@@ -12,19 +12,13 @@ import numpy as np
 
 from ..runtime.jit import inline
 from ..runtime.lists import list_lanes
-from ..runtime.rows import CACHE_LINE, SCATTERED_PREFETCH, Source, prefetch_row
+from ..runtime.masks import lowest_lane, mask_bits, where
+from ..runtime.reductions import least, total
+from ..runtime.rows import CACHE_LINE, PICK_BYTES, Source, prefetch_row
 from ..runtime.simd import (
-    F32x4,
-    I16x16,
-    I32x4,
-    I32x8,
-    U16x32,
     add_saturating,
     lane,
-    least,
     load,
-    lowest_lane,
-    mask_bits,
     maximum,
     minimum,
     pack,
@@ -32,20 +26,20 @@ from ..runtime.simd import (
     splat,
     store,
     subtract_saturating,
-    total,
-    where,
 )
+from ..runtime.vectors import F32x4, I16x16, I32x4, I32x8, U16x32
 from ..runtime.worker_slots import Piece, parallel
 from .distances import RecheckScratch, nearest_candidate
 from .pairs import add_pair_products
 from .panels import least_scores, panel_scores
-from .quantize import (
-    LARGEST_SCORE,
+from .quantize import LARGEST_SCORE, QuantizedRows
+from .yinyang_bounds import (
     UNKNOWN,
-    QuantizedRows,
     YinyangCenters,
     highest_score_within,
+    lower_bound,
     lower_bounds,
+    upper_bound,
     upper_bounds,
 )
 
@@ -275,18 +269,6 @@ def _find(scores: np.ndarray, place: int, score: int) -> int:
 
 
 @inline
-def _lower_bound(score: int, half_norm: int, residuals: float) -> int:
-    four = lower_bounds(splat(I32x4, score), splat(I32x4, half_norm), splat(F32x4, residuals))
-    return lane(four, 0)
-
-
-@inline
-def _upper_bound(score: int, half_norm: int, residuals: float) -> int:
-    four = upper_bounds(splat(I32x4, score), splat(I32x4, half_norm), splat(F32x4, residuals))
-    return lane(four, 0)
-
-
-@inline
 def _find_nearest(
     source: Source,
     block: BlockBounds,
@@ -320,7 +302,7 @@ def _find_nearest(
         both = (
             residual + quantized.residuals[block.first_slot + _find(scores, group * size, lowest)]
         )
-        upper = min(upper, _upper_bound(lowest, half_norm, both))
+        upper = min(upper, upper_bound(lowest, half_norm, both))
         done += 1
         if done == count and not searched and scratch.closest[2, r] < upper:
             searched = True
@@ -345,12 +327,12 @@ def _find_nearest(
 
     block.own[r] = slot = quantized.slots[nearest]
     place = slot - block.first_slot
-    block.upper[r] = _upper_bound(scores[place], half_norm, residual + quantized.residuals[slot])
+    block.upper[r] = upper_bound(scores[place], half_norm, residual + quantized.residuals[slot])
     scores[place] = LARGEST_SCORE
     for visit in range(count):
         group = visited[visit]
         lowest = _least_in_group(scores, group, size)
-        block.lower[group, r] = _lower_bound(lowest, half_norm, error)
+        block.lower[group, r] = lower_bound(lowest, half_norm, error)
     return nearest
 
 
@@ -415,7 +397,7 @@ def assign_yinyang(
                 prefetch_row(
                     source,
                     block.first + scratch.listed[min(at + 2, unsettled - 1)],
-                    SCATTERED_PREFETCH,
+                    PICK_BYTES,
                 )
             nearest = _find_nearest(source, block, r, rows, quantized, centers, scratch, recheck)
             labels[block.first + r] = nearest - problem * k

@@ -4,7 +4,9 @@ import numpy as np
 
 from ...common.unit_length import scale_of
 from .jit import inline
-from .simd import F64x8, load, pack, splat, total
+from .reductions import total
+from .simd import load, pack, splat
+from .vectors import F64x8
 from .worker_slots import Piece, parallel
 
 LANES = 8

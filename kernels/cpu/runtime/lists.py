@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from .jit import inline
-from .simd import U16x8, count_lanes, lane, load, store
+from .masks import count_lanes
+from .simd import lane, load, store
+from .vectors import U16x8
 from .worker_slots import Piece, parallel
 
 # For each byte, the places of its set bits: eight rows are listed with one load and one store.

@@ -16,7 +16,8 @@ from numba.extending import intrinsic
 
 from .jit import c_function, inline, kernel, processor_has
 from .lengths import row_scale
-from .simd import Vector, call_llvm, convert, lane, prefetch, store
+from .simd import convert, lane, prefetch, store
+from .vectors import Vector, call_llvm
 
 # Float64 rows in scratch are padded with zeros to whole vectors of this many values.
 ROW_LANES = 8 if processor_has("avx512f") else 4
@@ -25,7 +26,7 @@ Longs, Shorts = Vector(types.int64, ROW_LANES), Vector(types.int16, ROW_LANES)
 OneDouble = Vector(types.float64, 1)
 CACHE_LINE = 64
 # In bytes. Many scattered rows are asked for at once, and only to start the processor on them.
-SCATTERED_PREFETCH, SEQUENTIAL_PREFETCH = 512, 8192
+PICK_BYTES, RANGE_BYTES = 512, 8192
 
 _DOUBLES = types.CPointer(types.float64)
 _READER = types.void(

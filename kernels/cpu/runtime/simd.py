@@ -1,171 +1,23 @@
-"""Explicit vectors for Numba.
+"""Functions of vectors, for kernels: loads and stores, arithmetic, reductions and conversions."""
 
-A `Vector` is an LLVM vector of any width, which LLVM maps onto the registers that the processor
-has: 16 floats are one AVX-512 register, two of AVX2, or four of NEON. Arithmetic, bit and
-comparison operators work lane by lane, and take a scalar as their right operand. Nothing here
-names an instruction set.
-"""
-
-import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic
 
-I32 = ir.IntType(32)
-
-
-class Vector(types.Type):
-    def __init__(self, dtype: Any, lanes: int) -> None:
-        self.dtype, self.lanes = dtype, lanes
-        super().__init__(f"{dtype}x{lanes}")
-
-
-@register_model(Vector)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
-        element = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
-
-
-F32x4, F32x8, F32x16, F32x32 = (Vector(types.float32, lanes) for lanes in (4, 8, 16, 32))
-F64x4, F64x8, F64x16 = (Vector(types.float64, lanes) for lanes in (4, 8, 16))
-I16x2, I16x16, I16x32 = (Vector(types.int16, lanes) for lanes in (2, 16, 32))
-I32x4, I32x8, I32x16, I32x32 = (Vector(types.int32, lanes) for lanes in (4, 8, 16, 32))
-I64x8, I64x16 = Vector(types.int64, 8), Vector(types.int64, 16)
-U16x8, U16x32 = Vector(types.uint16, 8), Vector(types.uint16, 32)
-
-
-# Builders of LLVM code, for intrinsics here and elsewhere.
-
-
-def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
-    """The chosen lanes of two vectors laid end to end."""
-    lanes = list(lanes)
-    return builder.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(lanes))
-
-
-def join(builder: Any, vectors: list[Any]) -> Any:
-    """A power of two of vectors, end to end."""
-    while len(vectors) > 1:
-        pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
-    return vectors[0]
-
-
-def lanes_of(builder: Any, vector: Any, *lanes: int) -> Any:
-    """The lanes in range(*lanes)."""
-    return shuffle(builder, vector, vector, range(*lanes))
-
-
-def broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
-    single = builder.insert_element(ir.VectorType(scalar.type, 1)(ir.Undefined), scalar, I32(0))
-    return shuffle(builder, single, single, [0] * lanes)
-
-
-def call_llvm(builder: Any, name: str, *args: Any, returns: Any = None) -> Any:
-    """Call a target-independent LLVM intrinsic, overloaded on the first argument's type."""
-    kind = args[0].type
-    element = kind.element if isinstance(kind, ir.VectorType) else kind
-    suffix = (f"v{kind.count}" if element is not kind else "") + element.intrinsic_name
-    signature = ir.FunctionType(returns or kind, [arg.type for arg in args])
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
-    return builder.call(function, args)
-
-
-def vector_pointer(
-    context: Any, builder: Any, array_type: Any, array: Any, indices: Any, kind: Any
-) -> Any:
-    """A pointer to a `kind` that starts at a C-ordered array's element.
-
-    It may run on past the end of the last axis, but not of the array, which Numba's bounds
-    checking, when it is on, makes sure of.
-    """
-    array = context.make_array(array_type)(context, builder, array)
-    offset = indices[0]
-    for index, length in zip(
-        indices[1:], cgutils.unpack_tuple(builder, array.shape)[1:], strict=True
-    ):
-        offset = builder.add(builder.mul(offset, length), index)
-    if context.enable_boundscheck:
-        count = context.get_abi_sizeof(kind) * 8 // array_type.dtype.bitwidth
-        for end in (offset, builder.add(offset, offset.type(count - 1))):
-            cgutils.do_boundscheck(context, builder, end, array.nitems)
-    return builder.bitcast(builder.gep(array.data, [offset]), kind.as_pointer())
-
-
-def _as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: Vector) -> Any:
-    if isinstance(given, Vector):
-        return value
-    return broadcast(builder, context.cast(builder, value, given, wanted.dtype), wanted.lanes)
-
-
-def _indices(context: Any, builder: Any, index: Any, kind: Any) -> list[Any]:
-    if not isinstance(kind, types.BaseTuple):
-        return [context.cast(builder, index, kind, types.intp)]
-    parts = zip(cgutils.unpack_tuple(builder, index), kind, strict=True)
-    return [context.cast(builder, part, part_kind, types.intp) for part, part_kind in parts]
-
-
-def _by_kind(vector: Vector, floating: Any, signed: Any, unsigned: Any) -> Any:
-    if isinstance(vector.dtype, types.Float):
-        return floating
-    return signed if getattr(vector.dtype, "signed", False) else unsigned
-
-
-# Operators.
-
-
-def _operator(function: Any, emit: Callable[..., Any], compares: bool = False) -> None:
-    @type_callable(function)
-    def infer(_: Any) -> Any:
-        def typer(left: Any, right: Any) -> Any:
-            if isinstance(left, Vector) and (left == right or isinstance(right, types.Number)):
-                return Vector(types.boolean, left.lanes) if compares else left
-            return None
-
-        return typer
-
-    @lower_builtin(function, Vector, Vector)
-    @lower_builtin(function, Vector, types.Number)
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector, right = signature.args
-        return emit(builder, vector, args[0], _as_vector(context, builder, args[1], right, vector))
-
-
-def _arithmetic(name: str, *instructions: str | None) -> None:
-    def emit(builder: Any, vector: Vector, left: Any, right: Any) -> Any:
-        return getattr(builder, _by_kind(vector, *instructions))(left, right)
-
-    _operator(getattr(operator, f"__{name}__"), emit)
-    _operator(getattr(operator, f"__i{name}__"), emit)
-
-
-def _compare(builder: Any, vector: Vector, symbol: str, left: Any, right: Any) -> Any:
-    compare = _by_kind(vector, builder.fcmp_ordered, builder.icmp_signed, builder.icmp_unsigned)
-    return compare(symbol, left, right)
-
-
-def _comparison(function: Any, symbol: str) -> None:
-    _operator(function, lambda b, vector, x, y: _compare(b, vector, symbol, x, y), compares=True)
-
-
-_arithmetic("add", "fadd", "add", "add")
-_arithmetic("sub", "fsub", "sub", "sub")
-_arithmetic("mul", "fmul", "mul", "mul")
-_arithmetic("truediv", "fdiv", None, None)
-_arithmetic("and", None, "and_", "and_")
-_arithmetic("or", None, "or_", "or_")
-_comparison(operator.lt, "<")
-_comparison(operator.le, "<=")
-_comparison(operator.gt, ">")
-_comparison(operator.eq, "==")
-
-
-# Functions, for kernels.
+from .vectors import (
+    I32,
+    as_vector,
+    by_kind,
+    call_llvm,
+    emit_maximum,
+    emit_minimum,
+    shuffle,
+    vector_pointer,
+)
 
 
 def _lanewise(emit: Callable[..., Any]) -> Any:
@@ -174,7 +26,7 @@ def _lanewise(emit: Callable[..., Any]) -> Any:
     @intrinsic
     def function(_: Any, left: Any, right: Any) -> Any:
         def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return emit(builder, left, args[0], _as_vector(context, builder, args[1], right, left))
+            return emit(builder, left, args[0], as_vector(context, builder, args[1], right, left))
 
         return left(left, right), codegen
 
@@ -182,8 +34,8 @@ def _lanewise(emit: Callable[..., Any]) -> Any:
 
 
 # Where either operand is NaN, these two give the second.
-minimum = _lanewise(lambda b, vector, x, y: b.select(_compare(b, vector, "<", x, y), x, y))
-maximum = _lanewise(lambda b, vector, x, y: b.select(_compare(b, vector, ">", x, y), x, y))
+minimum = _lanewise(emit_minimum)
+maximum = _lanewise(emit_maximum)
 add_saturating = _lanewise(lambda b, _, x, y: call_llvm(b, "uadd.sat", x, y))
 subtract_saturating = _lanewise(lambda b, _, x, y: call_llvm(b, "usub.sat", x, y))
 
@@ -211,37 +63,21 @@ multiply_add = _multiply_add("fmuladd")  # fused where the processor can
 fused_multiply_add = _multiply_add("fma")  # always, if need be in software
 
 
-def _reduction(emit: Callable[..., Any]) -> Any:
-    """Fold a vector's lanes by halves, which is the same order on every processor."""
-
-    @intrinsic
-    def function(_: Any, vector: Any) -> Any:
-        def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            value = args[0]
-            while (half := value.type.count // 2) > 0:
-                low = shuffle(builder, value, value, range(half))
-                high = shuffle(builder, value, value, range(half, 2 * half))
-                value = emit(builder, vector, low, high)
-            return builder.extract_element(value, I32(0))
-
-        return vector.dtype(vector), codegen
-
-    return function
-
-
-total = _reduction(lambda b, vector, x, y: _by_kind(vector, b.fadd, b.add, b.add)(x, y))
-least = _reduction(lambda b, vector, x, y: b.select(_compare(b, vector, "<", x, y), x, y))
-greatest = _reduction(lambda b, vector, x, y: b.select(_compare(b, vector, ">", x, y), x, y))
-
-
 @intrinsic
 def splat(_: Any, kind: Any, scalar: Any) -> Any:
     vector = kind.instance_type
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _as_vector(context, builder, args[1], scalar, vector)
+        return as_vector(context, builder, args[1], scalar, vector)
 
     return vector(kind, scalar), codegen
+
+
+def _indices(context: Any, builder: Any, index: Any, kind: Any) -> list[Any]:
+    if not isinstance(kind, types.BaseTuple):
+        return [context.cast(builder, index, kind, types.intp)]
+    parts = zip(cgutils.unpack_tuple(builder, index), kind, strict=True)
+    return [context.cast(builder, part, part_kind, types.intp) for part, part_kind in parts]
 
 
 @intrinsic
@@ -252,9 +88,8 @@ def load(_: Any, kind: Any, array: Any, index: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         indices = _indices(context, builder, args[2], index)
         target = context.get_value_type(vector)
-        return builder.load(
-            vector_pointer(context, builder, array, args[1], indices, target), "", 1
-        )
+        pointer = vector_pointer(context, builder, array, args[1], indices, target)
+        return builder.load(pointer, align=1)
 
     return (vector(kind, array, index), codegen) if vector.dtype == array.dtype else None
 
@@ -305,11 +140,8 @@ def as_type(_: Any, array: Any, kind: Any) -> Any:
     result = array.copy(dtype=kind.instance_type)
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        given, made = (
-            context.make_array(array)(context, builder, args[0]),
-            context.make_array(result),
-        )
-        other = made(context, builder)
+        given = context.make_array(array)(context, builder, args[0])
+        other = context.make_array(result)(context, builder)
         for field in ("meminfo", "parent", "nitems", "itemsize", "shape", "strides"):
             setattr(other, field, getattr(given, field))
         other.data = builder.bitcast(given.data, other.data.type)
@@ -325,12 +157,12 @@ def convert(_: Any, kind: Any, vector: Any) -> Any:
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if result.dtype.bitwidth < vector.dtype.bitwidth:
-            resize = _by_kind(vector, builder.fptrunc, builder.trunc, builder.trunc)
+            resize = by_kind(vector, builder.fptrunc, builder.trunc, builder.trunc)
         else:
-            resize = _by_kind(vector, builder.fpext, builder.sext, builder.zext)
-        to_float = _by_kind(vector, resize, builder.sitofp, builder.uitofp)
-        to_integer = _by_kind(vector, builder.fptosi, resize, resize)
-        instruction = _by_kind(result, to_float, to_integer, to_integer)
+            resize = by_kind(vector, builder.fpext, builder.sext, builder.zext)
+        to_float = by_kind(vector, resize, builder.sitofp, builder.uitofp)
+        to_integer = by_kind(vector, builder.fptosi, resize, resize)
+        instruction = by_kind(result, to_float, to_integer, to_integer)
         return instruction(args[1], context.get_value_type(result))
 
     return result(kind, vector), codegen
@@ -351,42 +183,6 @@ def transposed(_: Any, lines: Any) -> Any:
         return context.make_tuple(builder, lines, turned)
 
     return lines(lines), codegen
-
-
-@intrinsic
-def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
-    """`chosen`, a vector or scalar, in the lanes where a comparison held."""
-
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = _as_vector(context, builder, args[1], chosen, otherwise)
-        return builder.select(args[0], value, args[2])
-
-    return otherwise(mask, chosen, otherwise), codegen
-
-
-@intrinsic
-def mask_bits(_: Any, mask: Any) -> Any:
-    """A comparison as an integer, with bit i for lane i."""
-
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.zext(builder.bitcast(args[0], ir.IntType(mask.lanes)), ir.IntType(64))
-
-    return types.int64(mask), codegen
-
-
-@intrinsic
-def lowest_lane(_: Any, bits: Any) -> Any:
-    """The first lane in `mask_bits` that are not all zero."""
-
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], cgutils.true_bit)
-
-    return types.int64(types.int64), codegen
-
-
-@intrinsic
-def count_lanes(_: Any, bits: Any) -> Any:
-    return types.int64(types.int64), lambda context, builder, _, args: builder.ctpop(*args)
 
 
 @intrinsic

@@ -2,21 +2,10 @@
 
 import numpy as np
 
+from .reductions import greatest, least, total
 from .rows import Source, read_range
-from .simd import (
-    F64x8,
-    I64x8,
-    absolute,
-    greatest,
-    least,
-    load,
-    maximum,
-    minimum,
-    prefetch,
-    splat,
-    total,
-    view,
-)
+from .simd import absolute, load, maximum, minimum, prefetch, splat, view
+from .vectors import F64x8, I64x8
 from .worker_slots import Piece, parallel
 
 LANES = 8

@@ -11,30 +11,26 @@ import numpy as np
 
 from ..assign.direct import FARTHEST_ROW_SQUARED, TILE_ROWS, four_distances
 from ..assign.distances import four_in_any_order
-from ..assign.hamerly import CENTERS_AT_ONCE, OUTSIDE, HamerlyCenters, four_dots
+from ..assign.hamerly import CENTER_SCALE, CENTERS_AT_ONCE, OUTSIDE, HamerlyCenters, four_dots
 from ..assign.pairs import transpose_rows
 from ..assign.quantize import QuantizedRows, quantize_block
 from ..runtime.jit import inline, kernel, routine
 from ..runtime.lists import store_some
+from ..runtime.masks import lowest_lane, mask_bits, where
+from ..runtime.reductions import total
 from ..runtime.rows import Source, read_range
 from ..runtime.simd import (
-    F32x16,
-    F64x16,
-    I32x16,
     as_type,
     convert,
     load,
-    lowest_lane,
-    mask_bits,
     maximum,
     minimum,
     multiply_add,
     splat,
     store,
-    total,
     view,
-    where,
 )
+from ..runtime.vectors import F32x16, F64x16, I32x16
 from ..runtime.worker_slots import Piece, parallel
 
 # A float32 distance is trusted from this many times the slack, and is then good to 1%.
@@ -101,7 +97,7 @@ def _four_squares(tile: np.ndarray, points: SeedPoints, problem: int, c: int) ->
     quantized, pairs, lines = points.quantized, len(tile) - 2, as_type(tile, np.int32)
     dots = four_dots(lines, pairs, quantized.values[problem], c, 0, 0)
     own, norms = quantized.half_norms[problem, c:], convert(F32x16, load(I32x16, lines, (pairs, 0)))
-    per_scale = 1 / quantized.state[problem, 0]
+    per_scale = 1 / quantized.state[problem, CENTER_SCALE]
     return (
         _int16_square(dots[0], own[0], per_scale, norms),
         _int16_square(dots[1], own[1], per_scale, norms),

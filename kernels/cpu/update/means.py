@@ -10,17 +10,9 @@ import numpy as np
 
 from ...common.exact import LIMB_BITS, LIMB_MASK, approximate, power_of_two, rounded_mean
 from ..runtime.jit import inline
+from ..runtime.masks import lowest_lane, mask_bits
 from ..runtime.rows import ROW_LANES, Doubles, Longs, Singles
-from ..runtime.simd import (
-    absolute,
-    convert,
-    fused_multiply_add,
-    load,
-    lowest_lane,
-    mask_bits,
-    splat,
-    store,
-)
+from ..runtime.simd import absolute, convert, fused_multiply_add, load, splat, store
 from ..runtime.worker_slots import Piece, parallel
 from .totals import Totals
 

@@ -6,19 +6,11 @@ import numpy as np
 
 from ...common.weighted_median import advance, begin, rounded, weight_digit
 from ..runtime.jit import inline, kernel, noinline
-from ..runtime.rows import SCATTERED_PREFETCH, Source, prefetch_row, read_picks
-from ..runtime.simd import (
-    F64x8,
-    I64x8,
-    greatest,
-    least,
-    load,
-    maximum,
-    minimum,
-    splat,
-    total,
-    where,
-)
+from ..runtime.masks import where
+from ..runtime.reductions import greatest, least, total
+from ..runtime.rows import PICK_BYTES, Source, prefetch_row, read_picks
+from ..runtime.simd import load, maximum, minimum, splat
+from ..runtime.vectors import F64x8, I64x8
 from ..runtime.worker_slots import Piece, parallel
 
 LANES = 8
@@ -107,7 +99,7 @@ def _gather(source: Source, rows: np.ndarray, strip: Strip) -> None:
     for start in range(0, len(rows), len(batch)):
         count = min(len(batch), len(rows) - start)
         for ahead in range(start + count, min(start + 2 * count, len(rows))):
-            prefetch_row(source, np.int64(rows[ahead]), SCATTERED_PREFETCH)
+            prefetch_row(source, np.int64(rows[ahead]), PICK_BYTES)
         read_picks(source, rows[start:], count, batch)
         for j in range(np.uint64(source.columns)):
             for r in range(np.uint64(count)):

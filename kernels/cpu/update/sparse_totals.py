@@ -6,8 +6,10 @@ from ...common.exact import LIMB_BITS, LIMB_FRACTION, power_of_two, product_digi
 from ..assign.sparse import Csr
 from ..runtime.jit import inline, kernel
 from ..runtime.lengths import LANES
+from ..runtime.reductions import total
 from ..runtime.rows import CACHE_LINE
-from ..runtime.simd import F64x8, load, prefetch, splat, store, total
+from ..runtime.simd import load, prefetch, splat, store
+from ..runtime.vectors import F64x8
 from ..runtime.worker_slots import Piece, parallel
 from .totals import Totals, add_product, cuts_in_float64
 

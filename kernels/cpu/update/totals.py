@@ -17,28 +17,19 @@ from ...common.exact import (
     product_digits,
 )
 from ..runtime.jit import inline, routine
+from ..runtime.masks import lowest_lane, mask_bits
+from ..runtime.reductions import greatest
 from ..runtime.rows import (
+    PICK_BYTES,
     ROW_LANES,
-    SCATTERED_PREFETCH,
     Doubles,
     Longs,
     Source,
     prefetch_row,
     read_picks,
 )
-from ..runtime.simd import (
-    I32x32,
-    absolute,
-    fused_multiply_add,
-    greatest,
-    load,
-    lowest_lane,
-    mask_bits,
-    maximum,
-    splat,
-    store,
-    view,
-)
+from ..runtime.simd import absolute, fused_multiply_add, load, maximum, splat, store, view
+from ..runtime.vectors import I32x32
 from ..runtime.worker_slots import Piece, parallel
 
 LABEL_LANES = 32
@@ -224,7 +215,7 @@ def move_rows(
                 if sole_owner:
                     summed[row] = labels[row]
                 if max(joined, left) >= 0 and (len(weights) == 0 or weights[row] > 0):
-                    prefetch_row(source, np.int64(row), SCATTERED_PREFETCH)
+                    prefetch_row(source, np.int64(row), PICK_BYTES)
                     at = np.uint64(count)
                     moves.rows[at], moves.clusters[at, 0], moves.clusters[at, 1] = row, joined, left
                     joining += joined >= 0

@@ -14,7 +14,7 @@ from gpukmeans._backends.common.centering import Centering
 from gpukmeans._backends.cpu import workers
 from gpukmeans._backends.cpu.engine import CpuEngine
 from gpukmeans._core.problem import Problems
-from gpukmeans.kernels.cpu.assign import direct, hamerly, quantize
+from gpukmeans.kernels.cpu.assign import direct, hamerly, quantize, yinyang_bounds
 from tests.support.problems import noise, on_bisectors
 from tests.support.routes import take_route
 
@@ -131,12 +131,14 @@ def test_rows_residuals(route, unit_scale):
 
 
 def test_centres_residuals_in_yinyang(unit_scale):
-    sabotage = after(quantize, "quantize_yinyang_centers", no_centre_residuals)
+    sabotage = after(yinyang_bounds, "quantize_yinyang_centers", no_centre_residuals)
     assert_needed("cpu-yinyang", many_columns("rows"), sabotage)
 
 
 @pytest.mark.parametrize(
-    ("part", "quantized"), [(1, "rows"), (2, "centres")], ids=["residual", "diameter"]
+    ("part", "quantized"),
+    [(hamerly.MAX_RESIDUAL, "rows"), (hamerly.DIAMETER, "centres")],
+    ids=["residual", "diameter"],
 )
 def test_hamerly_state(part, quantized, unit_scale):
     X, centers = many_columns(quantized)
@@ -151,7 +153,10 @@ def test_hamerly_state(part, quantized, unit_scale):
 @pytest.mark.parametrize(
     ("route", "sabotage"),
     [
-        ("cpu-yinyang", after(quantize, "quantize_yinyang_centers", far_centres_taken_as_near)),
+        (
+            "cpu-yinyang",
+            after(yinyang_bounds, "quantize_yinyang_centers", far_centres_taken_as_near),
+        ),
         (
             "cpu-hamerly",
             after(
@@ -170,17 +175,25 @@ def test_centres_outside_the_ball(route, sabotage, unit_scale):
     [
         (
             "cpu-yinyang",
-            after(quantize, "quantize_yinyang_centers", lambda centers: centers.drifts.fill(0)),
+            after(
+                yinyang_bounds, "quantize_yinyang_centers", lambda centers: centers.drifts.fill(0)
+            ),
         ),
         (
             "cpu-yinyang",
             after(
-                quantize, "quantize_yinyang_centers", lambda centers: centers.group_drifts.fill(0)
+                yinyang_bounds,
+                "quantize_yinyang_centers",
+                lambda centers: centers.group_drifts.fill(0),
             ),
         ),
         (
             "cpu-hamerly",
-            after(hamerly, "quantize_hamerly_centers", lambda centers: centers.state[:, 3].fill(1)),
+            after(
+                hamerly,
+                "quantize_hamerly_centers",
+                lambda centers: centers.state[:, hamerly.DRIFT].fill(1),
+            ),
         ),
     ],
     ids=["own centre", "groups", "cumulative drift"],
