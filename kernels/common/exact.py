@@ -31,7 +31,7 @@ class LimbLayout(NamedTuple):
 
     @classmethod
     def covering(cls, lowest_bit: int, top_bit: int) -> "LimbLayout":
-        """Room for terms that are multiples of 2**lowest_bit and smaller than 2**top_bit."""
+        """Limbs for terms that are multiples of 2**lowest_bit and smaller than 2**top_bit."""
         return cls(lowest_bit, max(0, top_bit - lowest_bit) // LIMB_BITS + 1)
 
     def value(self, limbs: Sequence[int]) -> Fraction:

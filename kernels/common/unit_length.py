@@ -1,6 +1,6 @@
 """The scale that brings a row to unit length, as scalar code that the CPU and the GPU compile.
 
-`backends/metrics.py` states the same rule in NumPy.
+`_core/metric.py` states the same rule in NumPy.
 """
 
 import math

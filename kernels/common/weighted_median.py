@@ -16,7 +16,8 @@ from numba.extending import register_jitable
 
 from .exact import LIMB_BITS, LIMB_MASK, decompose
 
-# After this many pivots, every second one halves the floats that are left, which bounds the rest.
+# After this many secant steps, every second pivot bisects the floats that are left, which bounds
+# the number of probes.
 TRUSTED_STEPS = 8
 MAGNITUDE_BITS = (1 << 63) - 1
 
@@ -73,7 +74,8 @@ def advance(
     low, high, pivot, bit, carry, steps, last_place, last_balance = search
     (digits, under, over), (first_bit, lowest_bit) = probe, bits
     balance = (carry << LIMB_BITS) + digits
-    # What is left of each weight is less than one unit of this balance.
+    # The unread bits of each weight are worth under one unit of this balance, so they can change
+    # its sign only if |balance| < count.
     if bit > lowest_bit and abs(balance) < count:
         return MedianSearch(
             low, high, pivot, bit - LIMB_BITS, balance, steps, last_place, last_balance

@@ -1,6 +1,6 @@
 """Where the bulk of the rows lies, for screens that work on a centred and scaled copy.
 
-A frame decides only how much a screen can rule out, never a label, so a sample is enough.
+The centring decides only how much a screen can rule out, never a label, so a sample is enough.
 """
 
 from typing import NamedTuple

@@ -31,19 +31,19 @@ class RoundingBound(NamedTuple):
 def rounding_bound(engine: Engine, centers: np.ndarray) -> RoundingBound:
     """For a run from these centres.
 
-    With u = 2**-24, a float32 cost is within d u of the true one, as no term is negative and
-    sums cannot underflow. Two costs are compared, and the factor doubles that again.
+    With u = 2**-24, a float32 cost is within d u t of the true cost t: each term is rounded at most
+    d times, none is negative, and sums lose nothing to underflow. Two costs are compared, and
+    doubling that again for the terms of second order gives factor = 1 + 4 (d + 1) u.
 
-    Whole numbers, such as pixels, tie often, and are added with no rounding at all until a sum
-    needs 25 bits. Later centres are rows' values or their midpoints, which take one bit more.
+    Whole numbers, such as pixels, tie often. If all values are multiples of 2**b, a cost below
+    2**(b + 24) is exact. Later centres are rows' values or their midpoints, which lowers b by one.
     """
     if not in_float32(engine.problems):
         return RoundingBound(1.0, math.inf)
     given = range_of_values(centers.astype(np.float64)).lowest_bit
     lowest_bit = min(engine.value_range().lowest_bit - 1, given)
-    return RoundingBound(
-        1 + 4 * (centers.shape[-1] + 1) * 2.0**-24, 2.0 ** min(lowest_bit + 24, 127)
-    )
+    factor = 1 + 4 * (centers.shape[-1] + 1) * 2.0**-24
+    return RoundingBound(factor, 2.0 ** min(lowest_bit + 24, 127))
 
 
 def weight_bits(weights: np.ndarray | None) -> tuple[int, int]:

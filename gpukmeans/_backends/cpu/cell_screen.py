@@ -18,14 +18,13 @@ SORTING_NANOSECONDS = 25
 
 class CellScreen:
     def __init__(self, table: CpuTable, centering: Centering) -> None:
-        self._table, self._bulk = table, centering
+        self._table, self._ball = table, centering
         self._centering = Float32Centering(table.problems, centering)
         self._time = table.n * (1 + table.d)
         threads = table.workers.count_for(REPEATS * self._time)
         count = padded(-(-table.n // MOST_REGION_ROWS), threads)
-        regions = cut_into_blocks(
-            table.problems.edges, padded(-(-table.n // count), cells.CELL_ROWS)
-        )
+        region_rows = padded(-(-table.n // count), cells.CELL_ROWS)
+        regions = cut_into_blocks(table.problems.edges, region_rows)
         cell_counts = -(-regions[:, 2] // cells.CELL_ROWS)
         regions[:, 3] = cell_counts.cumsum() - cell_counts
         self._regions, total = regions, int(cell_counts.sum())
@@ -43,7 +42,7 @@ class CellScreen:
         batch = np.zeros((cells.CELL_ROWS, cells.MOST_COLUMNS))
         for problem, first, count, first_cell in self._regions[start:stop].tolist():
             keys = np.empty(count, np.int64)
-            middle, radius = self._bulk.origins[problem], self._bulk.radii[problem]
+            middle, radius = self._ball.origins[problem], self._ball.radii[problem]
             cells.curve_keys(source, first, middle, radius, spread, keys, batch)
             keys.sort()
             origin, scale = own.origins[problem], own.scales[problem]

@@ -10,15 +10,15 @@ from .yinyang_screen import NARROW_PANELS_FROM, YinyangScreen, choose_grouping, 
 
 ScreenKind = type[DirectScreen | CellScreen | HamerlyScreen | YinyangScreen]
 
-# The screens' error bounds are derived for at most this many columns, and float32's for centres.
+# The screens' error bounds hold up to this many columns, and the float32 ones this many centres.
 MOST_SCREENED = 1 << 20
 # What a screen costs in Python, in nanoseconds: once, and in each round.
 SET_UP = 65_000
 EACH_PASS = 1_500
-# Group bounds pay once they spare more arithmetic than their upkeep costs: past this many centres,
-# for few columns and for many. Wider vectors speed up the arithmetic more than the upkeep.
+# The most centres for the Hamerly screen, with few columns and with many. Past that, Yinyang's
+# bounds save more arithmetic than their upkeep costs. Wider vectors favour the arithmetic.
 MOST_HAMERLY = (128, 40) if ROW_LANES == 8 else (80, 24)
-# Grouping a problem's centres takes as long as a flat pass of about this many products.
+# Grouping a problem's centres takes as long as a Hamerly pass of about this many products.
 GROUPING_PRODUCTS = 4e7
 # With few columns and centres, float32 differences cost less than keeping margins.
 MOST_DIRECT_COLUMNS = 6

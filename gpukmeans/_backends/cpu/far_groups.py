@@ -1,8 +1,8 @@
-"""Groups of rows that lie so far apart that no one frame can resolve the distances within them.
+"""Groups of rows that lie so far apart that one scale cannot resolve the distances within them.
 
-A screen's precision is a fixed share of its frame's radius. So each group is screened as a problem
-of its own, in its own frame, against a copy of all its problem's centres. A frame never decides a
-label, so the labels are exact however well or badly the groups are chosen.
+A screen's precision is a fixed share of the radius that it is scaled to. So each group is screened
+as a problem of its own, with its own centring and scaling, against a copy of all the centres. Those
+never decide a label, so the labels are exact however well or badly the groups are chosen.
 """
 
 from collections.abc import Callable
@@ -35,14 +35,14 @@ CENTER_HEADROOM = 1.5
 class FarGroups(NamedTuple):
     table: CpuTable  # the rows in group order, with each group as a problem
     centering: Centering
-    row_radii: np.ndarray  # (groups,): the frame's radii, if it had only the rows to hold
+    row_radii: np.ndarray  # (groups,): the radii that the rows alone would need
     order: np.ndarray  # (n,) int32: the number that each of those rows has in X
     problems: np.ndarray  # (groups,): the problem that each group is part of
 
     def fitted_to(self, centers: np.ndarray) -> "FarGroups":
-        """With a frame that also holds each group's nearest centre; itself, if its own will do.
+        """With radii that also reach each group's nearest centre; itself, if its own will do.
 
-        A screen can rule out nothing for a row whose nearest centre is outside the frame.
+        A screen can rule out nothing for a row whose nearest centre is outside the radius.
         """
         origins = self.centering.origins
         nearest = [

@@ -1,4 +1,4 @@
-"""The rows on the int16 grid, and the flat screen's memory."""
+"""The Hamerly screen's memory, and the int16 rows that it shares with the Yinyang screen."""
 
 from typing import NamedTuple, Self
 
@@ -24,13 +24,13 @@ class Int16Centering(NamedTuple):
 
 
 def allocate_int16_rows(count: int, columns: int) -> quantize.QuantizedRows:
-    # The last row is read 16 values at a time, like the others, and needs room after it.
+    # The last row is read 16 values at a time, like the others, and needs padding after it.
     values = aligned_zeros((count + 3, columns), np.int16)
     return quantize.QuantizedRows(values, np.empty(count, np.int32), np.empty(count, np.float32))
 
 
 def allocate_hamerly_centers(previous: np.ndarray, columns: int) -> hamerly.HamerlyCenters:
-    """For (problems, k, padded d) centres, whose moves count from `seen`."""
+    """For (problems, k, padded d) centres, whose drift is measured from `previous`."""
     count, slots = len(previous), padded(previous.shape[1], hamerly.CENTERS_AT_ONCE)
     half_norms = np.empty((count, slots), np.int32)
     half_norms.fill(quantize.LARGEST_SCORE)
@@ -54,7 +54,7 @@ def allocate_hamerly_scratch(rows: int, centers: hamerly.HamerlyCenters) -> hame
 
 
 class Int16Screen:
-    """What the flat and grid screens share."""
+    """What the Hamerly and Yinyang screens share."""
 
     def __init__(self, table: CpuTable, centering: Centering, columns: int) -> None:
         self._table, self._columns = table, columns
@@ -78,7 +78,7 @@ class HamerlyScreen(Int16Screen):
     def __init__(self, table: CpuTable, centering: Centering) -> None:
         super().__init__(table, centering, padded(table.d, 8))
         self._rows = None if self.streamed else self._quantize_all_rows()
-        # These serve only a streamed screen. See `flat.Stream`.
+        # These serve only a streamed screen. See `hamerly.SinglePass`.
         self._largest = PerWorker(lambda: np.zeros(1))
         self._most_rechecks, self._waiting = np.empty(1), np.empty(len(table.blocks), bool)
 
@@ -87,12 +87,9 @@ class HamerlyScreen(Int16Screen):
         largest, self._active = self._largest, state.active
         progress = self._most_rechecks, self._waiting
         (count, k, _), centers, kept = state.centers.shape, state.all_centers, self._rows
-        quantized = allocate_hamerly_centers(
-            state.centers.copy() if kept else state.centers, columns
-        )
-        drift_limits = aligned_zeros(
-            (len(table.blocks) if kept else 0, table.block_rows), np.float32
-        )
+        previous = state.centers.copy() if kept else state.centers
+        quantized = allocate_hamerly_centers(previous, columns)
+        limits = aligned_zeros((len(table.blocks) if kept else 0, table.block_rows), np.float32)
 
         def arguments(worker: int) -> tuple:
             batch = table.batches[worker][: 0 if kept else None]
@@ -103,7 +100,7 @@ class HamerlyScreen(Int16Screen):
                 quantized,
                 centers,
                 state.active,
-                drift_limits if kept else np.zeros((1, table.block_rows), np.float32),
+                limits if kept else np.zeros((1, table.block_rows), np.float32),
                 state.labels,
                 allocate_hamerly_scratch(table.block_rows + 2 * hamerly.TILE_ROWS, quantized),
                 table.recheck_scratch[worker],
@@ -111,9 +108,8 @@ class HamerlyScreen(Int16Screen):
             )
 
         conversion = centers, *centering, state.active, quantized
-        self._convert = Call(
-            table.workers, hamerly.quantize_hamerly_centers, count, lambda _: conversion
-        )
+        kernel = hamerly.quantize_hamerly_centers
+        self._convert = Call(table.workers, kernel, count, lambda _: conversion)
         self._label = table.call(hamerly.assign_hamerly, arguments)
         row_time = 2 + (k + 4) * (table.d + 6) / 80 + self.streamed * table.reading_time()
         self._times = centers.size, table.n * row_time
@@ -145,6 +141,7 @@ class StreamedScreen(HamerlyScreen):
         self._label.run(self._times[1])
 
     def saw_nothing_beyond(self, limit: float) -> bool:
+        """Whether the pass has shown that no value of the rows exceeds `limit` in magnitude."""
         origins, scales = self._centering
         inside = np.abs(origins).max() + 2 * quantize.RADIUS / min(scales.tolist())
         return inside <= limit and all(largest[0] <= limit for largest in self._largest.values())

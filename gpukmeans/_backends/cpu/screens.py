@@ -68,7 +68,10 @@ class Unscreened:
         self._call.run(self._time)
 
     def saw_nothing_beyond(self, limit: float) -> bool:
-        """A value beyond the limit is at least its last bit away from any centre within it."""
+        """Whether the pass has shown that no value of the rows exceeds `limit` in magnitude.
+
+        One that does is at least 2**-53 limit from any centre within the limit.
+        """
         return all(cost[0] < (limit * 2.0**-54) ** 2 for cost in self._farthest.values())
 
 
@@ -85,17 +88,18 @@ class Float32Centering:
     def __init__(self, problems: Problems, centering: Centering) -> None:
         lossless = problems.center_dtype == center_dtype(problems.rows) == np.float32
         self.origins = np.zeros_like(centering.origins) if lossless else centering.origins
-        # An offset that is left in, and dwarfs the spread, must not push the rows out of range.
+        # Float32 rows are not centred, so that they stay exact. If their offset dwarfs their
+        # spread, the scale shrinks to keep them in range.
         offsets = np.abs(centering.origins - self.origins).max(axis=1)
         self.scales = np.ldexp(1.0, -np.frexp(np.maximum(centering.radii, offsets * 2.0**-30))[1])
         self.bound = direct.error_bound(centering.origins.shape[1], problems.k, lossless)
 
     def conversion(self, table: CpuTable, centers: np.ndarray) -> tuple[np.ndarray, Call]:
-        """Room for the centres, and one more that stays infinitely far away; what fills it."""
+        """An array for the float32 centres, with a last one at infinity; the call that fills it."""
         count, k, _ = centers.shape
-        room = np.full((count, k + 1, table.d), np.inf, np.float32)
-        given = centers, self.origins, self.scales, room
-        return room, Call(table.workers, direct.center_points, count, lambda _: given)
+        centered = np.full((count, k + 1, table.d), np.inf, np.float32)
+        given = centers, self.origins, self.scales, centered
+        return centered, Call(table.workers, direct.center_points, count, lambda _: given)
 
 
 class DirectScreen:
@@ -106,19 +110,9 @@ class DirectScreen:
         shape = (len(table.blocks), tiles_in_block, table.d + 1, direct.TILE_ROWS)
         self.tiles = tiles = aligned_zeros(shape, np.float32)
         batches = PerWorker(lambda: np.zeros((direct.TILE_ROWS, table.d)))
-        table.share(
-            direct.make_tiles,
-            2 * table.reading_time(),
-            lambda worker: (
-                table.source,
-                table.blocks,
-                own.origins,
-                own.scales,
-                own.bound,
-                tiles,
-                batches[worker],
-            ),
-        )
+        given = table.source, table.blocks, own.origins, own.scales, own.bound, tiles
+        time = 2 * table.reading_time()
+        table.share(direct.make_tiles, time, lambda worker: (*given, batches[worker]))
 
     def start(self, state: IterationState) -> None:
         table, k = self._table, state.centers.shape[1]

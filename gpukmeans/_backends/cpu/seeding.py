@@ -21,10 +21,10 @@ from .workers import Call
 if TYPE_CHECKING:
     from .engine import CpuEngine
 
-# With fewer columns, the work around the products outweighs them, and float32 sees smaller gaps.
+# With fewer columns, int16 saves little time, and float32 resolves smaller distances.
 INT16_FROM = 24
 CENTERING_ROWS = 128
-# If the grid leaves more of the rows to float64 than this, float32 tiles are faster.
+# If int16 leaves more of the rows to float64 than this, float32 tiles are faster.
 MOST_RECHECKED_SHARE = 1 / 8
 
 
@@ -38,7 +38,7 @@ class _Pass(NamedTuple):
 
 
 class TiledSeeding(HostSeeding):
-    """Tiles pay only for a pass for each batch of seeds, so the first `gains` makes them."""
+    """Tiles pay only over many passes, so they are not made until `gains` is first called."""
 
     _engine: "CpuEngine"
 
@@ -73,10 +73,8 @@ class TiledSeeding(HostSeeding):
         if self._centering is None:
             self._make_tiles(quantized=INT16_FROM <= table.d <= MOST_SCREENED)
         gains = np.add.reduceat(self._run(table.rows_at(candidates), True), table.first_blocks)
-        if (
-            isinstance(self._centering, Int16Centering)
-            and gains[:, -1].sum() > self._most_rechecked
-        ):
+        rechecked = gains[:, -1].sum() if isinstance(self._centering, Int16Centering) else 0
+        if rechecked > self._most_rechecked:
             self._make_tiles(quantized=False)
         return gains[:, : candidates.shape[1]]
 
@@ -88,7 +86,7 @@ class TiledSeeding(HostSeeding):
             screen = self._engine.direct_screen()
             self._centering, self._tiles = screen.centering, screen.tiles
             return
-        # Not the engine's frame, which would make the seeds depend on the rounds that are to come.
+        # The engine's own centring would make the seeds depend on the number of rounds to come.
         bulk = centering_of(table.source, sample_indices(table.problems, CENTERING_ROWS))
         self._centering = centering = Int16Centering.of(table, bulk)
         columns = padded(table.d, 8)
@@ -116,33 +114,23 @@ class TiledSeeding(HostSeeding):
     def _new_pass(self, width: int, for_gains: bool) -> _Pass:
         table, centering, count = self._table, self._centering, self._table.problems.count
         assert centering is not None
-        quantized, exact = (
-            isinstance(centering, Int16Centering),
-            np.zeros((count, width, table.pitch)),
-        )
+        quantized = isinstance(centering, Int16Centering)
+        exact = np.zeros((count, width, table.pitch))
         centered = np.empty((count, width, 0 if quantized else table.d), np.float32)
-        room = allocate_hamerly_centers(exact, padded(table.d, 8) * quantized)
+        int16 = allocate_hamerly_centers(exact, padded(table.d, 8) * quantized)
         conversion: tuple = exact, centering.origins, centering.scales, centered
-        if quantized:
-            conversion = (
-                room.previous,
-                centering.origins,
-                centering.scales,
-                np.ones(count, bool),
-                room,
-            )
+        if isinstance(centering, Int16Centering):
+            conversion = int16.previous, *centering, np.ones(count, bool), int16
         converter = hamerly.quantize_hamerly_centers if quantized else direct.center_points
-        points, gains = (
-            plus_plus.SeedPoints(exact, centered, room),
-            np.empty((len(table.blocks), width + 1)),
-        )
+        points = plus_plus.SeedPoints(exact, centered, int16)
+        gains = np.empty((len(table.blocks), width + 1))
         given = table.source, table.blocks, self._tiles, centering.scales, points, self._state
 
         def arguments(_: int) -> tuple:
             own = *given, (np.zeros((1, table.pitch)), np.empty(width))
-            return (
-                (*own, aligned_zeros((width, TILE_ROWS), np.float32), gains) if for_gains else own
-            )
+            if not for_gains:
+                return own
+            return *own, aligned_zeros((width, TILE_ROWS), np.float32), gains
 
         return _Pass(
             exact[:, :, : table.d],

@@ -82,9 +82,8 @@ def range_of_source(source: Source, rows: int, batch_rows: int, workers: Workers
         rows * (1 + source.columns / 4),
         lambda worker: (source, np.zeros((batch_rows, source.columns)), found[worker]),
     )
-    largest, low_bits = zip(
-        (0.0, math.inf), *(pair.tolist() for pair in found.values()), strict=True
-    )
+    pairs = [pair.tolist() for pair in found.values()]
+    largest, low_bits = zip((0.0, math.inf), *pairs, strict=True)
     return ValueRange(max(largest), math.frexp(min(low_bits))[1] - 1)
 
 
@@ -113,7 +112,7 @@ class Blocks(ABC):
         return self.blocks[:, 0].searchsorted(np.arange(self.problems.count))
 
     def share(self, kernel: Any, row_nanoseconds: float, arguments: Callable[[int], tuple]) -> None:
-        """Cover the blocks with a shared kernel."""
+        """Run a parallel kernel once over the blocks."""
         self.workers.share(kernel, len(self.blocks), self.n * row_nanoseconds, arguments)
 
     def copy_labels(self, source: np.ndarray | None, target: np.ndarray) -> np.ndarray:
@@ -126,7 +125,7 @@ class Blocks(ABC):
         return target
 
     def call(self, kernel: Any, arguments: Callable[[int], tuple]) -> Call:
-        """A shared kernel over the blocks, to be run in every round."""
+        """A parallel kernel over the blocks, to be run in every round."""
         return Call(self.workers, kernel, len(self.blocks), arguments)
 
 
@@ -150,12 +149,12 @@ class CpuTable(Blocks):
 
         self.batch_rows = batch_rows = padded(min(max(1, BATCH_BYTES // (8 * pitch)), 128), 8)
         self.batches = PerWorker(lambda: aligned_zeros((batch_rows, pitch), np.float64))
-        room = problems.k + 16
+        size = problems.k + 16
         self.recheck_scratch = PerWorker(
             lambda: RecheckScratch(
                 row=np.zeros((1, pitch)),
-                candidates=np.empty(room, np.int32),
-                estimates=np.empty(room),
+                candidates=np.empty(size, np.int32),
+                estimates=np.empty(size),
                 # A whole cache line keeps two threads' counts apart.
                 rechecks=np.zeros(CACHE_LINE // 8, np.int64),
             )
@@ -190,10 +189,10 @@ class CpuTable(Blocks):
 
     def allocate_cost_scratch(self, k: int, rows: int = TILE_ROWS) -> CostScratch:
         """In one allocation, which small calls notice."""
-        turned, end = rows * self.pitch, (rows + TILE_ROWS) * self.pitch
-        room = aligned_zeros((end + (k + 1) * TILE_ROWS,), np.float64)
-        columns = room[turned:end].reshape(-1, TILE_ROWS)[: padded(self.d, 4)]
-        return CostScratch(room[:turned].reshape(rows, -1), columns, room[end:].reshape(k + 1, -1))
+        split, end = rows * self.pitch, (rows + TILE_ROWS) * self.pitch
+        raw = aligned_zeros((end + (k + 1) * TILE_ROWS,), np.float64)
+        columns = raw[split:end].reshape(-1, TILE_ROWS)[: padded(self.d, 4)]
+        return CostScratch(raw[:split].reshape(rows, -1), columns, raw[end:].reshape(k + 1, -1))
 
     def reading_time(self) -> float:
         """Roughly how many nanoseconds a pass that reads X takes for one row."""

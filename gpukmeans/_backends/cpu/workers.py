@@ -20,9 +20,9 @@ import numpy as np
 
 from gpukmeans.kernels.cpu.runtime import worker_slots
 
-# In nanoseconds of work. Writing a thread's order, or waking it, takes the caller about 10,000.
+# In nanoseconds of work. Writing a thread's task, or waking it, takes the caller about 10,000.
 WORTH_A_THREAD = 25_000
-# A call that every round repeats does either only once, so its work counts this many times.
+# A call that every round repeats pays that cost only once, so its work counts this many times.
 REPEATS = 4
 WORTH_A_PIECE = 10_000
 PIECES_A_THREAD = 16
@@ -55,7 +55,7 @@ class _Pool:
 
 
 class _Caller(threading.local):
-    """Each calling thread has its own seats."""
+    """Each calling thread has its own worker slots."""
 
     slots: "_WorkerSlots | None" = None
 
@@ -100,9 +100,9 @@ class _WorkerSlots:
         worker_slots.serve.compile((numba.typeof(self.words), numba.int64))
 
     def run(self, call: "Call", threads: int, pieces_each: int, time_slice: int) -> bool:
-        """Returns whether a piece failed. If so, or if this raises, the team is spent.
+        """Returns whether a piece failed. If so, or if this raises, the slots are not reused.
 
-        The caller comes back to Python, where signals are seen, after each `stint` of pieces.
+        The caller comes back to Python, where signals are seen, after each `time_slice` of pieces.
         """
         slots, self._kept_alive = self.words, call
         try:
@@ -125,9 +125,9 @@ class _WorkerSlots:
         vacant.fill(0)
 
     def _finish(self, time_slice: int) -> None:
-        while (
-            state := worker_slots.work_and_wait(self.words, time_slice)
-        ) != worker_slots.FINISHED:
+        state = worker_slots.WORKING
+        while state != worker_slots.FINISHED:
+            state = worker_slots.work_and_wait(self.words, time_slice)
             if state == worker_slots.WAITING:
                 time.sleep(0)
         self._kept_alive = None
@@ -138,7 +138,7 @@ class _WorkerSlots:
 
 
 class Call:
-    """A shared kernel over range(items), given arguments(worker) once for all its runs.
+    """A parallel kernel over range(items), given arguments(worker) once for all its runs.
 
     If `arguments` refers to the object that holds the call, the cycle keeps their arrays in memory.
     """
@@ -181,7 +181,7 @@ class Call:
         each = min(PIECES_A_THREAD, int(own_time / WORTH_A_PIECE))
         each = min(max(each, math.ceil(own_time / LONGEST_PIECE)), math.ceil(self.items / threads))
         # Taken out while it works: neither a signal's handler nor the call after an interrupt
-        # may post to seats whose state is unknown.
+        # may post to slots whose state is unknown.
         slots, _caller.slots = _caller.slots or _WorkerSlots(), None
         failed = slots.run(self, threads, each, math.ceil(each * LONGEST_PIECE / own_time))
         if not failed:
@@ -194,7 +194,7 @@ class Workers:
         self.limit = min(n_threads or available_cores(), MOST_THREADS)
 
     def count_for(self, nanoseconds: float) -> int:
-        """Writing orders is serial, so the best count grows as the root of the work."""
+        """t threads take nanoseconds / t + t * (the cost of a task), which is least at a root."""
         if nanoseconds < 4 * WORTH_A_THREAD:
             return 1
         return min(self.limit, int(math.sqrt(nanoseconds / WORTH_A_THREAD * 2)))

@@ -1,4 +1,4 @@
-"""The grid screen's memory, and how it groups the centres."""
+"""The Yinyang screen's memory, and how it groups the centres."""
 
 from typing import NamedTuple
 
@@ -38,11 +38,11 @@ def choose_grouping(k: int, d: int, width: int) -> Grouping:
     return Grouping(width, size, -(-k // size))
 
 
-def order_by_likeness(centers: np.ndarray, probes: np.ndarray, size: int) -> np.ndarray:
+def order_into_groups(centers: np.ndarray, probes: np.ndarray, size: int) -> np.ndarray:
     """An order in which each run of `size` centres is about equally far from any one row.
 
-    The centres are halved, and halved again, by their distance from whichever probe row tells them
-    apart best. In high dimensions this beats nearness to each other, which says little there.
+    The centres are halved recursively by their distance from the probe row for which that varies
+    most. In high dimensions this gives tighter group bounds than clustering the centres does.
     """
     offsets = (centers - probe for probe in probes)
     distances = np.sqrt([np.einsum("cd,cd->c", offset, offset) for offset in offsets]).T
@@ -51,8 +51,8 @@ def order_by_likeness(centers: np.ndarray, probes: np.ndarray, size: int) -> np.
     while (lengths := np.diff(starts, append=len(order))).max() > size:
         part, sorted_so_far = np.repeat(np.arange(len(starts)), lengths), distances[order]
         sums, squares = (np.add.reduceat(sorted_so_far**power, starts) for power in (1, 2))
-        telling = (squares - sums**2 / lengths[:, None]).argmax(axis=1)
-        order = order[np.lexsort((distances[order, telling[part]], part))]
+        best_probe = (squares - sums**2 / lengths[:, None]).argmax(axis=1)
+        order = order[np.lexsort((distances[order, best_probe[part]], part))]
         starts = np.union1d(starts, starts + -(-lengths // size) // 2 * size)
     return order
 
@@ -96,9 +96,8 @@ class YinyangScreen(Int16Screen):
             return *given, scratch, table.recheck_scratch[worker]
 
         conversion = state.all_centers, *self._centering, state.active, self._quantized
-        self._convert = Call(
-            table.workers, quantize_yinyang_centers, count * groups, lambda _: conversion
-        )
+        kernel = quantize_yinyang_centers
+        self._convert = Call(table.workers, kernel, count * groups, lambda _: conversion)
         self._label = table.call(yinyang.assign_yinyang, arguments)
 
     def _lay_out(self, centers: np.ndarray, grouping: Grouping) -> YinyangCenters:
@@ -107,7 +106,7 @@ class YinyangScreen(Int16Screen):
         for problem, points in enumerate(centers):
             first, stop = self._table.problems.edges[problem : problem + 2]
             probes = self._table.rows_at(np.arange(first, stop, -(-(stop - first) // PROBES)))
-            order = order_by_likeness(points[:, : self._table.d], probes, grouping.size)
+            order = order_into_groups(points[:, : self._table.d], probes, grouping.size)
             by_problem[problem, :k] = problem * k + order
         in_slots = by_problem.ravel()
         slots, filled = np.empty(count * k, np.int32), np.flatnonzero(in_slots >= 0)

@@ -1,9 +1,9 @@
 """The cell screen, for up to four columns: the direct screen, on only the centres that matter.
 
-A region's rows are sorted along a Z-order curve and cut into cells, each with a bounding box.
-A centre is dropped from a box if one other centre is nearer to all of it, which the box's most
-favourable corner decides (the filtering algorithm of Kanungo et al., 2002). Runs of 4, 16, 64
-cells and so on are filtered first, so that a cell starts from a short list.
+The rows are cut into regions, one for a thread. A region is sorted along a Z-order curve and cut
+into cells of 64 rows, each with a bounding box (see `Cells`). A centre is dropped from a box if one
+other centre is nearer to all of it: the filtering algorithm of Kanungo et al. (2002). Runs of 4096,
+1024, ... 4 cells are filtered first, so that a cell starts from a short list.
 """
 
 import functools
@@ -29,8 +29,7 @@ ROW_BITS = 18  # a region has at most 64 * 4**6 rows
 CURVE_BITS = 44
 SPREAD_BITS = 11
 
-# Float64 squared distances over four columns are good to 2**-50, here and in the reference, and
-# those that could be close are no larger than the keeper's to the farthest corner.
+# The margin that `_filter` derives.
 TIE_SHARE = 2.0**-44
 TIE_FLOOR = 2.0**-1000
 
@@ -61,7 +60,7 @@ def curve_keys(
     keys: np.ndarray,
     batch: np.ndarray,
 ) -> None:
-    """For each row of a region, its place on the curve above its place in the region."""
+    """For each row of a region: its Z-order code << ROW_BITS | its index in the region."""
     columns = source.columns
     steps = float(1 << min(2 * SPREAD_BITS, CURVE_BITS // columns))
     scale = steps / (2 * radius)
@@ -120,7 +119,14 @@ def _box_around(boxes: np.ndarray, first: int, stop: int) -> tuple[Any, Any]:
 def _filter(
     centers: np.ndarray, box: tuple[Any, Any], given: np.ndarray, count: int, kept: np.ndarray
 ) -> int:
-    """Copy the given centres that may be nearest to some point of the box. Returns how many."""
+    """Copy the given centres that may be nearest to some point of the box. Returns how many.
+
+    Let z be the centre closest to the box's middle, and R its distance to the farthest corner. For
+    another centre c, f(x) = |x - c|² - |x - z|² is linear in x, so it is least at the corner on c's
+    side. Float64 computes f to within 2**-50 (|x - c|² + |x - z|²) <= 2**-50 (f + 2R²), here and in
+    the reference. So c is dropped if f(corner) > TIE_SHARE R² + TIE_FLOOR, where the floor covers
+    squares that underflow.
+    """
     low, high = box
     middle, least, closest = (low + high) * 0.5, np.inf, given[0]
     for at in range(np.uint64(count)):
@@ -188,10 +194,8 @@ def assign_in_cells(
                     lists[level, 0], counts[level] = lists[level + 1, 0], 1
                 else:
                     box = _box_around(cells.boxes, cell, min(cell + (1 << 2 * level), stop))
-                    given = lists[level + 1]
-                    counts[level] = _filter(
-                        own_centers, box, given, counts[level + 1], lists[level]
-                    )
+                    given, count = lists[level + 1], counts[level + 1]
+                    counts[level] = _filter(own_centers, box, given, count, lists[level])
 
             count = counts[0]
             if count == 1:
@@ -201,9 +205,8 @@ def assign_in_cells(
             for at in range(CENTERS_AT_ONCE - 1):
                 indices[count + at] = k
             for tile in range(CELL_TILES):
-                nearest, ambiguous = screen_tile(
-                    cells.tiles[cell, tile], points, indices, count, bound
-                )
+                values = cells.tiles[cell, tile]
+                nearest, ambiguous = screen_tile(values, points, indices, count, bound)
                 _write_labels(cells, cell, tile, nearest, labels)
                 while ambiguous:
                     r = tile * TILE_ROWS + lowest_lane(ambiguous)

@@ -1,4 +1,7 @@
-"""The middle and the radius of the bulk of the rows, from a sample."""
+"""The origin and the radius of a ball that holds most of the rows, estimated from a sample.
+
+Rows far from the sample's median are set aside as outliers. The origin is the mean of the rest.
+"""
 
 from typing import NamedTuple
 
@@ -41,9 +44,9 @@ def _take_median(batch: np.ndarray, count: int, median: np.ndarray) -> None:
 
 @inline
 def _usual_norm(norms: np.ndarray) -> float:
-    """The least that at most a fifth exceed.
+    """The 80th percentile of the distances to the median.
 
-    Rows on the median do not count: they say nothing of the scale, and sparse data is mostly those.
+    Zeros are left out: they say nothing of the scale, and mostly empty rows give many of them.
     """
     allowed, too_low, usual = 0, -1.0, np.inf
     for norm in norms:
@@ -65,7 +68,7 @@ def fit_centerings(
     origins: np.ndarray,
     radii: np.ndarray,
 ) -> None:
-    """From each problem's line of int32 rows. Values that are not finite do no harm."""
+    """`samples` is (problems, size) int32 row numbers. Values that are not finite do no harm."""
     batch, norms, median, mean = scratch.batch, scratch.norms, scratch.points[0], scratch.points[1]
     ratio = max(LEAST_OUTLIER_RATIO, OUTLIER_RATIO_OF_ONE_COLUMN / np.sqrt(source.columns))
     for problem in range(len(samples)):
@@ -77,7 +80,7 @@ def fit_centerings(
             norms[r] = distance_to(batch, 0, median)
         limit, in_bulk = ratio * _usual_norm(norms), 0
 
-        # In high dimensions the centres huddle around the mean, closer than a sample's median is.
+        # In high dimensions the centres lie nearer to the mean than to a small sample's median.
         for r in range(len(sample)):
             if norms[r] <= limit:
                 read_picks(source, sample[r:], 1, batch)

@@ -1,6 +1,7 @@
 """The reference's costs, bit for bit, from rows to many centres at once.
 
-Lanes hold different pairs of a row and a centre, so each pair's terms are added in column order.
+A cost is a squared or a Manhattan distance. Each lane holds another pair of a row and a centre, so
+a pair's terms are added in column order. `CostScratch` gives the layout.
 """
 
 from typing import Any, NamedTuple
@@ -29,9 +30,9 @@ class CostRule(NamedTuple):
 class CostScratch(NamedTuple):
     """One thread's."""
 
-    rows: np.ndarray  # (a multiple of 16, padded d) float64 zeros
-    columns: np.ndarray  # (d padded to 4, 16) float64
-    costs: np.ndarray  # (k + 1, 16) float64
+    rows: np.ndarray  # (a multiple of 16, padded d) float64, with zeros as padding
+    columns: np.ndarray  # (d padded to 4, 16) float64: a tile of those rows, transposed
+    costs: np.ndarray  # (k + 1, 16) float64: from the tile to each centre
 
 
 @inline
@@ -57,14 +58,14 @@ def transpose_tile(scratch: CostScratch, first: int) -> None:
             at = first + r
             a, b = load(F64x4, rows, (at, j)), load(F64x4, rows, (at + 1, j))
             c, d = load(F64x4, rows, (at + 2, j)), load(F64x4, rows, (at + 3, j))
-            turned = transposed((a, b, c, d))
+            lines = transposed((a, b, c, d))
             for i in range(4):
-                store(columns, (j + i, r), turned[i])
+                store(columns, (j + i, r), lines[i])
 
 
 @inline
 def add_up_tile(scratch: CostScratch, centers: np.ndarray, d: int, manhattan: bool) -> None:
-    """scratch.costs[c, r] = the cost from the turned row r to centre c."""
+    """scratch.costs[c, r] = the cost from row r of the transposed tile to centre c."""
     columns, costs, k = scratch.columns, scratch.costs, len(centers)
     for c in range(0, k, 2):
         c0, c1 = np.uint64(c), np.uint64(min(c + 1, k - 1))
@@ -128,7 +129,7 @@ def all_distances(
     scratch: CostScratch,
     distances: np.ndarray,
 ) -> bool:
-    """Fill a range of the rows of (n, k) `distances`. Returns whether all were ordinary."""
+    """Fill a range of the rows of (n, k) `distances`. Returns whether all were `is_in_range`."""
     costs, k, in_range = scratch.costs, len(centers), True
     for start in range(first, stop, TILE_ROWS):
         count = min(TILE_ROWS, stop - start)

@@ -1,8 +1,9 @@
 """The direct screen, for small k·d: float32 differences, for 16 rows at once.
 
-Rows and centres are moved to a frame, (x - origin) * scale, and rounded to float32. A tile is
-(d + 1, 16): one line for each column of its 16 rows, and a last line with their slack. A squared
-distance's lowest bits are replaced by its centre's number, so one integer minimum finds both.
+Rows and centres are centred and scaled, (x - origin) * scale, and rounded to float32. A tile is (d
++ 1, 16): one line for each column of its 16 rows, and a last line with each row's slack (see
+`ErrorBound`). A key is the bits of a squared distance with the lowest replaced by the centre's
+index, so that one integer minimum finds both.
 """
 
 from typing import Any, NamedTuple
@@ -22,15 +23,16 @@ TILE_ROWS = 16
 # Eight sums in flight hide the wait for a multiply-add, and just fit AVX2's registers.
 CENTERS_AT_ONCE = 4
 INFINITE_KEY = 0x7F800000
-# Rows this far out, in the frame, go to float64, and centres beyond count as this far.
+# Against overflow: a row with a larger scaled |x|² is always rechecked in float64, and a squared
+# distance to a centre counts as at most the second figure.
 FARTHEST_ROW_SQUARED = 2.0**100
 FARTHEST_CENTER_SQUARED = 2.0**120
 
 
 class ErrorBound(NamedTuple):
-    """The best centre is the nearest if √second > √best * factor + slack.
+    """The best centre is surely the nearest if r₂ > r₁ * factor + slack.
 
-    A row's slack is per_norm * |row| + floor.
+    r₁ and r₂ are the two least computed distances, and row x has slack = per_norm * |x| + floor.
     """
 
     index_mask: int  # the bits of a key that hold the centre's number
@@ -40,16 +42,16 @@ class ErrorBound(NamedTuple):
 
 
 def error_bound(columns: int, k: int, lossless: bool) -> ErrorBound:
-    """With u = 2**-24, a computed distance r differs from the true one t for four reasons.
+    """Let u = 2**-24. A computed distance r from row x to centre c differs from the true t by:
 
-    - Each difference, square and sum is rounded: (d + 2) u t / 2. Float64 adds far less.
-    - Dropping b bits for the centre's number changes the square by 2**(b + 1) u, so r by 2**b u t.
-    - Unless the frame is `lossless`, row x and centre c were rounded on their way in:
-      u |x| + u |c|, where |c| <= |x| + t.
-    - Squares underflow, here or in float64: under 2**-62, at any frame's scale.
+    - (d + 2) u t / 2, since each difference, square and sum is rounded. Float64 adds far less.
+    - 2**b u t, since the index takes b bits, which changes r² by up to 2**(b + 1) u r².
+    - u |x| + u |c| <= 2u |x| + u t, since x and c were rounded to float32; 0 if that is `lossless`.
+    - Under 2**-62, since squares underflow, here or in the reference's unscaled float64.
 
-    Two distances are compared, so each term counts twice. The bound doubles that again, which
-    covers its own rounding and the terms of second order for d and k up to 2**20.
+    So |r - t| <= ((d + 2) / 2 + 2**b + 1) u t + 2u |x| + 2**-62. Two distances are compared, which
+    doubles each term. The bound doubles them again, for its own rounding and for the terms of
+    second order, with d and k up to 2**20.
     """
     u, indices = 2.0**-24, 1 << k.bit_length()
     return ErrorBound(
@@ -97,16 +99,15 @@ def make_tiles(
         problem, first, count, block = blocks[b, 0], blocks[b, 1], blocks[b, 2], blocks[b, 3]
         for at in range(0, count, TILE_ROWS):
             read_range(source, first + at, min(TILE_ROWS, count - at), batch)
-            fill_tile(
-                tiles[block, at // TILE_ROWS], batch, origins[problem], scales[problem], bound
-            )
+            tile = tiles[block, at // TILE_ROWS]
+            fill_tile(tile, batch, origins[problem], scales[problem], bound)
 
 
 @parallel
 def center_points(
     piece: Piece, points: np.ndarray, origins: np.ndarray, scales: np.ndarray, centered: np.ndarray
 ) -> None:
-    """Bring (problems, k, d or more) float64 points into the frame. `framed` may be longer."""
+    """Centre and scale (problems, k, padded d) `points` into float32. `centered` may be longer."""
     for problem in range(piece[0], piece[1]):
         for c in range(points.shape[1]):
             for j in range(centered.shape[2]):
@@ -129,6 +130,7 @@ def four_distances(tile: np.ndarray, points: np.ndarray, c: tuple[int, ...]) -> 
 
 @inline
 def _push(best: Any, second: Any, squared: Any, index: int, mask: int) -> tuple[Any, Any]:
+    """Take one more centre into the running least and second least keys."""
     key = view(I32x16, squared) & ~mask | index
     return minimum(best, key), minimum(second, maximum(best, key))
 
@@ -137,9 +139,9 @@ def _push(best: Any, second: Any, squared: Any, index: int, mask: int) -> tuple[
 def screen_tile(
     tile: np.ndarray, centered: np.ndarray, indices: np.ndarray, count: int, bound: ErrorBound
 ) -> tuple[Any, int]:
-    """Each row's best of `count` centres, and a bit for each row where it is too close to call.
+    """Each row's best of `count` centres, and a bit for each row that needs the exact recheck.
 
-    `numbers` is uint32, filled out to a multiple of four with k, and framed[k] is infinite.
+    `indices` is uint32, filled out to a multiple of four with k, and centered[k] is infinite.
     """
     best = second = splat(I32x16, INFINITE_KEY)
     mask = bound.index_mask
@@ -151,9 +153,8 @@ def screen_tile(
         best, second = _push(best, second, s1, c1, mask)
         best, second = _push(best, second, s2, c2, mask)
         best, second = _push(best, second, s3, c3, mask)
-    threshold = sqrt(view(F32x16, best & ~mask)) * bound.factor + load(
-        F32x16, tile, (len(tile) - 1, 0)
-    )
+    slack = load(F32x16, tile, (len(tile) - 1, 0))
+    threshold = sqrt(view(F32x16, best & ~mask)) * bound.factor + slack
     runner_up = minimum(view(F32x16, second & ~mask), FARTHEST_CENTER_SQUARED)
     return best & mask, mask_bits(runner_up <= threshold * threshold)
 
@@ -172,7 +173,7 @@ def assign_direct(
     labels: np.ndarray,
     recheck: RecheckScratch,
 ) -> None:
-    """`numbers` lists all k centres."""
+    """`indices` lists all k centres."""
     k = len(centers) // len(active)
     for b in range(piece[0], piece[1]):
         problem, first, count, block = blocks[b, 0], blocks[b, 1], blocks[b, 2], blocks[b, 3]
@@ -180,9 +181,8 @@ def assign_direct(
             continue
         points = centered[problem]
         for at in range(0, count, TILE_ROWS):
-            nearest, ambiguous = screen_tile(
-                tiles[block, at // TILE_ROWS], points, indices, k, bound
-            )
+            tile = tiles[block, at // TILE_ROWS]
+            nearest, ambiguous = screen_tile(tile, points, indices, k, bound)
             store_some(labels, first + at, nearest, count - at)
             ambiguous &= (1 << min(count - at, TILE_ROWS)) - 1
             while ambiguous:

@@ -1,6 +1,7 @@
-"""Float64 distances: the last word on a label, and the source of `distances`.
+"""Float64 distances: the exact recheck that decides a label, and the source of `distances`.
 
-Rows and centres are float64 here, padded with zeros to whole vectors.
+Rows are (rows, padded d) and centres (centres, padded d), float64 with zeros as padding. "In order"
+means the reference's arithmetic: squares added in column order, with no fused multiply-add.
 """
 
 from typing import Any, NamedTuple
@@ -14,9 +15,10 @@ from ..runtime.simd import lane, load, multiply_add, splat, store, transposed
 from ..runtime.vectors import F64x4
 from ..runtime.worker_slots import Piece, parallel
 
-# Any order of adding d squares, fused or not, is within (d + 1) 2**-53 of their true sum, and
-# within d 2**-1075 where they underflow. Four such errors lie between two estimates and the two
-# results that the reference compares; this allows eight.
+# d squares added in any order, fused or not, are within e = (d + 1) 2**-53 of their true sum, in
+# relative terms. So an estimate is within 2e of the reference's value, and a centre whose estimate
+# exceeds the least by 4e cannot be the nearest. The limit allows 8e = (d + 1) ORDER_ERROR.
+# Underflow loses at most d 2**-1075 in each sum, which UNDERFLOW_ERROR covers.
 ORDER_ERROR = 2.0**-50
 UNDERFLOW_ERROR = 2.0**-1000
 
@@ -27,12 +29,12 @@ class RecheckScratch(NamedTuple):
     row: np.ndarray  # (1, padded d) float64 zeros
     candidates: np.ndarray  # (k + 16,) int32, which the caller fills
     estimates: np.ndarray  # (k + 16,) float64
-    rechecks: np.ndarray  # int64, whose first value counts the distances taken
+    rechecks: np.ndarray  # int64: the first value counts the distances rechecked
 
 
 @inline
 def as_distance(cost: float, factor: float) -> float:
-    """A `factor` of 0 stands for the root."""
+    """cost * factor, or the root of the cost if `factor` is 0."""
     return cost * factor if factor else np.sqrt(cost)
 
 
@@ -44,7 +46,7 @@ FourPairs = tuple[tuple[int, int], ...]
 def _add_four_columns(
     sums: Any, rows: np.ndarray, centers: np.ndarray, four: FourPairs, j: int
 ) -> Any:
-    """Squares are taken along the rows, and turned so that each lane adds up one pair's."""
+    """Squares are taken along the rows, and transposed so that each lane adds up one pair's."""
     a = load(F64x4, rows, (0, four[0][0] + j)) - load(F64x4, centers, (0, four[0][1] + j))
     b = load(F64x4, rows, (0, four[1][0] + j)) - load(F64x4, centers, (0, four[1][1] + j))
     c = load(F64x4, rows, (0, four[2][0] + j)) - load(F64x4, centers, (0, four[2][1] + j))
@@ -57,7 +59,7 @@ def _add_four_columns(
 def eight_in_order(
     rows: np.ndarray, centers: np.ndarray, first: FourPairs, second: FourPairs, columns: int
 ) -> tuple[Any, Any]:
-    """The reference's squared distances, in two vectors whose additions hide each other's wait."""
+    """The reference's squared distances of eight pairs. Two vectors hide each other's latency."""
     low = high = splat(F64x4, 0)
     for j in range(0, columns, 4):
         low = _add_four_columns(low, rows, centers, first, j)
@@ -94,7 +96,10 @@ def _four_from(candidates: np.ndarray, at: int, count: int) -> tuple[int, ...]:
 def nearest_candidate(
     source: Source, row: int, centers: np.ndarray, count: int, recheck: RecheckScratch
 ) -> int:
-    """Which of the first `count` candidates, in any order, the reference would choose."""
+    """The exact recheck: which of the first `count` candidates the reference would choose.
+
+    Fast estimates come first, and only those within ORDER_ERROR of the least are added in order.
+    """
     values, candidates, estimates, rechecks = recheck
     rechecks[0] += count
     read_range(source, row, 1, values)
@@ -116,12 +121,8 @@ def nearest_candidate(
     best, nearest = np.inf, candidates[0]
     for at in range(0, kept, 4):
         chosen, pitch = _four_from(candidates, at, kept), centers.shape[1]
-        four = (
-            (0, chosen[0] * pitch),
-            (0, chosen[1] * pitch),
-            (0, chosen[2] * pitch),
-            (0, chosen[3] * pitch),
-        )
+        a, b, c, d = chosen
+        four = (0, a * pitch), (0, b * pitch), (0, c * pitch), (0, d * pitch)
         squared = eight_in_order(values, centers, four, four, columns)[0]
         for i in range(4):
             if lane(squared, i) < best or (lane(squared, i) == best and chosen[i] < nearest):

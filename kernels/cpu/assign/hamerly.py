@@ -1,9 +1,11 @@
-"""The flat screen, for few centres or a single pass: int16 scores against all the centres.
+"""The Hamerly screen, for few centres or a single pass: int16 scores against all the centres.
 
-Sixteen rows are turned into a tile, one vector for each pair of columns, and keep their best and
-second best score as the direct screen does. The lead of the best is a margin, which the centres
-must use up by moving before the row is looked at again (Hamerly, 2010). A clock adds up their
-moves, so a row only has to keep the time at which its margin expires.
+Sixteen rows, quantised as in `quantize`, are transposed into a tile with one vector for each pair
+of columns. Each row keeps its least and second least key: a score, with the centre's index in its
+low bits. From those two follows a margin, a lower bound on how much nearer the best centre is than
+any other. The label holds until the centres have drifted by that margin (Hamerly, 2010). One
+cumulative drift serves a whole problem, so a row keeps only the drift at which its bound is
+violated, and a round writes nothing for the rows that it skips.
 """
 
 from typing import Any, NamedTuple
@@ -32,27 +34,29 @@ from .quantize import (
 MARK_LANES = 32
 # Where a tile's sums are one register, four of them would wait for each other's multiply-adds.
 TWO_CHAINS = processor_has("avx512bw")
-# A score's lowest bits are replaced by its centre's place in a run of this many centres, and a
-# flag for one outside the ball.
+# A key's low 8 bits hold the centre's index within a run of 128, and a flag for a centre that lies
+# outside the ball.
 RUN = 128
 OUTSIDE = RUN
 KEY_BITS = 2 * RUN - 1
-# Each of two keys is within KEY_BITS of its score, and float32 loses less than that again.
+# Each of two keys is within 256 of its exact score, and their difference in float32 loses less than
+# 512 more.
 KEY_ERROR = 4.0 * (KEY_BITS + 1)
-# Centres that huddle near the origin, as in high dimensions, go on a finer grid than the rows.
+# Centres that all lie near the origin, as in high dimensions, are scaled up by as much as this
+# before they are quantised, which shrinks their residuals.
 LARGEST_CENTER_SCALE = 1024.0
-# Moves that add up to this use up any margin.
+# No margin is this large, so a larger drift in one round can be cut to it.
 LARGEST_DRIFT = 4 * RADIUS
 # The columns of `HamerlyCenters.state`, which `required_margin` explains.
 CENTER_SCALE, MAX_RESIDUAL, DIAMETER, DRIFT = range(4)
 
 
 class HamerlyCenters(NamedTuple):
-    values: np.ndarray  # (problems, k padded to 4, padded d) int16
-    half_norms: np.ndarray  # (problems, k padded to 4) int32
-    indices: np.ndarray  # the same: each centre's place in its run, plus OUTSIDE if it is
-    state: np.ndarray  # (problems, 4) float32: fineness, blur, diameter, clock
-    previous: np.ndarray  # the float64 centres that all this was made from
+    values: np.ndarray  # (problems, k padded to 4, padded d) int16: p, a centre times its scale s
+    half_norms: np.ndarray  # (problems, k padded to 4) int32: |p|² / 2s
+    indices: np.ndarray  # the same: the low bits of each centre's keys
+    state: np.ndarray  # (problems, 4) float32
+    previous: np.ndarray  # the float64 centres of the last call, from which drifts are measured
 
 
 class RowState(NamedTuple):
@@ -71,13 +75,13 @@ class HamerlyScratch(NamedTuple):
     gathered: RowState  # of the listed rows, unless they are the whole block
     tile: np.ndarray  # (padded d / 2, 16) int32
     keys: np.ndarray  # (k padded to 4, 16) int32
-    marks: np.ndarray  # (k padded to 32,) uint16: a bit for each row that the centre is open to
+    marks: np.ndarray  # (k padded to 32,) uint16: a bit for each row that has it as candidate
 
 
 class SinglePass(NamedTuple):
-    """If `batch` has any rows, each block is put on the grid as it comes, and then forgotten.
+    """If `batch` has any rows, each block is quantised as it comes, and then forgotten.
 
-    The grid rows and the expiries then need room for one block only.
+    The int16 rows and the drift limits then hold one block only.
     """
 
     origins: np.ndarray
@@ -97,7 +101,7 @@ def quantize_hamerly_centers(
     active: np.ndarray,
     quantized: HamerlyCenters,
 ) -> None:
-    """Bring `flat` up to date with the active problems' centres, and advance their clocks."""
+    """Quantise the active problems' centres, and add their moves to the cumulative drift."""
     k = len(centers) // len(active)
     for problem in range(piece[0], piece[1]):
         if not active[problem]:
@@ -112,6 +116,7 @@ def quantize_hamerly_centers(
         center_scale = float(np.float32(min(max(RADIUS / farthest, 1.0), LARGEST_CENTER_SCALE)))
         for c in range(k):
             center, out = problem * k + c, quantized.values[problem]
+            # A centre outside the ball is projected onto it, by a smaller scale.
             shrunk = min(scale, RADIUS / distance_to(centers, center, origin))
             norm, residual = quantize_point(centers, center, origin, shrunk * center_scale, out, c)
             quantized.half_norms[problem, c] = int(norm / (2 * center_scale))
@@ -165,6 +170,7 @@ def _push(
     at: tuple[Any, Any],
     keys: np.ndarray,
 ) -> tuple[Any, Any]:
+    """Store a centre's keys, and take them into the running least and second least."""
     key = splat(I32x16, quantized.half_norms[at]) - dots & ~KEY_BITS | quantized.indices[at]
     store(keys, (at[1], 0), key)
     return minimum(best, key), minimum(second, maximum(best, key))
@@ -203,17 +209,23 @@ def score_tile(
 def required_margin(
     best: Any, second: Any, half_norms: Any, residuals: Any, state: np.ndarray
 ) -> tuple[Any, Any]:
-    """The lead in keys that rules a centre out, and the margin that each key beyond it is worth.
+    """The difference of keys that rules a centre out, and the distance that each key more is worth.
 
-    Let grid row q lie r and r' from two grid centres; half of r'² - r² is the lead in scores over
-    the fineness. Moving q by its residual e, to the true row, changes that half by at most e times
-    the distance between the centres, which is within the diameter, and within r + r'. Dividing by
-    half the sum of the distances gives their difference, from which the true centres take at most
-    twice the blur. `span` is at least that sum, for the second best and for any centre that the
-    triangle inequality leaves in doubt; one farther still only gains margin.
+    Let q be the quantised row and e its residual. Let r₁ and r₂ be its distances to the best and to
+    another quantised centre, s the centres' scale, and b their largest residual.
+
+    1. The two keys differ by g = s (r₂² - r₁²) / 2, give or take KEY_ERROR.
+    2. Going from q to the true row, whose distances are t₁ and t₂, changes (r₂² - r₁²) / 2 by at
+       most e m. Here m bounds the distance between the centres: min(diameter, span).
+    3. With span >= t₁ + t₂, that gives t₂ - t₁ >= 2 (g / s - e m) / span.
+    4. Going to the true centres takes off at most 2b.
+
+    So the true margin is at least (g - required) * 2 / (s span), with required = s (e m + b span).
+    `span` is r₁ + r₂ + 4 (e + b) or more, for the second best centre. A centre too far for step 3
+    lies over 2e + 4b beyond the second best, so by the triangle inequality its margin is larger.
     """
     center_scale, max_residual = state[CENTER_SCALE], state[MAX_RESIDUAL]
-    # The two squared distances, rounded up past what keys and float32 have lost.
+    # r₁² + r₂², plus more than the keys and float32 have lost. r₁ + r₂ <= √(2 squares).
     squares = (best + second) * (2 / center_scale) + convert(F32x16, half_norms) * 4 + 8192
     span = sqrt(squares * 2) + (residuals + max_residual) * 4
     error = residuals * minimum(span, state[DIAMETER]) + span * max_residual
@@ -225,7 +237,7 @@ def required_margin(
 def _mark_candidates(
     source: Source, first: int, at: int, ambiguous: int, highest: Any, scratch: HamerlyScratch
 ) -> None:
-    """Mark the keys up to `highest`, while the tile's close rows are fetched."""
+    """Mark the keys up to `highest`, while the rows that need the recheck are prefetched."""
     while ambiguous:
         prefetch_row(source, first + scratch.listed[at + lowest_lane(ambiguous)], PICK_BYTES)
         ambiguous &= ambiguous - 1
@@ -246,7 +258,7 @@ def _screen_rows(
     scratch: HamerlyScratch,
     recheck: RecheckScratch,
 ) -> None:
-    """Write the labels and expiries of the listed rows."""
+    """Write the labels and drift limits of the listed rows. `place` is (problem, first, count)."""
     problem, first, count = place
     half_norms, residuals, labels, drift_limits = per_row
     listed, state, pitch = scratch.listed, quantized.state[problem], values.strides[0]
@@ -265,7 +277,8 @@ def _screen_rows(
         best, second = convert(F32x16, best_key), convert(F32x16, second_key)
         norms, own_residuals = load(I32x16, half_norms, at), load(F32x16, residuals, at)
         required, per_key = required_margin(best, second, norms, own_residuals, state)
-        # A row or a best centre outside the ball has no bound. The row's keys may even be wild.
+        # A row or a best centre outside the ball has no bound. Such a row's keys may have
+        # overflowed.
         unbounded = (best_key & OUTSIDE == OUTSIDE) | (own_residuals == np.inf)
         required = where(unbounded, np.inf, required)
         margin = second - best - required
@@ -303,7 +316,7 @@ def assign_hamerly(
     recheck: RecheckScratch,
     stream: SinglePass,
 ) -> None:
-    """`expiries` is (blocks, rows in a block) float32, and zero before the first round."""
+    """`drift_limits` is (blocks, rows in a block) float32, and zero before the first round."""
     listed, gathered = scratch.listed, scratch.gathered
     largest = 0.0
     for b in range(piece[0], piece[1]):
@@ -326,7 +339,7 @@ def assign_hamerly(
             violated &= (1 << min(length - r, TILE_ROWS)) - 1
             count = list_lanes(violated, 16, r, listed, count)
 
-        # Where most rows have expired, gathering them costs more than taking them all.
+        # Where most bounds are violated, gathering those rows costs more than taking them all.
         whole = 4 * count > 3 * length and length % TILE_ROWS == 0
         own = RowState(rows.half_norms[kept:], rows.residuals[kept:], labels[first:], own_limits)
         if whole:

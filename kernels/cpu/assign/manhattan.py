@@ -1,7 +1,7 @@
 """Sums of absolute differences, for a tile of rows at once: a vector for each of its columns.
 
-Rows and centres that float32 holds are compared in float32, and close calls go to float64. Others
-are compared in float64, in the reference's own order, which leaves nothing to settle.
+Rows and centres that float32 holds are compared in float32, and near ties are rechecked in float64.
+Others are compared in float64, in the reference's own order, which needs no recheck.
 """
 
 import functools
@@ -83,7 +83,7 @@ def _fill_costs(
 def _recheck(
     row: np.ndarray, centers: np.ndarray, scratch: ManhattanScratch, r: int, threshold: float
 ) -> int:
-    """The reference's choice among the centres that are within `reach` of the tile's row r."""
+    """The reference's choice among the centres whose cost for row r is up to `threshold`."""
     best, nearest = np.inf, 0
     for c in range(len(centers)):
         if scratch.costs[c, r] <= threshold:
@@ -133,9 +133,8 @@ def assigner(single: bool) -> Any:
                     ambiguous &= (1 << rows) - 1
                     while ambiguous:
                         r = lowest_lane(ambiguous)
-                        labels[start + at + r] = _recheck(
-                            batch[at + r], centers[problem], scratch, r, lane(threshold, r)
-                        )
+                        row, limit = batch[at + r], lane(threshold, r)
+                        labels[start + at + r] = _recheck(row, centers[problem], scratch, r, limit)
                         ambiguous &= ambiguous - 1
 
     return assign_manhattan
@@ -152,12 +151,12 @@ def gain_estimator(single: bool) -> Any:
         source: Source,
         blocks: np.ndarray,
         points: np.ndarray,
-        d2: np.ndarray,
+        least_costs: np.ndarray,
         weights: np.ndarray,
         gains: np.ndarray,
         scratch: ManhattanScratch,
     ) -> None:
-        """gains[block, c] += the sum of weight * max(0, gap - cost) over the block's rows."""
+        """gains[block, c] += the sum over its rows of weight * max(0, current cost - cost to c)."""
         batch = scratch.batch
         for b in range(piece[0], piece[1]):
             problem, first, block = blocks[b, 0], blocks[b, 1], blocks[b, 3]
@@ -168,7 +167,7 @@ def gain_estimator(single: bool) -> Any:
                 for at in range(0, count, lanes):
                     _fill_costs(kind, lanes, batch[at:], points[problem], scratch)
                     for r in range(min(lanes, count - at)):
-                        current, weight = d2[start + at + r], weights[start + at + r]
+                        current, weight = least_costs[start + at + r], weights[start + at + r]
                         for c in range(np.uint64(points.shape[1])):
                             gains[block, c] += weight * max(0.0, current - scratch.costs[c, r])
 

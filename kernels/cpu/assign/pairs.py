@@ -1,4 +1,7 @@
-"""Arithmetic on pairs of int16 values, which runs at twice the rate of float32."""
+"""Arithmetic on pairs of int16 values, which runs at twice the rate of float32.
+
+Two neighbouring columns share one int32 lane, as x86's multiply-add `pmaddwd` takes them.
+"""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Int16 dot products of a few rows with a panel of centres: the grid screen's inner loop.
+"""Int16 dot products of a few rows with a panel of centres: the Yinyang screen's inner loop.
 
 A panel holds `width` centres as lines of 32 int16 values. A line gives each centre 32 / width
 neighbouring columns, so one multiply-add of pairs against the same columns of a row, repeated,
@@ -63,13 +63,9 @@ class _Panel:
                     slot = row_sums[half % chains]
                     added = emit_pair_products(builder, builder.load(slot), centers, part)
                     builder.store(added, slot)
-        return [
-            (
-                functools.reduce(builder.add, map(builder.load, row_sums)),
-                [(row, at // pairs) for at in range(LINE // 2)],
-            )
-            for row, row_sums in enumerate(sums)
-        ]
+        dots = [functools.reduce(builder.add, map(builder.load, row_sums)) for row_sums in sums]
+        centers = [at // pairs for at in range(LINE // 2)]
+        return [(vector, [(row, c) for c in centers]) for row, vector in enumerate(dots)]
 
     def scores(self, dots: Any, owners: list[tuple[int, int]]) -> Any:
         first = self.builder.mul(self.args[4], self.index(self.width))

@@ -1,11 +1,12 @@
-"""Rows and centres on an int16 grid, and what the grid says of their true distances.
+"""Int16 quantisation of rows and centres, for the Hamerly and Yinyang screens.
 
-A point x becomes the nearest grid point q to (x - origin) * scale. Within the ball of RADIUS,
-norms and dot products are exact in int32, so the distance between two grid points is exact, and
-by the triangle inequality the true distance is within their two rounding residuals of it.
+A point x becomes q = round((x - origin) * scale), and its residual is the quantisation error |q -
+(x - origin) * scale|. Within the ball of RADIUS, norms and dot products are exact in int32. A
+centre c has the score |c|² / 2 - q·c for row q, which is (|q - c|² - |q|²) / 2. By the triangle
+inequality, the true scaled distance is within the two residuals of |q - c|.
 
-A row outside the ball is not screened. A centre outside is pulled onto the ball first. That
-brings it no farther from any row inside, so lower bounds hold; it has no upper bound.
+A row outside the ball is not screened. A centre outside is first projected onto the ball, which
+brings it no farther from any row inside. So its lower bounds hold, but it has no upper bound.
 """
 
 from typing import NamedTuple
@@ -28,10 +29,12 @@ from ..runtime.simd import convert, load, multiply_add, splat, store, view
 from ..runtime.worker_slots import Piece, parallel
 from .distances import distance_to
 
-# Rounding adds at most √d / 2 = 512 for d = 2**20, and (2 * 32512)² / 2 is under 2**31.
+# Rounding adds at most √d / 2 = 512 to a norm, for d = 2**20. Half a squared distance is then at
+# most (2 * 32512)² / 2, which is under 2**31.
 RADIUS = 32000.0
 LARGEST_SCORE = 2**31 - 1
-# Covers the float32 arithmetic on distances up to 2**16, and the float64 on the way in.
+# Added to each row's residual. It covers a few float32 roundings, of 2**-8 each, of distances up to
+# 2**16, and the float64 roundings of the centring and scaling.
 ROUNDING = 1 / 16
 # Adding this to a float64 rounds it to a whole number, which its low bits then hold.
 TO_INTEGER = 1.5 * 2.0**52
@@ -47,7 +50,7 @@ class QuantizedRows(NamedTuple):
 def quantize_point(
     points: np.ndarray, at: int, origin: np.ndarray, scale: float, out: np.ndarray, to: int
 ) -> tuple[float, float]:
-    """Put points[at] on the grid as out[to]. Returns |q|² and the residual."""
+    """Quantise points[at] into out[to]. Returns |q|² and the residual."""
     norm = residual = splat(Doubles, 0)
     for j in range(0, points.shape[1], ROW_LANES):
         scaled = (load(Doubles, points, (at, j)) - load(Doubles, origin, j)) * scale
@@ -69,11 +72,12 @@ def quantize_block(
     to: int,
     batch: np.ndarray,
 ) -> float:
-    """Put the (first, count) rows on the grid, from place `to` on.
+    """Quantise the rows in `span`, which is (first, count), into the places from `to` on.
 
     Returns the largest magnitude in the rows outside the ball, or infinity if one is not finite.
     """
     first, length = span
+    values, half_norms, residuals = quantized
     # Rounding moves a row by at most √d / 2, so one with a norm within this was in the ball.
     largest, highest_norm = 0.0, (RADIUS - np.sqrt(source.columns) / 2) ** 2
     for start in range(0, length, len(batch)):
@@ -82,12 +86,10 @@ def quantize_block(
         for r in range(count):
             prefetch_row(source, first + start + len(batch) + r, RANGE_BYTES)
             place = np.uint64(to + start + r)
-            norm, residual = quantize_point(
-                batch, r, origin, scale, quantized.values, to + start + r
-            )
+            norm, residual = quantize_point(batch, r, origin, scale, values, to + start + r)
             inside = norm <= highest_norm
-            quantized.half_norms[place] = int(norm) >> 1 if inside else 0
-            quantized.residuals[place] = residual + ROUNDING if inside else np.inf
+            half_norms[place] = int(norm) >> 1 if inside else 0
+            residuals[place] = residual + ROUNDING if inside else np.inf
             for j in range(0 if inside else source.columns):
                 largest = max(largest, abs(batch[r, j])) if np.isfinite(batch[r, j]) else np.inf
     return largest
@@ -104,15 +106,13 @@ def quantize_rows(
     batch: np.ndarray,
 ) -> None:
     for b in range(piece[0], piece[1]):
-        problem, first, count = blocks[b, 0], blocks[b, 1], blocks[b, 2]
-        quantize_block(
-            source, (first, count), origins[problem], scales[problem], quantized, first, batch
-        )
+        problem, span = blocks[b, 0], (blocks[b, 1], blocks[b, 2])
+        quantize_block(source, span, origins[problem], scales[problem], quantized, span[0], batch)
 
 
 @inline
 def drift_since(centers: np.ndarray, center: int, previous: np.ndarray) -> float:
-    """How far a centre is from where it was last seen, which is now where it is."""
+    """How far a centre is from its `previous` position, which is then brought up to date."""
     moved = distance_to(centers, center, previous[center])
     for j in range(0, centers.shape[1], ROW_LANES):
         store(previous, (center, j), load(Doubles, centers, (center, j)))

@@ -1,8 +1,9 @@
 """Each row's nearest few centres, for 16 rows at once.
 
-Every centre gets an int32 key for each row: the flat screen's score, or where that does not serve,
-the bits of the true cost as a float32. The least key in each of a few groups of centres shows a
-key that enough centres reach. Only those within the screen's lead of it are measured and sorted.
+Keys are (k, 16) int32, one for each centre and row: the Hamerly screen's, or where that is off, the
+bits of the true cost as a float32. The centres are dealt into a few groups, and the count-th least
+of the groups' minima is an upper bound on the count-th least key. Only centres within the screen's
+`required_margin` of that bound are measured and sorted.
 """
 
 from typing import Any, NamedTuple
@@ -32,12 +33,12 @@ from .quantize import LARGEST_SCORE, QuantizedRows, quantize_block
 
 # The bisection ends here: a key's last bits say nothing of the distance.
 KEY_GRAIN = 256
-# Up to this many candidates, counting those that come before each beats merging.
+# Up to this many candidates, a sort by counting ranks is faster than a merge sort.
 RUN = 160
 
 
 class RankingScreen(NamedTuple):
-    """The flat screen for one tile. A `scale` of 0 turns it off."""
+    """The Hamerly screen for one tile. A `scale` of 0 turns it off."""
 
     origin: np.ndarray
     scale: float
@@ -60,7 +61,7 @@ class RankingLists(NamedTuple):
 
 @inline
 def _key_reached_by(count: int, keys: np.ndarray, k: int, flag: int, minima: np.ndarray) -> Any:
-    """A key that `count` centres with no `flag` are at or under; the largest if there are fewer."""
+    """By bisection, a key that `count` centres with no `flag` are at or under, or the largest."""
     groups, low = len(minima), splat(I32x16, LARGEST_SCORE)
     high = splat(I32x16, -LARGEST_SCORE)
     for group in range(groups):
@@ -70,7 +71,7 @@ def _key_reached_by(count: int, keys: np.ndarray, k: int, flag: int, minima: np.
             lowest = minimum(lowest, where(key & flag > 0, LARGEST_SCORE, key))
         store(minima, (group, 0), lowest)
         low, high = minimum(low, lowest), maximum(high, lowest)
-    # Keys span more than int32 can hold, and this middle needs no more than to be between them.
+    # The middle is taken in float64, since the sum of two keys can overflow int32.
     while True:
         middle = convert(I32x16, (convert(F64x16, low) + convert(F64x16, high)) * 0.5)
         reached = splat(I32x16, 0)
@@ -121,7 +122,7 @@ def _screen(
     batch: Any,
     lists: RankingLists,
 ) -> Any:
-    """Rule out centres by their int16 scores. A pulled-in centre may be out, but rules out none."""
+    """Rule out centres by their keys. One outside the ball can be ruled out, but rules out none."""
     rows, keys = screen.rows, screen.scratch.keys
     quantize_block(source, span, screen.origin, screen.scale, rows, 0, batch)
     transpose_rows(rows.values, screen.scratch.listed, 0, screen.scratch.tile)
@@ -130,7 +131,7 @@ def _screen(
     key, residuals = convert(F32x16, reached), load(F32x16, rows.residuals, 0)
     norms = load(I32x16, rows.half_norms, 0)
     margin = required_margin(key, key, norms, residuals, screen.centers.state[0])[0]
-    # A row outside the ball has an infinite or NaN lead, which `minimum` turns into the largest.
+    # A row outside the ball has an infinite or NaN margin, which `minimum` makes the largest key.
     highest = minimum(convert(F64x16, reached) + convert(F64x16, margin) + 1, LARGEST_SCORE)
     return _pass_keys(keys, k, convert(I32x16, highest), span[1], lists.passed)
 
@@ -139,7 +140,7 @@ def _screen(
 def _keep_least_costs(
     costs: np.ndarray, rows: int, count: int, k: int, keys: np.ndarray, lists: RankingLists
 ) -> int:
-    """Rounding keeps the costs' order, so the keys need no lead."""
+    """Rounding to float32 keeps the costs' order, so these keys need no margin."""
     for at in range(0, k * TILE_ROWS, 8):
         store(keys, (0, at), view(I32x8, convert(F32x8, load(F64x8, costs, (0, at)))))
     highest = _key_reached_by(count, keys, k, 0, lists.minima)
@@ -206,7 +207,7 @@ def rank_rows(
     indices: np.ndarray,
     distances: np.ndarray,
 ) -> bool:
-    """Fill a range of (n, count) `indices` and `distances`. Returns whether all were ordinary."""
+    """Fill a range of (n, count) `indices` and `distances`. Returns whether all `is_in_range`."""
     k, count, in_range = len(centers), indices.shape[1], True
     for start in range(first, stop, TILE_ROWS):
         rows, kept, screened = min(TILE_ROWS, stop - start), 0, screen.scale != 0

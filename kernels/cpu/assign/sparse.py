@@ -23,12 +23,12 @@ from .distances import UNDERFLOW_ERROR, as_distance
 PANEL_LANES = 8
 COLUMNS_AT_ONCE = 64
 WIDEST_SWEEP = 32
-# In the panel's units, rows' values are at most 1. A centre cut back to this is so far away that
-# the float64 term of the bound covers its whole dot product.
+# In the panel's units, rows' values are at most 1, and centres' are clipped to this. For a clipped
+# centre |x·c| <= 2**-100 √d |c|², so the float64 term of `_screen` covers its whole dot product.
 LARGEST_IN_PANEL = 2.0**100
 # An estimate that has cancelled to less than this share of the centre's norm is not reported.
 LEAST_SHARE = 2.0**-16
-# A gain may be off by this share of the row's gap.
+# A k-means++ gain may be off by this share of the row's D².
 GAIN_ERROR = 2.0**-12
 
 
@@ -99,10 +99,8 @@ def _dots_from(
     even = odd = splat(kind, 0)
     values, at, one = scratch.values, np.uint64(0), np.uint64(1)
     while at + one < np.uint64(len(columns)):
-        a, b = (
-            load(kind, panel, (columns[at], first)),
-            load(kind, panel, (columns[at + one], first)),
-        )
+        a = load(kind, panel, (columns[at], first))
+        b = load(kind, panel, (columns[at + one], first))
         even = multiply_add(a, splat(kind, values[at]), even)
         odd = multiply_add(b, splat(kind, values[at + one]), odd)
         at += np.uint64(2)
@@ -132,14 +130,16 @@ def _take_dots(
 def _screen(
     rows: Csr, row: int, centers: SparseCenters, problem: int, scratch: SparseScratch
 ) -> tuple[float, float]:
-    """Fill in `lower` bounds on the squared distances. Returns the least upper bound.
+    """Fill in `lower` bounds on the squared distances, and return the least upper bound.
 
     Also returns the widest range between a centre's two bounds.
 
-    With u = 2**-24, rounding m values and their partners, products and sums moves a dot product by
-    at most (m + 2) u |x| |c|. That counts twice in a distance, and is doubled again for the terms
-    of second order. What is added to the norms covers underflow in float32. Float64 sums, here
-    and in the reference, lose less than 4 (d + 8) 2**-53 (|x|² + |c|²).
+    Row x has m stored values, and u = 2**-24. The estimate |x|² + |c|² - 2 x·c is off by at most:
+
+    - 4 (m + 2) u |x| |c|. Rounding the values, products and sums to float32 moves x·c by (m + 2) u
+      |x| |c|. That counts twice, and is doubled again for the terms of second order. Adding 2**-100
+      units to |x| and 2**-20 units to |c| covers underflow in float32.
+    - 8 (d + 32) 2**-53 (|x|² + |c|²), over twice what float64 loses here and in the reference.
     """
     unit, panel, squares = centers.unit, centers.panel[problem], rows.squared_norms[row]
     _take_dots(rows, row, panel, 1 / unit, scratch)
@@ -160,10 +160,11 @@ def _screen(
 
 @inline
 def estimate_error(estimate: Any, squared_norm: Any, terms: int) -> Any:
-    """How far the reference's squared distance can be from `_estimate`'s.
+    """How far the reference's squared distance t² can be from `_estimate`'s.
 
-    Three sums there and the reference's have at most m terms. Two are within (m + 2) 2**-53 of the
-    distance, and two of the centre's squared norm. The bound doubles that.
+    No sum has more than m `terms`, so each is within e = (m + 2) 2**-53 of its value, in relative
+    terms. The reference's sum and `inside` are at most t², and |c|² and `taken` at most |c|². That
+    makes 2e (t² + |c|²), which the bound doubles.
     """
     return (terms + 4) * 2.0**-51 * (estimate + squared_norm) + UNDERFLOW_ERROR
 
@@ -172,7 +173,7 @@ def estimate_error(estimate: Any, squared_norm: Any, terms: int) -> Any:
 def _estimate(
     rows: Csr, row: int, centers: SparseCenters, problem: int, c: int
 ) -> tuple[float, float]:
-    """A squared distance, and its error."""
+    """Σ (x - c)² + (|c|² - Σ c²), with both sums over the row's columns; and its error."""
     center, norm = centers.exact[problem, c], centers.squared_norms[problem, c]
     first, stop, inside, taken = rows.starts[row], rows.starts[row + 1], 0.0, 0.0
     for at in range(np.uint64(first), np.uint64(stop)):
@@ -208,7 +209,7 @@ def _is_reportable(estimate: float, squared_norm: float) -> bool:
 
 @routine
 def _squared_distance(rows: Csr, row: int, centers: SparseCenters, problem: int, c: int) -> float:
-    """An estimate, but for a row so near the centre that it would be mostly rounding."""
+    """The estimate, unless cancellation has left it mostly rounding: then the reference's sum."""
     estimate, _ = _estimate(rows, row, centers, problem, c)
     if _is_reportable(estimate, centers.squared_norms[problem, c]):
         return estimate
@@ -304,9 +305,8 @@ def measure_all_sparse(
                     partners = load(F64x8, by_column, (rows.columns[at], c))
                     differences = partners - rows.values[at]
                     inside, taken = inside + differences * differences, taken + partners * partners
-                store(
-                    line, c, inside + maximum(load(F64x8, centers.squared_norms, (0, c)) - taken, 0)
-                )
+                outside = load(F64x8, centers.squared_norms, (0, c)) - taken
+                store(line, c, inside + maximum(outside, 0))
             for c in range(distances.shape[1]):
                 squared = line[c]
                 if not _is_reportable(squared, centers.squared_norms[0, c]):
@@ -325,7 +325,7 @@ def estimate_sparse_gains(
     gains: np.ndarray,
     scratch: SparseScratch,
 ) -> None:
-    """gains[block, c] += the sum of mass * max(0, 1 - distance² / gap) over the block's rows."""
+    """gains[block, c] += the sum over its rows of weighted D² * max(0, 1 - distance² / D²)."""
     for b in range(piece[0], piece[1]):
         problem, first, block = blocks[b, 0], blocks[b, 1], blocks[b, 3]
         for row in range(first, first + blocks[b, 2]):

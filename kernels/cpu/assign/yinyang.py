@@ -1,9 +1,10 @@
-"""The grid screen, for large k·d: int16 scores, and bounds that carry over between rounds.
+"""The Yinyang screen (Ding et al., 2015), for large k·d: int16 scores, and bounds for groups.
 
 Each row keeps an upper bound on the distance to its own centre, and for each group of centres a
 lower bound on the distance to any other centre there. A round loosens them by how far the centres
-moved, and scores a row against a group only where they cross. Rows go through in blocks that fit
-the cache, and a block's bounds are (groups, rows), so that they are handled 32 rows at a time.
+drifted, and scores a row against a group only where the bound is violated: lower < upper. Rows go
+through in blocks that fit the cache, and a block's bounds are (groups, rows) uint16, so that they
+are handled 32 rows at a time. `yinyang_bounds` derives them.
 """
 
 from typing import Any, NamedTuple
@@ -63,14 +64,14 @@ class BlockBounds(NamedTuple):
     length: int
     first_slot: int
     group_slots: int
-    max_residual: float  # the largest of the groups'
+    max_residual: float  # of any of the problem's centres
     lower: np.ndarray  # (groups, rows in a block) uint16
     upper: np.ndarray  # (rows in a block,) uint16; 0 for a row that is not to be screened
     own: np.ndarray  # (rows in a block,) int32: the slot of each row's centre; -1 before it has one
 
 
 @inline
-def _open_bounds(block: BlockBounds, rows: QuantizedRows) -> None:
+def _reset_bounds(block: BlockBounds, rows: QuantizedRows) -> None:
     """The bounds of a first round, which say nothing."""
     for r in range(len(block.upper)):
         screened = r < block.length and rows.residuals[block.first + r] < np.inf
@@ -135,7 +136,7 @@ def _loosen_upper_bounds(
 
 
 @inline
-def _renew_upper_bounds(
+def _tighten_upper_bounds(
     block: BlockBounds,
     rows: QuantizedRows,
     quantized: YinyangCenters,
@@ -164,9 +165,8 @@ def _renew_upper_bounds(
         dots = pack(I32x4, (total(s0), total(s1), total(s2), total(s3)))
         scores = _gather(I32x4, quantized.half_norms, c) - dots
         residuals = _gather(F32x4, rows.residuals, x) + _gather(F32x4, quantized.residuals, c)
-        _scatter(
-            block.upper, r, upper_bounds(scores, _gather(I32x4, rows.half_norms, x), residuals)
-        )
+        half_norms = _gather(I32x4, rows.half_norms, x)
+        _scatter(block.upper, r, upper_bounds(scores, half_norms, residuals))
 
 
 @inline
@@ -175,40 +175,38 @@ def _add_products(sums: Any, a: np.ndarray, row: int, b: np.ndarray, slot: int, 
 
 
 @inline
-def _list_crossings(block: BlockBounds, lower: np.ndarray, listed: np.ndarray) -> int:
+def _list_violations(block: BlockBounds, lower: np.ndarray, listed: np.ndarray) -> int:
     count = 0
     for r in range(0, block.length, BOUND_LANES):
-        crossed = mask_bits(load(U16x32, lower, r) < load(U16x32, block.upper, r))
-        count = list_lanes(crossed, BOUND_LANES, r, listed, count)
+        violated = mask_bits(load(U16x32, lower, r) < load(U16x32, block.upper, r))
+        count = list_lanes(violated, BOUND_LANES, r, listed, count)
     return count
 
 
 @inline
-def _renew_lower_bounds(
+def _tighten_lower_bounds(
     block: BlockBounds,
     rows: QuantizedRows,
     quantized: YinyangCenters,
     scratch: YinyangScratch,
     busy: bool,
 ) -> None:
-    """Score each group against the rows whose bounds it crosses.
+    """Score each group against the rows for which its bound is violated.
 
     If this block is `busy`, the next will be too, and its rows are fetched meanwhile.
     """
     listed, width = scratch.listed, len(quantized.lanes)
+    panels, center_norms = quantized.panels, quantized.half_norms
     span = slice(block.first, block.first + block.length)
-    values, half_norms, residuals = (
-        rows.values[block.first :],
-        rows.half_norms[span],
-        rows.residuals[span],
-    )
+    values = rows.values[block.first :]
+    half_norms, residuals = rows.half_norms[span], rows.residuals[span]
     max_residual, group_panels = block.max_residual, block.group_slots // width
     ahead = np.int64(values.ctypes.data) + block.length * values.strides[0]
     end = ahead + block.length * values.strides[0] * busy
     burst = CACHE_LINE * min(1 + values.strides[0] // 32, 12)
     for group in range(len(block.lower)):
         lower = block.lower[group]
-        count = _list_crossings(block, lower, listed)
+        count = _list_violations(block, lower, listed)
         _fill_out(listed, count)
         first_panel = block.first_slot // width + group * group_panels
         for at in range(0, count, 4):
@@ -220,10 +218,8 @@ def _renew_lower_bounds(
                 ahead += burst
             panel = first_panel
             while True:
-                in_panel = least_scores(
-                    values, r, quantized.panels, quantized.half_norms, panel, quantized.lanes, own
-                )
-                scores = minimum(scores, in_panel)
+                found = least_scores(values, r, panels, center_norms, panel, quantized.lanes, own)
+                scores = minimum(scores, found)
                 panel += 1
                 if panel == first_panel + group_panels:
                     break
@@ -231,10 +227,8 @@ def _renew_lower_bounds(
         # In a loop of its own, the long wait for a square root holds up no multiply-adds.
         for at in range(0, count, 4):
             r = _four_listed(listed, at)
-            scores, error = (
-                load(I32x4, scratch.least, at),
-                _gather(F32x4, residuals, r) + max_residual,
-            )
+            scores = load(I32x4, scratch.least, at)
+            error = _gather(F32x4, residuals, r) + max_residual
             _scatter(lower, r, lower_bounds(scores, _gather(I32x4, half_norms, r), error))
 
 
@@ -279,9 +273,10 @@ def _find_nearest(
     scratch: YinyangScratch,
     recheck: RecheckScratch,
 ) -> int:
-    """The nearest centre of a row whose bounds still cross."""
+    """The nearest centre of a row whose tightened bounds are still violated."""
     row, size, width = block.first + r, block.group_slots, len(quantized.lanes)
     scores, visited = scratch.scores, scratch.visited
+    panels, center_norms = quantized.panels, quantized.half_norms
     half_norm, residual = rows.half_norms[row], rows.residuals[row]
     error = residual + block.max_residual
 
@@ -294,15 +289,11 @@ def _find_nearest(
         group = visited[done]
         for place in range(group * size, (group + 1) * size, width):
             panel = (block.first_slot + place) // width
-            one = panel_scores(
-                rows.values, (row,), quantized.panels, quantized.half_norms, panel, quantized.lanes
-            )
+            one = panel_scores(rows.values, (row,), panels, center_norms, panel, quantized.lanes)
             store(scores, place, one)
         lowest = _least_in_group(scores, group, size)
-        both = (
-            residual + quantized.residuals[block.first_slot + _find(scores, group * size, lowest)]
-        )
-        upper = min(upper, upper_bound(lowest, half_norm, both))
+        slot = block.first_slot + _find(scores, group * size, lowest)
+        upper = min(upper, upper_bound(lowest, half_norm, residual + quantized.residuals[slot]))
         done += 1
         if done == count and not searched and scratch.closest[2, r] < upper:
             searched = True
@@ -377,27 +368,24 @@ def assign_yinyang(
             own[kept],
         )
         if fresh[problem]:
-            _open_bounds(block, rows)
-            crossed = block.length
+            _reset_bounds(block, rows)
+            violated = block.length
         else:
             _loosen_lower_bounds(block, quantized, scratch.closest)
             _loosen_upper_bounds(block, quantized, scratch)
-            crossed = _list_crossings(block, scratch.closest[0], scratch.listed)
-            if crossed == 0:
+            violated = _list_violations(block, scratch.closest[0], scratch.listed)
+            if violated == 0:
                 continue
-            _renew_upper_bounds(block, rows, quantized, scratch.listed, crossed)
-        _renew_lower_bounds(block, rows, quantized, scratch, 2 * crossed > block.length)
+            _tighten_upper_bounds(block, rows, quantized, scratch.listed, violated)
+        _tighten_lower_bounds(block, rows, quantized, scratch, 2 * violated > block.length)
         _find_closest_groups(block, scratch.closest)
-        unsettled = _list_crossings(block, scratch.closest[0], scratch.listed)
+        remaining = _list_violations(block, scratch.closest[0], scratch.listed)
         before = recheck.rechecks[0]
-        for at in range(unsettled):
+        for at in range(remaining):
             r = np.int64(scratch.listed[at])
-            # If the rows so far have needed float64, so will the next.
+            # If the rows so far have needed the exact recheck, the next probably will.
             if 4 * (recheck.rechecks[0] - before) > at:
-                prefetch_row(
-                    source,
-                    block.first + scratch.listed[min(at + 2, unsettled - 1)],
-                    PICK_BYTES,
-                )
+                ahead = scratch.listed[min(at + 2, remaining - 1)]
+                prefetch_row(source, block.first + ahead, PICK_BYTES)
             nearest = _find_nearest(source, block, r, rows, quantized, centers, scratch, recheck)
             labels[block.first + r] = nearest - problem * k

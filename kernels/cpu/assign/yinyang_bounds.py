@@ -1,4 +1,9 @@
-"""x"""
+"""The Yinyang screen's quantised centres, and the bounds on true distances that scores give.
+
+With h = score + |q|² // 2, in the terms of `quantize`, two halves have been floored, so 2h <= |q -
+c|² <= 2h + 2. If e is the sum of the row's and the centre's residuals, the true scaled distance t
+therefore has √(2h) - e <= t <= √(2h + 2) + e. Bounds are kept as uint16.
+"""
 
 from typing import Any, NamedTuple
 
@@ -12,7 +17,7 @@ from .distances import distance_to
 from .panels import LINE
 from .quantize import LARGEST_SCORE, RADIUS, drift_since, quantize_point
 
-# Bounds are uint16. The highest lower bound is below the upper bound that means "unknown".
+# The highest lower bound is below the upper bound that means "unknown".
 HIGHEST_LOWER = 65000
 UNKNOWN = 65535
 
@@ -27,33 +32,31 @@ class YinyangCenters(NamedTuple):
     panels: np.ndarray  # (slots / width, lines, 32) int16
     half_norms: np.ndarray  # (slots,) int32; LARGEST_SCORE for no centre
     residuals: np.ndarray  # (slots,) float32, infinite for a centre outside the ball
-    max_residuals: (
-        np.ndarray
-    )  # (problems, groups) float32: the largest residual from rounding alone
-    previous: np.ndarray  # the float64 centres that all this was made from
-    drifts: np.ndarray  # (slots,) uint16: how far each has moved since the call before
+    max_residuals: np.ndarray  # (problems, groups) float32: the largest, projection aside
+    previous: np.ndarray  # the float64 centres of the last call
+    drifts: np.ndarray  # (slots,) uint16: how far each has moved since then
     group_drifts: np.ndarray  # (problems, groups) uint16: the largest in each group
 
 
 @inline
 def _quantized_distances(scores: Any, half_norms: Any, halves: int) -> Any:
-    """Two norms were halved and floored, so adding 0 or 2 `halves` brackets the square."""
+    """√(2h + halves), with h kept from overflow."""
     half_squares = minimum(scores, splat(I32x4, LARGEST_SCORE) - half_norms) + half_norms
     return sqrt(convert(F32x4, maximum(half_squares, 0)) * 2 + halves)
 
 
 @inline
 def lower_bounds(scores: Any, half_norms: Any, residuals: Any) -> Any:
-    """Whole numbers that four true distances are not below."""
+    """floor(√(2h) - e) <= t, for four pairs of a row and a centre."""
     distances = _quantized_distances(scores, half_norms, 0) - residuals
     return convert(I32x4, minimum(maximum(distances, 0), HIGHEST_LOWER))
 
 
 @inline
 def upper_bounds(scores: Any, half_norms: Any, residuals: Any) -> Any:
-    """Whole numbers that four true distances are at least 1 below.
+    """floor(√(2h + 2) + e + 2) >= t + 1, for four pairs.
 
-    That 1 is far more than float64's error, so a lower bound that reaches one rules a centre out.
+    The 1 is far more than float64's error, so a centre with lower >= upper cannot even tie.
     """
     distances = _quantized_distances(scores, half_norms, 2) + residuals + 2
     return convert(I32x4, minimum(distances, UNKNOWN))
@@ -73,7 +76,7 @@ def upper_bound(score: int, half_norm: int, residuals: float) -> int:
 
 @inline
 def highest_score_within(upper: int, half_norm: int, residuals: float) -> int:
-    """A score above this has a lower bound that reaches `upper`."""
+    """The inverse of `lower_bounds`: a score above this one has lower >= `upper`."""
     if upper > HIGHEST_LOWER:
         return LARGEST_SCORE - 1
     threshold = upper + np.float64(residuals)
@@ -101,24 +104,21 @@ def quantize_yinyang_centers(
             center = quantized.centers[slot]
             if center < 0:
                 continue
-            # Rounded up, with a hundredth to spare. A move whose square underflows is too small
-            # to use up the margin in `upper_bounds`.
+            # Rounded up, with 0.01 to spare for float64. A move whose square underflows counts as
+            # 0: it is far too small to use up the 1 that `upper_bounds` adds.
             moved = drift_since(centers, center, quantized.previous) * scale
             quantized.drifts[slot] = drift = int(min(moved + 1.01, UNKNOWN)) if moved > 0 else 0
 
-            pulled_in = min(scale, RADIUS / distance_to(centers, center, origin))
-            norm, residual = quantize_point(
-                centers, center, origin, pulled_in, quantized.values, slot
-            )
+            # A centre outside the ball is projected onto it, by a smaller scale.
+            shrunk = min(scale, RADIUS / distance_to(centers, center, origin))
+            norm, residual = quantize_point(centers, center, origin, shrunk, quantized.values, slot)
             quantized.half_norms[slot] = int(norm) >> 1
-            quantized.residuals[slot] = residual if pulled_in == scale else np.inf
+            quantized.residuals[slot] = residual if shrunk == scale else np.inf
             max_residual, group_drift = max(max_residual, residual), max(group_drift, drift)
             values, panel = quantized.values[slot], quantized.panels[slot // width]
             place = np.uint64(slot % width * step)
             for line in range(np.uint64(len(panel))):
                 for j in range(np.uint64(step)):
                     panel[line, place + j] = values[line * np.uint64(step) + j]
-        quantized.max_residuals[problem, group], quantized.group_drifts[problem, group] = (
-            max_residual,
-            group_drift,
-        )
+        quantized.max_residuals[problem, group] = max_residual
+        quantized.group_drifts[problem, group] = group_drift

@@ -25,7 +25,8 @@ Doubles, Singles = Vector(types.float64, ROW_LANES), Vector(types.float32, ROW_L
 Longs, Shorts = Vector(types.int64, ROW_LANES), Vector(types.int16, ROW_LANES)
 OneDouble = Vector(types.float64, 1)
 CACHE_LINE = 64
-# In bytes. Many scattered rows are asked for at once, and only to start the processor on them.
+# How much of a row to prefetch. Picked rows are asked for many at once, so each gets only its
+# start, and the hardware prefetcher goes on from there.
 PICK_BYTES, RANGE_BYTES = 512, 8192
 
 _DOUBLES = types.CPointer(types.float64)
@@ -43,7 +44,7 @@ class Source(NamedTuple):
     row_stride: int
     column_stride: int
     columns: int
-    scales: int = 0  # the address of `Units.scales`
+    scales: int = 0  # the address of `UnitScaling.scales`
     tolerance: float = 0.0
     order: int = 0  # unless 0, the address of int32 row numbers: row r is then X[order[r]]
 
@@ -87,12 +88,8 @@ def _values_at(_: Any, vector: Any, address: Any, kind: Any, size: Any, swapped:
     """A vector of float64, from the values that lie side by side at an address."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        elements = (
-            ir.IntType(8 * size.literal_value),
-            ir.IntType(32),
-            ir.FloatType(),
-            ir.DoubleType(),
-        )
+        integers = ir.IntType(8 * size.literal_value), ir.IntType(32)
+        elements = *integers, ir.FloatType(), ir.DoubleType()
         word, wide, single, double = (ir.VectorType(one, result.lanes) for one in elements)
         bits = builder.load(builder.inttoptr(args[1], word.as_pointer()), align=1)
         if swapped.literal_value:

@@ -174,13 +174,13 @@ def transposed(_: Any, lines: Any) -> Any:
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         a, b, c, d = cgutils.unpack_tuple(builder, args[0])
-        woven = [
+        interleaved = [
             (shuffle(builder, a, b, order), shuffle(builder, c, d, order))
             for order in ((0, 4, 2, 6), (1, 5, 3, 7))
         ]
         halves = (0, 1, 4, 5), (2, 3, 6, 7)
-        turned = [shuffle(builder, *two, half) for half in halves for two in woven]
-        return context.make_tuple(builder, lines, turned)
+        columns = [shuffle(builder, *two, half) for half in halves for two in interleaved]
+        return context.make_tuple(builder, lines, columns)
 
     return lines(lines), codegen
 

@@ -18,8 +18,8 @@ def find_range(piece: Piece, source: Source, block: np.ndarray, found: np.ndarra
     A value that is not finite counts as infinite. `block` is zeroed scratch of shape
     (a multiple of 8, d), with no padding between its rows.
     """
-    largest, poison = splat(F64x8, 0), splat(F64x8, 0)
-    # Bit patterns less one: a zero then reads as NaN, which `minimum` passes over.
+    largest, nans = splat(F64x8, 0), splat(F64x8, 0)
+    # `lowest` holds bit patterns less one. A zero then reads as NaN, which `minimum` passes over.
     lowest = view(F64x8, view(I64x8, splat(F64x8, np.inf)) - 1)
     step = source.row_stride // source.columns
     for start in range(piece[0], piece[1], len(block)):
@@ -30,10 +30,12 @@ def find_range(piece: Piece, source: Source, block: np.ndarray, found: np.ndarra
             prefetch(ahead + at * step)
             value = absolute(load(F64x8, block, (0, at)))
             largest = maximum(value, largest)
-            poison += value - value
-            # For a power of two this clears a bit of the exponent, and gives at least half of it.
+            nans += value - value  # 0 unless the value is infinite or NaN
+            # Clearing the lowest set bit takes off exactly its value. For a power of two it clears
+            # a bit of the exponent instead, which takes off at least half: too low a result, and so
+            # safe.
             bits = view(I64x8, value)
             low_bit = absolute(value - view(F64x8, bits & (bits - 1)))
             lowest = minimum(view(F64x8, view(I64x8, low_bit) - 1), lowest)
-    found[0] = max(found[0], greatest(largest) if total(poison) == 0 else np.inf)
+    found[0] = max(found[0], greatest(largest) if total(nans) == 0 else np.inf)
     found[1] = min(found[1], least(view(F64x8, view(I64x8, lowest) + 1)))

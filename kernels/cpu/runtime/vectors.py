@@ -1,4 +1,4 @@
-"""Explicit vectors for Numba.
+"""Explicit vectors for Numba: their types and operators. `simd` has the functions.
 
 A `Vector` is an LLVM vector of any width, which LLVM maps onto the registers that the processor
 has: 16 floats are one AVX-512 register, two of AVX2, or four of NEON. Arithmetic, bit and

@@ -1,12 +1,12 @@
 """Running one kernel on several threads, none of which touches the GIL.
 
 A thread that waits for the GIL sleeps, and wakes a tenth of a millisecond late. With one wait for
-each piece of work, sixteen threads would spend a round queueing. So the caller writes down each
-thread's kernel and arguments as an *order*, and helpers that spin at their *seats* take them up.
-An order can be run again and again, which spares each round the unpacking of its arguments.
+each piece of work, sixteen threads would spend a round queueing. So the caller writes each thread's
+kernel and arguments into a task, and posts it to a worker slot, on which a helper thread spins. A
+task can be run again and again, which spares each round the unpacking of its arguments.
 
-A team is a (seats, SEAT_WORDS) int64 array, in which seat 0 is the caller's. Each thread works
-through its own share of the pieces, which its cache may still hold, and then helps with the others.
+`slots` is (threads, SLOT_WORDS) int64, and slot 0 is the caller's. Each thread works through its
+own share of the pieces, which its cache may still hold, and then steals from the others.
 """
 
 import functools
@@ -23,19 +23,21 @@ from numba.extending import intrinsic
 from .jit import compile_callee, inline, kernel
 
 Piece = tuple[int, int]
-"""The first and stop of the items that one call of a shared kernel works on."""
+"""The first and stop of the items that one call of a parallel kernel works on."""
 
-# The words of an order.
+# The words of a task.
 FUNCTION, ARGUMENTS, TASK_WORDS = 0, 1, 512
-# The words of a seat. Every thread writes CLAIMED, so it has a cache line to itself.
+# The words of a slot. CLAIMED counts the pieces taken from its share; every thread writes it, so it
+# has a cache line to itself.
 STATE, TASK, NEEDS_THREAD, CLAIMED, SLOT_WORDS = 0, 1, 2, 16, 32
-# The job is described in seat 0.
+# These words of slot 0 describe the whole call.
 FAILED, ITEMS, THREADS, PIECES_EACH = range(3, 7)
+# A slot's states. A VACANT one has no thread.
 VACANT, IDLE, POSTED, BUSY, DISMISSED = range(5)
-# Why `lead` returned.
+# Why `work_and_wait` returned.
 FINISHED, WORKING, WAITING = range(3)
 UNLIMITED = 2**62
-# A millisecond or two, which outlasts the kernels of a round that need fewer threads.
+# In pauses: a millisecond or two, which outlasts the kernels of a round that need fewer threads.
 SPIN_LIMIT = 60_000
 PAUSES_A_YIELD = 256
 
@@ -50,7 +52,7 @@ _RUN_PIECE = ir.FunctionType(_WORD, [_WORD] * 3)
 def parallel(function: Callable[..., None]) -> Any:
     """A kernel whose first parameter is a `Piece`, for `workers.Call`.
 
-    Calling it only writes an order. It takes a (threads, ORDER_WORDS) int64 array, the row to
+    Calling it only writes a task. It takes a (threads, TASK_WORDS) int64 array, the row to
     write, and the arguments after the piece, which the caller must keep alive.
     """
 
@@ -88,7 +90,7 @@ def _field(builder: Any, task: Any, word: int, kind: Any = _WORD) -> Any:
 
 
 def _define_run_piece(context: Any, module: Any, body: Any, packed_type: Any) -> Any:
-    """resume(order, first, stop) runs a piece with an order's arguments, and gives 1 on failure."""
+    """run_piece(task, first, stop) calls the kernel with a task's arguments. 1 means failure."""
     run_piece = ir.Function(module, _RUN_PIECE, module.get_unique_name("resume"))
     run_piece.linkage, builder = "internal", ir.IRBuilder(run_piece.append_basic_block())
     task, *piece = run_piece.args
@@ -111,7 +113,7 @@ def _run_piece(_: Any, task: Any, first: Any, stop: Any) -> Any:
 
 
 def _on_word(operation: Callable[..., Any]) -> Any:
-    """An intrinsic that gives `operation` the address of team[seat, word], and its other values."""
+    """An intrinsic that gives `operation` a pointer to slots[slot, word], and the other values."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         slots, slot, word, *values = cgutils.unpack_tuple(builder, args[0])
@@ -189,7 +191,7 @@ def _work(slots: np.ndarray, slot: int, most: int) -> bool:
 
 @kernel
 def serve(slots: np.ndarray, slot: int) -> None:
-    """Take up what is posted at a seat, until nothing has been for a while."""
+    """Run the tasks posted to a slot, until none has come for a while."""
     waited = 0
     while True:
         state = _load(slots, slot, STATE)
@@ -206,13 +208,13 @@ def serve(slots: np.ndarray, slot: int) -> None:
 
 @kernel
 def run_alone(tasks: np.ndarray, items: int) -> int:
-    """Run the first order on all the items. Returns 1 on failure."""
+    """Run the first task on all the items. Returns 1 on failure."""
     return _run_piece(_task_at(tasks, 0), 0, items)
 
 
 @kernel
 def post(slots: np.ndarray, tasks: np.ndarray, threads: int, items: int, pieces_each: int) -> int:
-    """Hand out the orders. Returns how many seats it marked UNATTENDED, for a helper to be sent."""
+    """Hand out the tasks. Returns how many slots were vacant, and are now marked NEEDS_THREAD."""
     slots[0, ITEMS], slots[0, THREADS], slots[0, PIECES_EACH] = items, threads, pieces_each
     for slot in range(threads):
         slots[slot, TASK], slots[slot, CLAIMED] = _task_at(tasks, slot), 0
@@ -226,11 +228,11 @@ def post(slots: np.ndarray, tasks: np.ndarray, threads: int, items: int, pieces_
 
 @kernel
 def work_and_wait(slots: np.ndarray, most: int) -> int:
-    """Work at seat 0 on up to `most` pieces. Once none is left, wait a while for the helpers."""
+    """Work in slot 0 on up to `most` pieces. Once none is left, wait a while for the helpers."""
     if not _work(slots, 0, most):
         return WORKING
     for slot in range(1, slots[0, THREADS]):
-        # A helper that has not come yet finds its order withdrawn.
+        # A helper that has not come yet finds its task withdrawn.
         _swap_if(slots, slot, STATE, POSTED, IDLE)
     waited = 0
     for slot in range(1, slots[0, THREADS]):

@@ -1,8 +1,9 @@
-"""The passes of k-means++: what each candidate would gain, and the gaps that new seeds leave.
+"""The passes of greedy k-means++: what each candidate would gain, and the D² that seeds leave.
 
-Both estimate distances on tiles of 16 rows: the direct screen's float32 tiles, or for many columns
-int16 ones. Those have a line for each pair of columns, and one of half norms. The last line of
-either is the rows' slack. Rows whose gap is lost in that slack are measured in float64.
+D² is a row's squared distance to its nearest seed (Arthur and Vassilvitskii, 2007). Both passes
+estimate distances on tiles of 16 rows: the direct screen's float32 tiles, or for many columns int16
+ones, which have a line for each pair of columns and one of half norms. The last line of either is
+each row's slack. A distance under the slack is measured again in float64.
 """
 
 from typing import Any, NamedTuple
@@ -33,11 +34,13 @@ from ..runtime.simd import (
 from ..runtime.vectors import F32x16, F64x16, I32x16
 from ..runtime.worker_slots import Piece, parallel
 
-# A float32 distance is trusted from this many times the slack, and is then good to 1%.
+# Rounding to float32 moves a distance by a quarter of the slack. So one of at least this many times
+# the slack is good to 1 / 128.
 FLOAT32_TRUST = 2.0**5
-# Float32 takes some hundreds from a square on the grid: about 1% of this distance's.
+# Float32 rounds an int16 squared distance by some hundreds, which is about 1% of 128².
 INT16_SLACK = 128.0
-# Gaps too small for the grid are common. Those under this share of the mean mass are left out.
+# Rows whose D² is too small for int16 are common. The gains leave out those whose weighted D² is
+# under this share of the mean.
 NEGLIGIBLE = 1 / 32
 SMALLEST_TOTAL = 1e-300
 LANES = np.arange(TILE_ROWS, dtype=np.int32)
@@ -58,7 +61,7 @@ class SeedingState(NamedTuple):
     d2: np.ndarray
     weights: np.ndarray
     weighted_d2: np.ndarray
-    totals: np.ndarray  # (problems,): of the masses
+    totals: np.ndarray  # (problems,): of weighted_d2
     counts: np.ndarray  # (problems,): of the rows with weight
 
 
@@ -108,7 +111,7 @@ def _four_squares(tile: np.ndarray, points: SeedPoints, problem: int, c: int) ->
 
 @inline
 def _unresolved(squares: Any, tile: np.ndarray, points: SeedPoints) -> Any:
-    """Where a tile cannot see a gap: within a far group, or outside its range."""
+    """Where a squared distance is too small for the tile to resolve, or too large for float32."""
     trust = FLOAT32_TRUST if points.centered.shape[2] else 1.0
     slack = load(F32x16, tile, (len(tile) - 1, 0)) * trust
     return (squares <= slack * slack) | (squares > FARTHEST_ROW_SQUARED)
@@ -136,7 +139,7 @@ def estimate_gains(
     sums: np.ndarray,
     gains: np.ndarray,
 ) -> None:
-    """gains[block, c] = the sum of mass * max(0, 1 - distance² / gap) over the block's rows.
+    """gains[block, c] = the sum over its rows of weighted D² * max(0, 1 - distance² / D²).
 
     A last column counts the rows that went to float64. Blocks are summed apart, so that threads
     cannot change the order of any addition. `scratch` is float64, for a row and for each point.
@@ -158,10 +161,8 @@ def estimate_gains(
             weighted = convert(F32x16, load(F64x16, state.weighted_d2, first + at) * (1 / unit))
             # Lanes past the last row hold anything.
             unused = load(I32x16, LANES, 0) > count - at - 1
-            weighted, unresolved = (
-                where(unused, 0, weighted),
-                _unresolved(current, tile, points) | unused,
-            )
+            weighted = where(unused, 0, weighted)
+            unresolved = _unresolved(current, tile, points) | unused
             left_out = mask_bits(unresolved & (weighted > least))
             while left_out:
                 row = first + at + lowest_lane(left_out)
@@ -171,19 +172,14 @@ def estimate_gains(
                 own[width] += 1
                 left_out &= left_out - 1
 
-            slope, weighted = (
-                where(unresolved, 0, splat(F32x16, -1) / current),
-                where(unresolved, 0, weighted),
-            )
+            slope = where(unresolved, 0, splat(F32x16, -1) / current)
+            weighted = where(unresolved, 0, weighted)
             for c in range(0, width, CENTERS_AT_ONCE):
                 four = _four_squares(tile, points, problem, c)
                 for i in range(CENTERS_AT_ONCE):
                     share = maximum(multiply_add(four[i], slope, one), zero)
-                    store(
-                        sums,
-                        (c + i, 0),
-                        multiply_add(share, weighted, load(F32x16, sums, (c + i, 0))),
-                    )
+                    so_far = load(F32x16, sums, (c + i, 0))
+                    store(sums, (c + i, 0), multiply_add(share, weighted, so_far))
 
         for c in range(width):
             own[c] += total(load(F32x16, sums, (c, 0))) * unit
@@ -200,33 +196,33 @@ def update_d2(
     state: SeedingState,
     scratch: tuple[np.ndarray, np.ndarray],
 ) -> None:
-    """Bring the gaps and masses down to the nearest of the points. A row on one gets exactly 0."""
+    """Lower D² to the nearest of the points, and weight it. A row on a point gets exactly 0."""
     width = points.exact.shape[1]
     for b in range(piece[0], piece[1]):
         problem, first, count = blocks[b, 0], blocks[b, 1], blocks[b, 2]
         scale, flags = scales[problem], points.quantized.indices[problem]
         for at in range(0, count, TILE_ROWS):
             tile, start, left = tiles[b, at // TILE_ROWS], first + at, count - at
-            # A point that was pulled onto the grid's ball is farther than it seems.
-            best = pulled_in = splat(F32x16, np.inf)
+            # A point that was projected onto the ball is farther than it seems.
+            best = projected = splat(F32x16, np.inf)
             for c in range(0, width, CENTERS_AT_ONCE):
                 four = _four_squares(tile, points, problem, c)
                 for i in range(CENTERS_AT_ONCE):
                     if flags[np.uint64(c + i)] & OUTSIDE:
-                        pulled_in = minimum(four[i], pulled_in)
+                        projected = minimum(four[i], projected)
                     else:
                         best = minimum(four[i], best)
 
             d2 = load(F64x16, state.d2, start)
             current = convert(F32x16, d2 * scale * scale)
-            unsure = _unresolved(minimum(best, current), tile, points) | (pulled_in < current)
+            unsure = _unresolved(minimum(best, current), tile, points) | (projected < current)
             found = convert(F64x16, where(unsure, np.inf, best)) * (1 / scale) * (1 / scale)
             d2 = minimum(found, d2)
             store_some(state.d2, start, d2, left)
             store_some(state.weighted_d2, start, d2 * load(F64x16, state.weights, start), left)
 
-            # A row whose gap is too small to see is still in no doubt about a distant point.
-            near = _unresolved(best, tile, points) | (pulled_in < np.inf)
+            # Even where D² is too small to resolve, a clearly distant point cannot lower it.
+            near = _unresolved(best, tile, points) | (projected < np.inf)
             left_out = mask_bits(unsure & near & (d2 > 0)) & (1 << min(left, TILE_ROWS)) - 1
             while left_out:
                 row = start + lowest_lane(left_out)
@@ -245,9 +241,10 @@ def draw_rows(
     running: np.ndarray,
     rows: np.ndarray,
 ) -> None:
-    """The rows at (problems, m) fractions of the running mass. None has no mass, unless all.
+    """D² sampling: the rows at (problems, m) `fractions` of the cumulative weighted D².
 
-    `masses` has 16 to spare, and `running` is scratch for each 16 rows, and one more.
+    A row with none is drawn only if all have none. `weighted_d2` has 16 values to spare, and
+    `running` is scratch for each 16 rows, and one more.
     """
     for problem in range(len(fractions)):
         first, stop = edges[problem], edges[problem + 1]

@@ -1,7 +1,7 @@
-"""Correctly rounded means from exact totals.
+"""Correctly rounded means from exact totals, laid out as `Totals` says.
 
-A quotient in two float64s, with its error bound, decides nearly every rounding, a vector of
-columns at a time. Ties, and totals of extreme range, go to the long division in `exact`.
+A quotient in double-double arithmetic, with its error bound, decides nearly every rounding, a
+vector of columns at a time. Ties, and totals of extreme range, go to the long division in `exact`.
 """
 
 from typing import Any
@@ -19,16 +19,18 @@ from .totals import Totals
 # With this many limbs and a base this near 0, nothing below overflows or underflows.
 MOST_QUICK_LIMBS = 8
 LARGEST_QUICK_BASE = 400
-# Adding 16 terms in two float64s loses under 16**2 * 2**-106 of their magnitudes' sum; so does the
-# weight, and the division less.
+# 8 limbs make 16 terms. Their compensated sum is within 16² 2**-106 M = 2**-98 M of the true one,
+# where M is the sum of their magnitudes (Ogita, Rump and Oishi, 2005). The weight W and the
+# division each lose about as much, so the mean is within QUICK_ERROR M / W.
 QUICK_ERROR = 2.0**-92
-# Rounding to float64 on the way must not carry either end of the range across a float32 tie.
+# For float32 means, each end of that range is first rounded to float64, by 2**-53 of the mean.
+# Widening the range by this share keeps that from carrying an end across a float32 tie.
 DOUBLE_ROUNDING = 2.0**-50
 
 
 @inline
 def _add_limb(sums: tuple[Any, ...], limb: Any, unit: float) -> tuple[Any, ...]:
-    """Add limb * unit to (high, low, sum of magnitudes), in two halves that float64 holds."""
+    """Add limb * unit to (high, low, sum of magnitudes) by Knuth's TwoSum, in two exact halves."""
     high, low, magnitude = sums
     for half in (limb & LIMB_MASK, limb & ~LIMB_MASK):
         term = convert(Doubles, half) * unit
@@ -43,7 +45,7 @@ def _add_limb(sums: tuple[Any, ...], limb: Any, unit: float) -> tuple[Any, ...]:
 def _quick_means(
     totals: Totals, cluster: int, j: int, weight: tuple[Any, ...], precision: int
 ) -> tuple[Any, int]:
-    """A vector of columns' means, and a bit for each that is sure."""
+    """A vector of means, and a bit for each where both ends of its error range round alike."""
     zero = splat(Doubles, 0)
     sums = zero, zero, zero
     for limb in range(totals.sums.shape[2]):

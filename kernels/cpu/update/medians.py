@@ -1,4 +1,7 @@
-"""Weighted medians. A strip of a cluster's columns is gathered, and each is searched by probes."""
+"""Weighted medians, by the search in `weighted_median`.
+
+A strip is a few columns of one cluster's rows, gathered so that each column is contiguous.
+"""
 
 from typing import NamedTuple
 
@@ -42,7 +45,7 @@ def list_members(
     members: Members,
     moved: np.ndarray,
 ) -> None:
-    """A counting sort of the active problems' rows. `listed` has the labels of the time before."""
+    """A counting sort of the active problems' rows. `listed` has the last call's labels."""
     rows, starts, touched = members
     k = len(touched) // len(active)
     for cluster in range(len(touched)):
@@ -68,7 +71,7 @@ def list_members(
 
 @inline
 def _cut_digits(weights: np.ndarray, rows: np.ndarray, bit: int, digits: np.ndarray) -> int:
-    """Returns their sum. The last vector is filled out with zeros."""
+    """Each row's 30 bits of weight from `bit` up, then a vector of zeros. Returns their sum."""
     whole = 0
     for at in range(len(rows)):
         digits[at] = weight_digit(weights[rows[at]], bit) if len(weights) else 1

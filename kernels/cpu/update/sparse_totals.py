@@ -1,4 +1,7 @@
-"""Passes over sparse rows' stored values: to unit length, and into the clusters' exact totals."""
+"""Passes over sparse rows' stored values: to unit length, and into the clusters' exact totals.
+
+`Csr` gives the layout of the rows, and `Totals` that of the sums.
+"""
 
 import numpy as np
 
@@ -85,7 +88,7 @@ def _deposit(rows: Csr, row: int, weight: float, sign: int, sums: np.ndarray, ba
         highest = 1.5 * power_of_two(base + LIMB_BITS * (len(sums) - 1) + 52)
         for at in range(len(values)):
             rest, splitter = np.float64(values[at] * sign), np.float64(highest)
-            # As in `totals`: adding a large constant rounds away all the lower bits.
+            # The splitting that `totals` explains.
             for limb in range(len(sums) - 1, -1, -1):
                 cut = np.float64(rest + splitter)
                 digit = cut.view(np.int64) - np.float64(splitter).view(np.int64)

@@ -1,4 +1,4 @@
-"""The clusters' sizes and the exact E, from each row's label and cost."""
+"""The clusters' sizes and the exact inertia, from each row's label and cost."""
 
 import numpy as np
 
@@ -43,7 +43,7 @@ def summarise(
     inertia: np.ndarray,
     bins: np.ndarray,
 ) -> None:
-    """Add rows to their problem's sizes and E, and replace the costs by their distances.
+    """Add rows to their problem's sizes and inertia, and replace the costs by distances.
 
     `weights` is empty if all are one. `inertia` has the limbs of ANY_PRODUCT for each problem.
     `bins` is zeroed int64 scratch for each exponent.

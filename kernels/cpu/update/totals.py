@@ -1,7 +1,9 @@
 """Each cluster's exact totals, kept up to date from the rows that moved.
 
-The limbs are those of `exact`. Here a whole vector of values is cut into digits at once, by
-adding and subtracting a constant so large that float64 rounds away all the lower bits.
+The limbs are those of `exact`, and `Totals` gives their layout. A vector of values is split into
+digits at once, as in binned summation (Demmel and Nguyen, 2015). For a limb of unit U and the
+splitter S = 1.5 * 2**52 U, float64 rounds x + S to a multiple of U. The digit is then the
+difference of the bits of x + S and S, and x - ((x + S) - S) is left exactly for lower limbs.
 """
 
 from typing import Any, NamedTuple
@@ -56,7 +58,7 @@ class Moves(NamedTuple):
 
 @inline
 def cuts_in_float64(base: int, limbs: int) -> bool:
-    """Whether every digit, and the constants that cut them, can be held. Python may ask too."""
+    """Whether float64 holds every limb's unit and splitter. Python may call this too."""
     return base >= -1074 and base + LIMB_BITS * limbs <= 970
 
 
@@ -113,6 +115,7 @@ def _deposit(
 def _deposit_weighted(
     sums: np.ndarray, base: int, weights: np.ndarray, moves: Moves, count: int
 ) -> None:
+    """Each weight * value is split exactly into its rounded product and that product's error."""
     largest = largest_error = splat(Doubles, 0)
     for r in range(count):
         weight = splat(Doubles, weights[moves.rows[r]])

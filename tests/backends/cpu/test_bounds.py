@@ -110,7 +110,7 @@ def many_columns(quantized):
 
 
 def set_unit_scale(patch):
-    """Whole numbers then lie on the grid, and leave no residual."""
+    """Whole numbers are then quantised exactly, and leave no residual."""
 
     def centering(engine):
         return Centering(np.zeros((1, engine.problems.rows.shape[1])), np.array([quantize.RADIUS]))
@@ -142,7 +142,7 @@ def test_centres_residuals_in_yinyang(unit_scale):
 )
 def test_hamerly_state(part, quantized, unit_scale):
     X, centers = many_columns(quantized)
-    # A centre outside the ball keeps the others' grid as coarse as the rows'.
+    # A centre outside the ball keeps the others' scale the same as the rows'.
     centers = np.vstack([centers, np.full(X.shape[1], 1e5)])
     sabotage = after(
         hamerly, "quantize_hamerly_centers", lambda centers: centers.state[:, part].fill(0)
@@ -222,7 +222,7 @@ def wrong_in_cells(X, centers):
 
 
 def wrong_by_keys():
-    """Rows and centres on the grid, and so near each other that whole scores are under a key."""
+    """Whole numbers, so near each other that their scores differ only in a key's low bits."""
     X = np.random.default_rng(0).integers(-30, 31, (2000, 5)) * 1.0
     centers = np.vstack([X[:30], [quantize.RADIUS, 0, 0, 0, 0]])
     with take_route("cpu-hamerly"), pytest.MonkeyPatch.context() as patch:

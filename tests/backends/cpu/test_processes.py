@@ -154,10 +154,10 @@ def count_visits(piece, visits, own):
 
 @pytest.mark.parametrize("nanoseconds", [1, 3e5, 1e7, 1e10])
 def test_a_shared_kernel_visits_each_item_once(nanoseconds):
-    visits, own, team = np.zeros(1001, np.int64), np.zeros((5, 1), np.int64), workers.Workers(5)
+    visits, own, threads = np.zeros(1001, np.int64), np.zeros((5, 1), np.int64), workers.Workers(5)
     for _ in range(50):
-        team.share(count_visits, len(visits), nanoseconds, lambda worker: (visits, own[worker]))
-        team.run(lambda *_: None, 10, nanoseconds % 1e10)
+        threads.share(count_visits, len(visits), nanoseconds, lambda worker: (visits, own[worker]))
+        threads.run(lambda *_: None, 10, nanoseconds % 1e10)
     assert set(visits) == {50}
     assert own.sum() == visits.sum()
 
@@ -172,11 +172,11 @@ def test_a_call_runs_again_on_any_number_of_threads():
 
 
 def test_a_shared_kernel_that_fails_is_reported_once():
-    visits, own, team = np.zeros(1001, np.int64), np.zeros((3, 1), np.int64), workers.Workers(3)
+    visits, own, threads = np.zeros(1001, np.int64), np.zeros((3, 1), np.int64), workers.Workers(3)
     visits[-1] = 100
     with pytest.raises(RuntimeError, match="count_visits failed"):
-        team.share(count_visits, len(visits), 1e7, lambda worker: (visits, own[worker]))
-    team.share(count_visits, len(visits) - 1, 1e7, lambda worker: (visits, own[worker]))
+        threads.share(count_visits, len(visits), 1e7, lambda worker: (visits, own[worker]))
+    threads.share(count_visits, len(visits) - 1, 1e7, lambda worker: (visits, own[worker]))
 
 
 @pytest.mark.parametrize(("limits", "cores"), [("150000 100000", 2), ("max 100000", 8)])
@@ -252,21 +252,21 @@ def test_a_processor_with_no_vector_extensions_and_every_index_checked():
     assert int(run_python("-m", __name__, **variables)) > 100
 
 
-SURVEY = """from unittest import mock
+VALUE_RANGE = """from unittest import mock
 
 import numpy as np
 from gpukmeans._backends.cpu.engine import CpuEngine
 from gpukmeans._core.problem import Problems
 from gpukmeans.kernels.cpu.runtime.value_range import find_range
 X = np.array([[1.0], [-7.0]])
-survey = CpuEngine(Problems(X, None, np.array([0, 2]), 1, X.dtype), 1, 1).value_range()
-print(survey.largest, len(find_range.stats.cache_hits))
+found = CpuEngine(Problems(X, None, np.array([0, 2]), 1, X.dtype), 1, 1).value_range()
+print(found.largest, len(find_range.stats.cache_hits))
 """
 
 
 def test_the_cache_is_used_and_survives_damage(tmp_path):
     def run():
-        return run_python("-c", SURVEY, GPUKMEANS_CACHE_DIR=str(tmp_path)).split()
+        return run_python("-c", VALUE_RANGE, GPUKMEANS_CACHE_DIR=str(tmp_path)).split()
 
     assert [run(), run()] == [["7.0", "0"], ["7.0", "1"]]
     for path in tmp_path.glob("*/*"):
@@ -319,7 +319,7 @@ def test_the_pause_instruction_follows_the_interpreter_under_emulation(
 
 def test_processes_fill_a_cold_cache_together(tmp_path):
     def run(_):
-        return run_python("-c", SURVEY, GPUKMEANS_CACHE_DIR=str(tmp_path)).split()
+        return run_python("-c", VALUE_RANGE, GPUKMEANS_CACHE_DIR=str(tmp_path)).split()
 
     with ThreadPoolExecutor(2) as pool:
         assert [largest for largest, _ in pool.map(run, range(2))] == ["7.0", "7.0"]
@@ -349,7 +349,7 @@ def test_a_read_only_install_and_home(tmp_path):
 def test_a_cache_folder_that_cannot_be_made(tmp_path):
     (tmp_path / "file").touch()
     folder = str(tmp_path / "file" / "cache")
-    assert run_python("-c", SURVEY, GPUKMEANS_CACHE_DIR=folder).split() == ["7.0", "0"]
+    assert run_python("-c", VALUE_RANGE, GPUKMEANS_CACHE_DIR=folder).split() == ["7.0", "0"]
 
 
 def assert_auto_start_gives_nearest_labels(rows, k, backend, options):
