@@ -39,8 +39,7 @@ TWO_CHAINS = processor_has("avx512bw")
 RUN = 128
 OUTSIDE = RUN
 KEY_BITS = 2 * RUN - 1
-# Each of two keys is within 256 of its exact score, and their difference in float32 loses less than
-# 512 more.
+# Two keys are each within 256 of their score, and float32 loses under 512 of their difference.
 KEY_ERROR = 4.0 * (KEY_BITS + 1)
 # Centres that all lie near the origin, as in high dimensions, are scaled up by as much as this
 # before they are quantised, which shrinks their residuals.
@@ -277,8 +276,7 @@ def _screen_rows(
         best, second = convert(F32x16, best_key), convert(F32x16, second_key)
         norms, own_residuals = load(I32x16, half_norms, at), load(F32x16, residuals, at)
         required, per_key = required_margin(best, second, norms, own_residuals, state)
-        # A row or a best centre outside the ball has no bound. Such a row's keys may have
-        # overflowed.
+        # A row outside the ball, whose keys may overflow, or a best centre outside has no bound.
         unbounded = (best_key & OUTSIDE == OUTSIDE) | (own_residuals == np.inf)
         required = where(unbounded, np.inf, required)
         margin = second - best - required

@@ -136,9 +136,9 @@ def _screen(
 
     Row x has m stored values, and u = 2**-24. The estimate |x|² + |c|² - 2 x·c is off by at most:
 
-    - 4 (m + 2) u |x| |c|. Rounding the values, products and sums to float32 moves x·c by (m + 2) u
-      |x| |c|. That counts twice, and is doubled again for the terms of second order. Adding 2**-100
-      units to |x| and 2**-20 units to |c| covers underflow in float32.
+    - 4 (m + 2) u |x| |c|. Rounding the values, products and sums to float32 moves x·c by a quarter
+      of that. It counts twice, and is doubled again for the terms of second order. Adding
+      2**-100 `unit` to |x| and 2**-20 `unit` to |c| covers underflow in float32.
     - 8 (d + 32) 2**-53 (|x|² + |c|²), over twice what float64 loses here and in the reference.
     """
     unit, panel, squares = centers.unit, centers.panel[problem], rows.squared_norms[row]

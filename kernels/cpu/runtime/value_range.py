@@ -32,8 +32,7 @@ def find_range(piece: Piece, source: Source, block: np.ndarray, found: np.ndarra
             largest = maximum(value, largest)
             nans += value - value  # 0 unless the value is infinite or NaN
             # Clearing the lowest set bit takes off exactly its value. For a power of two it clears
-            # a bit of the exponent instead, which takes off at least half: too low a result, and so
-            # safe.
+            # a bit of the exponent, and takes off at least half. A result too low is safe.
             bits = view(I64x8, value)
             low_bit = absolute(value - view(F64x8, bits & (bits - 1)))
             lowest = minimum(view(F64x8, view(I64x8, low_bit) - 1), lowest)
