@@ -9,7 +9,7 @@ from gpukmeans.kernels.cuda.assign.centers import TEAM_BITS, CenterForms
 from gpukmeans.kernels.cuda.assign.halves import SLAB_COLUMNS, HalfCenters, HalfRows
 from gpukmeans.kernels.cuda.assign.minima import CHUNK
 from gpukmeans.kernels.cuda.assign.products import Tile
-from gpukmeans.kernels.cuda.runtime.rows import StridedRows
+from gpukmeans.kernels.cuda.runtime.rows import Matrix
 
 from ..common.centering import Centering
 from .arguments import Launch
@@ -154,7 +154,7 @@ def preparing(
     """The launch that derives the other forms from `singles.exact`, and clears any `counters`."""
     halved, its_centerings = half or (NO_HALVES, centerings)
     exact: DeviceArray = singles.exact
-    points = StridedRows.of(exact.reshape(-1, table.d), exact.dtype)
+    points = Matrix.of(exact.reshape(-1, table.d), exact.dtype)
     kernel, slots = halves.prepare_centers, max(singles.chunks * CHUNK, halved.padded)
     return table.device.bind(
         kernel,

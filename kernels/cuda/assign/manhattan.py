@@ -1,8 +1,8 @@
-"""Sums of absolute differences: labels, each row's cost, and the gains of k-means++.
+"""Sums of absolute differences: each row's label and cost.
 
 The block holds a tile of rows in shared memory, column by column. Each thread compares two of them
 with 16 centres at a time. Rows and centres that float32 holds are compared in float32, and a warp
-settles close calls in float64. Others are compared in float64, in the reference's own order.
+rechecks close calls in float64. Others are compared in float64, in the reference's own order.
 """
 
 import functools
@@ -23,7 +23,7 @@ from ..runtime.intrinsics import (
     unrolled,
 )
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import READERS, Kind, StridedRows
+from ..runtime.rows import READERS, Kind, Matrix
 from ..runtime.selection import Selection, Span, own_span, own_team, row_at, tiles_of
 from ..runtime.signature import Float64, Int32, Pointer
 from .centers import Real
@@ -79,7 +79,7 @@ def manhattan_sweep(kind: Kind, real: type[np.floating]) -> Callable[..., None]:
 
     @device_function
     def load_tile(
-        rows: StridedRows, span: Span, start: int, first: int, team_bits: int, tile: Any
+        rows: Matrix, span: Span, start: int, first: int, team_bits: int, tile: Any
     ) -> None:
         """A team of neighbouring threads reads neighbouring columns."""
         rank = i32(cuda.threadIdx.x & ((1 << team_bits) - 1))
@@ -91,7 +91,7 @@ def manhattan_sweep(kind: Kind, real: type[np.floating]) -> Callable[..., None]:
 
     @device_function
     def sweep(
-        rows: StridedRows,
+        rows: Matrix,
         span: Span,
         start: int,
         points: TransposedPoints,
@@ -124,7 +124,7 @@ def assign_manhattan(kind: Kind, real: type[np.floating]) -> Kernel:
     as_real = f32 if rounds else f64
 
     @device_function
-    def settle(rows: StridedRows, row: int, values: Any, points: TransposedPoints) -> int:
+    def recheck(rows: Matrix, row: int, values: Any, points: TransposedPoints) -> int:
         """The reference's choice. The lanes take different centres."""
         best, nearest = math.inf, i32(0)
         for c in strided(warp.lane(), points.k, warp.LANES):
@@ -140,7 +140,7 @@ def assign_manhattan(kind: Kind, real: type[np.floating]) -> Kernel:
 
     @kernel(threads=THREADS, blocks_per_sm=3, Real=real)
     def assign_manhattan(
-        rows: StridedRows,
+        rows: Matrix,
         running: Selection,
         points: TransposedPoints,
         team_bits: Int32,
@@ -148,7 +148,7 @@ def assign_manhattan(kind: Kind, real: type[np.floating]) -> Kernel:
         exact_below: Float64,
         labels: Pointer[np.int32],
     ) -> None:
-        """`factor` and `exact_below` are those of a `RoundingBound`."""
+        """A row is rechecked if second <= best * factor, unless best < `exact_below`."""
         span, sums = own_span(running), cuda.local.array(SUMS, real)
         best, second = cuda.local.array(OWN_ROWS, real), cuda.local.array(OWN_ROWS, real)
         nearest = cuda.local.array(OWN_ROWS, np.int32)
@@ -175,8 +175,8 @@ def assign_manhattan(kind: Kind, real: type[np.floating]) -> Kernel:
                     lanes = ptx.ballot(close & (position < span.size))
                     while lanes:
                         lane, lanes = warp.lowest_bit(lanes), i32(lanes & (lanes - 1))
-                        settled = settle(rows, ptx.shuffle_i32(row, lane), values, points)
-                        label = settled if lane == warp.lane() else label
+                        rechecked = recheck(rows, ptx.shuffle_i32(row, lane), values, points)
+                        label = rechecked if lane == warp.lane() else label
                 if position < span.size:
                     labels[row] = label
 
@@ -189,7 +189,7 @@ def measure_manhattan(kind: Kind) -> Kernel:
 
     @kernel(threads=THREADS)
     def measure_manhattan(
-        rows: StridedRows,
+        rows: Matrix,
         every: Selection,
         centers: Pointer[np.float64],
         k: Int32,

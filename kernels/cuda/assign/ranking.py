@@ -1,8 +1,8 @@
 """Each row's nearest few centres, and all its distances.
 
-One kernel gives a batch of rows a float32 score for every centre. In the next, a warp finds a
-score that enough of a row's centres reach, measures those within the error bound of it in float64,
-and places each by counting those that come before it.
+`score_all` writes float32 scores, (batch rows, k in whole chunks). In `rank_scores`, a warp bisects
+for a score that the wanted number of centres do not exceed. It measures in float64 every centre
+within their `score_limit`, and ranks each by counting those that are nearer.
 """
 
 import functools
@@ -23,7 +23,7 @@ from ..runtime.intrinsics import (
     unrolled,
 )
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import READERS, Kind, StridedRows
+from ..runtime.rows import READERS, Kind, Matrix
 from ..runtime.selection import (
     Selection,
     own_span,
@@ -63,11 +63,11 @@ def _as_distance(cost: float, exact: ExactCenters) -> float:
 
 
 @functools.cache
-def _cost_of(kind: Kind) -> Callable[[StridedRows, int, ExactCenters, int], float]:
+def _cost_of(kind: Kind) -> Callable[[Matrix, int, ExactCenters, int], float]:
     read = READERS[kind]
 
     @device_function
-    def cost_of(rows: StridedRows, row: int, exact: ExactCenters, center: int) -> float:
+    def cost_of(rows: Matrix, row: int, exact: ExactCenters, center: int) -> float:
         total, address = 0.0, global_address(exact.centers, center * exact.center_step)
         for column in strided_in_fours(0, rows.columns, 1):
             size = abs(f64(read(rows, row, column)) - ptx.load_f64(address))
@@ -85,7 +85,7 @@ def all_distances(kind: Kind) -> Kernel:
 
     @kernel(threads=THREADS)
     def all_distances(
-        rows: StridedRows,
+        rows: Matrix,
         batch: Selection,
         exact: ExactCenters,
         team_bits: Int32,
@@ -124,7 +124,7 @@ def score_all(kind: Kind) -> Kernel:
 
     @kernel(threads=MOST_THREADS, blocks_per_sm=2, Real=kind.real)
     def score_all(
-        rows: StridedRows,
+        rows: Matrix,
         batch: Selection,
         centerings: Pointer[Real],
         centers: CenterForms,
@@ -133,10 +133,8 @@ def score_all(kind: Kind) -> Kernel:
         scores: Pointer[np.float32],
     ) -> None:
         span, pitch = own_span(batch), i32(centers.chunks * CHUNK)
-        centering, tiles = (
-            centering_of(centerings, span.problem, rows.columns),
-            tiles_of(span, TILE_ROWS),
-        )
+        centering = centering_of(centerings, span.problem, rows.columns)
+        tiles = tiles_of(span, TILE_ROWS)
         slices = slices_to_fill_grid(tiles, most_slices)
         for item in strided(cuda.blockIdx.y, tiles * slices, cuda.gridDim.y):
             tile, part = tile_and_slice(item, slices)
@@ -206,7 +204,7 @@ def rank_scores(kind: Kind) -> Kernel:
 
     @kernel(threads=THREADS)
     def rank_scores(
-        rows: StridedRows,
+        rows: Matrix,
         batch: Selection,
         exact: ExactCenters,
         centers: CenterForms,

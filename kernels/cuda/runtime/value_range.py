@@ -8,7 +8,7 @@ from . import ptx, warp
 from .compiler import device_function, i32
 from .intrinsics import global_address, strided, strided_i64, unrolled
 from .kernel import Kernel, kernel
-from .rows import READERS, Kind, StridedRows
+from .rows import READERS, Kind, Matrix
 from .selection import own_team
 from .signature import Int32, Pointer
 
@@ -36,14 +36,12 @@ def _measure_float64(value: float) -> tuple[int, int]:
 
 @functools.cache
 def value_range(kind: Kind) -> Kernel:
-    """Raise `found` to the bits of the largest magnitude, as `kind.real`, and the deepest bit."""
+    """`found` gets the bits of the largest magnitude, as `kind.real`, and the greatest depth."""
     read = READERS[kind]
     measure = _measure_float32 if kind.real is np.float32 else _measure_float64
 
     @kernel(threads=THREADS)
-    def value_range(
-        rows: StridedRows, n: Int32, team_bits: Int32, found: Pointer[np.int64]
-    ) -> None:
+    def value_range(rows: Matrix, n: Int32, team_bits: Int32, found: Pointer[np.int64]) -> None:
         team, rank, teams = own_team(team_bits)
         largest, deepest = i32(0), i32(0)
         for row in strided_i64(team, n, ROWS_IN_FLIGHT * teams):

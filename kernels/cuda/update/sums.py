@@ -1,5 +1,6 @@
 """How a thread adds a stretch of entries to the exact totals. `totals.py` hands out the stretches.
 
+Totals are fixed-point integers in limbs of LIMB_BITS bits, with bit 0 worth 2**base (`exact.py`).
 A thread keeps a window of limbs in registers for each of a few columns, and adds them to global
 memory only where the cluster changes. The weights are totalled as one more column, in which every
 row has the same power of two.
@@ -14,7 +15,7 @@ from ...common.exact import LIMB_BITS, power_of_two, product_digits
 from ..runtime import ptx
 from ..runtime.compiler import cuda, device_function, f32, f64, i32, i64
 from ..runtime.intrinsics import global_address, pointer_to, strided, unrolled
-from ..runtime.rows import READERS, Kind, StridedRows, prefetch_value
+from ..runtime.rows import READERS, Kind, Matrix, prefetch_value
 from ..runtime.signature import Float64, Int32, Pointer
 
 PRODUCT_DIGITS = 5
@@ -101,7 +102,7 @@ def sum_by_value(kind: Kind) -> Callable[..., None]:
 
     @device_function
     def accumulate(
-        rows: StridedRows,
+        rows: Matrix,
         moves: LabelChanges,
         totals: LimbTotals,
         stretch: Stretch,
@@ -170,7 +171,7 @@ def sum_by_product(kind: Kind) -> Callable[..., None]:
 
     @device_function
     def accumulate(
-        rows: StridedRows,
+        rows: Matrix,
         moves: LabelChanges,
         totals: LimbTotals,
         stretch: Stretch,
