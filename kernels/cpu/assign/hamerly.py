@@ -1,9 +1,11 @@
-"""The flat screen, for few centres or a single pass: int16 scores against all the centres.
+"""The Hamerly screen, for few centres or a single pass: int16 scores against all the centres.
 
-Sixteen rows are turned into a tile, one vector for each pair of columns, and keep their best and
-second best score as the direct screen does. The lead of the best is a margin, which the centres
-must use up by moving before the row is looked at again (Hamerly, 2010). A clock adds up their
-moves, so a row only has to keep the time at which its margin expires.
+Sixteen rows, quantised as in `quantize`, are transposed into a tile with one vector for each pair
+of columns. Each row keeps its least and second least key: a score, with the centre's index in its
+low bits. From those two follows a margin, a lower bound on how much nearer the best centre is than
+any other. The label holds until the centres have drifted by that margin (Hamerly, 2010). One
+cumulative drift serves a whole problem, so a row keeps only the drift at which its bound is
+violated, and a round writes nothing for the rows that it skips.
 """
 
 from typing import Any, NamedTuple
@@ -12,35 +14,18 @@ import numpy as np
 
 from ..runtime.jit import inline, processor_has
 from ..runtime.lists import list_lanes
-from ..runtime.rows import CACHE_LINE, SCATTERED_PREFETCH, Source, prefetch_row
-from ..runtime.simd import (
-    F32x16,
-    I16x2,
-    I16x32,
-    I32x16,
-    U16x32,
-    convert,
-    load,
-    lowest_lane,
-    mask_bits,
-    maximum,
-    minimum,
-    prefetch,
-    splat,
-    sqrt,
-    store,
-    view,
-    where,
-)
+from ..runtime.masks import lowest_lane, mask_bits, where
+from ..runtime.rows import CACHE_LINE, PICK_BYTES, Source, prefetch_row
+from ..runtime.simd import convert, load, maximum, minimum, prefetch, splat, sqrt, store, view
+from ..runtime.vectors import F32x16, I16x2, I16x32, I32x16, U16x32
 from ..runtime.worker_slots import Piece, parallel
 from .direct import CENTERS_AT_ONCE, TILE_ROWS
-from .distances import RecheckScratch, nearest_candidate
+from .distances import RecheckScratch, distance_to, nearest_candidate
 from .pairs import add_pair_products, transpose_rows
 from .quantize import (
     LARGEST_SCORE,
     RADIUS,
     QuantizedRows,
-    distance_to,
     drift_since,
     quantize_block,
     quantize_point,
@@ -49,44 +34,53 @@ from .quantize import (
 MARK_LANES = 32
 # Where a tile's sums are one register, four of them would wait for each other's multiply-adds.
 TWO_CHAINS = processor_has("avx512bw")
-# A score's lowest bits are replaced by its centre's place in a run of this many centres, and a
-# flag for one outside the ball.
+# A key's low 8 bits hold the centre's index within a run of 128, and a flag for a centre that lies
+# outside the ball.
 RUN = 128
 OUTSIDE = RUN
 KEY_BITS = 2 * RUN - 1
-# Each of two keys is within KEY_BITS of its score, and float32 loses less than that again.
+# Two keys are each within 256 of their score, and float32 loses under 512 of their difference.
 KEY_ERROR = 4.0 * (KEY_BITS + 1)
-# Centres that huddle near the origin, as in high dimensions, go on a finer grid than the rows.
+# Centres that all lie near the origin, as in high dimensions, are scaled up by as much as this
+# before they are quantised, which shrinks their residuals.
 LARGEST_CENTER_SCALE = 1024.0
-# Moves that add up to this use up any margin.
+# No margin is this large, so a larger drift in one round can be cut to it.
 LARGEST_DRIFT = 4 * RADIUS
+# The columns of `HamerlyCenters.state`, which `required_margin` explains.
+CENTER_SCALE, MAX_RESIDUAL, DIAMETER, DRIFT = range(4)
 
 
 class HamerlyCenters(NamedTuple):
-    values: np.ndarray  # (problems, k padded to 4, padded d) int16
-    half_norms: np.ndarray  # (problems, k padded to 4) int32
-    indices: np.ndarray  # the same: each centre's place in its run, plus OUTSIDE if it is
-    state: np.ndarray  # (problems, 4) float32: fineness, blur, diameter, clock
-    previous: np.ndarray  # the float64 centres that all this was made from
+    values: np.ndarray  # (problems, k padded to 4, padded d) int16: p, a centre times its scale s
+    half_norms: np.ndarray  # (problems, k padded to 4) int32: |p|² / 2s
+    indices: np.ndarray  # the same: the low bits of each centre's keys
+    state: np.ndarray  # (problems, 4) float32
+    previous: np.ndarray  # the float64 centres of the last call, from which drifts are measured
+
+
+class RowState(NamedTuple):
+    """What the screen reads and writes for each row of a block, or for each listed row."""
+
+    half_norms: np.ndarray  # int32, as in `QuantizedRows`
+    residuals: np.ndarray  # float32, likewise
+    labels: np.ndarray  # int32
+    drift_limits: np.ndarray  # float32: the cumulative drift at which the row's bound is violated
 
 
 class HamerlyScratch(NamedTuple):
-    """One thread's. The middle four are for listed rows, where those are not a whole block."""
+    """One thread's."""
 
-    listed: np.ndarray  # (rows in a block + 32,) uint16
-    half_norms: np.ndarray
-    residuals: np.ndarray
-    labels: np.ndarray
-    drift_limits: np.ndarray
+    listed: np.ndarray  # (rows in a block + 32,) uint16: the rows whose bounds are violated
+    gathered: RowState  # of the listed rows, unless they are the whole block
     tile: np.ndarray  # (padded d / 2, 16) int32
     keys: np.ndarray  # (k padded to 4, 16) int32
-    marks: np.ndarray  # (k padded to 32,) uint16: a bit for each row that the centre is open to
+    marks: np.ndarray  # (k padded to 32,) uint16: a bit for each row that has it as candidate
 
 
 class SinglePass(NamedTuple):
-    """If `batch` has any rows, each block is put on the grid as it comes, and then forgotten.
+    """If `batch` has any rows, each block is quantised as it comes, and then forgotten.
 
-    The grid rows and the expiries then need room for one block only.
+    The int16 rows and the drift limits then hold one block only.
     """
 
     origins: np.ndarray
@@ -106,7 +100,7 @@ def quantize_hamerly_centers(
     active: np.ndarray,
     quantized: HamerlyCenters,
 ) -> None:
-    """Bring `flat` up to date with the active problems' centres, and advance their clocks."""
+    """Quantise the active problems' centres, and add their moves to the cumulative drift."""
     k = len(centers) // len(active)
     for problem in range(piece[0], piece[1]):
         if not active[problem]:
@@ -116,33 +110,24 @@ def quantize_hamerly_centers(
         for center in range(problem * k, (problem + 1) * k):
             farthest = max(farthest, distance_to(centers, center, origin) * scale)
             move = drift_since(centers, center, quantized.previous) * scale
-            largest_move, next_move = (
-                max(largest_move, move),
-                max(next_move, min(largest_move, move)),
-            )
+            next_move = max(next_move, min(largest_move, move))
+            largest_move = max(largest_move, move)
         center_scale = float(np.float32(min(max(RADIUS / farthest, 1.0), LARGEST_CENTER_SCALE)))
         for c in range(k):
-            pulled_in = min(scale, RADIUS / distance_to(centers, problem * k + c, origin))
-            norm, residual = quantize_point(
-                centers,
-                problem * k + c,
-                origin,
-                pulled_in * center_scale,
-                quantized.values[problem],
-                c,
-            )
+            center, out = problem * k + c, quantized.values[problem]
+            # A centre outside the ball is projected onto it, by a smaller scale.
+            shrunk = min(scale, RADIUS / distance_to(centers, center, origin))
+            norm, residual = quantize_point(centers, center, origin, shrunk * center_scale, out, c)
             quantized.half_norms[problem, c] = int(norm / (2 * center_scale))
-            quantized.indices[problem, c] = c % RUN + (0 if pulled_in == scale else OUTSIDE)
+            quantized.indices[problem, c] = c % RUN + (0 if shrunk == scale else OUTSIDE)
             max_residual = max(max_residual, residual / center_scale)
         state = quantized.state[problem]
-        state[0], state[1], state[2] = (
-            center_scale,
-            max_residual,
-            2 * (min(farthest, RADIUS) + max_residual),
-        )
-        # The extra covers the float32 roundings of the clock, the margins and their sum.
-        drift = state[3] + min(largest_move + next_move, LARGEST_DRIFT)
-        state[3] = drift + (drift + LARGEST_DRIFT) * 2.0**-22
+        state[CENTER_SCALE], state[MAX_RESIDUAL] = center_scale, max_residual
+        state[DIAMETER] = 2 * (min(farthest, RADIUS) + max_residual)
+        # A margin shrinks by at most the move of the row's own centre plus that of one other.
+        # The extra covers the float32 roundings, of 2**-24 each, of the drift and the limits.
+        drift = state[DRIFT] + min(largest_move + next_move, LARGEST_DRIFT)
+        state[DRIFT] = drift + (drift + LARGEST_DRIFT) * 2.0**-22
 
 
 @inline
@@ -184,6 +169,7 @@ def _push(
     at: tuple[Any, Any],
     keys: np.ndarray,
 ) -> tuple[Any, Any]:
+    """Store a centre's keys, and take them into the running least and second least."""
     key = splat(I32x16, quantized.half_norms[at]) - dots & ~KEY_BITS | quantized.indices[at]
     store(keys, (at[1], 0), key)
     return minimum(best, key), minimum(second, maximum(best, key))
@@ -222,22 +208,27 @@ def score_tile(
 def required_margin(
     best: Any, second: Any, half_norms: Any, residuals: Any, state: np.ndarray
 ) -> tuple[Any, Any]:
-    """The lead in keys that rules a centre out, and the margin that each key beyond it is worth.
+    """The difference of keys that rules a centre out, and the distance that each key more is worth.
 
-    Let grid row q lie r and r' from two grid centres; half of r'² - r² is the lead in scores over
-    the fineness. Moving q by its residual e, to the true row, changes that half by at most e times
-    the distance between the centres, which is within the diameter, and within r + r'. Dividing by
-    half the sum of the distances gives their difference, from which the true centres take at most
-    twice the blur. `span` is at least that sum, for the second best and for any centre that the
-    triangle inequality leaves in doubt; one farther still only gains margin.
+    Let q be the quantised row and e its residual. Let r₁ and r₂ be its distances to the best and to
+    another quantised centre, s the centres' scale, and b their largest residual.
+
+    1. The two keys differ by g = s (r₂² - r₁²) / 2, give or take KEY_ERROR.
+    2. Going from q to the true row, whose distances are t₁ and t₂, changes (r₂² - r₁²) / 2 by at
+       most e m. Here m bounds the distance between the centres: min(diameter, span).
+    3. With span >= t₁ + t₂, that gives t₂ - t₁ >= 2 (g / s - e m) / span.
+    4. Going to the true centres takes off at most 2b.
+
+    So the true margin is at least (g - required) * 2 / (s span), with required = s (e m + b span).
+    `span` is r₁ + r₂ + 4 (e + b) or more, for the second best centre. A centre too far for step 3
+    lies over 2e + 4b beyond the second best, so by the triangle inequality its margin is larger.
     """
-    center_scale, max_residual, diameter = state[0], state[1], state[2]
-    # The two squared distances, rounded up past what keys and float32 have lost.
+    center_scale, max_residual = state[CENTER_SCALE], state[MAX_RESIDUAL]
+    # r₁² + r₂², plus more than the keys and float32 have lost. r₁ + r₂ <= √(2 squares).
     squares = (best + second) * (2 / center_scale) + convert(F32x16, half_norms) * 4 + 8192
     span = sqrt(squares * 2) + (residuals + max_residual) * 4
-    required = (residuals * minimum(span, diameter) + span * max_residual) * (
-        center_scale * (1 + 2.0**-16)
-    )
+    error = residuals * minimum(span, state[DIAMETER]) + span * max_residual
+    required = error * (center_scale * (1 + 2.0**-16))  # the factor covers float32's roundings
     return required + KEY_ERROR, splat(F32x16, 2 / center_scale) / span
 
 
@@ -245,11 +236,9 @@ def required_margin(
 def _mark_candidates(
     source: Source, first: int, at: int, ambiguous: int, highest: Any, scratch: HamerlyScratch
 ) -> None:
-    """Mark the keys up to `highest`, while the tile's close rows are fetched."""
+    """Mark the keys up to `highest`, while the rows that need the recheck are prefetched."""
     while ambiguous:
-        prefetch_row(
-            source, first + scratch.listed[at + lowest_lane(ambiguous)], SCATTERED_PREFETCH
-        )
+        prefetch_row(source, first + scratch.listed[at + lowest_lane(ambiguous)], PICK_BYTES)
         ambiguous &= ambiguous - 1
     for c in range(np.uint64(len(scratch.keys))):
         above = convert(F32x16, load(I32x16, scratch.keys, (c, 0))) > highest
@@ -262,13 +251,13 @@ def _screen_rows(
     place: tuple[int, int, int],
     whole: bool,
     values: np.ndarray,
-    per_row: tuple[np.ndarray, ...],
+    per_row: RowState,
     quantized: HamerlyCenters,
     centers: np.ndarray,
     scratch: HamerlyScratch,
     recheck: RecheckScratch,
 ) -> None:
-    """Write the labels and expiries of the listed rows."""
+    """Write the labels and drift limits of the listed rows. `place` is (problem, first, count)."""
     problem, first, count = place
     half_norms, residuals, labels, drift_limits = per_row
     listed, state, pitch = scratch.listed, quantized.state[problem], values.strides[0]
@@ -287,12 +276,12 @@ def _screen_rows(
         best, second = convert(F32x16, best_key), convert(F32x16, second_key)
         norms, own_residuals = load(I32x16, half_norms, at), load(F32x16, residuals, at)
         required, per_key = required_margin(best, second, norms, own_residuals, state)
-        # A row or a best centre outside the ball has no bound. The row's keys may even be wild.
+        # A row outside the ball, whose keys may overflow, or a best centre outside has no bound.
         unbounded = (best_key & OUTSIDE == OUTSIDE) | (own_residuals == np.inf)
         required = where(unbounded, np.inf, required)
         margin = second - best - required
         store(labels, at, run | best_key & (RUN - 1))
-        store(drift_limits, at, where(margin <= 0, 0, margin * per_key + state[3]))
+        store(drift_limits, at, where(margin <= 0, 0, margin * per_key + state[DRIFT]))
 
         ambiguous = mask_bits(margin <= 0) & (1 << min(count - at, TILE_ROWS)) - 1
         if ambiguous:
@@ -305,9 +294,8 @@ def _screen_rows(
                     recheck.candidates[candidates] = problem * k + c + lowest_lane(marked)
                     candidates, marked = candidates + 1, marked & (marked - 1)
             row = first + listed[at + r]
-            labels[at + r] = (
-                nearest_candidate(source, row, centers, candidates, recheck) - problem * k
-            )
+            nearest = nearest_candidate(source, row, centers, candidates, recheck)
+            labels[at + r] = nearest - problem * k
             ambiguous &= ambiguous - 1
 
 
@@ -326,8 +314,9 @@ def assign_hamerly(
     recheck: RecheckScratch,
     stream: SinglePass,
 ) -> None:
-    """`expiries` is (blocks, rows in a block) float32, and zero before the first round."""
-    listed, largest = scratch.listed, 0.0
+    """`drift_limits` is (blocks, rows in a block) float32, and zero before the first round."""
+    listed, gathered = scratch.listed, scratch.gathered
+    largest = 0.0
     for b in range(piece[0], piece[1]):
         problem, first, length = blocks[b, 0], blocks[b, 1], blocks[b, 2]
         if not active[problem]:
@@ -342,37 +331,29 @@ def assign_hamerly(
             largest = max(largest, outside)
             for r in range(0, length, TILE_ROWS):
                 store(own_limits, r, splat(F32x16, 0))
-        drift, count = quantized.state[problem, 3], 0
+        drift, count = quantized.state[problem, DRIFT], 0
         for r in range(0, length, TILE_ROWS):
             violated = mask_bits(load(F32x16, own_limits, r) <= drift)
-            count = list_lanes(
-                violated & (1 << min(length - r, TILE_ROWS)) - 1, 16, r, listed, count
-            )
+            violated &= (1 << min(length - r, TILE_ROWS)) - 1
+            count = list_lanes(violated, 16, r, listed, count)
 
-        # Where most rows have expired, gathering them costs more than taking them all.
+        # Where most bounds are violated, gathering those rows costs more than taking them all.
         whole = 4 * count > 3 * length and length % TILE_ROWS == 0
-        in_place = (rows.half_norms[kept:], rows.residuals[kept:], labels[first:], own_limits)
-        gathered = (scratch.half_norms, scratch.residuals, scratch.labels, scratch.drift_limits)
+        own = RowState(rows.half_norms[kept:], rows.residuals[kept:], labels[first:], own_limits)
         if whole:
             count = 0
             for r in range(0, length, TILE_ROWS):
                 count = list_lanes(0xFFFF, 16, r, listed, count)
         else:
             for at in range(np.uint64(count)):
-                gathered[0][at], gathered[1][at] = in_place[0][listed[at]], in_place[1][listed[at]]
+                gathered.half_norms[at] = own.half_norms[listed[at]]
+                gathered.residuals[at] = own.residuals[listed[at]]
             for at in range(count, count + TILE_ROWS):
                 listed[at] = 0
-        _screen_rows(
-            source,
-            (problem, first, count),
-            whole,
-            rows.values[kept:],
-            in_place if whole else gathered,
-            quantized,
-            centers,
-            scratch,
-            recheck,
-        )
+        place, values = (problem, first, count), rows.values[kept:]
+        per_row = own if whole else gathered
+        _screen_rows(source, place, whole, values, per_row, quantized, centers, scratch, recheck)
         for at in range(np.uint64(0 if whole else count)):
-            in_place[2][listed[at]], in_place[3][listed[at]] = gathered[2][at], gathered[3][at]
+            own.labels[listed[at]] = gathered.labels[at]
+            own.drift_limits[listed[at]] = gathered.drift_limits[at]
     stream.largest[0] = max(stream.largest[0], largest)

@@ -1,4 +1,7 @@
-"""Weighted medians. A strip of a cluster's columns is gathered, and each is searched by probes."""
+"""Weighted medians, by the search in `weighted_median`.
+
+A strip is a few columns of one cluster's rows, gathered so that each column is contiguous.
+"""
 
 from typing import NamedTuple
 
@@ -6,19 +9,11 @@ import numpy as np
 
 from ...common.weighted_median import advance, begin, rounded, weight_digit
 from ..runtime.jit import inline, kernel, noinline
-from ..runtime.rows import SCATTERED_PREFETCH, Source, prefetch_row, read_picks
-from ..runtime.simd import (
-    F64x8,
-    I64x8,
-    greatest,
-    least,
-    load,
-    maximum,
-    minimum,
-    splat,
-    total,
-    where,
-)
+from ..runtime.masks import where
+from ..runtime.reductions import greatest, least, total
+from ..runtime.rows import PICK_BYTES, Source, prefetch_row, read_picks
+from ..runtime.simd import load, maximum, minimum, splat
+from ..runtime.vectors import F64x8, I64x8
 from ..runtime.worker_slots import Piece, parallel
 
 LANES = 8
@@ -50,7 +45,7 @@ def list_members(
     members: Members,
     moved: np.ndarray,
 ) -> None:
-    """A counting sort of the active problems' rows. `listed` has the labels of the time before."""
+    """A counting sort of the active problems' rows. `listed` has the last call's labels."""
     rows, starts, touched = members
     k = len(touched) // len(active)
     for cluster in range(len(touched)):
@@ -76,7 +71,7 @@ def list_members(
 
 @inline
 def _cut_digits(weights: np.ndarray, rows: np.ndarray, bit: int, digits: np.ndarray) -> int:
-    """Returns their sum. The last vector is filled out with zeros."""
+    """Each row's 30 bits of weight from `bit` up, then a vector of zeros. Returns their sum."""
     whole = 0
     for at in range(len(rows)):
         digits[at] = weight_digit(weights[rows[at]], bit) if len(weights) else 1
@@ -107,7 +102,7 @@ def _gather(source: Source, rows: np.ndarray, strip: Strip) -> None:
     for start in range(0, len(rows), len(batch)):
         count = min(len(batch), len(rows) - start)
         for ahead in range(start + count, min(start + 2 * count, len(rows))):
-            prefetch_row(source, np.int64(rows[ahead]), SCATTERED_PREFETCH)
+            prefetch_row(source, np.int64(rows[ahead]), PICK_BYTES)
         read_picks(source, rows[start:], count, batch)
         for j in range(np.uint64(source.columns)):
             for r in range(np.uint64(count)):

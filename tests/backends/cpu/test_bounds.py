@@ -15,7 +15,7 @@ from gpukmeans._backends.common.centering import Centering
 from gpukmeans._backends.cpu import workers
 from gpukmeans._backends.cpu.engine import CpuEngine
 from gpukmeans._core.problem import Problems
-from gpukmeans.kernels.cpu.assign import direct, hamerly, quantize
+from gpukmeans.kernels.cpu.assign import direct, hamerly, quantize, yinyang_bounds
 from gpukmeans.kernels.cpu.runtime import jit
 from tests.support import ROOT
 from tests.support.problems import noise, on_bisectors
@@ -113,7 +113,7 @@ def many_columns(quantized):
 
 
 def set_unit_scale(patch):
-    """Whole numbers then lie on the grid, and leave no residual."""
+    """Whole numbers are then quantised exactly, and leave no residual."""
 
     def centering(engine):
         return Centering(np.zeros((1, engine.problems.rows.shape[1])), np.array([quantize.RADIUS]))
@@ -134,16 +134,18 @@ def test_rows_residuals(route, unit_scale):
 
 
 def test_centres_residuals_in_yinyang(unit_scale):
-    sabotage = after(quantize, "quantize_yinyang_centers", no_centre_residuals)
+    sabotage = after(yinyang_bounds, "quantize_yinyang_centers", no_centre_residuals)
     assert_needed("cpu-yinyang", many_columns("rows"), sabotage)
 
 
 @pytest.mark.parametrize(
-    ("part", "quantized"), [(1, "rows"), (2, "centres")], ids=["residual", "diameter"]
+    ("part", "quantized"),
+    [(hamerly.MAX_RESIDUAL, "rows"), (hamerly.DIAMETER, "centres")],
+    ids=["residual", "diameter"],
 )
 def test_hamerly_state(part, quantized, unit_scale):
     X, centers = many_columns(quantized)
-    # A centre outside the ball keeps the others' grid as coarse as the rows'.
+    # A centre outside the ball keeps the others' scale the same as the rows'.
     centers = np.vstack([centers, np.full(X.shape[1], 1e5)])
     sabotage = after(
         hamerly, "quantize_hamerly_centers", lambda centers: centers.state[:, part].fill(0)
@@ -154,7 +156,10 @@ def test_hamerly_state(part, quantized, unit_scale):
 @pytest.mark.parametrize(
     ("route", "sabotage"),
     [
-        ("cpu-yinyang", after(quantize, "quantize_yinyang_centers", far_centres_taken_as_near)),
+        (
+            "cpu-yinyang",
+            after(yinyang_bounds, "quantize_yinyang_centers", far_centres_taken_as_near),
+        ),
         (
             "cpu-hamerly",
             after(
@@ -173,17 +178,25 @@ def test_centres_outside_the_ball(route, sabotage, unit_scale):
     [
         (
             "cpu-yinyang",
-            after(quantize, "quantize_yinyang_centers", lambda centers: centers.drifts.fill(0)),
+            after(
+                yinyang_bounds, "quantize_yinyang_centers", lambda centers: centers.drifts.fill(0)
+            ),
         ),
         (
             "cpu-yinyang",
             after(
-                quantize, "quantize_yinyang_centers", lambda centers: centers.group_drifts.fill(0)
+                yinyang_bounds,
+                "quantize_yinyang_centers",
+                lambda centers: centers.group_drifts.fill(0),
             ),
         ),
         (
             "cpu-hamerly",
-            after(hamerly, "quantize_hamerly_centers", lambda centers: centers.state[:, 3].fill(1)),
+            after(
+                hamerly,
+                "quantize_hamerly_centers",
+                lambda centers: centers.state[:, hamerly.DRIFT].fill(1),
+            ),
         ),
     ],
     ids=["own centre", "groups", "cumulative drift"],
@@ -212,7 +225,7 @@ def wrong_in_cells(X, centers):
 
 
 def wrong_by_keys():
-    """Rows and centres on the grid, and so near each other that whole scores are under a key."""
+    """Whole numbers, so near each other that their scores differ only in a key's low bits."""
     X = np.random.default_rng(0).integers(-30, 31, (2000, 5)) * 1.0
     centers = np.vstack([X[:30], [quantize.RADIUS, 0, 0, 0, 0]])
     with take_route("cpu-hamerly"), pytest.MonkeyPatch.context() as patch:
