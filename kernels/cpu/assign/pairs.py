@@ -1,4 +1,7 @@
-"""Arithmetic on pairs of int16 values, which runs at twice the rate of float32."""
+"""Arithmetic on pairs of int16 values, which runs at twice the rate of float32.
+
+Two neighbouring columns share one int32 lane, as x86's multiply-add `pmaddwd` takes them.
+"""
 
 from typing import Any
 
@@ -8,7 +11,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ..runtime.jit import processor_has
-from ..runtime.simd import I32, join, lanes_of, shuffle, vector_pointer
+from ..runtime.vectors import I32, join, lanes_of, shuffle, vector_pointer
 
 I16 = ir.IntType(16)
 
