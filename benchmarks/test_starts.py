@@ -5,7 +5,8 @@ import pytest
 
 from benchmarks.quality import error_of
 from gpukmeans._algorithms.starts import kmeans_plus_plus
-from gpukmeans._backends.factory import Request, open_engine
+from gpukmeans._backends.factory import open_dataset
+from gpukmeans._backends.plan import Request
 from gpukmeans._core.problem import Problems, center_dtype
 
 CASES = [
@@ -21,8 +22,8 @@ DRAWS = 3
 
 def ours(X, k, seed, threads):
     problems = Problems(X, None, np.array([0, len(X)]), k, center_dtype(X))
-    engine = open_engine(problems, Request("cpu", threads), passes=25)
-    return kmeans_plus_plus(engine, np.random.default_rng(seed))[0]
+    dataset = open_dataset(problems, Request("cpu", threads), passes=25)
+    return kmeans_plus_plus(dataset, np.random.default_rng(seed))[0]
 
 
 def scikit_learn(X, k, seed, threads):

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 from . import datasets, plot
 from ._algorithms.scores.table import Scores
+from ._api import pickles as _pickles  # noqa: F401  It acts on import.
 from ._api.batch import Batch, fit_batch
 from ._api.choice import Choice
 from ._api.choose_k import choose_k
 from ._api.fit import fit
-from ._api.results import Clustering, Step
-from ._io.model_file import load
+from ._api.results import Clustering, Step, load
 from ._io.scaling import Scaling
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ from scipy import sparse
 
 import gpukmeans
 from gpukmeans._backends.partitioned import opening
-from gpukmeans._backends.partitioned.budgets import Plan
+from gpukmeans._backends.partitioned.budgets import Partition
 from gpukmeans._core.metric import METRICS, row_scales, unit_rows
 from gpukmeans._core.problem import center_dtype
 from tests.api.test_batches import assert_equal_single_fits
@@ -108,8 +108,8 @@ def in_parts(case, backend):
     metric = "cosine" if options["metric"] == "cosine" else "euclidean"
     options = {**options, "metric": metric}
     shards = np.split(X, np.sort(rng.integers(len(X) + 1, size=rng.integers(3))))
-    plan = Plan(kept_rows=int(rng.choice([0, len(X) // 2])), block_rows=int(rng.choice([40, 64])))
-    with mock.patch.object(opening, "plan", return_value=plan):
+    sizes = Partition(int(rng.choice([0, len(X) // 2])), block_rows=int(rng.choice([40, 64])))
+    with mock.patch.object(opening, "partition", return_value=sizes):
         got = problems.trace(shards, k, init, backend, **options)
     assert got == problems.trace(X, k, init, "numpy", **options)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpukmeans._backends.cpu.base import CompiledEngine
+from gpukmeans._backends.cpu.assigner import CpuAssigner
 from tests import stress
 
 
@@ -13,13 +13,13 @@ def test_the_first_seeds(backend, count):
 
 
 def test_each_check_notices_a_wrong_distance(monkeypatch, capsys):
-    summary = CompiledEngine.summary
+    summary = CpuAssigner.summary
 
-    def wrong(engine):
-        right = summary(engine)
+    def wrong(dataset):
+        right = summary(dataset)
         return right._replace(distances=right.distances * 1.001 + 1e-3)
 
-    monkeypatch.setattr(CompiledEngine, "summary", wrong)
+    monkeypatch.setattr(CpuAssigner, "summary", wrong)
     assert stress.main(["20"]) == 1
     failures = capsys.readouterr().out
     for check in set(stress.SHARES) - {stress.nearest}:  # It has no summary.

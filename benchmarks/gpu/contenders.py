@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 import gpukmeans
-from gpukmeans._backends.factory import Request, open_engine
+from gpukmeans._backends.factory import open_dataset
+from gpukmeans._backends.plan import Request
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import Problems, center_dtype
 
@@ -57,13 +58,13 @@ class GpuKmeans(Contender):
         (count, n, d), k = self._X.shape, self._init.shape[1]
         rows, edges = self._X.reshape(-1, d), np.arange(count + 1) * n
         problems = Problems(rows, None, edges, k, center_dtype(rows))
-        engine: Any = open_engine(problems, Request("cuda", None), rounds)
-        engine.start(self._init)
+        dataset: Any = open_dataset(problems, Request("cuda", None), rounds)
+        updater = dataset.assigner.start(self._init)
         totals, running = Counter[str](), np.ones(count, bool)
         for _ in range(rounds):
-            engine.assign(running)
-            totals.update(engine.screen.rows_listed())
-            totals["moved"] += int(engine.update(running).moved.sum())
+            dataset.assigner.assign(running)
+            totals.update(dataset.assigner.screen.rows_listed())
+            totals["moved"] += int(updater.update(running).moved.sum())
         return totals
 
     def labels(self) -> np.ndarray:

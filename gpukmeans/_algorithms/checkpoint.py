@@ -1,50 +1,60 @@
-"""`fit`'s runs, with their place saved now and then, and taken up again from there."""
+"""An observer that saves a fit's place now and then, and says where to resume."""
 
 import os
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from gpukmeans._api.job import Job, Outcome, Start
 from gpukmeans._core.notices import warn
 from gpukmeans._core.placement import to_host
-from gpukmeans._core.problem import allowing_underflow
-from gpukmeans._core.progress import tell, tell_run
+from gpukmeans._core.position import Position, Resume
+from gpukmeans._core.problem import Array, Problems
+from gpukmeans._core.protocols import Assigner
 from gpukmeans._io import checkpoint_file
 from gpukmeans._io.atomic import remove_leftovers
-from gpukmeans._io.checkpoint_file import Mark, State
+from gpukmeans._io.checkpoint_file import Saved
 
-from .identity import generator_state, identify
-from .lloyd import Replay
+from .identity import generator_state
+from .solve import Observer
 
 # Saves are at least this far apart, and further if they would take over this share of the time.
 LEAST_SECONDS = 1.0
 SAVING_SHARE = 0.02
 
 
-class Checkpoint:
-    """The file of one call. It is written only once it is known to be this call's, or absent."""
+class Checkpoint(Observer):
+    """The file of one call. It is written only once it is known to be this call's, or absent.
 
-    @allowing_underflow
-    def __init__(self, path: object, job: Job, start: Start) -> None:
+    However its `with` block ends, even by Ctrl-C, the last round is saved.
+    """
+
+    def __init__(
+        self, path: object, call: dict[str, Any], problems: Problems, rng: np.random.Generator
+    ) -> None:
+        """`call` is from `identify`. If the file exists, `rng` takes the state that it holds."""
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise ValueError(f"checkpoint must be a file's path, but is {path!r:.60}")
-        # A callback may change the working folder.
-        self._path, self._job, self._start = Path(path).absolute(), job, start
-        tell("identifying the rows")
-        self._call = identify(job, start)
+        self._path = Path(path).absolute()  # A callback may change the working folder.
+        self._call, self._problems, self._rng = call, problems, rng
         self._due, self._warned = 0.0, False
-        self._saved: State | None = None
+        self._written: Saved | None = None
         if self._path.exists():
-            self._state = self._saved = self._read()
-            job.options.rng.bit_generator.state = self._state.generator
+            self._state = self._written = self._read()
+            rng.bit_generator.state = self._state.generator
         else:
-            self._state = State(generator_state(job.options.rng))
+            self._state = Saved(generator_state(rng), Resume())
             self._write()  # A bad path should fail before the work.
         remove_leftovers(self._path)
 
-    def _read(self) -> State:
+    def __enter__(self) -> Resume:
+        return self._state.resume
+
+    def __exit__(self, *_: object) -> None:
+        self._save()
+
+    def _read(self) -> Saved:
         try:
             call, state = checkpoint_file.read(self._path)
             for name, value in self._call.items():
@@ -60,50 +70,23 @@ class Checkpoint:
             ) from None
         return state
 
-    def best_run(self) -> Outcome:
-        """As `Job.best_run`. However it ends, even by Ctrl-C, the last round is saved."""
-        try:
-            return self._finish_runs()
-        finally:
-            self._save()
+    def before_round(self, number: int, centers: Array) -> None:
+        self._centers = to_host(centers).astype(self._problems.center_dtype)
+        if self._state.resume.current is None:
+            self._state = self._state._replace(generator=generator_state(self._rng))
+            self._reach(Position(self._centers, 1, self._problems.weighted_rows()))
 
-    def _finish_runs(self) -> Outcome:
-        job, runs = self._job, self._job.options.runs_from(self._start)
-        best = None
-        if (mark := self._state.best) is not None:
-            best = job.iterate(mark.centers, None, replay=mark.replay)
-        for done in range(self._state.runs_done, runs):
-            tell_run(done, runs)
-            outcome = self._run()
-            best = outcome if best is None else job.better_of(best, outcome)
-            if outcome.run.interrupted:
-                break
-            winner = self._state.current if best.centers is outcome.centers else self._state.best
-            self._state = State(self._state.generator, done + 1, winner)
-        assert best is not None
-        return best
+    def after_round(self, number: int, moved: np.ndarray, assigner: Assigner) -> bool:
+        self._reach(Position(self._centers, number, moved.copy()))
+        self._centers = assigner.centers()  # On a GPU the copy stays there, unless it is saved.
+        return False
 
-    def _run(self) -> Outcome:
-        """The current run, from its mark or from a new start."""
-        job, mark = self._job, self._state.current
-        if mark is None:
-            problems = job.engine.problems
-            centers = to_host(job.centers_from(self._start)).astype(problems.center_dtype)
-            mark = Mark(centers, Replay(1, problems.weighted_rows()))
-            drawn = generator_state(job.options.rng)
-            self._reach(self._state._replace(generator=drawn, current=mark))
-        before = mark.centers
+    def after_run(self, is_best: bool) -> None:
+        done, best, current = self._state.resume
+        self._state = self._state._replace(resume=Resume(done + 1, current if is_best else best))
 
-        def on_round(number: int, moved: np.ndarray) -> bool:
-            nonlocal before
-            self._reach(self._state._replace(current=Mark(before, Replay(number, moved.copy()))))
-            before = job.engine.centers()  # On a GPU the copy stays there, unless it is saved.
-            return job.options.callback is not None and job.report(number, moved)
-
-        return job.iterate(mark.centers, on_round, replay=mark.replay)
-
-    def _reach(self, state: State) -> None:
-        self._state = state
+    def _reach(self, position: Position) -> None:
+        self._state = self._state._replace(resume=self._state.resume._replace(current=position))
         if time.monotonic() >= self._due:
             self._save()
 
@@ -121,8 +104,8 @@ class Checkpoint:
                 )
 
     def _write(self) -> None:
-        if self._state is not self._saved:
+        if self._state is not self._written:
             began = time.monotonic()
             checkpoint_file.write(self._path, self._call, self._state)
-            self._saved, now = self._state, time.monotonic()
+            self._written, now = self._state, time.monotonic()
             self._due = now + max(LEAST_SECONDS, (now - began) / SAVING_SHARE)

@@ -6,9 +6,9 @@ from itertools import islice
 
 import numpy as np
 
-from gpukmeans._core.placement import device_of, to_host
-from gpukmeans._core.problem import Array, Problems
-from gpukmeans._core.protocols import Engine
+from gpukmeans._core.placement import to_host
+from gpukmeans._core.problem import Array
+from gpukmeans._core.protocols import Dataset, Updater
 
 # Rows are fetched at most this many values at a time, since few are usually needed.
 FETCH_LIMIT = 1 << 18
@@ -17,20 +17,22 @@ FETCH_LIMIT = 1 << 18
 FEW_PROBLEMS = 4
 
 
-def refill_empty_clusters(engine: Engine, wanting: np.ndarray) -> np.ndarray:
+def refill_empty_clusters(dataset: Dataset, updater: Updater, wanting: np.ndarray) -> np.ndarray:
     """Move each empty centre of these problems onto the farthest row with no centre.
 
     Returns the problems whose rows ran out.
     """
-    squared, centers = engine.squared_distances(), engine.centers()
+    costs, centers = dataset.assigner.costs(), dataset.assigner.centers()
     if len(wanting) > FEW_PROBLEMS:
-        squared, centers = to_host(squared), to_host(centers)
-    searches = [
-        _Search(engine, problem, to_host(centers[problem]), squared) for problem in wanting.tolist()
-    ]
+        costs, centers = to_host(costs), to_host(centers)
+    searches = []
+    for problem in wanting.tolist():
+        clusters = updater.empty_clusters(problem)
+        batches = _farthest_first(dataset, problem, costs, len(clusters))
+        searches.append(_Refill(clusters, to_host(centers[problem]), batches))
     # One fetch serves the next batch of every search that is still going.
     while asked := [(search, rows) for search in searches for rows in search.next_batch()]:
-        keys = iter(_as_keys(engine.rows_at(np.concatenate([rows for _, rows in asked]))))
+        keys = iter(_as_keys(dataset.rows_at(np.concatenate([rows for _, rows in asked]))))
         for search, rows in asked:
             search.offer(list(islice(keys, len(rows))))
 
@@ -38,16 +40,17 @@ def refill_empty_clusters(engine: Engine, wanting: np.ndarray) -> np.ndarray:
     if any(counts):
         clusters = np.concatenate([search.clusters[: len(search.taken)] for search in searches])
         points = np.array([np.frombuffer(row) for search in searches for row in search.taken])
-        engine.move_centers(wanting.repeat(counts), clusters, points)
+        dataset.assigner.move_centers(wanting.repeat(counts), clusters, points)
     return wanting[[not search.done for search in searches]]
 
 
-class _Search:
+class _Refill:
     """One problem's empty clusters, which take rows in order as those are offered."""
 
-    def __init__(self, engine: Engine, problem: int, centers: np.ndarray, squared: Array) -> None:
-        self.clusters = engine.empty_clusters(problem)
-        self._batches = _farthest_first(engine.problems, problem, squared, len(self.clusters))
+    def __init__(
+        self, clusters: np.ndarray, centers: np.ndarray, batches: Iterator[np.ndarray]
+    ) -> None:
+        self.clusters, self._batches = clusters, batches
         self.taken: list[bytes] = []
         self._centers = _as_keys(centers)
         self._centers_on = Counter(self._centers)
@@ -78,15 +81,16 @@ class _Search:
 
 
 def _farthest_first(
-    problems: Problems, problem: int, squared: Array, wanted: int
+    dataset: Dataset, problem: int, costs: Array, wanted: int
 ) -> Iterator[np.ndarray]:
     """Batches of the rows of positive weight that are off their centre, ties to the lowest."""
+    problems = dataset.problems
     span, step = problems.span(problem), max(1, FETCH_LIMIT // problems.rows.shape[1])
-    squared, cutoff, listed = squared[span], np.inf, 0
-    while cutoff > 0 and listed < len(squared):
+    costs, cutoff, listed = costs[span], np.inf, 0
+    while cutoff > 0 and listed < len(costs):
         # Sorting all the rows would cost more than the round, so take the top ones first.
-        wanted = min(8 * max(wanted, listed), len(squared))
-        rows, values = _largest(squared, wanted)
+        wanted = min(8 * max(wanted, listed), len(costs))
+        rows, values = dataset.assigner.largest(costs, wanted)
         fresh = (values > 0) & (values < cutoff)
         if problems.weights is not None:
             fresh &= problems.weights[span][rows] > 0
@@ -94,19 +98,6 @@ def _farthest_first(
         batch = span.start + rows[fresh][np.lexsort((rows[fresh], -values[fresh]))]
         for start in range(0, len(batch), step):
             yield batch[start : start + step]
-
-
-def _largest(values: Array, wanted: int) -> tuple[np.ndarray, np.ndarray]:
-    """The positions and values of all those at or above a cutoff that at least `wanted` reach."""
-    if device_of(values) is not None:
-        from gpukmeans._backends.cuda.largest import shortlist
-
-        return shortlist(values, wanted)
-    if not isinstance(values, np.ndarray):  # Dask's, which stays on the cluster
-        chosen = values >= values.topk(wanted).min().compute()
-        return np.flatnonzero(chosen).compute(), values[chosen].compute()  # type: ignore[attr-defined]
-    positions = np.flatnonzero(values >= np.partition(values, -wanted)[-wanted])
-    return positions, values[positions]
 
 
 def _as_keys(points: np.ndarray) -> list[bytes]:

@@ -1,24 +1,30 @@
-"""`fit_batch`: many independent problems, in one engine and one loop."""
+"""`fit_batch`: many independent problems, in one dataset and one loop."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, overload
 
 import numpy as np
 
+from gpukmeans._algorithms.solve import Solution, Start, solve
+from gpukmeans._backends.plan import Request
+from gpukmeans._core.metric import MetricName, as_metric
 from gpukmeans._core.placement import device_of, library_of, selecting, to_host
-from gpukmeans._core.problem import Array, as_float, center_dtype
+from gpukmeans._core.problem import Array, Problems, as_float, center_dtype
 from gpukmeans._core.progress import showing
+from gpukmeans._core.protocols import Dataset
 from gpukmeans._io.arrays import Data, as_array, as_data
 from gpukmeans._io.conversion import as_weights, check_size, on_host
 from gpukmeans._io.sparse import is_sparse
 
-from .job import Job, Options, Outcome, Start, as_start
-from .options import as_count
+from .job import open_checked, warn_of_too_few_rows
+from .observers import observers_for
+from .options import as_config, as_count, as_request, as_start
 from .results import Clustering
+from .types import ArrayT, Backend, Init, Input, RandomState
 
 
-class Batch(Sequence[Clustering]):
+class Batch(Sequence[Clustering[ArrayT]]):
     """The `Clustering` of each of B problems, and their parts stacked.
 
     Attributes:
@@ -29,23 +35,23 @@ class Batch(Sequence[Clustering]):
         backend: What ran.
     """
 
-    def __init__(self, job: Job, outcome: Outcome) -> None:
-        (run, summary, centers), home = outcome, job.data.home
-        self.centers = home.give_back_exactly(centers)
-        self.sizes = home.give_back(summary.sizes)
-        self.inertia = np.array([as_float(value) for value in summary.inertia])
-        self.n_iter, self.converged, self.backend = run.n_iter, run.converged, job.engine.name
+    def __init__(self, solution: Solution, dataset: Dataset, data: Data, request: Request) -> None:
+        (run, summary, centers), home = solution, data.home
+        self.centers: ArrayT = home.give_back_exactly(centers)
+        self.sizes: ArrayT = home.give_back(summary.sizes)
+        self.inertia: np.ndarray = np.array([as_float(value) for value in summary.inertia])
+        self.n_iter, self.converged, self.backend = run.n_iter, run.converged, dataset.name
         self._labels = home.give_back(summary.labels)
         self._distances = home.give_back(summary.distances)
-        self._edges: list[int] = job.engine.problems.edges.tolist()
-        self._shared = job.options.metric.name, job.data.columns, job.options.request
+        self._edges: list[int] = dataset.problems.edges.tolist()
+        self._shared = dataset.problems.metric.name, data.columns, request
 
     @cached_property
-    def labels(self) -> Any:
+    def labels(self) -> ArrayT | list[ArrayT]:
         return self._by_problem(self._labels)
 
     @cached_property
-    def distances(self) -> Any:
+    def distances(self) -> ArrayT | list[ArrayT]:
         return self._by_problem(self._distances)
 
     def _by_problem(self, values: Array) -> Any:
@@ -58,12 +64,12 @@ class Batch(Sequence[Clustering]):
         return len(self._edges) - 1
 
     @overload
-    def __getitem__(self, index: int) -> Clustering: ...
+    def __getitem__(self, index: int) -> Clustering[ArrayT]: ...
 
     @overload
-    def __getitem__(self, index: slice) -> list[Clustering]: ...
+    def __getitem__(self, index: slice) -> list[Clustering[ArrayT]]: ...
 
-    def __getitem__(self, index: int | slice) -> Clustering | list[Clustering]:
+    def __getitem__(self, index: int | slice) -> Clustering[ArrayT] | list[Clustering[ArrayT]]:
         at = range(len(self))[index]
         if isinstance(at, range):
             return [self[each] for each in at]
@@ -91,20 +97,20 @@ class Batch(Sequence[Clustering]):
 
 
 def fit_batch(
-    Xs: object,
+    Xs: Input[ArrayT] | Sequence[Input[ArrayT]],
     k: int,
-    init: object = "auto",
+    init: Init = "auto",
     *,
-    metric: str = "euclidean",
+    metric: MetricName = "euclidean",
     sample_weight: object = None,
     max_iter: int = 300,
     tol: float = 0.0,
     n_init: int = 1,
-    random_state: int | np.random.Generator | None = None,
-    backend: str = "auto",
+    random_state: RandomState = None,
+    backend: Backend = "auto",
     n_threads: int | None = None,
     progress: bool = False,
-) -> Batch:
+) -> Batch[ArrayT]:
     """Cluster B independent problems at once. From the same centres, each equals its own `fit`.
 
     Each problem stops by itself, and keeps its own best of `n_init` runs. The other options are
@@ -120,23 +126,16 @@ def fit_batch(
     lengths, k = np.diff(edges), as_count(k, "k")
     if k > lengths.min():
         raise ValueError(f"k = {k} is more than the {lengths.min()} rows of Xs[{lengths.argmin()}]")
-    options = Options(
-        metric=metric,
-        max_iter=max_iter,
-        tol=tol,
-        n_init=n_init,
-        random_state=random_state,
-        backend=backend,
-        n_threads=n_threads,
-    )
-    start = _as_starts(init, (len(lengths), k, data.rows.shape[1]), data, options)
     weights = None if sample_weight is None else _as_weights(sample_weight, lengths.tolist())
+    problems = data.problems(weights, k, as_metric(metric), edges)
+    config = as_config(k, max_iter, tol, n_init, random_state)
+    request = as_request(backend, n_threads)
+    start = _as_starts(init, problems, data, request)
     with showing(progress):
-        job = Job(data, weights, k, options, options.passes_from(start), edges)
-        outcome = job.best_run(start)
-    if outcome.run.out_of_rows.any():
-        job.warn_of_too_few_rows(outcome)
-    return Batch(job, outcome)
+        dataset = open_checked(problems, data, request, config.passes_from(start))
+        solution = solve(dataset, config, start, observers_for(None, data.home, config))
+    warn_of_too_few_rows(solution, problems)
+    return Batch(solution, dataset, data, request)
 
 
 def _flatten(Xs: object) -> tuple[Data, np.ndarray]:
@@ -187,16 +186,17 @@ def _traits(rows: Array) -> dict[str, object]:
     }
 
 
-def _as_starts(init: object, shape: tuple[int, int, int], data: Data, options: Options) -> Start:
-    count, k, d = shape
+def _as_starts(init: object, problems: Problems, data: Data, request: Request) -> Start:
+    count, k, d = shape = problems.count, problems.k, problems.rows.shape[1]
+    check = partial(as_start, data=data, metric=problems.metric, request=request)
     if isinstance(init, str):
-        return as_start(init, shape, data, options)
+        return check(init, shape)
     if isinstance(init, list | tuple):
         init = [to_host(as_array(part, "init", data.columns).rows) for part in init]
     given = as_array(init, "init", data.columns).rows
     if given.shape in ((k, d), (k,)) and (*given.shape, 1) != shape:
-        return np.repeat(to_host(as_start(given, (k, d), data, options)), count, axis=0)
-    return as_start(given, shape, data, options)
+        return np.repeat(to_host(check(given, (k, d))), count, axis=0)
+    return check(given, shape)
 
 
 def _as_weights(sample_weight: object, lengths: list[int]) -> np.ndarray | None:

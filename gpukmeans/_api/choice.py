@@ -1,20 +1,21 @@
 """The result of `choose_k`, and how sure it is."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Generic, Literal
 
 import numpy as np
 
 from gpukmeans._algorithms.scores.table import HIGHLY_SIGNIFICANT, Scores
 
 from .results import Clustering
+from .types import ArrayT
 
 # A runner-up with this share of the winner's score could win with another sample or seed.
 CLOSE_SHARE = 0.95
 
 
 @dataclass(frozen=True, eq=False)
-class Choice:
+class Choice(Generic[ArrayT]):
     """What `choose_k` found.
 
     Attributes:
@@ -25,7 +26,7 @@ class Choice:
 
     k: int
     scores: Scores
-    clustering: Clustering
+    clustering: Clustering[ArrayT]
 
     @property
     def evidence(self) -> Literal["strong", "weak", "none"]:

@@ -1,6 +1,8 @@
 """`KMeans`: the scikit-learn estimator. Importing this imports scikit-learn."""
 
 import numbers
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,22 +16,28 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from gpukmeans._algorithms.minibatch import cluster_weights, take_step
+from gpukmeans._algorithms.solve import Config, Start, solve
+from gpukmeans._backends.plan import Request
+from gpukmeans._core.metric import Metric, MetricName, as_metric
 from gpukmeans._core.notices import warn
 from gpukmeans._core.placement import device_of, to_host
-from gpukmeans._core.problem import as_float, center_dtype
+from gpukmeans._core.problem import center_dtype
 from gpukmeans._io import dask_arrays
 from gpukmeans._io.arrays import Data, as_array, as_data
 from gpukmeans._io.conversion import as_weights
 from gpukmeans._io.dataframes import as_frame
 from gpukmeans._io.sources import as_source
 from gpukmeans._io.sparse import is_sparse
+from gpukmeans._io.values import check_values
 
-from .job import Job, Options, Start, as_given_centers, as_start
-from .minibatch import cluster_weights, take_step
-from .options import as_count, as_metric, as_request
-from .query import Query, own_centers
+from .job import as_clustering, open_checked, warn_of_too_few_rows
+from .observers import observers_for
+from .options import as_config, as_count, as_request, as_start
+from .predictor import Predictor, own_centers
 from .reassigned import with_centers
 from .results import Clustering, Step
+from .types import Backend, Init
 
 # What `n_init="auto"` means for starts that are a matter of luck, as in scikit-learn.
 RESTARTS = 10
@@ -57,7 +65,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     Attributes:
         cluster_centers_: (n_clusters, n_features), in X's library and on its device.
         labels_: Each row's cluster, likewise. After `partial_fit`, those of the last batch.
-        inertia_: E, for those rows.
+        inertia_: The inertia of those rows.
         n_iter_: The rounds of the best run.
         n_steps_: The calls of `partial_fit` since the start.
         n_features_in_, feature_names_in_: As in scikit-learn.
@@ -72,7 +80,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self,
         n_clusters: int = 8,
         *,
-        init: Any = "auto",
+        init: Init | Callable[..., Any] = "auto",
         n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
@@ -80,8 +88,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         random_state: Any = None,
         copy_x: bool = True,
         algorithm: str = "lloyd",
-        metric: str = "euclidean",
-        backend: str = "auto",
+        metric: MetricName = "euclidean",
+        backend: Backend = "auto",
         n_threads: int | None = None,
     ) -> None:
         self.n_clusters = n_clusters
@@ -99,17 +107,20 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster X from a fresh start. `y` is ignored."""
-        k, options = as_count(self.n_clusters, "n_clusters"), self._options()
+        config, request = self._config(), as_request(self.backend, self.n_threads)
         data = _as_data(X := _validated(X))
-        if (n := data.rows.shape[0]) < k:
-            raise ValueError(f"n_samples={n} should be >= n_clusters={k}.")
-        weights, start = _as_weights(sample_weight, n), self._start(data, k, options)
-        job = Job(data, weights, k, options, options.passes_from(start))
-        outcome = job.best_run(start)
-        clustering = job.clustering(outcome)
+        if (n := data.rows.shape[0]) < config.k:
+            raise ValueError(f"n_samples={n} should be >= n_clusters={config.k}.")
+        problems = data.problems(_as_weights(sample_weight, n), config.k, as_metric(self.metric))
+        start = self._start(data, problems.metric, config, request)
+        observers = observers_for(_print_round if self.verbose else None, data.home, config)
+        dataset = open_checked(problems, data, request, config.passes_from(start))
+        solution = solve(dataset, config, start, observers)
+        warn_of_too_few_rows(solution, problems, ConvergenceWarning)
+        clustering = as_clustering(solution, dataset, data, request)
         # Last, so that a fit that fails leaves the one before it whole.
         validate_data(self, _header(X), reset=True, skip_check_array=True)
-        self._keep(clustering, cluster_weights(outcome.summary, weights), steps=0)
+        self._keep(clustering, cluster_weights(solution.summary, problems.weights), steps=0)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -120,20 +131,26 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if not self.__sklearn_is_fitted__():
             self.fit(X, sample_weight=sample_weight).n_steps_ = 1
             return self
-        query = self._query(X, sample_weight)
+        predictor, data = self._query(X)
         model = self.clustering_  # This puts the weights in the centres' present order.
-        clustering, totals = take_step(model, query, self._cluster_weights)
+        batch = predictor.open(data, _as_weights(sample_weight, data.rows.shape[0]), passes=2)
+        check_values(batch, data.columns)
+        solution, totals = take_step(batch, predictor.centers, self._cluster_weights)
+        latest = as_clustering(solution, batch, data, model._request)
+        clustering = replace(latest, n_iter=model.n_iter, columns=model.columns)
         self._keep(clustering, totals, self.n_steps_ + 1)
         return self
 
     def predict(self, X: Any) -> Any:
         """Each row's nearest centre, ties to the lowest."""
-        return self._query(X).labels()
+        predictor, data = self._query(X)
+        return predictor.labels(data)
 
     def transform(self, X: Any) -> Any:
         """(n_samples, n_clusters) distances from each row to each centre, under `metric`."""
-        query = self._query(X)
-        return query.all_distances(np.result_type(center_dtype(query.data.rows), query.centers))
+        predictor, data = self._query(X)
+        dtype = np.result_type(center_dtype(data.rows), predictor.centers)
+        return predictor.all_distances(data, dtype)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(X, sample_weight=sample_weight).labels_
@@ -143,7 +160,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X under the fitted centres, so that higher is better."""
-        return -as_float(self._query(X, sample_weight).summary().inertia[0])
+        predictor, data = self._query(X)
+        return -predictor.inertia(data, _as_weights(sample_weight, data.rows.shape[0]))
 
     @property
     def clustering_(self) -> Clustering:
@@ -165,7 +183,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             state["labels_"] = dask_arrays.off_the_workers(state["labels_"])
         return state
 
-    def _options(self) -> Options:
+    def _config(self) -> Config:
+        k = as_count(self.n_clusters, "n_clusters")
         if self.algorithm not in ("lloyd", "elkan"):
             raise ValueError(f'algorithm must be "lloyd" or "elkan", but is {self.algorithm!r}')
         n_init, seed = self.n_init, self.random_state
@@ -175,29 +194,19 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if not isinstance(seed, numbers.Integral | np.random.Generator):
             # None is NumPy's global state here, so that `np.random.seed` makes a script repeat.
             seed = check_random_state(seed).randint(2**63, dtype=np.int64)
-        return Options(
-            metric=self.metric,
-            max_iter=self.max_iter,
-            tol=self.tol,
-            n_init=n_init,
-            random_state=seed,
-            backend=self.backend,
-            n_threads=self.n_threads,
-            callback=_print_round if self.verbose else None,
-            warning=ConvergenceWarning,
-        )
+        return as_config(k, self.max_iter, self.tol, n_init, seed)
 
-    def _start(self, data: Data, k: int, options: Options) -> Start:
-        init, shape = self.init, (k, data.rows.shape[1])
-        if callable(init):
-            state = np.random.RandomState(options.rng.integers(2**32))
+    def _start(self, data: Data, metric: Metric, config: Config, request: Request) -> Start:
+        def checked(init: object) -> Start:
+            return as_start(_dense(init), (config.k, data.rows.shape[1]), data, metric, request)
+
+        if callable(init := self.init):
+            state = np.random.RandomState(np.random.default_rng(config.rng).integers(2**32))
             rows = getattr(data.rows, "array", data.rows)  # the Dask array, if the rows are on Dask
-            return lambda: as_given_centers(
-                _dense(init(rows, k, random_state=state)), shape, data, options
-            )
-        if not isinstance(init, str) and options.n_init > 1:
-            warn(f"init gives the centres, so n_init={options.n_init} is 1", RuntimeWarning)
-        return as_start(_dense(init), shape, data, options)
+            return lambda: checked(init(rows, config.k, random_state=state))
+        if not isinstance(init, str) and config.n_init > 1:
+            warn(f"init gives the centres, so n_init={config.n_init} is 1", RuntimeWarning)
+        return checked(init)
 
     def _keep(self, clustering: Any, weights: np.ndarray, steps: int) -> None:
         self.clustering_, self._cluster_weights, self.n_steps_ = clustering, weights, steps
@@ -207,24 +216,21 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.labels_ = clustering.labels
         self.inertia_, self.n_iter_ = clustering.inertia, clustering.n_iter
 
-    def _query(self, X: Any, sample_weight: Any = None) -> Query:
+    def _query(self, X: Any) -> tuple[Predictor, Data]:
         """From the attributes as they stand, since callers assign to `cluster_centers_`."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         named = hasattr(self, "feature_names_in_")
         if named or not _is_plain(X) or X.shape[1] != getattr(self, "n_features_in_", None):
             validate_data(self, _header(X := _validated(X)), reset=False, skip_check_array=True)
-        fitted, request = (
-            vars(self)["clustering_"],
-            as_request(self.backend, self.n_threads),
-        )
+        fitted = vars(self)["clustering_"]
         # scikit-learn checks the order of names only if they are strings.
         if fitted.columns is None and not _is_plain(X) and (frame := as_frame(X)) is not None:
             frame.check_in_order("X")
         data = _as_data(X, fitted.columns)
         centers = own_centers(self.cluster_centers_, data.rows.shape[1])
-        weights = _as_weights(sample_weight, data.rows.shape[0])
-        return Query(data, weights, centers, as_metric(fitted.metric), request)
+        request = as_request(self.backend, self.n_threads)
+        return Predictor(centers, as_metric(fitted.metric), request), data
 
     @property
     def _n_features_out(self) -> int:

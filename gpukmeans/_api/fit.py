@@ -1,37 +1,43 @@
-"""`fit`: check the call, run the loop from each start, and keep the best."""
+"""`fit`: check the call, solve, and hand the answer back."""
 
 import os
 from collections.abc import Callable
 
 import numpy as np
 
+from gpukmeans._algorithms.checkpoint import Checkpoint
+from gpukmeans._algorithms.identity import identify
+from gpukmeans._algorithms.solve import solve
+from gpukmeans._core.metric import MetricName, as_metric
 from gpukmeans._core.progress import showing
 from gpukmeans._io.conversion import as_weights
 from gpukmeans._io.sources import as_source
 
-from .job import Job, Options, as_start
-from .options import Backend, as_count
+from .job import as_clustering, open_checked, warn_of_too_few_rows
+from .observers import observers_for
+from .options import as_config, as_count, as_request, as_start
 from .results import Clustering, Step
+from .types import ArrayT, Backend, Init, Input, RandomState
 
 
 def fit(
-    X: object,
+    X: Input[ArrayT],
     k: int,
-    init: object = "auto",
+    init: Init = "auto",
     *,
-    metric: str = "euclidean",
+    metric: MetricName = "euclidean",
     sample_weight: object = None,
     max_iter: int = 300,
     tol: float = 0.0,
     n_init: int = 1,
-    random_state: int | np.random.Generator | None = None,
+    random_state: RandomState = None,
     backend: Backend = "auto",
     n_threads: int | None = None,
     memory_limit: int | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     callback: Callable[[Step], object] | None = None,
     progress: bool = False,
-) -> Clustering:
+) -> Clustering[ArrayT]:
     """Cluster the rows of X with Lloyd's algorithm, exactly.
 
     From the same starting centres, every backend returns the same bits.
@@ -70,25 +76,20 @@ def fit(
     k = as_count(k, "k")
     if k > n:
         raise ValueError(f"k = {k} is more than the {n} rows of X")
-    weights = as_weights(sample_weight, n)
-    options = Options(
-        metric=metric,
-        max_iter=max_iter,
-        tol=tol,
-        n_init=n_init,
-        random_state=random_state,
-        backend=backend,
-        n_threads=n_threads,
-        memory_limit=memory_limit,
-        callback=callback,
-    )
-    start = as_start(init, (k, d), data, options)
+    problems = data.problems(as_weights(sample_weight, n), k, as_metric(metric))
+    config = as_config(k, max_iter, tol, n_init, random_state)
+    request = as_request(backend, n_threads, memory_limit)
+    start = as_start(init, (k, d), data, problems.metric, request)
     with showing(progress):
-        job = Job(data, weights, k, options, options.passes_from(start))
+        observers = observers_for(callback, data.home, config)
+        dataset = open_checked(problems, data, request, config.passes_from(start))
         if checkpoint is None:
-            outcome = job.best_run(start)
+            solution = solve(dataset, config, start, observers)
         else:
-            from gpukmeans._algorithms.checkpoint import Checkpoint
-
-            outcome = Checkpoint(checkpoint, job, start).best_run()
-    return job.clustering(outcome)
+            call, rng = identify(dataset, config, start, request), np.random.default_rng(config.rng)
+            saver = Checkpoint(checkpoint, call, problems, rng)
+            with saver as resume:
+                config = config._replace(rng=rng)
+                solution = solve(dataset, config, start, [saver, *observers], resume)
+    warn_of_too_few_rows(solution, problems)
+    return as_clustering(solution, dataset, data, request)

@@ -1,13 +1,24 @@
 """Check the options that the public calls share."""
 
 import numbers
+from typing import Any
 
 import numpy as np
 
-from gpukmeans._backends.factory import Request
-from gpukmeans._core.metric import METRICS, Metric
+from gpukmeans._algorithms.solve import Config, Start
+from gpukmeans._algorithms.starts import STARTS
+from gpukmeans._backends.factory import open_dataset
+from gpukmeans._backends.plan import Request
+from gpukmeans._core.metric import EUCLIDEAN, Metric
+from gpukmeans._core.placement import device_of
+from gpukmeans._core.problem import LARGEST_VALUE, Array, Problems, center_dtype
+from gpukmeans._io.arrays import Data, as_array
+from gpukmeans._io.values import as_centers, as_directions
 
-Backend = str | list[str] | tuple[str, ...]
+from .types import Backend
+
+# In values. Checking fewer on the GPU would take longer than fetching them.
+LARGE_START = 1 << 16
 
 
 def as_count(value: object, name: str) -> int:
@@ -18,20 +29,17 @@ def as_count(value: object, name: str) -> int:
     return int(value)
 
 
-def as_tolerance(tol: object) -> float:
+def as_config(k: int, max_iter: object, tol: object, n_init: object, random_state: Any) -> Config:
     if not isinstance(tol, numbers.Real) or not 0 <= float(tol) < np.inf:
         raise ValueError(f"tol must be a finite number of at least 0, but is {tol!r}")
-    return float(tol)
-
-
-def as_generator(random_state: object) -> np.random.Generator:
     try:
-        return np.random.default_rng(random_state)  # type: ignore[arg-type]
+        rng = None if random_state is None else np.random.default_rng(random_state)
     except (TypeError, ValueError):
         raise ValueError(
             "random_state must be None, a whole number of at least 0 or a NumPy generator, "
             f"but is {random_state!r}"
         ) from None
+    return Config(k, as_count(max_iter, "max_iter"), float(tol), as_count(n_init, "n_init"), rng)
 
 
 def as_request(backend: Backend, n_threads: object, memory_limit: object = None) -> Request:
@@ -44,7 +52,30 @@ def as_request(backend: Backend, n_threads: object, memory_limit: object = None)
     )
 
 
-def as_metric(metric: object) -> Metric:
-    if not (isinstance(metric, str) and metric in METRICS):
-        raise ValueError(f"metric must be one of {list(METRICS)}, but is {metric!r}")
-    return METRICS[metric]
+def as_start(
+    init: object, shape: tuple[int, ...], data: Data, metric: Metric, request: Request
+) -> Start:
+    """The name of a start; or centres that are given in this shape, with the problem axis."""
+    if isinstance(init, str):
+        if init not in STARTS:
+            raise ValueError(f"init must be one of {list(STARTS)} or an array, but is {init!r}")
+        return init
+    centers, dtype = as_array(init, "init", data.columns).rows, center_dtype(data.rows)
+    if not (metric == EUCLIDEAN and _is_valid_where_it_lies(centers, shape, dtype, request)):
+        centers = as_centers(centers, "init", shape, dtype)
+        centers = as_directions(centers, "init") if metric.unit_length else centers
+    return centers[None] if len(shape) == 2 else centers
+
+
+def _is_valid_where_it_lies(
+    centers: Array, shape: tuple[int, ...], dtype: np.dtype, request: Request
+) -> bool:
+    """A large warm start on a GPU is checked there: a download would outlast a round."""
+    if device_of(centers) is None or centers.size < LARGE_START:
+        return False
+    is_plain = centers.dtype.char in "efd" and centers.flags.c_contiguous
+    if not (is_plain and centers.shape == shape and centers.dtype.itemsize <= dtype.itemsize):
+        return False
+    rows = centers.reshape(-1, shape[-1])
+    as_rows = Problems(rows, None, np.array([0, len(rows)]), 1, dtype)
+    return open_dataset(as_rows, request, 1).value_range().largest <= LARGEST_VALUE

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 
@@ -11,12 +12,12 @@ from gpukmeans._io.arrays import as_array
 from gpukmeans._io.conversion import on_host
 from gpukmeans._io.dask_arrays import off_the_workers
 
-from .query import own_centers
+from .predictor import own_centers
 from .results import Clustering
 
 
 def with_centers(
-    model: Clustering, centers: Array, weights: np.ndarray
+    model: Clustering[Any], centers: Array, weights: np.ndarray
 ) -> tuple[Clustering, np.ndarray]:
     """The model with these centres, and the clusters' weights in their order.
 
@@ -42,6 +43,5 @@ def with_centers(
         renumbered = was.argsort().astype(np.int32)
         labels = home.give_back(renumbered[to_host(as_array(labels, "labels").rows)])
     distances = off_the_workers(model.distances)
-    return dataclasses.replace(changed, labels=labels, distances=distances, sizes=sizes), weights[
-        was
-    ]
+    reordered = dataclasses.replace(changed, labels=labels, distances=distances, sizes=sizes)
+    return reordered, weights[was]

@@ -3,22 +3,25 @@
 import dataclasses
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
 
-from gpukmeans._backends.factory import Request
+from gpukmeans._backends.plan import Request
+from gpukmeans._core.metric import MetricName, as_metric
 from gpukmeans._core.notices import warn
 from gpukmeans._core.placement import selecting
 from gpukmeans._core.problem import Array
-from gpukmeans._io.arrays import as_array
+from gpukmeans._io.arrays import Data, as_array
 from gpukmeans._io.conversion import on_host
 from gpukmeans._io.dask_arrays import off_the_workers
+from gpukmeans._io.model_file import read_model, write_model
 from gpukmeans._io.scaling import Scaling
 from gpukmeans._io.sources import as_source
 
-from .options import as_count, as_metric
-from .query import Query, own_centers
+from .options import as_count, as_request
+from .predictor import Predictor, own_centers
+from .types import ArrayT, Backend, Input, QueryT
 
 LABELS_ARE_GONE = "the labels and distances were on Dask workers, and their client is closed"
 
@@ -39,7 +42,7 @@ class Step:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Clustering:
+class Clustering(Generic[ArrayT]):
     """A finished fit. Its arrays are in X's library, on X's device, and belong to `centers`.
 
     Attributes:
@@ -48,7 +51,7 @@ class Clustering:
         distances: (n,) float64. From each row to that centre: not squared, and for "cosine"
             1 - cos.
         sizes: (k,) int64. How many rows have each label, whatever their weight.
-        inertia: E, the weighted sum of the distances; for "euclidean", of their squares.
+        inertia: The weighted sum of the distances; for "euclidean", of their squares.
         n_iter: The rounds run, counting a last one that changed nothing.
         converged: False if `max_iter` or the callback ended the fit first.
         backend: What ran: "numpy", "cpu", "dask", or GPUs such as "cuda:0" or "cuda:0,cuda:1".
@@ -57,15 +60,15 @@ class Clustering:
         scaling: What new rows go through first, if the fit was made on scaled rows.
     """
 
-    centers: Array
-    labels: Array
-    distances: Array
-    sizes: Array
+    centers: ArrayT
+    labels: ArrayT
+    distances: ArrayT
+    sizes: ArrayT
     inertia: float
     n_iter: int
     converged: bool
     backend: str
-    metric: str
+    metric: MetricName
     columns: tuple[str, ...] | None
     _request: Request
     scaling: Scaling | None = None
@@ -79,15 +82,16 @@ class Clustering:
         if self.scaling is not None and len(self.scaling.scales) != d:
             raise ValueError(f"scaling has {len(self.scaling.scales)} columns, and the centres {d}")
 
-    def predict(self, X: object) -> Array:
+    def predict(self, X: Input[QueryT]) -> QueryT:
         """The nearest centre of each row of X, as (n,) int32 in X's library, on X's device.
 
         A table's columns are matched by name, if the fit's had names. It runs under the `backend`,
         `n_threads` and `memory_limit` that the fit was given. X may be all that `fit` takes.
         """
-        return self._query(X).labels()
+        predictor, data = self._query(X)
+        return predictor.labels(data)
 
-    def nearest(self, X: object, n: int = 1) -> tuple[Array, Array]:
+    def nearest(self, X: Input[QueryT], n: int = 1) -> tuple[QueryT, QueryT]:
         """The n nearest centres of each row of X, nearest first and ties to the lowest.
 
         Returns:
@@ -95,9 +99,10 @@ class Clustering:
         """
         if (n := as_count(n, "n")) > len(self.centers):
             raise ValueError(f"n = {n} is more than the {len(self.centers)} centres")
-        return self._query(X).nearest(n)
+        predictor, data = self._query(X)
+        return predictor.nearest(data, n)
 
-    def members(self, cluster: int) -> Array:
+    def members(self, cluster: int) -> ArrayT:
         """The rows of a cluster, nearest to its centre first and ties to the lowest, as int64."""
         k = len(self.centers)
         if isinstance(cluster, bool) or not hasattr(cluster, "__index__") or not 0 <= cluster < k:
@@ -120,9 +125,8 @@ class Clustering:
             path: The file's name, as it is.
             labels: False leaves out `labels` and `distances`, which take 12 bytes a row.
         """
-        from gpukmeans._io.model_file import save
-
-        save(self._fetched("save with labels=False") if labels else self, path, labels)
+        model = self._fetched("save with labels=False") if labels else self
+        write_model(path, vars(model), labels)
 
     def _fetched(self, cure: str) -> "Clustering":
         """The same, with nothing left on Dask workers."""
@@ -138,12 +142,12 @@ class Clustering:
             warn(f"{LABELS_ARE_GONE}, so the copy has None for them")
         return {**vars(self), "labels": labels, "distances": distances}
 
-    def _query(self, X: object) -> Query:
+    def _query(self, X: object) -> tuple[Predictor, Data]:
         centers = own_centers(self.centers, self.centers.shape[1])
         data = as_source(X, width=centers.shape[1], columns=self.columns)
         if self.scaling is not None:
             data = data._replace(rows=self.scaling.scaled_rows(data.rows, centers.dtype))
-        return Query(data, None, centers, as_metric(self.metric), self._request)
+        return Predictor(centers, as_metric(self.metric), self._request), data
 
     def __repr__(self) -> str:
         k, d = self.centers.shape
@@ -154,3 +158,29 @@ class Clustering:
             f"inertia={self.inertia:.6g}, n_iter={self.n_iter}, converged={self.converged}, "
             f"backend={self.backend!r})"
         )
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    backend: Backend = "auto",
+    n_threads: int | None = None,
+    memory_limit: int | None = None,
+) -> Clustering[np.ndarray]:
+    """Read a file that `Clustering.save` wrote. Its arrays come back in NumPy; no GPU is needed.
+
+    Args:
+        path: The file.
+        backend: Where `predict` and `nearest` will run, as for `fit`.
+        n_threads: The most CPU threads that they will use.
+        memory_limit: The most bytes of rows that they will hold.
+
+    Raises:
+        ValueError: The file is damaged, holds something else, or has a newer format.
+        OSError: It cannot be read.
+    """
+    request = as_request(backend, n_threads, memory_limit)
+    try:
+        return Clustering(**read_model(path), _request=request)
+    except ValueError as cause:
+        raise ValueError(f"cannot load {os.fspath(path)!r}: {cause}") from None

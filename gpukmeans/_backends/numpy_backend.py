@@ -1,50 +1,96 @@
-"""The reference, as an engine: it computes everything afresh in every round."""
+"""The reference, as a backend: it computes everything afresh in every round."""
 
-from typing import Self
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from gpukmeans._core.metric import unit_rows
-from gpukmeans._core.problem import Problems
-from gpukmeans._core.protocols import Change, Summary, ValueRange
+from gpukmeans._core.placement import to_host
+from gpukmeans._core.problem import Array, Problems
+from gpukmeans._core.protocols import (
+    Assigner,
+    Change,
+    Dataset,
+    Ranking,
+    Seeding,
+    Summary,
+    Updater,
+    ValueRange,
+)
+from gpukmeans._core.shards import Shards
 
 from . import reference
-from .common.host import HostEngine, range_of_values
+from .common.host import PlainSeeding, range_of_values
 
 
-class NumpyEngine(HostEngine):
+class NumpyDataset(Dataset):
     name = "numpy"
 
     def __init__(self, problems: Problems) -> None:
-        self.problems = problems
-        self._rows, self._metric = problems.rows, problems.metric
-        if problems.metric.unit_length:
-            self._rows = unit_rows(problems.rows, problems.center_dtype)
-        n, d = problems.rows.shape
-        self._weights = np.ones(n) if problems.weights is None else problems.weights
-        self._spans = [problems.span(p) for p in range(problems.count)]
-        step = max(1, reference.BLOCK // d)
-        self._blocks = [
-            (problem, slice(start, min(start + step, span.stop)))
-            for problem, span in enumerate(self._spans)
-            for start in range(span.start, span.stop, step)
-        ]
+        rows = problems.rows
+        rows = rows.read(slice(0, rows.shape[0])) if isinstance(rows, Shards) else to_host(rows)
+        self.problems = replace(problems, rows=rows)
+        self._rows = unit_rows(rows, problems.center_dtype) if problems.metric.unit_length else rows
+        self.assigner = NumpyAssigner(replace(problems, rows=self._rows))
 
-    def _over(self, problems: Problems, passes: int) -> Self:
-        return type(self)(problems)
+    def value_range(self) -> ValueRange:
+        batches = self.problems.batches(slice(0, len(self._rows)))
+        ranges = [range_of_values(self.rows_at(batch)) for batch in batches]
+        largest, lowest_bits = zip(*ranges, strict=True)
+        return ValueRange(float(np.max(largest)), min(lowest_bits))
 
     def rows_at(self, indices: np.ndarray) -> np.ndarray:
         return self._rows[indices].astype(np.float64)
 
-    def value_range(self) -> ValueRange:
-        parts = [range_of_values(self._rows[block].astype(np.float64)) for _, block in self._blocks]
-        largest, lowest_bits = zip(*parts, strict=True)
-        return ValueRange(float(np.max(largest)), min(lowest_bits))
+    def subset(
+        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1
+    ) -> Dataset:
+        rows = self.problems.rows[indices.ravel()]
+        return NumpyDataset(self.problems.sampled(rows, indices.shape, weights, k))
 
-    def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:
-        self._centers = centers.astype(self.problems.center_dtype)
-        self._labels = np.full(len(self._weights), -1, np.int32)
+    def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
+        check()
+        return ReferenceRanking(self, centers)
+
+    def seeding(self) -> Seeding:
+        return PlainSeeding(self, self._gains)
+
+    def _gains(self, candidates: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
+        gains = np.zeros(candidates.shape)
+        for (problem, slot), row in np.ndenumerate(candidates):
+            span = self.problems.span(problem)
+            squared = reference.costs(self._rows[span], self._rows[row], self.problems.metric)
+            closer = squared < gaps[span]
+            shares = 1 - squared[closer] / gaps[span][closer]
+            gains[problem, slot] = np.sum(masses[span][closer] * shares)
+        return gains
+
+
+class NumpyAssigner(Assigner, Updater):
+    """Both steps, since it keeps no totals. The problems' rows are as the metric sees them."""
+
+    def __init__(self, problems: Problems) -> None:
+        self._problems, self._rows, self._metric = problems, problems.rows, problems.metric
+        self._weights = np.ones(len(self._rows)) if problems.weights is None else problems.weights
+        self._spans = [problems.span(p) for p in range(problems.count)]
+
+    def start(self, centers: Array) -> Updater:
+        self._centers = to_host(centers).astype(self._problems.center_dtype)
+        self._labels = np.full(len(self._rows), -1, np.int32)
         self._labels_at_update = self._labels.copy()
+        return self
+
+    def label(self, centers: Array) -> None:
+        self.start(centers)
+        self.assign(np.ones(len(centers), bool))
+
+    def label_if_within(self, centers: np.ndarray, limit: float) -> bool:
+        batches = self._problems.batches(slice(0, len(self._rows)))
+        within = all((np.abs(self._rows[at].astype(np.float64)) <= limit).all() for at in batches)
+        if within:
+            self.label(centers)
+        return within
 
     def assign(self, active: np.ndarray) -> None:
         for problem in np.flatnonzero(active):
@@ -75,28 +121,55 @@ class NumpyEngine(HostEngine):
     def shifts(self) -> np.ndarray:
         return reference.costs(self._centers_before, self._centers, self._metric)
 
-    def squared_distances(self) -> np.ndarray:
-        squared = np.empty(len(self._labels))
-        for problem, block in self._blocks:
-            own_centers = self._centers[problem, self._labels[block]]
-            squared[block] = reference.costs(self._rows[block], own_centers, self._metric)
-        return squared
+    def move_centers(
+        self, problem: int | np.ndarray, clusters: np.ndarray, points: np.ndarray
+    ) -> None:
+        self._centers[problem, clusters] = points
+
+    def centers(self) -> np.ndarray:
+        return self._centers.copy()
+
+    def labels(self) -> np.ndarray:
+        return self._labels.copy()
+
+    def costs(self) -> np.ndarray:
+        costs = np.empty(len(self._labels))
+        for problem, span in enumerate(self._spans):
+            for batch in self._problems.batches(span):
+                own_centers = self._centers[problem, self._labels[batch]]
+                costs[batch] = reference.costs(self._rows[batch], own_centers, self._metric)
+        return costs
 
     def summary(self) -> Summary:
-        squared, k = self.squared_distances(), self._centers.shape[1]
+        costs, k = self.costs(), self._centers.shape[1]
         sizes = [np.bincount(self._labels[span], minlength=k) for span in self._spans]
-        share = self._metric.inertia_share
-        inertia = [
-            share * reference.exact_dot(self._weights[span], squared[span]) for span in self._spans
-        ]
-        return Summary(self.labels(), self._metric.distances(squared), np.array(sizes), inertia)
+        totals = [reference.exact_dot(self._weights[span], costs[span]) for span in self._spans]
+        inertia = [self._metric.inertia_share * total for total in totals]
+        return Summary(self.labels(), self._metric.distances(costs), np.array(sizes), inertia)
 
-    def gains(self, candidates: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
-        gains = np.zeros(candidates.shape)
-        for (problem, slot), row in np.ndenumerate(candidates):
-            span = self._spans[problem]
-            squared = reference.costs(self._rows[span], self._rows[row], self._metric)
-            closer = squared < gaps[span]
-            shares = 1 - squared[closer] / gaps[span][closer]
-            gains[problem, slot] = np.sum(masses[span][closer] * shares)
-        return gains
+
+class ReferenceRanking:
+    def __init__(self, dataset: Dataset, centers: np.ndarray) -> None:
+        self._dataset, self._centers = dataset, centers
+        self._n, self._metric = dataset.problems.rows.shape[0], dataset.problems.metric
+
+    def _costs(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        step = max(1, reference.BLOCK // max(self._centers.shape))
+        for start in range(0, self._n, step):
+            block = np.arange(start, min(start + step, self._n))
+            rows = self._dataset.rows_at(block)
+            yield block, reference.costs(rows[:, None], self._centers, self._metric)
+
+    def nearest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        indices, least = np.empty((self._n, count), np.int32), np.empty((self._n, count))
+        for block, costs in self._costs():
+            indices[block] = order = costs.argsort(axis=1, kind="stable")[:, :count]
+            least[block] = np.take_along_axis(costs, order, axis=1)
+        return indices, self._metric.distances(least)
+
+    def all_distances(self, dtype: np.dtype) -> np.ndarray:
+        distances = np.empty((self._n, len(self._centers)), dtype)
+        with np.errstate(over="ignore"):
+            for block, costs in self._costs():
+                distances[block] = self._metric.distances(costs)
+        return distances

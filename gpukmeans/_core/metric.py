@@ -85,3 +85,9 @@ def unit_rows(rows: np.ndarray, dtype: np.dtype, scales: np.ndarray | None = Non
     scales = row_scales(rows, dtype) if scales is None else scales
     with np.errstate(under="ignore", invalid="ignore"):
         return (rows.astype(np.float64) * scales[..., None]).astype(dtype, copy=False)
+
+
+def as_metric(metric: object) -> Metric:
+    if not (isinstance(metric, str) and metric in METRICS):
+        raise ValueError(f"metric must be one of {list(METRICS)}, but is {metric!r}")
+    return METRICS[metric]

@@ -1,7 +1,7 @@
 """What is to be clustered: the rows of one or more problems, and the limits that they must keep."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
@@ -52,6 +52,19 @@ class Problems:
 
     def span(self, problem: int) -> slice:
         return slice(int(self.edges[problem]), int(self.edges[problem + 1]))
+
+    def batches(self, span: slice) -> Iterator[np.ndarray]:
+        """The indices in the span, so few at a time that their rows take little memory."""
+        step = max(1, (1 << 16) // self.rows.shape[1])
+        for start in range(span.start, span.stop, step):
+            yield np.arange(start, min(start + step, span.stop))
+
+    def with_rows(self, rows: Array, weights: np.ndarray | None) -> "Problems":
+        """One problem like these, over other rows."""
+        return self.sampled(rows, (1, rows.shape[0]), weights)
+
+    def name_of(self, problem: int) -> str:
+        return "X" if self.count == 1 else f"Xs[{problem}]"
 
     def sampled(
         self, rows: Array, shape: tuple[int, ...], weights: np.ndarray | None, k: int | None = None

@@ -13,8 +13,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpukmeans._algorithms.lloyd import OnRound
-
 BAR_SECONDS, LOG_SECONDS, QUIET_SECONDS = 0.1, 5.0, 2.0
 # Padding the text keeps the bar's width steady.
 BAR_FORMAT = "{elapsed} |{bar}| {desc:58}"
@@ -106,14 +104,5 @@ def tell_run(done: int, runs: int) -> None:
         progress.subject = f"run {done + 1}/{runs}, "
 
 
-def telling_rounds(on_round: OnRound | None, k: int, first: int, most: int) -> OnRound | None:
-    """`on_round`, with a note of each round if anyone is watching."""
-    if _current.get() is None:
-        return on_round
-    tell(f"k = {k}, round {first}", (first - 1) / most)
-
-    def told(number: int, moved: np.ndarray) -> bool:
-        tell(f"k = {k}, round {number}: {moved.sum():,} rows moved", number / most)
-        return on_round is not None and on_round(number, moved)
-
-    return told
+def is_watched() -> bool:
+    return _current.get() is not None

@@ -1,16 +1,21 @@
-"""What the Lloyd loop, the starts and the results may ask of a backend.
+"""What the algorithms may ask of a backend.
 
-An engine holds the rows of one or more independent problems, laid end to end. Everything that
+A dataset holds the rows of one or more independent problems, laid end to end. Everything that
 describes a problem has the problem as its first axis: centres are (problems, k, d). `fit` is the
 case of one problem. Row indices count through all the rows; labels count within a problem.
+Masks named `active` choose problems, and the others are left as they are.
+
+A cost is that of `reference.costs`, to the last bit (for sparse rows, nearly). Under "cosine",
+every method sees the rows at unit length, and a row that has no direction as NaN.
 """
 
-from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from fractions import Fraction
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from .placement import to_host
 from .problem import Array, Problems
 
 
@@ -29,83 +34,53 @@ class Change(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """The outcome of the last assignment, in arrays that the engine will not write again."""
+    """The outcome of the last assignment, in arrays that the backend will not write again."""
 
     labels: Array  # (n,) int32
-    distances: Array  # (n,) float64, as `metrics.distances_from` gives them
+    distances: Array  # (n,) float64, as `Metric.distances` gives them
     sizes: Array  # (problems, k) int64: rows with each label, whatever their weight
     inertia: list[Fraction]  # each problem's exact sum of weight times cost; half for cosine
 
 
-class Seeding(ABC):
-    """Each row's gap, its cost from the nearest seed, which k-means++ works from.
+class Dataset(Protocol):
+    """The rows, where they lie: on the CPU, on a GPU, or in parts."""
 
-    Once `gains` has been called, gaps may be estimates too. That of a row on a seed stays 0.
-    A row's mass is its weight times its gap, in any unit that stays the same for this object.
-    """
-
-    @abstractmethod
-    def approach(self, seeds: np.ndarray) -> np.ndarray:
-        """Add (problems, b, d) seeds, and return each problem's total mass.
-
-        This may use up the engine's centres and labels.
-        """
-
-    @abstractmethod
-    def draw(self, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows found at (problems, m) fractions in [0, 1) of the running mass; their gaps.
-
-        A problem with no mass gives any of its rows.
-        """
-
-    @abstractmethod
-    def gains(self, candidates: np.ndarray) -> np.ndarray:
-        """How much mass each of (problems, m) rows would remove if it alone became a seed.
-
-        An estimate will do, if it is the same on every run and thread count, and sees the gaps
-        within a group that lies far from the rest.
-        """
-
-
-class Engine(ABC):
-    """Rows on one device. Masks named `active` choose problems; the others are left as they are.
-
-    A "squared distance" here is the metric's cost, that of `reference.costs` to the last bit
-    (for sparse rows, nearly).
-    Under "cosine" the rows are seen as `metrics.unit_rows` in every method, so that a row with no
-    direction is NaN. Centres are taken as given, and only `update` brings them to unit length.
-    """
-
-    name: str  # what ran: "numpy", "cpu", "cuda:0", "cuda:0,cuda:1" or "dask"
+    name: str  # what runs: "numpy", "cpu", "cuda:0", "cuda:0,cuda:1" or "dask"
     problems: Problems
-    in_parts = False  # whether it is a `split.engine.SplitEngine`
-    remote = False  # whether rows are costly to fetch; arrays as long as them are then Dask's
+    assigner: "Assigner"  # There is one, so that its copies of the rows serve every run.
+    remote: bool = False  # whether rows are costly to fetch; arrays as long as them are then Dask's
 
-    @abstractmethod
     def value_range(self) -> ValueRange:
-        """The values' range. Only this, `rows_at` and `label_if_within` meet bad ones."""
+        """Only this, `rows_at` and the methods that take a `limit` or `check` meet bad values."""
 
-    @abstractmethod
+    def suspect_rows(self, limit: float) -> Iterable[np.ndarray]:
+        """Batches of rising indices, among which is the first row with a value beyond `limit`."""
+        return self.problems.batches(slice(0, self.problems.rows.shape[0]))
+
+    def given_row(self, index: int) -> np.ndarray:
+        """One row as X holds it, whatever the metric."""
+        return to_host(self.problems.rows[index : index + 1])[0]
+
     def rows_at(self, indices: np.ndarray) -> np.ndarray:
         """The chosen rows as float64, of shape (*indices.shape, d)."""
 
-    @abstractmethod
     def subset(
-        self,
-        indices: np.ndarray,
-        weights: np.ndarray | None,
-        *,
-        k: int | None = None,
-        passes: int = 1,
-    ) -> "Engine":
-        """An engine on the same device, over (any number of problems, m) rows with new weights.
+        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1
+    ) -> "Dataset":
+        """A dataset of (any number of problems, m) rows, with new weights, beside this one.
 
         It takes up to `k` centres, by default as many as this one, for about `passes` assignments.
         """
 
-    def resample(self, sample: "Engine", indices: np.ndarray) -> "Engine":
+    def resample(self, sample: "Dataset", indices: np.ndarray) -> "Dataset":
         """`subset` with no weights, in place of an earlier one of that shape, which is used up."""
-        return self.subset(indices, None, k=sample.problems.k)
+        return self.subset(indices, None, sample.problems.k)
+
+    def seeding(self) -> "Seeding":
+        """A state with no seeds yet. This ends the assigner's run."""
+
+    def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> "Ranking":
+        """For one problem and (k, d) centres. It calls `check` if some row may be bad."""
 
     def nearest_others(self, points: np.ndarray, count: int) -> np.ndarray | None:
         """For each of (m, d) points, the `count` nearest of them, itself included.
@@ -114,77 +89,108 @@ class Engine(ABC):
         """
         return None
 
-    @abstractmethod
-    def seeding(self) -> Seeding:
-        """A state with no seeds yet. This ends any run."""
 
-    @abstractmethod
-    def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:
-        """Take (problems, k, d) centres, and forget any earlier run.
+class SparseDataset(Dataset, Protocol):
+    """What a dataset adds if its `problems.sparse`."""
 
-        With `iterate` false, one `assign` follows and no `update`.
-        """
+    def stored_values(self) -> np.ndarray:
+        """The CSR array's `data`, as the metric sees it. Do not write to it."""
 
-    @abstractmethod
-    def assign(self, active: np.ndarray) -> None:
-        """Label each row with its nearest centre, ties to the lowest."""
+    def with_rows(self, rows: Array) -> Dataset:
+        """The same problems over other CSR rows, which may have other columns."""
 
-    @abstractmethod
-    def update(self, active: np.ndarray) -> Change:
-        """Move each centre as `reference.updated` does. An empty one stays where it is."""
 
-    @abstractmethod
-    def empty_clusters(self, problem: int) -> np.ndarray:
-        """The clusters that the last `update` found empty, in order."""
+class Assigner(Protocol):
+    """The assignment step. It holds the centres, and each row's label."""
 
-    @abstractmethod
-    def move_centers(
-        self, problem: int | np.ndarray, clusters: np.ndarray, points: np.ndarray
-    ) -> None:
-        """Put empty clusters' centres on the points. `problem` is one for all, or for each."""
-
-    @abstractmethod
-    def shifts(self) -> np.ndarray:
-        """(problems, k) squared distances from the centres before the last `update` to now."""
-
-    @abstractmethod
-    def centers(self) -> Array:
-        """A copy of the (problems, k, d) centres."""
-
-    @abstractmethod
-    def labels(self) -> Array:
-        """A copy of the labels."""
-
-    @abstractmethod
-    def squared_distances(self) -> Array:
-        """From each row to where the centre that it is labelled with stands now; a new array."""
-
-    @abstractmethod
-    def summary(self) -> Summary: ...
-
-    def run_round(self, active: np.ndarray) -> Change:
-        """`assign` and `update`, when the next step is one of those again or reads no labels.
-
-        An engine may use the wait to label a problem anew, unless it has an empty cluster.
-        """
-        self.assign(active)
-        return self.update(active)
-
-    def run_rounds(self, active: np.ndarray, most: int) -> tuple[Change, int]:
-        """From 1 to `most` rounds: what the last did, and how many there were.
-
-        Only the last may leave a problem with an empty cluster, or with no row moved.
-        """
-        return self.run_round(active), 1
-
-    def label(self, centers: np.ndarray) -> None:
-        """Assign every row to the given centres, once."""
-        self.start(centers, iterate=False)
-        self.assign(np.ones(self.problems.count, bool))
+    def label(self, centers: Array) -> None:
+        """Assign every row to (problems, k, d) centres, once. They may be on any device."""
 
     def label_if_within(self, centers: np.ndarray, limit: float) -> bool:
         """`label`, unless some value is not finite or its magnitude is above `limit`."""
-        within = self.value_range().largest <= limit
-        if within:
-            self.label(centers)
-        return within
+
+    def start(self, centers: Array) -> "Updater":
+        """Begin a run of rounds from these centres. Any earlier run ends."""
+
+    def assign(self, active: np.ndarray) -> None:
+        """Label each row with its nearest centre, ties to the lowest."""
+
+    def run_rounds(self, updater: "Updater", active: np.ndarray, most: int) -> tuple[Change, int]:
+        """From 1 to `most` rounds of `assign` and `update`: what the last did, and how many ran.
+
+        Only the last may leave a problem with an empty cluster, or with no row moved. A backend
+        that fuses the steps may have labelled the other problems for the next round already.
+        """
+        self.assign(active)
+        return updater.update(active), 1
+
+    def move_centers(
+        self, problem: int | np.ndarray, clusters: np.ndarray, points: np.ndarray
+    ) -> None:
+        """Put these clusters' centres on the points. `problem` is one for all, or one for each."""
+
+    def centers(self) -> Array:
+        """A copy of the (problems, k, d) centres."""
+
+    def labels(self) -> Array:
+        """A copy of the labels."""
+
+    def costs(self) -> Array:
+        """From each row to where the centre that it is labelled with stands now; a new array."""
+
+    def summary(self) -> Summary: ...
+
+    def labels_and_distances(self) -> tuple[Array, Array]:
+        return self.summary()[:2]
+
+    def largest(self, costs: Array, wanted: int) -> tuple[np.ndarray, np.ndarray]:
+        """The positions and values of all the costs at or above a cutoff that `wanted` reach."""
+        positions = np.flatnonzero(costs >= np.partition(costs, -wanted)[-wanted])
+        return positions, costs[positions]
+
+
+class Updater(Protocol):
+    """The update step of one run. It keeps each cluster's exact totals from round to round."""
+
+    def update(self, active: np.ndarray) -> Change:
+        """Move each centre as `reference.updated` does. An empty one stays where it is."""
+
+    def empty_clusters(self, problem: int) -> np.ndarray:
+        """The clusters that the last `update` found empty, in order."""
+
+    def shifts(self) -> np.ndarray:
+        """(problems, k) costs from the centres before the last `update` to the centres now."""
+
+
+class Seeding(Protocol):
+    """What k-means++ draws by: each row's D², which is its cost from the nearest seed.
+
+    Once `gains` has been called, D² may be an estimate too. That of a row on a seed stays 0.
+    Weighted D² is in any unit that stays the same for this object.
+    """
+
+    def add_seeds(self, seeds: np.ndarray) -> np.ndarray:
+        """Add (problems, b, d) seeds, and return each problem's total weighted D²."""
+
+    def draw(self, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows at (problems, m) fractions in [0, 1) of the running weighted D², and their D².
+
+        A problem whose total is 0 gives any of its rows.
+        """
+
+    def gains(self, candidates: np.ndarray) -> np.ndarray:
+        """How much weighted D² each of (problems, m) rows would remove if it alone became a seed.
+
+        An estimate will do, if it is the same on every run and thread count, and resolves the
+        distances within a group that lies far from the rest.
+        """
+
+
+class Ranking(Protocol):
+    """Rows against every centre. Centres are ordered by their costs, ties to the lowest."""
+
+    def nearest(self, count: int) -> tuple[Array, Array]:
+        """(n, count) int32 centres, nearest first, and their float64 distances."""
+
+    def all_distances(self, dtype: np.dtype) -> Array:
+        """(n, k) distances, rounded to float32 or float64."""

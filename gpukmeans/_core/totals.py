@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from .problem import Array
-from .protocols import Engine
+from .protocols import Dataset
 
 
 class TotalsChange(NamedTuple):
@@ -17,10 +17,10 @@ class TotalsChange(NamedTuple):
 
 
 class Accumulator(Protocol):
-    """TotalsChange on one device, which all its engines add to. They start at zero."""
+    """Totals on one device, from zero, which its datasets add their rows to under any labels."""
 
-    def add(self, engine: Engine, labels: Array, before: Array | None) -> None:
-        """Move the engine's rows to the clusters in `labels`. `before` may be overwritten."""
+    def add(self, dataset: Dataset, labels: Array, before: Array | None) -> None:
+        """Move the dataset's rows to the clusters in `labels`. `before` may be overwritten."""
 
     def totals(self) -> TotalsChange: ...
 

@@ -1,4 +1,4 @@
-"""The caller's X: its rows as the engines take them, and the way back to its library."""
+"""The caller's X: its rows as the backends take them, and the way back to its library."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from gpukmeans._core.metric import Metric
 from gpukmeans._core.placement import to_host
-from gpukmeans._core.problem import Array, Problems
+from gpukmeans._core.problem import Array, Problems, center_dtype
 from gpukmeans._core.shards import LazyRows
 
 from . import sparse
@@ -21,13 +21,9 @@ class Data(NamedTuple):
     columns: tuple[str, ...] | None  # a table's names
 
     def problems(
-        self,
-        weights: np.ndarray | None,
-        k: int,
-        dtype: np.dtype,
-        metric: Metric,
-        edges: np.ndarray | None = None,
+        self, weights: np.ndarray | None, k: int, metric: Metric, edges: np.ndarray | None = None
     ) -> Problems:
+        dtype = center_dtype(self.rows)
         edges = np.array([0, self.rows.shape[0]]) if edges is None else edges
         locate = self.rows.locate if isinstance(self.rows, LazyRows) else None
         return Problems(self.rows, weights, edges, k, dtype, metric, locate, self.home.library)

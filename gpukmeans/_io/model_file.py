@@ -1,13 +1,12 @@
-"""`save` and `load`: one safetensors file, whose format docs/saving.md defines."""
+"""A model as one safetensors file, whose format docs/saving.md defines."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from gpukmeans._api.options import Backend, as_metric, as_request
-from gpukmeans._api.results import Clustering
-from gpukmeans._backends.factory import Request
+from gpukmeans._core.metric import as_metric
 
 from .conversion import on_host
 from .scaling import Scaling
@@ -36,52 +35,45 @@ REQUIRED = {"centers", "sizes", "inertia"}
 OPTIONAL_PAIRS = [{"labels", "distances"}, {"offsets", "scales"}]
 
 
-def save(model: Clustering, path: str | os.PathLike[str], labels: bool) -> None:
+def write_model(path: str | os.PathLike[str], model: Mapping[str, Any], labels: bool) -> None:
+    """`model` has the attributes of a `Clustering`."""
+
     def tensor(name: str, dtype: type | None = None) -> np.ndarray:
-        return np.asarray(on_host(getattr(model, name), name), dtype, order="C")
+        return np.asarray(on_host(model[name], name), dtype, order="C")
 
     tensors = {
         "centers": tensor("centers"),
         "sizes": tensor("sizes", np.int64),
         "inertia": tensor("inertia", np.float64),
     }
-    if labels and model.labels is not None:
+    if labels and model["labels"] is not None:
         tensors.update(labels=tensor("labels", np.int32), distances=tensor("distances", np.float64))
-    if model.scaling is not None:
-        tensors.update(offsets=model.scaling.offsets, scales=model.scaling.scales)
-    fields = {name: getattr(model, name) for name in FIELDS}
+    if (scaling := model["scaling"]) is not None:
+        tensors.update(offsets=scaling.offsets, scales=scaling.scales)
+    fields = {name: model[name] for name in FIELDS}
     FORMAT.write(path, {"version": FORMAT.version, **fields}, tensors)
 
 
-def load(
-    path: str | os.PathLike[str],
-    *,
-    backend: Backend = "auto",
-    n_threads: int | None = None,
-    memory_limit: int | None = None,
-) -> Clustering:
-    """Read a file that `Clustering.save` wrote. Its arrays come back in NumPy; no GPU is needed.
-
-    Args:
-        path: The file.
-        backend: Where `predict` and `nearest` will run, as for `fit`.
-        n_threads: The most CPU threads that they will use.
-        memory_limit: The most bytes of rows that they will hold.
-
-    Raises:
-        ValueError: The file is damaged, holds something else, or has a newer format.
-        OSError: It cannot be read.
-    """
-    request = as_request(backend, n_threads, memory_limit)
-    try:
-        with FORMAT.open(path) as (fields, file):
-            _check_fields(fields)
-            tensors = _read_tensors(file)
-        if "checksum" in fields:  # The format does not demand one.
-            verify(fields, tensors)
-        return _as_model(fields, tensors, request)
-    except ValueError as cause:
-        raise ValueError(f"cannot load {os.fspath(path)!r}: {cause}") from None
+def read_model(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The attributes of a `Clustering`. A ValueError says why the file holds none."""
+    with FORMAT.open(path) as (fields, file):
+        _check_fields(fields)
+        tensors = _read_tensors(file)
+    if "checksum" in fields:  # The format does not demand one.
+        verify(fields, tensors)
+    centers, labels = tensors["centers"], tensors.get("labels")
+    if labels is not None and not 0 <= labels.min() <= labels.max() < len(centers):
+        raise ValueError("some of its labels name no centre")
+    return {name: fields[name] for name in FIELDS} | {
+        "centers": as_centers(centers, "centers", centers.shape, centers.dtype),
+        "labels": labels,
+        "distances": tensors.get("distances"),
+        "sizes": tensors["sizes"],
+        "inertia": float(tensors["inertia"]),
+        "metric": as_metric(fields["metric"]).name,
+        "columns": None if fields["columns"] is None else tuple(fields["columns"]),
+        "scaling": Scaling(tensors["offsets"], tensors["scales"]) if "scales" in tensors else None,
+    }
 
 
 def _check_fields(fields: dict[str, Any]) -> None:
@@ -105,25 +97,3 @@ def _read_tensors(file: Any) -> dict[str, np.ndarray]:
         if dtype not in dtypes or len(shape) != len(axes) or shape != agreed or 0 in shape:
             raise ValueError(f"the tensor {name!r} cannot be {dtype} of shape {tuple(shape)}")
     return {name: file.get_tensor(name) for name in names}
-
-
-def _as_model(
-    fields: dict[str, Any], tensors: dict[str, np.ndarray], request: Request
-) -> Clustering:
-    centers, labels = tensors["centers"], tensors.get("labels")
-    if labels is not None and not 0 <= labels.min() <= labels.max() < len(centers):
-        raise ValueError("some of its labels name no centre")
-    return Clustering(
-        centers=as_centers(centers, "centers", centers.shape, centers.dtype),
-        labels=labels,
-        distances=tensors.get("distances"),
-        sizes=tensors["sizes"],
-        inertia=float(tensors["inertia"]),
-        n_iter=fields["n_iter"],
-        converged=fields["converged"],
-        backend=fields["backend"],
-        metric=as_metric(fields["metric"]).name,
-        columns=None if fields["columns"] is None else tuple(fields["columns"]),
-        scaling=Scaling(tensors["offsets"], tensors["scales"]) if "scales" in tensors else None,
-        _request=request,
-    )

@@ -5,11 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans._core.metric import Metric
-
-# Rows whose largest value lies between these are fit for any metric.
-ORDINARY_MAGNITUDES = 1e-140, 1e140
-
 
 def is_sparse(value: object) -> bool:
     scipy = sys.modules.get("scipy.sparse")
@@ -34,15 +29,3 @@ def as_csr(value: Any, name: str) -> Any:
         with np.errstate(over="ignore", under="ignore"):
             return rows.astype(np.float64)
     return rows
-
-
-def suspect_rows(rows: Any, metric: Metric) -> np.ndarray:
-    """The few rows in which a bad value may lie. Reading all of them as dense would take long."""
-    least, most = ORDINARY_MAGNITUDES
-    largest = abs(rows.astype(np.float64)).max(axis=1).toarray().ravel()
-    return np.flatnonzero(~(largest <= most) | (largest < least) & metric.unit_length)
-
-
-def widest_range(rows: Any) -> float:
-    """The widest range of a column."""
-    return float((rows.max(axis=0) - rows.min(axis=0)).max())

@@ -1,17 +1,14 @@
 """Refuse rows and centres whose values no fit can use, and name the first such value."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from gpukmeans._core.metric import unit_rows
-from gpukmeans._core.placement import to_host
-from gpukmeans._core.problem import LARGEST_VALUE, SMALLEST_SPREAD, Problems, allowing_underflow
-from gpukmeans._core.protocols import Engine
+from gpukmeans._core.problem import LARGEST_VALUE, SMALLEST_SPREAD, allowing_underflow
+from gpukmeans._core.protocols import Dataset
 
 from .conversion import on_host, spell_number, spell_position
-from .sparse import suspect_rows, widest_range
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
@@ -46,82 +43,57 @@ def as_directions(centers: np.ndarray, name: str) -> np.ndarray:
     return units
 
 
-def check_values(engine: Any, columns: Sequence[str] | None = None) -> None:
+def check_values(dataset: Dataset, columns: Sequence[str] | None = None) -> None:
     """Refuse rows that are not finite, too large to square, or under "cosine" of no direction."""
-    if engine.value_range().largest <= LARGEST_VALUE:
+    if dataset.value_range().largest <= LARGEST_VALUE:
         return
-    problems = engine.problems
-    blocks: Iterable[np.ndarray] = _blocks(engine, slice(0, problems.rows.shape[0]))
-    if problems.sparse:
-        blocks = suspect_rows(problems.rows, problems.metric)[:, None]
-    elif engine.in_parts:
-        blocks = np.array([[engine.first_beyond(LARGEST_VALUE)]])
-    for indices in blocks:
-        if (place := _first_bad_value(engine.rows_at(indices), LARGEST_VALUE)) is None:
+    problems = dataset.problems
+    for indices in dataset.suspect_rows(LARGEST_VALUE):
+        if (place := _first_bad_value(dataset.rows_at(indices), LARGEST_VALUE)) is None:
             continue
         row = int(indices[place[0]])
         problem = int(problems.edges.searchsorted(row, "right")) - 1
-        name, own_row = name_of(problems, problem), row - int(problems.edges[problem])
+        name, own_row = problems.name_of(problem), row - int(problems.edges[problem])
         if problems.locate is not None:
             name, own_row = problems.locate(row)
-        # Under "cosine" the engine sees such a row as all NaN, whatever is wrong with it.
-        given = engine.given_rows(indices) if engine.in_parts else problems.rows[row : row + 1]
-        values = (given.toarray() if problems.sparse else to_host(given)).astype(np.float64)[0]
+        # Under "cosine", `rows_at` gives such a row as all NaN, whatever is wrong with it.
+        values = dataset.given_row(row).astype(np.float64)
         if (place := _first_bad_value(values, LARGEST_VALUE)) is None:
             raise _no_direction(values, name, own_row)
         column = place[0] if columns is None else repr(columns[place[0]])
         raise _bad_value(values[place], name, spell_position((own_row, column)), LARGEST_VALUE)
 
 
-def check_metric(engine: Engine) -> None:
-    if engine.in_parts and engine.problems.metric.absolute:
-        raise ValueError(
-            'metric="manhattan" needs all the rows in the memory of one device, because the '
-            "medians of parts do not add up to the median of the whole; fit a sample, and predict"
-        )
-
-
-def name_of(problems: Problems, problem: int) -> str:
-    return "X" if problems.count == 1 else f"Xs[{problem}]"
-
-
-def check_spread(engine: Engine) -> None:
+def check_spread(dataset: Dataset) -> None:
     """Refuse a problem whose rows differ, but by too little to square."""
-    if (
-        engine.problems.metric.unit_length
-        or 2.0 ** engine.value_range().lowest_bit >= SMALLEST_SPREAD
-    ):
+    problems = dataset.problems
+    if problems.metric.unit_length or 2.0 ** dataset.value_range().lowest_bit >= SMALLEST_SPREAD:
         return
-    for problem in range(engine.problems.count):
-        if 0 < (spread := _spread(engine, problem)) < SMALLEST_SPREAD:
+    for problem in range(problems.count):
+        if 0 < (spread := _spread(dataset, problem)) < SMALLEST_SPREAD:
             raise ValueError(
-                f"all the rows of {name_of(engine.problems, problem)} lie within {spread:.3g} of "
+                f"all the rows of {problems.name_of(problem)} lie within {spread:.3g} of "
                 "each other, so their squared distances vanish in float64; "
                 f"scale them to span at least {SMALLEST_SPREAD:g}"
             )
 
 
-def _spread(engine: Engine, problem: int) -> float:
+def _spread(dataset: Dataset, problem: int) -> float:
     """The widest range of a column over the rows with weight, read only until it is enough."""
-    weights, span = engine.problems.weights, engine.problems.span(problem)
-    if engine.problems.sparse:
-        rows = engine.problems.rows[span]
-        return widest_range(rows if weights is None else rows[weights[span] > 0])
+    problems = dataset.problems
+    weights, span = problems.weights, problems.span(problem)
+    if problems.sparse:
+        rows = problems.rows[span] if weights is None else problems.rows[span][weights[span] > 0]
+        return float((rows.max(axis=0) - rows.min(axis=0)).max())
     low, high, spread = np.array(np.inf), np.array(-np.inf), 0.0
-    for indices in _blocks(engine, span):
+    for indices in problems.batches(span):
         counted = indices if weights is None else indices[weights[indices] > 0]
         if len(counted):
-            rows = engine.rows_at(counted)
+            rows = dataset.rows_at(counted)
             low, high = np.minimum(low, rows.min(axis=0)), np.maximum(high, rows.max(axis=0))
             if (spread := float((high - low).max())) >= SMALLEST_SPREAD:
                 break
     return spread
-
-
-def _blocks(engine: Engine, span: slice) -> Iterator[np.ndarray]:
-    step = max(1, (1 << 16) // engine.problems.rows.shape[1])
-    for start in range(span.start, span.stop, step):
-        yield np.arange(start, min(start + step, span.stop))
 
 
 def _first_bad_value(values: np.ndarray, limit: float) -> tuple[int, ...] | None:

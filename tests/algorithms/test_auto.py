@@ -7,10 +7,10 @@ import pytest
 
 import gpukmeans
 from gpukmeans import fit, fit_batch
-from gpukmeans._algorithms.starts import annealing
+from gpukmeans._algorithms.starts import annealing, breathing_plan
 from gpukmeans._algorithms.starts.moves import WeightedCenters, merge
-from gpukmeans._backends.partitioned.budgets import plan
 from gpukmeans._backends.reference import squared_distances
+from gpukmeans._core.metric import EUCLIDEAN
 from tests.support import problems
 
 
@@ -33,10 +33,10 @@ def missed(means, centers):
 def large_path(request, monkeypatch):
     """Sends a few hundred rows the ways that millions go."""
     for name in ("SMALL_ROWS", "LARGE_ROWS", "NANOSECONDS_A_ROUND"):
-        monkeypatch.setattr(plan, name, 1)
-    monkeypatch.setattr(plan, "SMALL_ROWS_A_CENTER", 8)
-    monkeypatch.setattr(plan, "LARGE_ROWS_A_CENTER", 20)
-    monkeypatch.setattr(plan, "SMALL_PROBLEM", 0)
+        monkeypatch.setattr(breathing_plan, name, 1)
+    monkeypatch.setattr(breathing_plan, "SMALL_ROWS_A_CENTER", 8)
+    monkeypatch.setattr(breathing_plan, "LARGE_ROWS_A_CENTER", 20)
+    monkeypatch.setattr(breathing_plan, "SMALL_PROBLEM", 0)
     monkeypatch.setattr(annealing, "STEPS", (7, 7))
     monkeypatch.setattr(annealing, "POLISH_STEPS", (2, 2))
     monkeypatch.setattr("gpukmeans._algorithms.starts.auto.CALMING_ROUNDS", 1)
@@ -182,7 +182,7 @@ def greedy_ward(centers, weights, k):
 def test_merging_costs_about_what_wards_linkage_does():
     rng = np.random.default_rng(0)
     layout = WeightedCenters(rng.random((20, 30, 3)), rng.integers(1, 9, (20, 30)) * 1.0)
-    merged, _ = merge(layout, 18, "euclidean", rng)
+    merged, _ = merge(layout, 18, EUCLIDEAN, rng)
     wards = WeightedCenters(*map(np.array, zip(*map(greedy_ward, *layout, [18] * 20), strict=True)))
 
     def moment(layout, power):
@@ -198,7 +198,7 @@ def test_merging_removes_empty_clusters_first():
     rng = np.random.default_rng(0)
     weights = (np.arange(400) % 150 == 0) * 1.0
     merged, kept = merge(
-        WeightedCenters(rng.random((1, 400, 64)), weights[None]), 3, "euclidean", rng
+        WeightedCenters(rng.random((1, 400, 64)), weights[None]), 3, EUCLIDEAN, rng
     )
     assert (kept.tolist(), merged.weights.tolist()) == ([[0, 150, 300]], [[1, 1, 1]])
 
@@ -208,5 +208,5 @@ def test_merging_many_centres_finds_every_twin(d):
     rng = np.random.default_rng(0)
     _, means = planted(rng, 6000, d, 600)
     centers = np.vstack([means, means[:200], means[:50]]) + problems.noise(rng, 850, d) / 3
-    merged, _ = merge(WeightedCenters(centers[None], np.ones((1, 850))), 600, "euclidean", rng)
+    merged, _ = merge(WeightedCenters(centers[None], np.ones((1, 850))), 600, EUCLIDEAN, rng)
     assert missed(means, merged.centers[0]) == 0

@@ -13,7 +13,7 @@ import scipy.sparse
 
 import gpukmeans
 from gpukmeans._algorithms import checkpoint as checkpointing
-from gpukmeans._core.protocols import Engine
+from gpukmeans._core.protocols import Assigner
 from gpukmeans._io import checkpoint_file
 from tests.support import ROOT, SAMPLES
 
@@ -220,16 +220,16 @@ def test_saves_are_as_rare_as_their_cost_demands(path, monkeypatch, round_time, 
 
     def write(path, call, state):
         clock.now += save_time
-        if state.current:
-            saved.append(state.current.replay.number)
+        if state.resume.current:
+            saved.append(state.resume.current.round)
 
-    def run_round(engine, active, real=Engine.run_round):
+    def run_rounds(*arguments, real=Assigner.run_rounds):
         clock.now += round_time
-        return real(engine, active)
+        return real(*arguments)
 
     monkeypatch.setattr(checkpointing, "time", clock)
     monkeypatch.setattr(checkpoint_file, "write", write)
-    monkeypatch.setattr(Engine, "run_round", run_round)
+    monkeypatch.setattr(Assigner, "run_rounds", run_rounds)
     line = np.arange(500.0)
     gpukmeans.fit(line, 9, line[:9], max_iter=10, backend="numpy", checkpoint=path)
     assert saved == rounds

@@ -8,7 +8,7 @@ from gpukmeans import fit, fit_batch
 from gpukmeans._algorithms.starts.coreset import draw_coreset
 from gpukmeans._algorithms.starts.hashing import HASHED_COLUMNS
 from gpukmeans._algorithms.starts.samples import Population
-from gpukmeans._backends.numpy_backend import NumpyEngine
+from gpukmeans._backends.numpy_backend import NumpyDataset
 from gpukmeans._core.problem import Problems
 
 SEEDS = range(3)
@@ -107,8 +107,8 @@ def test_a_coreset_keeps_rare_rows_and_estimates_the_inertia():
     rng = np.random.default_rng(0)
     X, weights = rng.standard_t(3, (50_000, 2)), rng.integers(1, 5, 50_000) / 4
     X[:2] = [[1e6, 0], [0, 1e6]]
-    engine = NumpyEngine(Problems(X, weights, np.array([0, len(X)]), 2, X.dtype))
-    (rows,), (drawn,), _ = draw_coreset(Population.of(engine), X[None, [0, 9]], 1000, rng)
+    dataset = NumpyDataset(Problems(X, weights, np.array([0, len(X)]), 2, X.dtype))
+    (rows,), (drawn,), _ = draw_coreset(Population.of(dataset), X[None, [0, 9]], 1000, rng)
     rows, drawn = rows[drawn > 0], drawn[drawn > 0]
     assert 900 <= len(set(rows)) == len(rows) <= 1000
     assert [drawn[rows == row].tolist() for row in (0, 1)] == [[weights[0]], [weights[1]]]

@@ -8,17 +8,18 @@ import pytest
 from gpukmeans import fit
 from gpukmeans._algorithms import starts
 from gpukmeans._backends.cpu.hamerly_screen import allocate_int16_rows
-from gpukmeans._backends.factory import Request, open_engine
+from gpukmeans._backends.factory import open_dataset
+from gpukmeans._backends.plan import Request
 from gpukmeans._backends.reference import squared_distances
 from gpukmeans._core.problem import Problems
 from tests.support import problems
 from tests.support.routes import take_route
 
 
-def engine_over(X, k, backend, weights=None):
+def dataset_over(X, k, backend, weights=None):
     X = np.asarray(X, float).reshape(len(X), -1)
     single = Problems(X, weights, np.array([0, len(X)]), k, X.dtype)
-    return open_engine(single, Request(backend, None), passes=25)
+    return open_dataset(single, Request(backend, None), passes=25)
 
 
 @pytest.fixture
@@ -45,12 +46,12 @@ def test_batches_and_pools_seed_as_well_as_the_textbook(n, small_pools):
     """Plain k-means++, with one candidate a seed, is over 20% worse here."""
     rng = np.random.default_rng(0)
     X = rng.uniform(0, 40, (60, 2))[rng.integers(60, size=n)] + problems.noise(rng, n, 2)
-    engine = engine_over(X, 64, "cpu")
+    dataset = dataset_over(X, 64, "cpu")
 
     def mean_error(draw):
         return np.mean([squared_distances(X[:, None], draw()).min(axis=1).sum() for _ in range(30)])
 
-    ours = mean_error(lambda: starts.kmeans_plus_plus(engine, rng)[0])
+    ours = mean_error(lambda: starts.kmeans_plus_plus(dataset, rng)[0])
     assert ours / mean_error(lambda: textbook_seeds(X, 64, rng)) == pytest.approx(1, abs=0.04)
 
 
@@ -59,9 +60,9 @@ def test_seeding_steps_agree_with_their_definition(backend, weighted):
     rng = np.random.default_rng(0)
     X = problems.blobs(rng, 1300, 9) + 1e6
     weights = rng.integers(0, 3, 1300) * 1.0 if weighted else np.ones(1300)
-    seeding = engine_over(X, 5, backend, weights if weighted else None).seeding()
-    seeding.approach(X[None, :1])
-    (mass,) = seeding.approach(X[None, 1:4])
+    seeding = dataset_over(X, 5, backend, weights if weighted else None).seeding()
+    seeding.add_seeds(X[None, :1])
+    (mass,) = seeding.add_seeds(X[None, 1:4])
     gaps = squared_distances(X[:, None], X[:4]).min(axis=1)
     running = np.cumsum(weights * gaps)
 
@@ -90,10 +91,10 @@ def test_estimated_gaps_and_gains_stay_near_the_true_ones(kind, d, route):
     rng = np.random.default_rng(0)
     X = np.tile(kind(rng, 601, d), (2, 1))
     with take_route(route) as backend:
-        seeding, gaps, seeds = engine_over(X, 9, backend).seeding(), np.inf, [0]
+        seeding, gaps, seeds = dataset_over(X, 9, backend).seeding(), np.inf, [0]
         for size in (1, 5, 2, 9, 1):
             gaps = np.minimum(gaps, squared_distances(X[:, None], X[seeds]).min(axis=1))
-            (mass,) = seeding.approach(X[None, seeds])
+            (mass,) = seeding.add_seeds(X[None, seeds])
             (rows,), (row_gaps,) = seeding.draw(np.linspace(0, 1, 5000, endpoint=False)[None])
             assert gaps[rows].min() > 0
             np.testing.assert_allclose(row_gaps, gaps[rows], rtol=0.02)
@@ -107,7 +108,7 @@ def test_estimated_gaps_and_gains_stay_near_the_true_ones(kind, d, route):
 @pytest.mark.parametrize("d", [2, 40])
 def test_seeds_take_every_distinct_row_before_any_twice(d):
     X = np.tile(with_outliers(np.random.default_rng(0), 150, d), (3, 1))
-    seeds = starts.kmeans_plus_plus(engine_over(X, 150, "cpu"), np.random.default_rng(0))
+    seeds = starts.kmeans_plus_plus(dataset_over(X, 150, "cpu"), np.random.default_rng(0))
     assert len(np.unique(seeds[0], axis=0)) == 150
 
 
@@ -121,7 +122,7 @@ def test_one_seed_gives_one_start_on_ordinary_data(fast_backend, init, small_poo
 def test_a_few_far_rows_get_a_seed_through_the_pool(backend, far, small_pools):
     X = problems.blobs(np.random.default_rng(0), 900, 2)
     X[[100, 700]] = far
-    seeds = starts.kmeans_plus_plus(engine_over(X, 6, backend), np.random.default_rng(0))[0]
+    seeds = starts.kmeans_plus_plus(dataset_over(X, 6, backend), np.random.default_rng(0))[0]
     assert (seeds == far).all(axis=1).sum() == 1
     assert len(np.unique(seeds, axis=0)) == 6
 
@@ -133,8 +134,8 @@ def test_gains_see_the_gaps_within_a_far_group(backend, case):
     X = np.vstack([near, far]).astype("f8" if case == "far group" else "f4")
     weights = np.r_[np.ones(200), np.full(len(far), case != "weightless fill")]
     single = Problems(X, weights, np.array([0, len(X)]), 5, X.dtype)
-    seeding = open_engine(single, Request(backend, None), passes=25).seeding()
-    (mass,) = seeding.approach(X[None, [0, 200]].astype(float))
+    seeding = open_dataset(single, Request(backend, None), passes=25).seeding()
+    (mass,) = seeding.add_seeds(X[None, [0, 200]].astype(float))
 
     gaps, rows = squared_distances(X[:, None], X[[0, 200]]).min(axis=1), np.arange(20, 400, 40)
     gains = np.maximum(gaps - squared_distances(X[rows, None], X), 0) @ weights
@@ -143,11 +144,11 @@ def test_gains_see_the_gaps_within_a_far_group(backend, case):
 
 @pytest.mark.parametrize("start", [starts.random_rows, starts.kmeans_plus_plus])
 def test_rows_are_drawn_by_weight(start):
-    engine, rng = (
-        engine_over([0, 1, 2], 1, "numpy", np.array([1, 0, 3.0])),
+    dataset, rng = (
+        dataset_over([0, 1, 2], 1, "numpy", np.array([1, 0, 3.0])),
         np.random.default_rng(0),
     )
-    counts = Counter(start(engine, rng).item() for _ in range(2000))
+    counts = Counter(start(dataset, rng).item() for _ in range(2000))
     assert set(counts) == {0, 2}
     assert counts[2] / 2000 == pytest.approx(0.75, abs=0.03)
 
@@ -183,13 +184,13 @@ def test_the_unused_lanes_of_a_tile_do_not_reach_the_gains(monkeypatch):
 
     monkeypatch.setattr("gpukmeans._backends.cpu.seeding.allocate_int16_rows", stale_room)
     X = problems.noise(np.random.default_rng(0), 12, 32)
-    seeding = engine_over(X, 4, "cpu").seeding()
-    (mass,), gaps = seeding.approach(X[None, :1]), squared_distances(X, X[0])
+    seeding = dataset_over(X, 4, "cpu").seeding()
+    (mass,), gaps = seeding.add_seeds(X[None, :1]), squared_distances(X, X[0])
     gains = np.maximum(gaps - squared_distances(X[:, None], X), 0).sum(axis=1)
     shares = seeding.gains(np.arange(12)[None])[0] / mass
     np.testing.assert_allclose(shares, gains / gaps.sum(), atol=1e-3)
 
 
 def test_random_rows_are_different_rows():
-    seeds = starts.random_rows(engine_over(range(50), 50, "numpy"), np.random.default_rng(0))
+    seeds = starts.random_rows(dataset_over(range(50), 50, "numpy"), np.random.default_rng(0))
     assert sorted(seeds.ravel()) == list(range(50))

@@ -7,7 +7,8 @@ import pytest
 
 from gpukmeans import fit, fit_batch
 from gpukmeans._algorithms import starts
-from gpukmeans._backends.factory import Request, open_engine
+from gpukmeans._backends.factory import open_dataset
+from gpukmeans._backends.plan import Request
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import Problems
 from tests.support import problems
@@ -19,7 +20,7 @@ K = 18
 def open_batch(Xs, weights, backend):
     edges = np.cumsum([0, *map(len, Xs)])
     batch = Problems(np.vstack(Xs), weights, edges, K, np.dtype(np.float32))
-    return open_engine(batch, Request(backend, 2), passes=25)
+    return open_dataset(batch, Request(backend, 2), passes=25)
 
 
 @pytest.fixture
@@ -83,7 +84,7 @@ def test_launches_on_cuda_do_not_grow_with_the_problems():
 
 
 def test_a_large_warm_start_stays_on_its_cuda_device(monkeypatch):
-    monkeypatch.setattr("gpukmeans._api.job.LARGE_START", 0)
+    monkeypatch.setattr("gpukmeans._api.options.LARGE_START", 0)
     Xs = problems.blobs(np.random.default_rng(0), 120, 5).astype(np.float32).reshape(2, 60, 5)
     start = Xs[:, :7].copy()
     with emulated() as cupy:

@@ -5,7 +5,8 @@ import pytest
 
 import gpukmeans
 from gpukmeans._algorithms.lloyd import lloyd
-from gpukmeans._backends.factory import Request, open_engine
+from gpukmeans._backends.factory import open_dataset
+from gpukmeans._backends.plan import Request
 from gpukmeans._core.metric import MANHATTAN, METRICS, row_scales, unit_rows
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import Problems, center_dtype
@@ -80,14 +81,14 @@ def test_problems_run_together_equal_their_own_fits(route):
     Xs = [problems.blobs(rng, n, 5).astype(np.float32) for n in (130, 6, 41)]
     weights, edges = rng.integers(1, 4, 177) / 3, np.array([0, 130, 136, 177])
     batch = Problems(np.vstack(Xs), weights, edges, k, Xs[0].dtype, METRICS[route["metric"]])
-    engine = open_engine(batch, Request(route["backend"], 2), passes=25)
-    run = lloyd(engine, engine.rows_at(edges[:-1, None] + np.arange(k)), 20)
+    dataset = open_dataset(batch, Request(route["backend"], 2), passes=25)
+    run = lloyd(dataset, dataset.rows_at(edges[:-1, None] + np.arange(k)), 20)
     assert len(set(run.n_iter)) > 1
     for p, X in enumerate(Xs):
         options = {"metric": route["metric"], "sample_weight": weights[batch.span(p)]}
         alone = gpukmeans.fit(X, k, X[:k], backend="numpy", **options)
-        assert to_host(engine.centers())[p].tolist() == alone.centers.tolist()
-        assert float(engine.summary().inertia[p]) == alone.inertia
+        assert to_host(dataset.assigner.centers())[p].tolist() == alone.centers.tolist()
+        assert float(dataset.assigner.summary().inertia[p]) == alone.inertia
 
 
 @pytest.mark.parametrize("metric", ["cosine", "manhattan"])
@@ -105,8 +106,8 @@ def test_manhattan_gains_are_the_references(plain_backend, dtype):
     rng = np.random.default_rng(0)
     X = problems.blobs(rng, 300, 19).astype(dtype)
     batch = Problems(X, rng.random(300), np.array([0, 300]), 3, X.dtype, MANHATTAN)
-    seeding = open_engine(batch, Request(plain_backend, 2), passes=25).seeding()
-    mass = seeding.approach(X[None, :2].astype(np.float64))[0]
+    seeding = open_dataset(batch, Request(plain_backend, 2), passes=25).seeding()
+    mass = seeding.add_seeds(X[None, :2].astype(np.float64))[0]
     costs = np.abs(X[:, None].astype(float) - X[:40]).sum(axis=2)
     gaps = costs[:, :2].min(axis=1)
     expected = batch.weights @ np.maximum(gaps[:, None] - costs, 0) / (batch.weights @ gaps)

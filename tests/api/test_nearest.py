@@ -11,6 +11,7 @@ from gpukmeans._backends import reference
 from gpukmeans._core.metric import METRICS, unit_rows
 from tests.support import problems
 from tests.support.cuda_routes import any_gpu
+from tests.support.problems import all_distances
 
 
 @pytest.fixture(params=["numpy", "cpu", "cuda"])
@@ -43,7 +44,7 @@ def assert_textbook(X, centers, count, backend, metric="euclidean"):
     assert (indices.dtype, found.dtype) == (np.int32, np.float64)
     np.testing.assert_array_equal(indices, order)
     np.testing.assert_array_equal(found, np.take_along_axis(distances, order, axis=1))
-    np.testing.assert_array_equal(model._query(X).all_distances(centers.dtype), rounded)
+    np.testing.assert_array_equal(all_distances(model, X, centers.dtype), rounded)
 
 
 @pytest.mark.parametrize("kind", problems.KINDS, ids=lambda kind: kind.__name__)
@@ -134,7 +135,7 @@ def test_a_bad_value_is_found_in_a_row_that_the_frame_does_not_sample(backend, v
     with pytest.raises(ValueError, match="at row 298, column 2"):
         model.nearest(X, 2)
     with pytest.raises(ValueError, match="at row 298, column 2"):
-        model._query(X).all_distances(X.dtype)
+        all_distances(model, X, X.dtype)
 
 
 def test_members_come_nearest_first_and_ties_to_the_lowest():

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from gpukmeans import fit
-from gpukmeans._backends import factory
+from gpukmeans._backends import devices, plan
 from tests.support.cuda_routes import emulated
 
 X = np.random.default_rng(0).normal(size=(300, 4)).astype(np.float32)
@@ -18,7 +18,7 @@ X = np.random.default_rng(0).normal(size=(300, 4)).astype(np.float32)
 @pytest.fixture
 def large(monkeypatch):
     """X counts as large for a fit with k = 10."""
-    monkeypatch.setattr(factory, "LEAST_PRODUCTS", X.size * 10 * 25)
+    monkeypatch.setattr(plan, "LEAST_PRODUCTS", X.size * 10 * 25)
 
 
 def driver_answers(monkeypatch, status):
@@ -29,7 +29,7 @@ def driver_answers(monkeypatch, status):
             raise OSError(name)
         return SimpleNamespace(cuInit=lambda flags: status)
 
-    monkeypatch.setattr(factory, "ctypes", SimpleNamespace(CDLL=load))
+    monkeypatch.setattr(devices, "ctypes", SimpleNamespace(CDLL=load))
 
 
 def test_small_host_data_never_touches_cuda():

@@ -139,7 +139,7 @@ def test_an_array_beyond_the_memory_streams(command, monkeypatch):
     np.save("x.npy", blobs(n=3000))
     line, read, reader = "fit x.npy -k 3 --backend cpu", [], Shards.read
     whole = facts(command, line)
-    monkeypatch.setattr("gpukmeans._backends.partitioned.budgets.free_bytes", lambda: 200_000)
+    monkeypatch.setattr("gpukmeans._backends.cpu.device.free_bytes", lambda: 200_000)
     monkeypatch.setattr(Shards, "read", lambda *a: read.append(a[1]) or reader(*a))
     assert facts(command, line) == whole
     assert 0 < max(span.stop - span.start for span in read) < 1000

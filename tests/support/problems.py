@@ -181,3 +181,9 @@ def on_bisectors(rng, centers, n, nudge):
     unit = axis / np.abs(axis).max(axis=1, keepdims=True)
     aside -= unit * ((aside * unit).sum(axis=1) / (unit * unit).sum(axis=1))[:, None]
     return (a + b) / 2 + aside + axis * nudge * rng.normal(size=(n, 1))
+
+
+def all_distances(model, X, dtype):
+    """What `KMeans.transform` gives, for any model and any X."""
+    predictor, data = model._query(X)
+    return predictor.all_distances(data, np.dtype(dtype))

@@ -24,7 +24,7 @@ def take_route(route):
 
 def force_cpu_screen(patch, screen):
     """Blocks are tiny and threads eager, so that a few rows cross every edge."""
-    from gpukmeans._backends.cpu import choice, engine, means, table, workers, yinyang_screen
+    from gpukmeans._backends.cpu import choice, means, screened, table, workers, yinyang_screen
 
     def choose(n, d, k, problems, passes):
         if screen == "cells" and d <= 4:
@@ -35,9 +35,9 @@ def force_cpu_screen(patch, screen):
             return choice.StreamedScreen
         return choice.HamerlyScreen if screen == "hamerly" else choice.YinyangScreen
 
-    patch.setattr(engine, "choose_screen", choose)
-    patch.setattr(engine, "int16_is_too_coarse", lambda *_: False)
-    patch.setattr(engine, "tolerable_rechecks", lambda *_: math.inf)
+    patch.setattr(screened, "choose_screen", choose)
+    patch.setattr(screened, "int16_is_too_coarse", lambda *_: False)
+    patch.setattr(screened, "tolerable_rechecks", lambda *_: math.inf)
     patch.setattr(yinyang_screen, "NARROW_PANELS_FROM", 0 if screen == "narrow-yinyang" else 10**9)
     patch.setattr(table, "MOST_BLOCK_ROWS", 64)
     patch.setattr(table, "BATCH_BYTES", 1)
@@ -54,8 +54,8 @@ def force_cpu_screen(patch, screen):
 
 def force_far_groups(patch):
     """Any recheck starts a search, and any small gap makes a group, however useless."""
-    from gpukmeans._backends.cpu import engine, far_groups
+    from gpukmeans._backends.cpu import far_groups, screened
 
-    patch.setattr(engine, "tolerable_rechecks", lambda *_: 0)
-    patch.setattr(engine, "pass_is_worth_repeating", lambda *_: True)
+    patch.setattr(screened, "tolerable_rechecks", lambda *_: 0)
+    patch.setattr(screened, "pass_is_worth_repeating", lambda *_: True)
     patch.setattr(far_groups, "GAP_RATIO", 1.5)

@@ -39,7 +39,7 @@ class Points:
         self, population: Population, places: np.ndarray, lengths: np.ndarray | float = 1.0
     ) -> None:
         """Under the cosine metric, the rows get these `lengths`."""
-        problems = population.engine.problems
+        problems = population.dataset.problems
         self.indices = population.rows(places)
         self._origin: np.ndarray | float = 0.0
         if problems.sparse:
@@ -48,7 +48,7 @@ class Points:
                 scales = lengths * scales_from((rows * rows).sum(axis=1), 0)
                 rows.data *= scales.repeat(np.diff(rows.indptr))
         else:
-            rows = population.engine.rows_at(self.indices)
+            rows = population.dataset.rows_at(self.indices)
             if problems.metric.unit_length:
                 rows *= np.reshape(lengths, (-1, 1))
             self._origin = np.median(rows[:: 1 + len(rows) // FEWEST_ROWS], axis=0)

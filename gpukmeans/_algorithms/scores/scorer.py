@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from gpukmeans._api.job import Outcome
 from gpukmeans._core.metric import EUCLIDEAN, MANHATTAN
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import as_float
-from gpukmeans._core.protocols import Engine, Summary
+from gpukmeans._core.protocols import Dataset, Summary
 
 from ..lloyd import lloyd
+from ..solve import Solution
 from ..starts.samples import TINY, Population
 from .gap_statistic import UniformReference
 from .sample import FEWEST_ROWS, Points, affordable_rows, angular_spread, draw, rounding_steps
@@ -29,11 +29,11 @@ LARGEST_GAIN = 100  # The gap of a fit that leaves no scatter is infinite.
 
 
 class Scorer:
-    """What the scores of every k share, for an engine of one problem."""
+    """What the scores of every k share, for a dataset of one problem."""
 
-    def __init__(self, engine: Engine, rng: np.random.Generator) -> None:
-        problems, d = engine.problems, engine.problems.rows.shape[1]
-        self._metric, self._population = problems.metric, (population := Population.of(engine))
+    def __init__(self, dataset: Dataset, rng: np.random.Generator) -> None:
+        problems, d = dataset.problems, dataset.problems.rows.shape[1]
+        self._metric, self._population = problems.metric, (population := Population.of(dataset))
         weights = np.ones(1) if problems.weights is None else problems.weights
         with np.errstate(over="ignore"):
             self._copies = max(population.longest, float(weights.sum()))
@@ -44,26 +44,26 @@ class Scorer:
             effective_rows = shares.sum() ** 2 / np.square(shares).sum()
 
         self._sampled, self._apart = _silhouette_sample(population, rng)
-        rows = engine.rows_at(population.rows(draw(population, affordable_rows(d), rng)))
+        rows = dataset.rows_at(population.rows(draw(population, affordable_rows(d), rng)))
         steps, on_sphere = rounding_steps(rows), self._metric.unit_length
         self._reference = UniformReference(rows, steps, effective_rows, on_sphere)
         spread = angular_spread(rows) if on_sphere else 0
         self._valleys = ValleyFinder(population, steps, spread, rng)
 
-        lloyd(engine, rows[None, :1], max_iter=1)
-        self._total = self._scatter(engine.summary())
+        lloyd(dataset, rows[None, :1], max_iter=1)
+        self._total = self._scatter(dataset.assigner.summary())
 
     def _totals(self, summary: Summary, values: np.ndarray | float = 1.0) -> np.ndarray:
         """Each cluster's weighted sum of a value for each row of the population."""
         population, sizes = self._population, to_host(summary.sizes)[0]
-        if population.engine.problems.weights is None and isinstance(values, float):
+        if population.dataset.problems.weights is None and isinstance(values, float):
             return sizes * population.weights
         labels = population.own(to_host(summary.labels))
         weighted = np.broadcast_to(population.weights * values, labels.shape)
         return np.bincount(labels, weighted, len(sizes))
 
-    def cluster_weights(self, outcome: Outcome) -> np.ndarray:
-        return self._totals(outcome.summary)
+    def cluster_weights(self, solution: Solution) -> np.ndarray:
+        return self._totals(solution.summary)
 
     def _cosine_errors(self, summary: Summary) -> np.ndarray:
         """Each cluster's mean of 1 - cos. Its rows' mean is that much shorter than its centre."""
@@ -84,8 +84,8 @@ class Scorer:
         errors = self._cosine_errors(summary)
         return math.log(max((self._totals(summary) * errors * (2 - errors)).sum(), TINY))
 
-    def score(self, outcome: Outcome) -> Row:
-        summary, k = outcome.summary, outcome.centers.shape[1]
+    def score(self, solution: Solution) -> Row:
+        summary, k = solution.summary, solution.centers.shape[1]
         inertia = as_float(summary.inertia[0])
         if k == 1:
             return Row(k, inertia, math.nan, math.nan, 0.0, math.nan, math.nan, 0.0)
@@ -100,7 +100,7 @@ class Scorer:
             if k < self._population.longest:  # a centre on every row says nothing
                 gap = round(self._reference.gap(drop, k), DECIMALS)
 
-        centers = to_host(outcome.centers)[0].astype(np.float64)
+        centers = to_host(solution.centers)[0].astype(np.float64)
         if self._metric.unit_length:
             centers *= 1 - self._cosine_errors(summary)[:, None]
         depth, p_value = self._valleys.measure(centers, weights, labels)
@@ -131,7 +131,7 @@ def _silhouette_sample(
     population: Population, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Some rows' numbers, and the distances among them."""
-    problems, d = population.engine.problems, population.engine.problems.rows.shape[1]
+    problems, d = population.dataset.problems, population.dataset.problems.rows.shape[1]
     if not problems.metric.absolute:
         size = SILHOUETTE_ROWS if problems.sparse else min(affordable_rows(d), SILHOUETTE_ROWS)
         points = Points(population, draw(population, size, rng))
@@ -139,7 +139,7 @@ def _silhouette_sample(
 
     size = min(max(FEWEST_ROWS, math.isqrt(MANHATTAN_VALUES // d)), SILHOUETTE_ROWS)
     indices = population.rows(draw(population, size, rng))
-    rows, apart = population.engine.rows_at(indices), np.zeros((len(indices), len(indices)))
+    rows, apart = population.dataset.rows_at(indices), np.zeros((len(indices), len(indices)))
     step = max(1, (1 << 16) // rows.size)
     for first in range(0, len(rows), step):
         stop = first + step

@@ -54,7 +54,7 @@ class ValleyFinder:
         self, population: Population, steps: np.ndarray, spread: float, rng: np.random.Generator
     ) -> None:
         """`steps` are what the columns are rounded to, and `spread` is from `angular_spread`."""
-        problems, d = population.engine.problems, len(steps)
+        problems, d = population.dataset.problems, len(steps)
         size = MOST_ROWS if problems.sparse else affordable_rows(d)
         weights = np.broadcast_to(population.weights, population.longest)
         if size >= population.longest:

@@ -1,8 +1,8 @@
-"""Starting centres, written once for every engine."""
+"""Starting centres, written once for every backend."""
 
 from .auto import searched_centers
 from .plain import kmeans_plus_plus, random_rows
 
-# Each takes an engine, a generator and perhaps a k below the engine's, and returns
+# Each takes a dataset, a generator and perhaps a k below the dataset's, and returns
 # (problems, k, d) centres.
 STARTS = {"auto": searched_centers, "k-means++": kmeans_plus_plus, "random": random_rows}

@@ -14,7 +14,7 @@ from gpukmeans._core.progress import tell
 
 from .moves import WeightedCenters, merge, split
 from .neighbours import search_by
-from .samples import Clusters, Population, for_engine, spread_fractions
+from .samples import Clusters, Population, as_valid_centers, spread_fractions
 
 # Fewer rows a centre need more passes: one and a bit, and enough to bring each this many rows more.
 BASE_PASSES, MORE_ROWS_A_CENTER = 1.2, 750
@@ -50,16 +50,16 @@ PROBE_ROWS = 128
 
 def is_diffuse(population: Population, k: int, rng: np.random.Generator) -> bool:
     """Whether the data is large, and k random rows leave much of its variance unexplained."""
-    problems, count = population.engine.problems, population.count
+    problems, count = population.dataset.problems, population.count
     if problems.rows.shape[1] < FEWEST_COLUMNS or k < FEWEST_CENTERS:
         return False
     if population.longest < max(FEWEST_ROWS, 4 * FEWEST_ROWS_A_CENTER * k):
         return False
-    probe = population.drawn(spread_fractions(rng, count, PROBE_ROWS), k, passes=1).engine
+    probe = population.drawn(spread_fractions(rng, count, PROBE_ROWS), k, passes=1).dataset
     seeds = population.points(k, rng)
-    probe.label(for_engine(seeds, problems))
+    probe.assigner.label(as_valid_centers(seeds, problems))
     # Not the median: among over k clear clusters, most rows have no seed in their own.
-    gaps = np.quantile(to_host(probe.squared_distances()).reshape(count, -1), 0.25, axis=1)
+    gaps = np.quantile(to_host(probe.assigner.costs()).reshape(count, -1), 0.25, axis=1)
     some = seeds[:, :: -(-k // PROBE_ROWS)]
     pairs = problems.metric.costs(some, np.roll(some, some.shape[1] // 2, axis=1))
     return bool(np.mean(gaps > DIFFUSE * np.median(pairs, axis=1) / 2) > 0.5)
@@ -67,13 +67,13 @@ def is_diffuse(population: Population, k: int, rng: np.random.Generator) -> bool
 
 def anneal(population: Population, k: int, rng: np.random.Generator) -> WeightedCenters:
     """Start with centres to spare, move some now and then, and merge the surplus away."""
-    problems, surplus = population.engine.problems, math.ceil(SURPLUS * k)
+    problems, surplus = population.dataset.problems, math.ceil(SURPLUS * k)
     passes = BASE_PASSES + MORE_ROWS_A_CENTER * k / population.longest
     most = MOST_PASSES + min(max(math.log2(k / VERY_LARGE_K), 0), 2)
     passes = min(max(passes, FEWEST_PASSES), most)
     seeds = population.points(k + surplus, rng)
     middle = seeds.mean(axis=1, keepdims=True)
-    seeds = for_engine(middle + SEED_SPREAD * (seeds - middle), problems)
+    seeds = as_valid_centers(middle + SEED_SPREAD * (seeds - middle), problems)
     layout = WeightedCenters(seeds, np.zeros(seeds.shape[:2]))
 
     passes /= 1 + SURPLUS * 2 / 3  # about the mean number of centres, over k
@@ -85,7 +85,7 @@ def anneal(population: Population, k: int, rng: np.random.Generator) -> Weighted
         layout, clusters = _step(population, fractions, layout, progress, clusters)
         if number in moves:
             spare, extra = (math.ceil(share * k) for share in moves[number])
-            search = search_by(population.engine, *layout)
+            search = search_by(population.dataset, *layout)
             layout, _ = merge(layout, k + spare, problems.metric, rng, search)
             if extra:
                 added = split(clusters, extra, rng)
@@ -106,7 +106,7 @@ def polish(
 
 def _steps(population: Population, k: int, passes: float, fewest: int, most: int) -> int:
     """Reading and summing a row costs about as much as comparing it with 100 centres."""
-    d = population.engine.problems.rows.shape[1]
+    d = population.dataset.problems.rows.shape[1]
     products = population.count * population.longest * (k + 100) * (d + 8)
     filled = math.ceil(passes * population.longest / (FEWEST_ROWS_A_CENTER * k))
     return max(min(int(products / PRODUCTS_A_STEP), filled, most), fewest)
@@ -137,8 +137,8 @@ def _step(
     last: Clusters | None,
 ) -> tuple[WeightedCenters, Clusters]:
     tell("start: mini-batches", progress)
-    problems = population.engine.problems
-    centers = for_engine(layout.centers, problems)
+    problems = population.dataset.problems
+    centers = as_valid_centers(layout.centers, problems)
     if last and last.centers.shape == centers.shape:
         batch = population.redrawn(last.sample, fractions)
     else:

@@ -1,12 +1,12 @@
 """`init="auto"`: choose the search that suits the data, and run it."""
 
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.progress import tell
-from gpukmeans._core.protocols import Engine
+from gpukmeans._core.protocols import Dataset, SparseDataset
 
 from ..lloyd import lloyd
 from .annealing import anneal, is_diffuse, polish
@@ -16,10 +16,7 @@ from .hashing import HASHED_COLUMNS, hashed, unhashed_centers
 from .plain import kmeans_plus_plus
 from .remote_coreset import stand_in
 from .rescue import rescue_far_rows
-from .samples import Population, for_engine
-
-if TYPE_CHECKING:
-    from gpukmeans._backends.cpu.sparse import SparseEngine
+from .samples import Population, as_valid_centers
 
 # Mini-batches leave the centres noisy. Rounds that move so little cost a fraction of a pass.
 CALMING_ROUNDS = 8
@@ -28,38 +25,38 @@ BRIEF_COPIES = 2
 
 
 def searched_centers(
-    engine: Engine, rng: np.random.Generator, k: int | None = None, *, briefly: bool = False
+    dataset: Dataset, rng: np.random.Generator, k: int | None = None, *, briefly: bool = False
 ) -> np.ndarray:
     """`briefly` is for centres that only have to show what this k is worth."""
-    problems = engine.problems
+    problems = dataset.problems
     k = k or problems.k
     if k == 1:
-        return kmeans_plus_plus(engine, rng, k)
+        return kmeans_plus_plus(dataset, rng, k)
 
     tell("start: sampling")
     if problems.sparse and problems.rows.shape[1] > HASHED_COLUMNS:
-        wide = cast("SparseEngine", engine)
+        wide = cast(SparseDataset, dataset)
         narrow = hashed(wide, rng)
         return unhashed_centers(wide, narrow, searched_centers(narrow, rng, k, briefly=briefly))
-    population = Population.of(engine)
-    if engine.remote:
+    population = Population.of(dataset)
+    if dataset.remote:
         return searched_centers(stand_in(population, k, rng), rng, k, briefly=briefly)
 
     rough = None
     if is_diffuse(population, k, rng):
         rough, enough = rescue_far_rows(population, anneal(population, k, rng), rng)
         if enough:
-            return _calmed(engine, rough)
+            return _calmed(dataset, rough)
     plan = plan_breaths(population, k)
     if briefly:
         plan = plan._replace(copies=min(plan.copies, BRIEF_COPIES), depths=plan.depths[:1])
     layout, clear = breathe(population, k, plan, rng, rough)
     if clear or not plan.polish:
-        return for_engine(layout.centers, problems)
-    return _calmed(engine, for_engine(polish(population, layout, rng).centers, problems))
+        return as_valid_centers(layout.centers, problems)
+    return _calmed(dataset, as_valid_centers(polish(population, layout, rng).centers, problems))
 
 
-def _calmed(engine: Engine, centers: np.ndarray) -> np.ndarray:
+def _calmed(dataset: Dataset, centers: np.ndarray) -> np.ndarray:
     tell("start: settling")
-    lloyd(engine, centers, CALMING_ROUNDS)
-    return to_host(engine.centers())
+    lloyd(dataset, centers, CALMING_ROUNDS)
+    return to_host(dataset.assigner.centers())

@@ -58,7 +58,7 @@ def breathe(
         else:
             *drawn, estimated = draw_coreset(population, rough, plan.search_rows, rng)
             rows, weights = (part.repeat(copies, axis=0) for part in drawn)
-            sample = Sample.weighted(population.engine, rows, weights, room, SAMPLE_PASSES)
+            sample = Sample.weighted(population.dataset, rows, weights, room, SAMPLE_PASSES)
         if rough is None or copies > 1:
             clusters = _grow(sample, k, copies > 1, rng)
         else:
@@ -72,7 +72,7 @@ def breathe(
 
 def _grow(sample: Sample, k: int, noisy: bool, rng: np.random.Generator) -> Clusters:
     """k clusters from nothing: random rows, split to well over k and merged back."""
-    seeds = Population.of(sample.engine).points(math.ceil(FIRST_SEEDS * k), rng)
+    seeds = Population.of(sample.dataset).points(math.ceil(FIRST_SEEDS * k), rng)
     clusters = sample.settle(seeds, 1)
     for _ in range(GROWTHS):
         clusters = _inhale(clusters, math.ceil(GROWTH * k), ROUNDS_IN - 1, rng)
@@ -150,7 +150,7 @@ def _inhale(clusters: Clusters, extra: int, rounds: int, rng: np.random.Generato
 def _exhale(
     clusters: Clusters, k: int, noisy: bool | np.ndarray, rng: np.random.Generator
 ) -> Clusters:
-    metric, weights = clusters.sample.engine.problems.metric, clusters.weights
+    metric, weights = clusters.sample.dataset.problems.metric, clusters.weights
     if np.any(noisy):
         weights = weights * rng.lognormal(0, noisy * NOISE / k, weights.shape)
     merged, _ = merge(WeightedCenters(clusters.centers, weights), k, metric, rng)
@@ -165,7 +165,7 @@ def _far_errors(clusters: Clusters) -> np.ndarray:
 
 def _are_clear(clusters: Clusters, margins: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """For each problem, whether any merge would cost its margin times any cluster's error."""
-    metric = clusters.sample.engine.problems.metric
+    metric = clusters.sample.dataset.problems.metric
     cheapest = cheapest_merges(WeightedCenters(clusters.centers, clusters.weights), metric, rng)
     largest, cheapest = (
         v.reshape(len(margins), -1) for v in (clusters.errors.max(axis=1), cheapest)

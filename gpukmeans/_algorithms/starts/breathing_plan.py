@@ -45,8 +45,8 @@ def plan_breaths(population: Population, k: int) -> BreathingPlan:
     large = n if n <= 1.5 * large else large
 
     round_time = large * (8 + k * (d + 4) / 40)
-    if population.engine.problems.sparse:
-        round_time += 10 * k * population.engine.problems.rows.shape[1]  # the centres are dense
+    if population.dataset.problems.sparse:
+        round_time += 10 * k * population.dataset.problems.rows.shape[1]  # the centres are dense
     # A batch may take longer than one problem, but less for each. A sample gets half the time,
     # because drawing it takes some too.
     budget = NANOSECONDS_A_ROUND / math.sqrt(count) / (1 if large == n else 2)

@@ -22,7 +22,7 @@ COST_SHIFT = 47
 
 
 class Coreset(NamedTuple):
-    rows: np.ndarray  # (problems, m) of the engine's rows
+    rows: np.ndarray  # (problems, m) of the dataset's rows
     weights: np.ndarray  # (problems, m); 0 where a problem needs fewer rows than the others
     estimated: np.ndarray  # each problem's part of E that is in rows which might have been left out
 
@@ -34,7 +34,7 @@ def draw_coreset(
     (count, k, _), firsts, weights = centers.shape, population.firsts, population.weights
     masses = population.costs_from(centers)
     masses *= weights
-    labels = population.own(to_host(population.engine.labels()))
+    labels = population.own(to_host(population.dataset.assigner.labels()))
     labels += population.for_rows(k * np.arange(count, dtype=labels.dtype))
     uneven = isinstance(weights, np.ndarray)
     held = np.bincount(labels, weights if uneven else None, count * k).reshape(count, k)

@@ -1,31 +1,26 @@
 """Feature hashing of wide sparse rows, which keeps the dense centres of a search small."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from gpukmeans._backends.common.host import mass_weights
 from gpukmeans._core.placement import to_host
-from gpukmeans._core.protocols import Engine
+from gpukmeans._core.protocols import Dataset, SparseDataset
 
-from .samples import TINY, for_engine
-
-if TYPE_CHECKING:
-    from gpukmeans._backends.cpu.sparse import SparseEngine
+from .samples import TINY, as_valid_centers
 
 # Half of these go to the columns with the largest sums of squares, and the rest share the others.
 HASHED_COLUMNS = 2048
 
 
-def hashed(engine: "SparseEngine", rng: np.random.Generator) -> Engine:
-    """An engine over the same rows in `HASHED_COLUMNS`, with about the same distances, scaled."""
-    problems, own = engine.problems, HASHED_COLUMNS // 2
+def hashed(dataset: SparseDataset, rng: np.random.Generator) -> Dataset:
+    """A dataset over the same rows in `HASHED_COLUMNS`, with about the same distances, scaled."""
+    problems, own = dataset.problems, HASHED_COLUMNS // 2
     rows, (n, d) = problems.rows, problems.rows.shape
     # Values of at most 1 cannot overflow when they are squared or added.
-    values = engine.stored_values() / np.float64(max(engine.value_range().largest, TINY))
+    values = dataset.stored_values() / np.float64(max(dataset.value_range().largest, TINY))
     squares = np.square(values)
     if problems.weights is not None:
-        squares *= mass_weights(problems, engine.value_range()).repeat(np.diff(rows.indptr))
+        squares *= mass_weights(problems, dataset.value_range()).repeat(np.diff(rows.indptr))
     ranks = np.empty(d, np.int64)
     ranks[np.argsort(-np.bincount(rows.indices, squares, d), kind="stable")] = np.arange(d)
     places = np.where(ranks < own, ranks, own + ranks % (HASHED_COLUMNS - own)).astype(np.int32)
@@ -38,16 +33,19 @@ def hashed(engine: "SparseEngine", rng: np.random.Generator) -> Engine:
         # A row whose values have cancelled needs some direction.
         lost = np.flatnonzero(narrow.power(2).sum(axis=1) < np.finfo(np.float32).eps)
         narrow.data[narrow.indptr[lost]] = 1
-    return engine.with_rows(narrow)
+    return dataset.with_rows(narrow)
 
 
-def unhashed_centers(engine: "SparseEngine", narrow: Engine, centers: np.ndarray) -> np.ndarray:
-    """The means of the engine's rows, in the clusters that the centres make of the narrow rows."""
-    problems, k = engine.problems, centers.shape[1]
+def unhashed_centers(dataset: SparseDataset, narrow: Dataset, centers: np.ndarray) -> np.ndarray:
+    """The means of the dataset's rows, in the clusters that the centres make of the narrow rows."""
+    problems, k = dataset.problems, centers.shape[1]
     rows, n = problems.rows, problems.rows.shape[0]
-    narrow.label(centers)
-    labels, weights = to_host(narrow.labels()), mass_weights(problems, engine.value_range())
+    narrow.assigner.label(centers)
+    labels, weights = (
+        to_host(narrow.assigner.labels()),
+        mass_weights(problems, dataset.value_range()),
+    )
     shares = weights / np.maximum(np.bincount(labels, weights, k), TINY)[labels]
     members = type(rows)((shares, (labels, np.arange(n))), (k, n))
-    means = members @ type(rows)((engine.stored_values(), rows.indices, rows.indptr), rows.shape)
-    return for_engine(means.toarray()[None], problems)
+    means = members @ type(rows)((dataset.stored_values(), rows.indices, rows.indptr), rows.shape)
+    return as_valid_centers(means.toarray()[None], problems)

@@ -55,7 +55,7 @@ def split(clusters: Clusters, extra: int, rng: np.random.Generator) -> np.ndarra
 
     owners = labels[rows]
     far = costs[rows] >= far_costs(clusters)[owners]
-    points = clusters.sample.engine.rows_at(rows)
+    points = clusters.sample.dataset.rows_at(rows)
     parents = clusters.centers.reshape(errors.size, -1)[owners]
     points = np.where(far[..., None], points, parents + NUDGE * (points - parents))
     return points.astype(clusters.centers.dtype)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpukmeans._core.protocols import Engine
+from gpukmeans._core.protocols import Dataset
 
-from .samples import TINY, for_engine
+from .samples import TINY, as_valid_centers
 
 # Centres are compared within blocks of about this many values.
 BLOCK_VALUES = 3072
@@ -72,12 +72,14 @@ def find_neighbours(
     return neighbours[groups]
 
 
-def search_by(engine: Engine, centers: np.ndarray, weights: np.ndarray) -> Search:
-    """`find_neighbours`, or a look-up in lists that the engine makes now for these centres."""
+def search_by(dataset: Dataset, centers: np.ndarray, weights: np.ndarray) -> Search:
+    """`find_neighbours`, or a look-up in lists that the dataset makes now for these centres."""
     (alive,) = weights[0].nonzero()
     if len(weights) > 1 or len(alive) < FEWEST_LISTED:
         return find_neighbours
-    nearest = engine.nearest_others(for_engine(centers[0, alive], engine.problems), LIST_LENGTH)
+    nearest = dataset.nearest_others(
+        as_valid_centers(centers[0, alive], dataset.problems), LIST_LENGTH
+    )
     if nearest is None:
         return find_neighbours
     lists = np.arange(weights.size)[:, None].repeat(LIST_LENGTH, axis=1)

@@ -18,7 +18,7 @@ from gpukmeans._backends.common.host import draw_by_mass
 from gpukmeans._core.metric import Metric
 from gpukmeans._core.problem import Problems
 from gpukmeans._core.progress import tell
-from gpukmeans._core.protocols import Engine, Seeding
+from gpukmeans._core.protocols import Dataset, Seeding
 
 from .samples import spread_fractions
 
@@ -39,11 +39,11 @@ POOL_TRIALS = 4
 GAIN_TOLERANCE = 1e-4
 
 
-def random_rows(engine: Engine, rng: np.random.Generator, k: int | None = None) -> np.ndarray:
+def random_rows(dataset: Dataset, rng: np.random.Generator, k: int | None = None) -> np.ndarray:
     """k different rows of each problem, drawn in proportion to their weight."""
-    problems = engine.problems
+    problems = dataset.problems
     picks = [_draw_rows(problems, p, k or problems.k, rng) for p in range(problems.count)]
-    return engine.rows_at(np.array(picks))
+    return dataset.rows_at(np.array(picks))
 
 
 def _draw_rows(
@@ -90,41 +90,43 @@ class _Seeds:
         return self.points[np.arange(len(counts))[:, None], places]
 
 
-def kmeans_plus_plus(engine: Engine, rng: np.random.Generator, k: int | None = None) -> np.ndarray:
-    problems, k = engine.problems, k or engine.problems.k
+def kmeans_plus_plus(
+    dataset: Dataset, rng: np.random.Generator, k: int | None = None
+) -> np.ndarray:
+    problems, k = dataset.problems, k or dataset.problems.k
     tell("start: k-means++")
-    seeds = _Seeds(engine.rows_at(_first_rows(problems, rng)), k)
+    seeds = _Seeds(dataset.rows_at(_first_rows(problems, rng)), k)
     pool_size = max(SMALLEST_POOL // problems.count, POOL_ROWS_PER_SEED * k)
     if k == 1:
         return seeds.points
     set_up = POOL_COST // (problems.count * problems.rows.shape[1])
     if problems.weighted_rows().sum() <= (2 * pool_size + set_up) * problems.count:
-        _add_seeds(engine, seeds, rng, spent=0)
+        _add_seeds(dataset, seeds, rng, spent=0)
         return seeds.points
 
-    seeding, measured = engine.seeding(), np.zeros(problems.count, np.int64)
+    seeding, measured = dataset.seeding(), np.zeros(problems.count, np.int64)
     while (seeds.counts < seeds.k).any():
-        masses = seeding.approach(seeds.since(measured))
+        masses = seeding.add_seeds(seeds.since(measured))
         measured = seeds.counts.copy()
         if not ((masses > 0) & (measured < seeds.k)).any():
             break
-        _add_seeds(_draw_pool(engine, seeding, pool_size, rng), seeds, rng, spent=SPENT_POOL)
+        _add_seeds(_draw_pool(dataset, seeding, pool_size, rng), seeds, rng, spent=SPENT_POOL)
     return seeds.points
 
 
-def _draw_pool(engine: Engine, seeding: Seeding, size: int, rng: np.random.Generator) -> Engine:
+def _draw_pool(dataset: Dataset, seeding: Seeding, size: int, rng: np.random.Generator) -> Dataset:
     """One row from each of `size` equal slices of the mass, weighted so that all weigh alike."""
-    rows, gaps = seeding.draw(spread_fractions(rng, engine.problems.count, size))
+    rows, gaps = seeding.draw(spread_fractions(rng, dataset.problems.count, size))
     gaps = np.where(gaps > 0, gaps, 1)  # a problem with no mass draws rows with no gap
-    return engine.subset(rows, gaps.min(axis=1, keepdims=True) / gaps)
+    return dataset.subset(rows, gaps.min(axis=1, keepdims=True) / gaps)
 
 
-def _add_seeds(engine: Engine, seeds: _Seeds, rng: np.random.Generator, spent: float) -> None:
-    """Add this engine's rows as seeds, until there are k or only `spent` of its mass is left."""
+def _add_seeds(dataset: Dataset, seeds: _Seeds, rng: np.random.Generator, spent: float) -> None:
+    """Add this dataset's rows as seeds, until there are k or only `spent` of its mass is left."""
     count = len(seeds.counts)
     trials = 2 + int(math.log(seeds.k)) + (POOL_TRIALS if spent else 0)
-    seeding = engine.seeding()
-    masses = seeding.approach(seeds.since(np.zeros(count, np.int64)))
+    seeding = dataset.seeding()
+    masses = seeding.add_seeds(seeds.since(np.zeros(count, np.int64)))
     floors = masses * spent
     while len(wanting := ((seeds.counts < seeds.k) & (masses > floors)).nonzero()[0]):
         counts = seeds.counts[wanting].tolist()
@@ -134,19 +136,19 @@ def _add_seeds(engine: Engine, seeds: _Seeds, rng: np.random.Generator, spent: f
         gains = seeding.gains(candidates).reshape(-1, trials)
         good = gains >= np.maximum.reduce(gains, axis=1, keepdims=True) * (1 - GAIN_TOLERANCE)
         best = (good.argmax(axis=1) + np.arange(0, gains.size, trials)).reshape(count, batch)
-        proposals = engine.rows_at(candidates.take(best))
+        proposals = dataset.rows_at(candidates.take(best))
 
         if batch == 1:
             seeds.points[wanting, counts] = proposals[wanting, 0]
             seeds.counts[wanting] += 1
         else:
             before = seeds.counts.copy()
-            stale_gaps, metric = gaps.take(best[wanting]), engine.problems.metric
+            stale_gaps, metric = gaps.take(best[wanting]), dataset.problems.metric
             _accept(seeds, wanting, proposals[wanting], stale_gaps, metric, rng)
             proposals = seeds.since(before)
         if min(seeds.counts.tolist()) == seeds.k:
             break
-        masses = seeding.approach(proposals)
+        masses = seeding.add_seeds(proposals)
 
 
 def _accept(

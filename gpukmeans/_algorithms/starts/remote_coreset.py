@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpukmeans._core.placement import to_host
-from gpukmeans._core.protocols import Engine
+from gpukmeans._core.protocols import Dataset
 
 from .plain import kmeans_plus_plus
 from .samples import Population, Sample, spread_fractions
@@ -12,22 +12,22 @@ FEWEST_ROWS, MOST_VALUES = 1 << 15, 1 << 28
 FEWEST_ROWS_A_CENTER, MOST_ROWS_A_CENTER = 32, 256
 
 
-def stand_in(population: Population, k: int, rng: np.random.Generator) -> Engine:
+def stand_in(population: Population, k: int, rng: np.random.Generator) -> Dataset:
     """Half is drawn by weight. Half is drawn by cost from rough centres, to find rare, far rows."""
-    engine, d = population.engine, population.engine.problems.rows.shape[1]
+    dataset, d = population.dataset, population.dataset.problems.rows.shape[1]
     size = min(max(FEWEST_ROWS, MOST_ROWS_A_CENTER * k), MOST_VALUES // d)
     size = max(size, FEWEST_ROWS_A_CENTER * k)
     if population.longest <= size:
-        return population.whole(k, passes=1).engine
+        return population.whole(k, passes=1).dataset
 
     rows = population.rows(population.places_at(spread_fractions(rng, 1, size // 2)))
-    usual = engine.subset(rows, None, k=k)
-    rough, seeding = kmeans_plus_plus(usual, rng), engine.seeding()
-    if (mean_gap := seeding.approach(rough)[0] / population.totals[0]) == 0:
+    usual = dataset.subset(rows, None, k=k)
+    rough, seeding = kmeans_plus_plus(usual, rng), dataset.seeding()
+    if (mean_gap := seeding.add_seeds(rough)[0] / population.totals[0]) == 0:
         return usual
-    usual.label(rough)
+    usual.assigner.label(rough)
     far, gaps = seeding.draw(spread_fractions(rng, 1, size // 2))
-    gaps = np.append(to_host(usual.squared_distances()), gaps)
+    gaps = np.append(to_host(usual.assigner.costs()), gaps)
     # Each row's odds were its weight times 1 + gap / mean gap.
     weights = mean_gap / (mean_gap + gaps)
-    return Sample.weighted(engine, np.append(rows, far)[None], weights[None], k, passes=1).engine
+    return Sample.weighted(dataset, np.append(rows, far)[None], weights[None], k, passes=1).dataset

@@ -5,7 +5,7 @@ import numpy as np
 from gpukmeans._core.progress import tell
 
 from .moves import WeightedCenters, cheapest_merges, merge
-from .samples import TINY, Population, Sample, for_engine, spread_fractions
+from .samples import TINY, Population, Sample, as_valid_centers, spread_fractions
 
 # A row is in the tail if it costs twice the mean, and far if it costs four times the mean.
 TAIL, FAR = 2, 4
@@ -26,9 +26,9 @@ def rescue_far_rows(
 
     It is not if outliers hold much of E. Then all the centres need a new search.
     """
-    problems, firsts, k = population.engine.problems, population.firsts, layout.weights.shape[1]
+    problems, firsts, k = population.dataset.problems, population.firsts, layout.weights.shape[1]
     tell("start: far rows")
-    centers = for_engine(layout.centers, problems)
+    centers = as_valid_centers(layout.centers, problems)
     costs = population.costs_from(centers)
     masses = costs * population.weights
     errors = np.add.reduceat(masses, firsts)
@@ -54,7 +54,7 @@ def rescue_far_rows(
     layout, kept = merge(rivals.joined(layout), k, problems.metric, rng)
     if kept.min() >= rivals.weights.shape[1]:
         return centers, True
-    return for_engine(layout.centers, problems), True
+    return as_valid_centers(layout.centers, problems), True
 
 
 def _cluster_tail(
@@ -66,16 +66,16 @@ def _cluster_tail(
     rng: np.random.Generator,
 ) -> WeightedCenters:
     """New centres among the rows at `places`, and the weight that each wins from `centers`."""
-    engine, k = population.engine, centers.shape[1]
+    dataset, k = population.dataset, centers.shape[1]
     size, extra = max(TAIL_ROWS, TAIL_ROWS_A_CENTER * k), 2 + k // 2
     # A row that is worth a centre alone needs no better odds, which would crowd out the others.
     caps = np.where(price > 0, price, np.inf)[population.firsts.searchsorted(places, "right") - 1]
     odds = np.maximum(np.minimum(masses[places], caps), TINY)
-    tail = Population(engine, population.rows(places), odds)
+    tail = Population(dataset, population.rows(places), odds)
     drawn = tail.places_at(spread_fractions(rng, tail.count, size))
     weights = np.broadcast_to(population.weights, masses.shape)[places[drawn]]
     weights = weights * (tail.totals[:, None] / odds[drawn] / size)
 
-    sample = Sample.weighted(engine, tail.rows(drawn), weights, k + extra, passes=1)
+    sample = Sample.weighted(dataset, tail.rows(drawn), weights, k + extra, passes=1)
     clusters = sample.settle(np.concatenate([centers, tail.points(extra, rng)], axis=1), 1)
     return WeightedCenters(clusters.centers[:, k:], clusters.weights[:, k:])

@@ -1,4 +1,4 @@
-"""Samples of an engine's rows, and Lloyd's rounds on them.
+"""Samples of a dataset's rows, and Lloyd's rounds on them.
 
 Weights here are in the unit of `mass_weights`, so that no sum of weight times cost overflows.
 """
@@ -12,15 +12,15 @@ from gpukmeans._backends.common.host import mass_unit, mass_weights
 from gpukmeans._core.metric import unit_rows
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import Problems
-from gpukmeans._core.protocols import Engine
+from gpukmeans._core.protocols import Dataset
 
 TINY = np.finfo(float).tiny
-# The engines' exact totals are shorter, and so faster, if a weight has few bits.
+# The backends' exact totals are shorter, and so faster, if a weight has few bits.
 WEIGHT_BITS = 8
 
 
-def for_engine(points: np.ndarray, problems: Problems) -> np.ndarray:
-    """Points that were worked out on the host, as an engine takes them."""
+def as_valid_centers(points: np.ndarray, problems: Problems) -> np.ndarray:
+    """Points that were worked out on the host, as a dataset takes them."""
     if not problems.metric.unit_length:
         return points.astype(problems.center_dtype, copy=False)
     units = unit_rows(points, problems.center_dtype)
@@ -54,7 +54,7 @@ class Clusters:
     @cached_property
     def costs(self) -> np.ndarray:
         """From each row to its centre. First ask for them before the sample settles again."""
-        return to_host(self.sample.engine.squared_distances()).reshape(self.labels.shape)
+        return to_host(self.sample.dataset.assigner.costs()).reshape(self.labels.shape)
 
     @cached_property
     def errors(self) -> np.ndarray:
@@ -68,53 +68,56 @@ class Clusters:
 
 
 class Sample:
-    """An engine whose problems have equally many rows, and the weight that each row stands for."""
+    """A dataset whose problems have equally many rows, and the weight that each row stands for."""
 
-    def __init__(self, engine: Engine, weights: np.ndarray) -> None:
-        self.engine, self.weights = engine, weights  # (problems, rows)
+    def __init__(self, dataset: Dataset, weights: np.ndarray) -> None:
+        self.dataset, self.weights = dataset, weights  # (problems, rows)
 
     @classmethod
     def weighted(
-        cls, engine: Engine, rows: np.ndarray, weights: np.ndarray, k: int, passes: int
+        cls, dataset: Dataset, rows: np.ndarray, weights: np.ndarray, k: int, passes: int
     ) -> Self:
         shares = weights / np.maximum(weights.max(axis=1, keepdims=True), TINY)
         if shares.min() == 1:
-            return cls(engine.subset(rows, None, k=k, passes=passes), weights)
+            return cls(dataset.subset(rows, None, k=k, passes=passes), weights)
         fractions, exponents = np.frexp(shares)
         rounded = np.ldexp(np.round(fractions * 2**WEIGHT_BITS), exponents - WEIGHT_BITS)
-        return cls(engine.subset(rows, rounded, k=k, passes=passes), weights)
+        return cls(dataset.subset(rows, rounded, k=k, passes=passes), weights)
 
     def part(self, problems: np.ndarray, passes: int) -> Self:
         """A sample of only these problems."""
         rows = np.arange(self.weights.size).reshape(self.weights.shape)[problems]
-        k = self.engine.problems.k
-        return self.weighted(self.engine, rows, self.weights[problems], k, passes)
+        k = self.dataset.problems.k
+        return self.weighted(self.dataset, rows, self.weights[problems], k, passes)
 
     def settle(self, centers: np.ndarray, rounds: int) -> Clusters:
         """Lloyd's rounds. An empty centre stays where it is, for a merge to remove."""
-        engine, (count, k, _) = self.engine, centers.shape
-        engine.start(for_engine(centers, engine.problems))
+        dataset, (count, k, _) = self.dataset, centers.shape
+        updater = dataset.assigner.start(as_valid_centers(centers, dataset.problems))
         running = np.ones(count, bool)
         for _ in range(rounds - 1):
-            running &= engine.run_round(running).moved > 0
+            running &= dataset.assigner.run_rounds(updater, running, 1)[0].moved > 0
             if not np.count_nonzero(running):
                 break
         else:
-            engine.assign(running)
-            engine.update(running)
-        labels = to_host(engine.labels()).reshape(count, -1) + k * np.arange(count)[:, None]
-        return Clusters(self, to_host(engine.centers()), labels)
+            # Not `run_rounds`, which may go on to label the rows for the moved centres.
+            dataset.assigner.assign(running)
+            updater.update(running)
+        labels = (
+            to_host(dataset.assigner.labels()).reshape(count, -1) + k * np.arange(count)[:, None]
+        )
+        return Clusters(self, to_host(dataset.assigner.centers()), labels)
 
 
 class Population:
-    """Some of an engine's rows, with weights. Every problem has at least one."""
+    """Some of a dataset's rows, with weights. Every problem has at least one."""
 
     def __init__(
-        self, engine: Engine, rows: np.ndarray | None, weights: np.ndarray | float
+        self, dataset: Dataset, rows: np.ndarray | None, weights: np.ndarray | float
     ) -> None:
         """`rows` rise, and None means all. `weights` are theirs, or one weight for all."""
-        self.engine, self._rows, self.weights = engine, rows, weights
-        edges = engine.problems.edges
+        self.dataset, self._rows, self.weights = dataset, rows, weights
+        edges = dataset.problems.edges
         edges = edges if rows is None else rows.searchsorted(edges)
         self.firsts, self.lengths = edges[:-1], edges[1:] - edges[:-1]
         self.count, self.longest = len(self.lengths), int(self.lengths.max())
@@ -125,28 +128,28 @@ class Population:
             self.totals = self.lengths * weights
 
     @classmethod
-    def of(cls, engine: Engine) -> Self:
+    def of(cls, dataset: Dataset) -> Self:
         """The rows of positive weight. The others have no effect on any draw."""
-        problems, unit = engine.problems, mass_unit(engine.problems, engine.value_range())
+        problems, unit = dataset.problems, mass_unit(dataset.problems, dataset.value_range())
         if problems.weights is None:
-            return cls(engine, None, unit)
+            return cls(dataset, None, unit)
         rows = np.flatnonzero(problems.weights)
-        weights = mass_weights(problems, engine.value_range())[rows]
-        return cls(engine, rows, unit if weights.min() == unit else weights)
+        weights = mass_weights(problems, dataset.value_range())[rows]
+        return cls(dataset, rows, unit if weights.min() == unit else weights)
 
     @property
     def row_values(self) -> int:
         """How many values a row stores, on average."""
-        problems = self.engine.problems
+        problems = self.dataset.problems
         n, d = problems.rows.shape
         return problems.rows.nnz // n + 1 if problems.sparse else d
 
     def rows(self, places: np.ndarray) -> np.ndarray:
-        """The engine's numbers for these places in the population."""
+        """The dataset's numbers for these places in the population."""
         return places if self._rows is None else self._rows[places]
 
     def own(self, values: np.ndarray) -> np.ndarray:
-        """The population's part of a value for each of the engine's rows."""
+        """The population's part of a value for each of the dataset's rows."""
         return values if self._rows is None else values[self._rows]
 
     def for_rows(self, values: np.ndarray) -> np.ndarray:
@@ -156,11 +159,11 @@ class Population:
     def costs_from(self, centers: np.ndarray) -> np.ndarray:
         """Each row's cost from its nearest centre.
 
-        The engine is started as for a run, so that Lloyd's loop can go on from this pass.
+        The dataset is started as for a run, so that Lloyd's loop can go on from this pass.
         """
-        self.engine.start(for_engine(centers, self.engine.problems))
-        self.engine.assign(np.ones(self.count, bool))
-        return self.own(to_host(self.engine.squared_distances()))
+        self.dataset.assigner.start(as_valid_centers(centers, self.dataset.problems))
+        self.dataset.assigner.assign(np.ones(self.count, bool))
+        return self.own(to_host(self.dataset.assigner.costs()))
 
     def places_at(self, fractions: np.ndarray) -> np.ndarray:
         """What is found at (problems, m) fractions in [0, 1) of each problem's running weight."""
@@ -175,18 +178,18 @@ class Population:
     def points(self, size: int, rng: np.random.Generator, copies: int = 1) -> np.ndarray:
         """(problems × copies, size, d) rows, drawn by weight."""
         fractions = spread_fractions(rng, self.count * copies, size).reshape(self.count, -1)
-        return self.engine.rows_at(self.rows(self.places_at(fractions)).reshape(-1, size))
+        return self.dataset.rows_at(self.rows(self.places_at(fractions)).reshape(-1, size))
 
     def drawn(self, fractions: np.ndarray, k: int, passes: int, copies: int = 1) -> Sample:
         """The rows found at the fractions, which all stand for the same weight."""
         rows = self.rows(self.places_at(fractions)).repeat(copies, axis=0)
         weights = (self.totals / rows.shape[1]).repeat(copies * rows.shape[1]).reshape(rows.shape)
-        return Sample(self.engine.subset(rows, None, k=k, passes=passes), weights)
+        return Sample(self.dataset.subset(rows, None, k=k, passes=passes), weights)
 
     def redrawn(self, sample: Sample, fractions: np.ndarray) -> Sample:
         """`drawn`, in place of an earlier sample of the same shape, which is used up."""
         rows = self.rows(self.places_at(fractions))
-        return Sample(self.engine.resample(sample.engine, rows), sample.weights)
+        return Sample(self.dataset.resample(sample.dataset, rows), sample.weights)
 
     def whole(self, k: int, passes: int, copies: int = 1) -> Sample:
         """Every row. A shorter problem is filled out with rows of no weight."""
@@ -194,4 +197,4 @@ class Population:
         places = (self.firsts[:, None] + steps % lengths).repeat(copies, axis=0)
         weights = self.weights[places] if isinstance(self.weights, np.ndarray) else self.weights
         weights = weights * (steps < lengths).repeat(copies, axis=0)
-        return Sample.weighted(self.engine, self.rows(places), weights, k, passes)
+        return Sample.weighted(self.dataset, self.rows(places), weights, k, passes)

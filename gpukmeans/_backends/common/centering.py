@@ -3,12 +3,12 @@
 The centring decides only how much a screen can rule out, never a label, so a sample is enough.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from gpukmeans._core.problem import Problems
-from gpukmeans._core.protocols import Engine
 from gpukmeans.kernels.cpu.assign.centering import ROWS_FOR_MEDIAN, CenteringScratch, fit_centerings
 from gpukmeans.kernels.cpu.runtime.rows import Source, padded, source_of
 
@@ -23,10 +23,12 @@ class Centering(NamedTuple):
     radii: np.ndarray  # (problems,) float64: nearly every row is this close to its origin
 
 
-def choose_centering(engine: Engine, sample_rows: int = SAMPLE_ROWS) -> Centering:
-    """For an engine whose rows the CPU's kernels cannot read where they lie."""
-    indices = sample_indices(engine.problems, sample_rows)
-    sample = engine.rows_at(indices).reshape(indices.size, -1)
+def choose_centering(
+    problems: Problems, rows_at: Callable[[np.ndarray], np.ndarray], sample_rows: int
+) -> Centering:
+    """For rows that the CPU's kernels cannot read where they lie."""
+    indices = sample_indices(problems, sample_rows)
+    sample = rows_at(indices).reshape(indices.size, -1)
     return centering_of(source_of(sample), np.arange(indices.size).reshape(indices.shape))
 
 

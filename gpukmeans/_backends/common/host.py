@@ -1,13 +1,12 @@
-"""What the engines whose rows are NumPy arrays have in common."""
+"""Ranges, weights and k-means++ state for values that are in NumPy arrays."""
 
 import math
-from abc import abstractmethod
-from typing import Any, Self
+from collections.abc import Callable
 
 import numpy as np
 
-from gpukmeans._core.problem import Array, Problems
-from gpukmeans._core.protocols import Engine, Seeding, ValueRange
+from gpukmeans._core.problem import Problems
+from gpukmeans._core.protocols import Dataset, Seeding, ValueRange
 
 
 def range_of_values(values: np.ndarray) -> ValueRange:
@@ -37,79 +36,41 @@ def mass_weights(problems: Problems, value_range: ValueRange) -> np.ndarray:
     return problems.weights / np.repeat(heaviest, np.diff(problems.edges)) * unit
 
 
-class HostEngine(Engine):
-    _centers: np.ndarray
-    _labels: np.ndarray
-
-    def subset(
-        self,
-        indices: np.ndarray,
-        weights: np.ndarray | None,
-        *,
-        k: int | None = None,
-        passes: int = 1,
-    ) -> Self:
-        chosen = self.problems.sampled(self._copy_rows(indices.ravel()), indices.shape, weights, k)
-        return self._over(chosen, passes)
-
-    def _copy_rows(self, indices: np.ndarray) -> Array:
-        return self.problems.rows[indices]
-
-    @abstractmethod
-    def _over(self, problems: Problems, passes: int) -> Self:
-        """An engine like this one, over other rows."""
-
-    def seeding(self) -> Seeding:
-        return PlainSeeding(self)
-
-    def move_centers(
-        self, problem: int | np.ndarray, clusters: np.ndarray, points: np.ndarray
-    ) -> None:
-        self._centers[problem, clusters] = points
-
-    def centers(self) -> np.ndarray:
-        return self._centers.astype(self.problems.center_dtype)
-
-    def labels(self) -> np.ndarray:
-        return self._labels.copy()
-
-
 class HostSeeding(Seeding):
-    """Gaps that the engine measures by labelling its rows."""
+    """D² as the dataset's assigner measures it, by labelling the rows."""
 
-    def __init__(self, engine: HostEngine, spare: int = 0) -> None:
-        n, self._engine = engine.problems.rows.shape[0], engine
+    def __init__(self, dataset: Dataset, spare: int = 0) -> None:
+        n, self._dataset = dataset.problems.rows.shape[0], dataset
         self._room = np.zeros((3, n + spare))
         self._gaps, self._weights, self._masses = self._room[:, :n]
-        self._gaps[:], self._weights[:] = (
-            np.inf,
-            mass_weights(engine.problems, engine.value_range()),
-        )
+        self._gaps[:] = np.inf
+        self._weights[:] = mass_weights(dataset.problems, dataset.value_range())
 
-    def approach(self, seeds: np.ndarray) -> np.ndarray:
+    def add_seeds(self, seeds: np.ndarray) -> np.ndarray:
         self._lower_gaps(seeds)
-        return np.add.reduceat(self._masses, self._engine.problems.edges[:-1])
+        return np.add.reduceat(self._masses, self._dataset.problems.edges[:-1])
 
     def _lower_gaps(self, seeds: np.ndarray) -> None:
-        self._engine.label(seeds)
-        np.minimum(self._gaps, self._engine.squared_distances(), out=self._gaps)
+        self._dataset.assigner.label(seeds)
+        np.minimum(self._gaps, self._dataset.assigner.costs(), out=self._gaps)
         np.multiply(self._gaps, self._weights, out=self._masses)
 
     def draw(self, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows = np.empty(fractions.shape, np.int64)
         for problem in range(len(rows)):
-            span = self._engine.problems.span(problem)
+            span = self._dataset.problems.span(problem)
             rows[problem] = span.start + draw_by_mass(self._masses[span], fractions[problem])
         return rows, self._gaps[rows]
 
 
 class PlainSeeding(HostSeeding):
-    """For an engine that has `gains(candidates, gaps, masses)`."""
-
-    _engine: Any
+    def __init__(self, dataset: Dataset, gains: Callable[..., np.ndarray]) -> None:
+        """`gains` takes the candidates, and each row's D² and weighted D²."""
+        super().__init__(dataset)
+        self._gains = gains
 
     def gains(self, candidates: np.ndarray) -> np.ndarray:
-        return self._engine.gains(candidates, self._gaps, self._masses)
+        return self._gains(candidates, self._gaps, self._masses)
 
 
 def draw_by_mass(masses: np.ndarray, fractions: np.ndarray) -> np.ndarray:

@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from gpukmeans._core.protocols import Engine
+from gpukmeans._core.problem import Problems
+from gpukmeans._core.protocols import ValueRange
 from gpukmeans.kernels.common.exact import LimbLayout
 
 from .host import range_of_values
@@ -15,8 +16,7 @@ class TotalsLayout(NamedTuple):
     precision: int  # the bits in a centre's mantissa
 
 
-def totals_layout(engine: Engine) -> TotalsLayout:
-    problems, values = engine.problems, engine.value_range()
+def totals_layout(problems: Problems, values: ValueRange) -> TotalsLayout:
     weight_lowest, weight_top = 0, 0
     if problems.weights is not None:
         heaviest, weight_lowest = range_of_values(problems.weights)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukmeans._core.problem import Problems, center_dtype
-from gpukmeans._core.protocols import Engine
+from gpukmeans._core.protocols import ValueRange
 from gpukmeans.kernels.common.exact import LIMB_BITS
 
 from .host import range_of_values
@@ -28,7 +28,7 @@ class RoundingBound(NamedTuple):
     exact_below: float
 
 
-def rounding_bound(engine: Engine, centers: np.ndarray) -> RoundingBound:
+def rounding_bound(problems: Problems, values: ValueRange, centers: np.ndarray) -> RoundingBound:
     """For a run from these centres.
 
     With u = 2**-24, a float32 cost is within d u t of the true cost t: each term is rounded at most
@@ -38,10 +38,10 @@ def rounding_bound(engine: Engine, centers: np.ndarray) -> RoundingBound:
     Whole numbers, such as pixels, tie often. If all values are multiples of 2**b, a cost below
     2**(b + 24) is exact. Later centres are rows' values or their midpoints, which lowers b by one.
     """
-    if not in_float32(engine.problems):
+    if not in_float32(problems):
         return RoundingBound(1.0, math.inf)
     given = range_of_values(centers.astype(np.float64)).lowest_bit
-    lowest_bit = min(engine.value_range().lowest_bit - 1, given)
+    lowest_bit = min(values.lowest_bit - 1, given)
     factor = 1 + 4 * (centers.shape[-1] + 1) * 2.0**-24
     return RoundingBound(factor, 2.0 ** min(lowest_bit + 24, 127))
 

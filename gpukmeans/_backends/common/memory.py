@@ -28,8 +28,8 @@ def free_bytes() -> int:
     return max(0, free)
 
 
-def engine_bytes(problems: Problems, iterating: bool) -> int:
-    """What any CPU engine takes for its centres and results, apart from a screen's copy of X."""
+def fit_bytes(problems: Problems, iterating: bool) -> int:
+    """What any CPU fit takes for its centres and results, apart from a screen's copy of X."""
     (n, d), centers = problems.rows.shape, problems.count * problems.k
     if not iterating:
         return LABELLING_BYTES_A_VALUE * centers * d + LABELLING_BYTES_A_ROW * n

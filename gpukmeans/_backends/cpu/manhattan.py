@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from gpukmeans._core.problem import Problems
-from gpukmeans._core.protocols import Change
+from gpukmeans._core.placement import to_host
+from gpukmeans._core.problem import Array
+from gpukmeans._core.protocols import Change, Updater
 from gpukmeans.kernels.cpu.assign import manhattan
 from gpukmeans.kernels.cpu.runtime.rows import padded
 from gpukmeans.kernels.cpu.update import medians
 
 from ..common.manhattan import in_float32, rounding_bound, shifts_between, weight_bits
-from .base import CompiledEngine
+from .assigner import CpuAssigner
 from .table import CpuTable, aligned_zeros
 from .workers import PerWorker
 
@@ -20,12 +21,12 @@ STRIP_BATCH_ROWS = 32
 MEDIAN_NANOSECONDS = 2
 
 
-class ManhattanEngine(CompiledEngine):
+class ManhattanAssigner(CpuAssigner):
     _table: CpuTable
 
-    def __init__(self, problems: Problems, n_threads: int | None, passes: int) -> None:
-        super().__init__(problems, n_threads, passes)
-        self._table, self._single = CpuTable(problems, n_threads), in_float32(problems)
+    def __init__(self, table: CpuTable) -> None:
+        super().__init__(table)
+        self._single = in_float32(table.problems)
         self._real: type = np.float32 if self._single else np.float64
         self._lanes = 16 if self._single else 8
 
@@ -49,19 +50,13 @@ class ManhattanEngine(CompiledEngine):
     def _row_time(self, points: int) -> float:
         return self._table.reading_time() + (points + 8) * (self._table.d + 2) / self._lanes
 
-    def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:
-        count, k, _ = centers.shape
-        self._take_centers(centers)
-        self._bound = tuple(rounding_bound(self, centers))
-        if iterate:
-            self._bits = weight_bits(self.problems.weights)
-            self._listed = np.full(self._table.n, -1, np.int32)
-            self._empty = np.ones((count, k), bool)
-            self._members = medians.Members(
-                rows=np.empty(self._table.n, np.int32),
-                starts=np.empty(count * k + 1, np.int64),
-                touched=np.empty(count * k, bool),
-            )
+    def _take_centers(self, centers: np.ndarray) -> None:
+        super()._take_centers(centers)
+        self._bound = tuple(rounding_bound(self.problems, self._table.value_range, centers))
+
+    def start(self, centers: Array) -> Updater:
+        self._take_centers(to_host(centers))
+        return CpuMedians(self._table, self._padded_centers, self._labels)
 
     def assign(self, active: np.ndarray) -> None:
         table, kernel = self._table, manhattan.assigner(self._single)
@@ -73,9 +68,37 @@ class ManhattanEngine(CompiledEngine):
             lambda worker: (table.source, table.blocks, *arguments, scratch[worker]),
         )
 
+    def costs(self) -> np.ndarray:
+        return self._table.measure(manhattan.measure, self._padded_centers, self._labels)
+
+    def gains(self, candidates: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
+        table, kernel = self._table, manhattan.gain_estimator(self._single)
+        points, scratch = self._prepare(table.rows_at(candidates))
+        weights = np.divide(masses, gaps, out=np.zeros_like(gaps), where=gaps > 0)
+        by_block = np.zeros((len(table.blocks), points.shape[1]))
+        given = table.source, table.blocks, points, gaps, weights, by_block
+        table.share(
+            kernel, self._row_time(points.shape[1]), lambda worker: (*given, scratch[worker])
+        )
+        return np.add.reduceat(by_block, table.first_blocks)[:, : candidates.shape[1]]
+
+
+class CpuMedians(Updater):
+    def __init__(self, table: CpuTable, centers: np.ndarray, labels: np.ndarray) -> None:
+        self._table, self._padded_centers, self._labels = table, centers, labels
+        count, k, _ = centers.shape
+        self._bits = weight_bits(table.problems.weights)
+        self._listed = np.full(table.n, -1, np.int32)
+        self._empty = np.ones((count, k), bool)
+        self._members = medians.Members(
+            rows=np.empty(table.n, np.int32),
+            starts=np.empty(count * k + 1, np.int64),
+            touched=np.empty(count * k, bool),
+        )
+
     def update(self, active: np.ndarray) -> Change:
         table, members, moved = self._table, self._members, np.zeros(len(active), np.int64)
-        edges = self.problems.edges
+        edges = table.problems.edges
         medians.list_members(
             edges, table.weights, self._labels, self._listed, active, members, moved
         )
@@ -102,7 +125,7 @@ class ManhattanEngine(CompiledEngine):
         parts = items if room >= table.workers.limit else max(1, room)
         given = table.source, table.weights, self._bits, self._members, clusters, parts
         centers = self._padded_centers.reshape(-1, table.pitch)
-        single = self.problems.center_dtype == np.float32
+        single = table.problems.center_dtype == np.float32
         table.workers.share(
             medians.take_medians,
             parts,
@@ -115,17 +138,3 @@ class ManhattanEngine(CompiledEngine):
 
     def shifts(self) -> np.ndarray:
         return shifts_between(self._before, self._padded_centers)
-
-    def squared_distances(self) -> np.ndarray:
-        return self._table.measure(manhattan.measure, self._padded_centers, self._labels)
-
-    def gains(self, candidates: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
-        table, kernel = self._table, manhattan.gain_estimator(self._single)
-        points, scratch = self._prepare(self.rows_at(candidates))
-        weights = np.divide(masses, gaps, out=np.zeros_like(gaps), where=gaps > 0)
-        by_block = np.zeros((len(table.blocks), points.shape[1]))
-        given = table.source, table.blocks, points, gaps, weights, by_block
-        table.share(
-            kernel, self._row_time(points.shape[1]), lambda worker: (*given, scratch[worker])
-        )
-        return np.add.reduceat(by_block, table.first_blocks)[:, : candidates.shape[1]]

@@ -1,13 +1,13 @@
 """The update step: totals from the rows that moved, and centres from the totals."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gpukmeans._core.metric import unit_tolerance
-from gpukmeans._core.protocols import Change
+from gpukmeans._core.protocols import Change, Updater
 from gpukmeans._core.totals import TotalsChange, places_in
 from gpukmeans.kernels.cpu.assign.distances import measure
 from gpukmeans.kernels.cpu.runtime.lengths import normalise_centers
@@ -29,14 +29,14 @@ MEAN_NANOSECONDS = 2
 LATER_SHARE = 0.05
 
 
-class Means(ABC):
+class Means(Updater):
     def __init__(
         self, table: Blocks, layout: TotalsLayout, state: IterationState, copies: int = 1
     ) -> None:
         self._table, self._d, self._state = table, table.d, state
         (count, k, pitch), (base, limbs) = state.centers.shape, layout.sums
         self._clusters = clusters = count * k
-        # The sums, the centres before, and the result. The limbs were unknown until the survey.
+        # The sums, the centres before, and the result. Only now is the number of limbs known.
         check_room(8 * (copies * limbs + 2) * clusters * pitch, table.problems)
         self._totals = totals.Totals(
             sums=aligned_zeros((copies, clusters, limbs, pitch), np.int64),
@@ -70,6 +70,9 @@ class Means(ABC):
         everything, batch = np.array([[0, 0, count * k, 0]]), np.empty((8, before.shape[1]))
         given = source_of(before), everything, centers, k, own, squared, batch
         return Call(self._table.workers, measure, 1, lambda _: given), squared.reshape(count, k)
+
+    def empty_clusters(self, problem: int) -> np.ndarray:
+        return np.flatnonzero(self.empty[problem])
 
     def shifts(self) -> np.ndarray:
         call, squared = self._shifting
@@ -139,7 +142,7 @@ class DenseMeans(Means):
 
 
 class CpuAccumulator(DenseMeans):
-    """The `Tally` of the CPU."""
+    """The `Accumulator` of the CPU."""
 
     def __init__(self, table: CpuTable, layout: TotalsLayout, k: int) -> None:
         no_rows = IterationState(
@@ -148,8 +151,8 @@ class CpuAccumulator(DenseMeans):
         super().__init__(table, layout, no_rows)
         self._rows_moved = 0
 
-    def add(self, engine: Any, labels: np.ndarray, before: np.ndarray | None) -> None:
-        self._table, self._share_moving = engine._table, 1.0 if before is None else LATER_SHARE
+    def add(self, dataset: Any, labels: np.ndarray, before: np.ndarray | None) -> None:
+        self._table, self._share_moving = dataset.table, 1.0 if before is None else LATER_SHARE
         joined, self._summed = np.full((2, len(labels) + totals.LABEL_LANES), -1, np.int32)
         joined[: len(labels)], self._summed[: len(labels)] = (
             labels,

@@ -1,7 +1,6 @@
 """The CPU's `Ranking`: the memory of its kernels."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,19 +8,16 @@ from gpukmeans.kernels.cpu.assign import costs, hamerly, ranking
 from gpukmeans.kernels.cpu.assign.hamerly import TILE_ROWS
 from gpukmeans.kernels.cpu.runtime.rows import padded
 
+from ..common.centering import Centering
 from .choice import MOST_SCREENED
-from .engine import CpuEngine
 from .hamerly_screen import (
     Int16Centering,
     allocate_hamerly_centers,
     allocate_hamerly_scratch,
     allocate_int16_rows,
 )
-from .table import aligned_zeros
+from .table import CpuTable, aligned_zeros
 from .workers import PerWorker
-
-if TYPE_CHECKING:
-    from .manhattan import ManhattanEngine
 
 # With this many groups for each centre wanted, about a seventh more centres pass than must.
 GROUPS_A_CENTER = 4
@@ -33,14 +29,18 @@ LEAST_SPARED = 16
 
 class CpuRanking:
     def __init__(
-        self, engine: "CpuEngine | ManhattanEngine", centers: np.ndarray, check: Callable[[], None]
+        self,
+        table: CpuTable,
+        centers: np.ndarray,
+        check: Callable[[], None],
+        centering: Callable[[], Centering] | None = None,
     ) -> None:
-        self._engine, self._table, self._check = engine, engine._table, check
-        (k, d), pitch, metric = centers.shape, self._table.pitch, engine.problems.metric
+        """With no `centering`, no centre is screened out."""
+        self._table, self._check, self._centering = table, check, centering
+        (k, d), pitch, metric = centers.shape, table.pitch, table.problems.metric
         self._centers = aligned_zeros((k, pitch), np.float64)
         self._centers[:, :d] = centers
         self._metric = costs.CostRule(metric.absolute, metric.distance_factor)
-        table = self._table
         self._scratch = PerWorker(lambda: table.allocate_cost_scratch(k))
 
     def _run(self, task: Callable[[int, int, int], bool], row_nanoseconds: float) -> None:
@@ -88,8 +88,8 @@ class CpuRanking:
         )
         quantized = allocate_hamerly_centers(centers[None], columns)
         pays = k - 3 * count >= LEAST_SPARED and table.n * k * table.d >= LEAST_PRODUCTS
-        if pays and isinstance(self._engine, CpuEngine) and table.d <= MOST_SCREENED:
-            centering = Int16Centering.of(table, self._engine.centering)
+        if pays and self._centering and table.d <= MOST_SCREENED:
+            centering = Int16Centering.of(table, self._centering())
             given = centers, *centering, np.ones(1, bool), quantized
             table.workers.share(hamerly.quantize_hamerly_centers, 1, centers.size, lambda _: given)
         return PerWorker(

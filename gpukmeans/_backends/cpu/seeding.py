@@ -1,9 +1,11 @@
 """The Euclidean `Seeding` on the CPU: the rows' tiles, and the memory of its passes."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from gpukmeans._core.protocols import Dataset
 from gpukmeans.kernels.cpu.assign import direct, hamerly
 from gpukmeans.kernels.cpu.assign.direct import TILE_ROWS
 from gpukmeans.kernels.cpu.runtime.rows import padded
@@ -14,12 +16,9 @@ from ..common.host import HostSeeding
 from ..common.memory import check_room
 from .choice import MOST_SCREENED
 from .hamerly_screen import Int16Centering, allocate_hamerly_centers, allocate_int16_rows
-from .screens import Float32Centering
+from .screens import DirectScreen, Float32Centering
 from .table import CpuTable, aligned_zeros
 from .workers import Call
-
-if TYPE_CHECKING:
-    from .engine import CpuEngine
 
 # With fewer columns, int16 saves little time, and float32 resolves smaller distances.
 INT16_FROM = 24
@@ -40,10 +39,11 @@ class _Pass(NamedTuple):
 class TiledSeeding(HostSeeding):
     """Tiles pay only over many passes, so they are not made until `gains` is first called."""
 
-    _engine: "CpuEngine"
-
-    def __init__(self, engine: "CpuEngine", table: CpuTable) -> None:
-        super().__init__(engine, spare=TILE_ROWS)
+    def __init__(
+        self, dataset: Dataset, table: CpuTable, direct_screen: Callable[[], DirectScreen]
+    ) -> None:
+        super().__init__(dataset, spare=TILE_ROWS)
+        self._direct_screen = direct_screen
         self._table, room, counts = table, self._room, table.problems.weighted_rows()
         self._state = plus_plus.SeedingState(
             room[0], room[1], room[2], np.empty(len(counts)), counts
@@ -53,8 +53,8 @@ class TiledSeeding(HostSeeding):
         self._centering: Float32Centering | Int16Centering | None = None
         self._passes: dict[bool, _Pass] = {}
 
-    def approach(self, seeds: np.ndarray) -> np.ndarray:
-        self._state.totals[:] = totals = super().approach(seeds)
+    def add_seeds(self, seeds: np.ndarray) -> np.ndarray:
+        self._state.totals[:] = totals = super().add_seeds(seeds)
         return totals
 
     def _lower_gaps(self, seeds: np.ndarray) -> None:
@@ -83,7 +83,7 @@ class TiledSeeding(HostSeeding):
         # The seeds depend on the tiles, so memory that is short must not choose other ones.
         check_room(table.n * table.d * (2 if quantized else 4), table.problems)
         if not quantized:
-            screen = self._engine.direct_screen()
+            screen = self._direct_screen()
             self._centering, self._tiles = screen.centering, screen.tiles
             return
         # The engine's own centring would make the seeds depend on the number of rounds to come.

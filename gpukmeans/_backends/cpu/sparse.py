@@ -1,22 +1,21 @@
-"""The engine for SciPy CSR rows. Only the centres are dense."""
+"""The CPU's steps for SciPy CSR rows. Only the centres are dense."""
 
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from gpukmeans._core.metric import LENGTH_LANES, scales_from, unit_tolerance
-from gpukmeans._core.problem import Problems, center_dtype
-from gpukmeans._core.protocols import Change, ValueRange
+from gpukmeans._core.placement import to_host
+from gpukmeans._core.problem import Array, Problems, center_dtype
+from gpukmeans._core.protocols import Updater, ValueRange
 from gpukmeans.kernels.cpu.assign import sparse
 from gpukmeans.kernels.cpu.runtime.rows import padded, source_of
 from gpukmeans.kernels.cpu.update import sparse_totals
 
-from ..common.layouts import totals_layout
-from .base import CompiledEngine
+from .assigner import CpuAssigner
 from .means import Means
 from .table import MOST_BLOCK_ROWS, Blocks, aligned_zeros, range_of_source
 from .workers import PerWorker
@@ -149,32 +148,21 @@ class SparsePoints:
         )
 
 
-class SparseEngine(CompiledEngine):
+class SparseAssigner(CpuAssigner):
     """Its labels and centres are the reference's. Its distances may differ in their last bits."""
 
     _table: SparseTable
+    _means: Means | None = None
 
-    def __init__(self, problems: Problems, n_threads: int | None, passes: int) -> None:
-        super().__init__(problems, n_threads, passes)
-        self._table = SparseTable(problems, n_threads)
-        self._means: Means | None = None
-
-    def stored_values(self) -> np.ndarray:
-        """The rows' `data`, as the metric sees it. Do not write to it."""
-        return self._table.rows.values
-
-    def with_rows(self, rows: Any) -> Self:
-        """An engine for the same problems, whose CSR rows may have other columns."""
-        return type(self)(
-            replace(self.problems, rows=rows), self._table.workers.limit, self._passes
-        )
-
-    def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:
+    def _take_centers(self, centers: np.ndarray) -> None:
         self._means = None
-        self._take_centers(centers)
+        super()._take_centers(centers)
         self._points = SparsePoints(self._table, self._padded_centers)
-        if iterate:
-            self._means = SparseMeans(self._table, totals_layout(self), self._state)
+
+    def start(self, centers: Array) -> Updater:
+        self._take_centers(to_host(centers))
+        self._means = SparseMeans(self._table, self._table.totals_layout, self._state)
+        return self._means
 
     def assign(self, active: np.ndarray) -> None:
         if self._centers.shape[1] == 1:
@@ -182,19 +170,7 @@ class SparseEngine(CompiledEngine):
         else:
             self._points.screen(sparse.assign_sparse, lambda: (active, self._labels))
 
-    def update(self, active: np.ndarray) -> Change:
-        assert self._means is not None
-        return self._means.update(active)
-
-    def empty_clusters(self, problem: int) -> np.ndarray:
-        assert self._means is not None
-        return np.flatnonzero(self._means.empty[problem])
-
-    def shifts(self) -> np.ndarray:
-        assert self._means is not None
-        return self._means.shifts()
-
-    def squared_distances(self) -> np.ndarray:
+    def costs(self) -> np.ndarray:
         """Where clusters are empty, the farthest rows are in the reference's order."""
         centers = self._points.refresh()
         squared = self._table.measure(centers, self._labels)
@@ -226,15 +202,15 @@ class SparseEngine(CompiledEngine):
         table.workers.share(sparse.measure_sparse, len(rows), time, lambda _: given)
 
     def gains(self, candidates: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
-        table, points = self._table, SparsePoints.of(self._table, self.rows_at(candidates))
+        table, points = self._table, SparsePoints.of(self._table, self._table.rows_at(candidates))
         by_block = np.zeros((len(table.blocks), candidates.shape[1]))
         points.screen(sparse.estimate_sparse_gains, lambda: (gaps, masses, by_block))
         return np.add.reduceat(by_block, table.first_blocks)
 
 
 class SparseRanking:
-    def __init__(self, engine: SparseEngine, centers: np.ndarray) -> None:
-        self._table, self._metric = engine._table, engine.problems.metric
+    def __init__(self, table: SparseTable, centers: np.ndarray) -> None:
+        self._table, self._metric = table, table.problems.metric
         self._points = SparsePoints.of(self._table, centers[None])
 
     def nearest(self, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -27,6 +27,7 @@ from gpukmeans.kernels.cpu.runtime.rows import (
 )
 from gpukmeans.kernels.cpu.runtime.value_range import find_range
 
+from ..common.layouts import TotalsLayout, totals_layout
 from .workers import Call, PerWorker, Workers
 
 # A block's int16 rows should fill half of a small L2 cache, and a float64 batch half of L1.
@@ -105,6 +106,10 @@ class Blocks(ABC):
 
     @abstractmethod
     def rows_at(self, indices: np.ndarray) -> np.ndarray: ...
+
+    @functools.cached_property
+    def totals_layout(self) -> TotalsLayout:
+        return totals_layout(self.problems, self.value_range)
 
     @functools.cached_property
     def first_blocks(self) -> np.ndarray:

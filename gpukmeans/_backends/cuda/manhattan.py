@@ -4,7 +4,7 @@ import numpy as np
 
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import Array
-from gpukmeans._core.protocols import Change, Engine, Seeding
+from gpukmeans._core.protocols import Change, Updater
 from gpukmeans.kernels.cuda.assign import manhattan
 from gpukmeans.kernels.cuda.runtime import warp
 from gpukmeans.kernels.cuda.runtime.clear import clear
@@ -14,10 +14,11 @@ from gpukmeans.kernels.cuda.update import medians
 
 from ..common.manhattan import in_float32, rounding_bound, shifts_between, weight_bits
 from .arguments import Launch
-from .engine import CudaEngine
+from .assigner import CudaAssigner
 from .gpu import NULL, DeviceArray
 from .plans import bits_to_count, ceil_div, round_up
-from .routines import Mailbox, Routine
+from .routines import Mailbox, Routine, Running
+from .rows import CudaRows
 from .seeding import CudaSeeding
 from .table import converted
 
@@ -25,15 +26,13 @@ from .table import converted
 VALUES_A_THREAD = 16
 
 
-class CudaManhattanEngine(CudaEngine):
-    run_round, run_rounds = Engine.run_round, Engine.run_rounds
-
+class CudaManhattanAssigner(CudaAssigner):
     @property
     def real(self) -> type:
-        return np.float32 if in_float32(self.problems) else np.float64
+        return np.float32 if in_float32(self._rows.problems) else np.float64
 
     def check_kernels(self) -> None:
-        self._device.load(manhattan.assign_manhattan(self.table.kind, self.real))
+        self._device.load(manhattan.assign_manhattan(self._table.kind, self.real))
 
     def transposing(self, given: DeviceArray) -> tuple[manhattan.TransposedPoints, Launch]:
         """Room for (problems, m, d) float64 points as the kernels take them, and how to fill it."""
@@ -42,36 +41,58 @@ class CudaManhattanEngine(CudaEngine):
         points = manhattan.TransposedPoints(
             self._device.zeros((count, d, width), self.real), m, width
         )
-        grid = self.table.team_grid(kernel.threads, warp.LANE_BITS, d)
+        grid = self._table.team_grid(kernel.threads, warp.LANE_BITS, d)
         return points, self._device.bind(kernel, grid, given, d, points)
 
     def tiling(self) -> tuple[tuple[int, int], int]:
         """The grid of a kernel that sweeps tiles of rows, and its teams' size."""
-        table = self.table
+        table = self._table
         grid = table.grid(manhattan.TILE_ROWS, 32 * table.card.sm_count)
         return grid, table.column_bits(manhattan.COLUMN_BITS)
 
-    def start(self, centers: Array, *, iterate: bool = True) -> None:
-        table, device, (grid, bits) = self.table, self._device, self.tiling()
-        self._centers = converted(device, device.holding(centers), np.float64)
+    def _take_centers(self, centers: Array) -> None:
+        table, device, (grid, bits) = self._table, self._device, self.tiling()
+        self._centers = converted(device, self._on_card(centers), np.float64)
         points, transposing = self.transposing(self._centers)
+        bound = rounding_bound(self._rows.problems, self._rows.value_range, to_host(centers))
         assigning = device.bind(
             manhattan.assign_manhattan(table.kind, self.real),
             grid,
-            *(table.rows, self._running, points, bits),
-            *(*rounding_bound(self, to_host(centers)), self._labels),
+            *(table.rows, self._running.selection, points, bits),
+            *(*bound, self._labels),
         )
         self._assigning = Routine(device, [transposing, assigning])
-        if iterate:
-            self._plan_update()
 
-    def _plan_update(self) -> None:
-        table, device, running = self.table, self._device, self._running
-        (count, k, _), weights = self._centers.shape, self.weights
+    def label(self, centers: Array) -> None:
+        self._take_centers(centers)
+        self.assign(np.ones(self._table.count, bool))
+
+    def start(self, centers: Array) -> Updater:
+        self._take_centers(centers)
+        return CudaMedians(self._rows, self._running, self._labels, self._centers)
+
+    def assign(self, active: np.ndarray) -> None:
+        self._running.choose(active)
+        self._assigning.run()
+
+    def measure_into(self, costs: DeviceArray) -> None:
+        table, kernel = self._table, manhattan.measure_manhattan(self._table.kind)
+        arguments = table.rows, table.every, self._centers, self._centers.shape[1], self._labels
+        self._device.launch(kernel, table.team_grid(kernel.threads, 0), *arguments, costs)
+
+
+class CudaMedians(Updater):
+    def __init__(
+        self, rows: CudaRows, chosen: Running, labels: DeviceArray, centers: DeviceArray
+    ) -> None:
+        table, device, running = rows.table, rows.table.device, chosen.selection
+        self._rows, self._table, self._device = rows, table, device
+        self._running, self._centers = chosen, centers
+        (count, k, _), weights = centers.shape, rows.weights
         self._before = device.empty(self._centers.shape, np.float64)
         counts = device.empty((3, count), np.int32)  # moved, empty, listed
         self._members = members = medians.ClusterLists(
-            *(self._labels, weights, weights is not NULL, k),
+            *(labels, weights, weights is not NULL, k),
             parts=device.empty((count, medians.PARTS, k), np.int32),
             ranks=device.empty(table.n, np.int32),
             rows=device.empty(table.n, np.int32),
@@ -91,12 +112,12 @@ class CudaManhattanEngine(CudaEngine):
         self._updating, self._counts = Routine(device, launches), Mailbox(device, counts)
 
     def _clearing(self, array: DeviceArray) -> Launch:
-        grid = self.table.flat_grid(clear.threads, array.nbytes)
+        grid = self._table.flat_grid(clear.threads, array.nbytes)
         return self._device.bind(clear, grid, array.view(np.uint8), array.nbytes)
 
     def _searching(self) -> Launch:
         """Wide strips read whole cache lines; few clusters need narrow ones to fill the card."""
-        table, (count, k, d) = self.table, self._centers.shape
+        table, (count, k, d) = self._table, self._centers.shape
         bits = table.column_bits(warp.LANE_BITS)
         while bits and count * k * ceil_div(d, 1 << bits) < table.card.sm_count:
             bits -= 1
@@ -105,18 +126,13 @@ class CudaManhattanEngine(CudaEngine):
         return self._device.bind(
             medians.take_medians(table.kind),
             (count, *extents),
-            *(table.rows, self._members, *weight_bits(self.problems.weights), bits),
-            *(self.problems.center_dtype == np.float32, self._centers, self._before),
+            *(table.rows, self._members, *weight_bits(self._rows.problems.weights), bits),
+            *(self._rows.problems.center_dtype == np.float32, self._centers, self._before),
             threads=min(max(1 << bits_to_count(wanted), 2 * warp.LANES), medians.MOST_THREADS),
         )
 
-    def assign(self, active: np.ndarray) -> None:
-        self._activate(active)
-        assert self._assigning is not None
-        self._assigning.run()
-
     def update(self, active: np.ndarray) -> Change:
-        self._activate(active)
+        self._running.choose(active)
         self._updating.run()
         return Change(*self._counts.read()[:2])
 
@@ -126,25 +142,22 @@ class CudaManhattanEngine(CudaEngine):
     def shifts(self) -> np.ndarray:
         return shifts_between(*map(self._device.download, (self._before, self._centers)))
 
-    def measure_into(self, squared: DeviceArray) -> None:
-        table, kernel = self.table, manhattan.measure_manhattan(self.table.kind)
-        arguments = table.rows, table.every, self._centers, self._centers.shape[1], self._labels
-        self._device.launch(kernel, table.team_grid(kernel.threads, 0), *arguments, squared)
-
-    def seeding(self) -> Seeding:
-        return CudaManhattanSeeding(self)
-
 
 class CudaManhattanSeeding(CudaSeeding):
-    _engine: CudaManhattanEngine
+    _assigner: CudaManhattanAssigner
 
     def gains(self, candidates: np.ndarray) -> np.ndarray:
-        engine, table, device, count = self._engine, self._table, self._device, candidates.shape[1]
+        assigner, table, device, count = (
+            self._assigner,
+            self._table,
+            self._device,
+            candidates.shape[1],
+        )
         given = table.gather(candidates, np.float64).reshape(table.count, count, table.d)
-        (points, transposing), (grid, bits) = engine.transposing(given), engine.tiling()
+        (points, transposing), (grid, bits) = assigner.transposing(given), assigner.tiling()
         sums = device.zeros((table.count, points.width), np.int64)
         estimating = device.bind(
-            estimate_manhattan_gains(table.kind, engine.real),
+            estimate_manhattan_gains(table.kind, assigner.real),
             grid,
             *(table.rows, table.every, points, bits, self._potential),
             *(device.upload(self._totals), sums),

@@ -1,7 +1,5 @@
 """The GPU's `Ranking`: two launches for each batch of rows, and no read-back."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from gpukmeans.kernels.cuda.assign import ranking
@@ -12,9 +10,7 @@ from gpukmeans.kernels.cuda.runtime.selection import Selection
 
 from . import copies, plans
 from .gpu import NULL, DeviceArray
-
-if TYPE_CHECKING:
-    from .engine import CudaEngine
+from .rows import CudaRows
 
 # A batch's scores number about a third of X's values, within these limits. Fewer would leave the
 # card idle between launches.
@@ -22,9 +18,9 @@ FEWEST_SCORES, MOST_SCORES = 1 << 22, 1 << 25
 
 
 class CudaRanking:
-    def __init__(self, engine: "CudaEngine", centers: np.ndarray) -> None:
-        self._engine, self._table, self._device = engine, engine.table, engine.table.device
-        self._centers, self._k, metric = centers, len(centers), engine.problems.metric
+    def __init__(self, rows: CudaRows, centers: np.ndarray) -> None:
+        self._rows, self._table, self._device = rows, rows.table, rows.table.device
+        self._centers, self._k, metric = centers, len(centers), rows.problems.metric
         self._manhattan = metric.absolute
         self._factor = metric.distance_factor
 
@@ -61,7 +57,7 @@ class CudaRanking:
         if self._manhattan:
             by_column = self._by_column()
         else:
-            centerings = self._engine.single_centerings
+            centerings = self._rows.single_centerings
             device.run([copies.preparing(table, singles, centerings)])
 
         pitch = singles.chunks * CHUNK

@@ -7,6 +7,7 @@ import numpy as np
 
 from .arguments import Launch
 from .gpu import DeviceArray, Gpu, StreamWork
+from .table import CudaTable
 
 # Building a graph costs about as much as a few rounds of launches, which one round would not repay.
 RUNS_BEFORE_GRAPH = 2
@@ -58,3 +59,21 @@ class Mailbox:
             # Even after Ctrl-C, the pinned array must outlive the copy into it.
             self._arrived.synchronize()
         return self._on_host.astype(np.int64)
+
+
+class Running:
+    """Which problems the launches of a round work on. The card itself pauses one that is done."""
+
+    def __init__(self, table: CudaTable) -> None:
+        self._table, self._active = table, np.ones(table.count, bool).tobytes()
+        self.selection = table.every._replace(counts=table.device.upload(table.lengths))
+        # The problems that a fused round has labelled already, for the centres as they stand.
+        self.ahead = np.zeros(table.count, bool)
+
+    def choose(self, active: np.ndarray) -> None:
+        if active.tobytes() != self._active:
+            self._active = active.tobytes()
+            self._table.device.upload(self._table.lengths * active, self.selection.counts)
+
+    def note_pauses(self, going_on: np.ndarray, labelled: bool) -> None:
+        self._active, self.ahead = going_on.tobytes(), going_on & labelled

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,16 +13,16 @@ from gpukmeans.kernels.cuda.seeding import plus_plus
 
 from ..common.host import mass_unit, mass_weights
 from . import copies, plans
+from .assigner import CudaAssigner
 from .gpu import NULL, DeviceArray
-
-if TYPE_CHECKING:
-    from .engine import CudaEngine
+from .rows import CudaRows
 
 
 class CudaSeeding(Seeding):
-    def __init__(self, engine: "CudaEngine") -> None:
-        self._engine, self._table, self._device = engine, engine.table, engine.table.device
-        table, device, problems = self._table, self._device, engine.problems
+    def __init__(self, rows: CudaRows, assigner: CudaAssigner) -> None:
+        self._rows, self._assigner = rows, assigner
+        self._table, self._device = rows.table, rows.table.device
+        table, device, problems = self._table, self._device, rows.problems
         stretch_rows = plans.round_up(math.isqrt(table.longest) + 1, plus_plus.THREADS)
         stretches = plans.ceil_div(table.longest, stretch_rows)
         self._potential = plus_plus.Potential(
@@ -33,7 +32,7 @@ class CudaSeeding(Seeding):
             stretches=stretches,
             stretch_rows=stretch_rows,
         )
-        weighted, value_range = problems.weights is not None, engine.value_range()
+        weighted, value_range = problems.weights is not None, rows.value_range
         weights = device.upload(mass_weights(problems, value_range)) if weighted else NULL
         self._approaching = device.bind(
             plus_plus.approach,
@@ -41,9 +40,9 @@ class CudaSeeding(Seeding):
             *(table.every, self._potential, weights, weighted, mass_unit(problems, value_range)),
         )
 
-    def approach(self, seeds: np.ndarray) -> np.ndarray:
-        self._engine.label(seeds)
-        self._engine.measure_into(self._potential.of_rows)
+    def add_seeds(self, seeds: np.ndarray) -> np.ndarray:
+        self._assigner.label(seeds)
+        self._assigner.measure_into(self._potential.of_rows)
         self._device.run([self._approaching])
         self._totals = self._device.download(self._potential.of_stretches).sum(axis=1)
         return self._totals.copy()
@@ -62,7 +61,7 @@ class CudaSeeding(Seeding):
         table, device = self._table, self._device
         if table.kind.real is np.float32:
             return NULL
-        origins, norms = self._engine.centering.origins[:, None], device.empty(table.n, np.float64)
+        origins, norms = self._rows.centering.origins[:, None], device.empty(table.n, np.float64)
         table.measure(device.upload(origins), device.zeros(table.n, np.int32), norms)
         return norms
 
@@ -71,7 +70,7 @@ class CudaSeeding(Seeding):
         points = table.gather(candidates, np.float64).reshape(table.count, count, table.d)
         centers = copies.single_centers(table, points, lossless=False)
         centerings, plan = (
-            self._engine.single_centerings,
+            self._rows.single_centerings,
             plans.plan_direct(table.size(count), table.card),
         )
         sums = device.zeros((table.count, centers.chunks * CHUNK), np.int64)

@@ -4,11 +4,12 @@ A trial runs as if the card took only a block or a few for each launch. So a blo
 of rows, its rings wrap, and whatever it keeps from one tile to the next is used again.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from gpukmeans._core.metric import COSINE, EUCLIDEAN, unit_rows
+from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import Problems, center_dtype
 from gpukmeans.kernels.cuda.assign import cells, halves
 from gpukmeans.kernels.cuda.assign.products import Tile
@@ -17,11 +18,15 @@ from gpukmeans.kernels.cuda.runtime.rows import Kind
 from .. import reference
 from ..common.centering import Centering
 from . import plans
-from .engine import FEW_PASSES, Choices, CudaEngine
+from .assigner import FEW_PASSES, CudaScreenedAssigner
+from .dataset import CudaDataset
 from .first_use import KernelTrial
 from .gpu import Gpu, Properties
 from .plans import Method, Size
+from .routines import Running
+from .rows import Choices
 from .table import CudaTable
+from .update import CudaMeans
 
 DTYPES = {
     **dict.fromkeys([Kind.FLOAT32, Kind.NARROW_UNIT], "f4"),
@@ -99,34 +104,37 @@ def _open(
     kind: Kind,
     choices: Choices,
     blocks: int = 1,
-) -> CudaEngine:
+) -> CudaDataset:
     device = device.shrunk(blocks)
     metric = COSINE if kind.is_unit else EUCLIDEAN
     problems = Problems(rows, weights, np.array([0, len(rows)]), k, center_dtype(rows), metric)
-    table = CudaTable.of(device, device.upload(rows), problems)
-    return CudaEngine(problems, table, choices, FEW_PASSES + 1)
+    return CudaDataset(problems, device, device.upload(rows), choices, FEW_PASSES + 1)
 
 
-def _as_read(points: np.ndarray, engine: CudaEngine) -> np.ndarray:
-    dtype = engine.problems.center_dtype
-    return unit_rows(points, dtype) if engine.table.kind.is_unit else points.astype(dtype)
+def _as_read(points: np.ndarray, dataset: CudaDataset) -> np.ndarray:
+    dtype = dataset.problems.center_dtype
+    return unit_rows(points, dtype) if dataset.rows.table.kind.is_unit else points.astype(dtype)
 
 
-def _wrong_labels(engine: CudaEngine, passes: list[np.ndarray]) -> str | None:
+def _wrong_labels(dataset: CudaDataset, passes: list[np.ndarray]) -> str | None:
     """`passes` has the centres of each, which are whole numbers, as the rows are."""
-    rows = _as_read(engine.problems.rows, engine).astype(np.float64)
+    rows = _as_read(dataset.problems.rows, dataset).astype(np.float64)
+    assigner = cast(CudaScreenedAssigner, dataset.assigner)
     for number, given in enumerate(passes):
-        centers = _as_read(given, engine).astype(np.float64)
-        engine.start(centers[None], iterate=number == 0 and len(passes) > 1)
-        engine.assign(np.ones(1, bool))
-        if engine.table.kind.is_unit:
+        centers = _as_read(given, dataset).astype(np.float64)
+        if number == 0 and len(passes) > 1:
+            assigner.start(centers[None])
+            assigner.assign(np.ones(1, bool))
+        else:
+            assigner.label(centers[None])
+        if dataset.rows.table.kind.is_unit:
             expected = reference.nearest(rows, centers)
         else:  # Whole numbers multiply exactly, and far faster than the reference subtracts.
             expected = (np.square(centers).sum(axis=1) - 2 * rows @ centers.T).argmin(axis=1)
-        if wrong := np.count_nonzero(engine.table.device.download(engine.labels()) != expected):
+        if wrong := np.count_nonzero(to_host(assigner.labels()) != expected):
             return f"got {wrong} of {len(rows)} labels wrong"
         # The kernels that follow can put right what a broken one leaves, but slowly.
-        if engine.screen and (left := engine.screen.rows_listed()["crowded"]) > len(rows) / 2:
+        if assigner.screen and (left := assigner.screen.rows_listed()["crowded"]) > len(rows) / 2:
             return f"found no candidates for {left} of {len(rows)} rows"
     return None
 
@@ -157,8 +165,8 @@ class LabelsTrial(NamedTuple):
             passes[-1][number] = rows[4 * number] + 1
         choices = _Fixed(self.method, group_tiles=self.group_tiles)
         rows = rows.astype(DTYPES[self.kind])
-        engine = _open(device, rows, None, k, self.kind, choices, self.blocks)
-        return _wrong_labels(engine, passes)
+        dataset = _open(device, rows, None, k, self.kind, choices, self.blocks)
+        return _wrong_labels(dataset, passes)
 
 
 class LongSumsTrial(NamedTuple):
@@ -173,10 +181,10 @@ class LongSumsTrial(NamedTuple):
         (n, d, k), rng, most = (100, 16, 4), np.random.default_rng(0), 1000
         far_point = rng.integers(-most, most, d)
         rows, centers = (far_point + rng.integers(-8, 9, (count, d)) for count in (n, k))
-        engine = _open(device, rows.astype(np.float32), None, k, Kind.FLOAT32, _Fixed(self.tile))
+        dataset = _open(device, rows.astype(np.float32), None, k, Kind.FLOAT32, _Fixed(self.tile))
         # This frame leaves the numbers as they are.
-        engine.centering = Centering(np.zeros((1, d)), np.array([0.9 * halves.RADIUS]))
-        return _wrong_labels(engine, [centers])
+        dataset.rows.centering = Centering(np.zeros((1, d)), np.array([0.9 * halves.RADIUS]))
+        return _wrong_labels(dataset, [centers])
 
 
 class MeansTrial(NamedTuple):
@@ -193,17 +201,17 @@ class MeansTrial(NamedTuple):
             scales = np.where(rng.random((n, d)) < 0.9, 1000, 1e-15)
             rows = (rng.standard_normal((n, d)) * scales).astype(DTYPES[self.kind])
             weights = rng.random(n) if self.summation == plans.BY_PRODUCT else None
-            engine = _open(
+            dataset = _open(
                 device, rows, weights, k, self.kind, _Fixed(plans.DIRECT, self.summation)
             )
-            points, labels = _as_read(rows, engine), device.empty(n, np.int32)
+            points, labels = _as_read(rows, dataset), device.empty(n, np.int32)
             centers = device.zeros((1, k, d), np.float64)
-            update = engine.plan_update(engine.table.every, labels, centers)
+            updater = CudaMeans(dataset.rows, Running(dataset.rows.table), labels, centers)
             for _ in range(2):
                 given = rng.permutation(np.arange(n, dtype=np.int32) % k)
                 device.upload(given, labels)
-                update.run()
-            weights, metric = np.ones(n) if weights is None else weights, engine.problems.metric
+                updater.update(np.ones(1, bool))
+            weights, metric = np.ones(n) if weights is None else weights, dataset.problems.metric
             expected = reference.updated(points, weights, given, points[:k], metric)
             if wrong := np.count_nonzero(device.download(centers)[0] != expected):
                 return f"got {wrong} of {expected.size} means wrong"

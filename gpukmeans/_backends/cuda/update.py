@@ -2,23 +2,24 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from gpukmeans._core.metric import unit_tolerance
-from gpukmeans._core.problem import Problems
-from gpukmeans._core.protocols import Change
+from gpukmeans._core.protocols import Change, Updater
 from gpukmeans.kernels.common.exact import LIMB_BITS, LimbLayout
 from gpukmeans.kernels.cuda.runtime import lengths
 from gpukmeans.kernels.cuda.runtime.selection import Selection
 from gpukmeans.kernels.cuda.update import sums, totals
 from gpukmeans.kernels.cuda.update.means import finish_round, take_means
 
-from ..common.layouts import TotalsLayout
+from ..common.layouts import TotalsLayout, totals_layout
 from .arguments import Launch
 from .gpu import NULL, DeviceArray, Gpu
 from .plans import BY_PRODUCT, BY_VALUE, bits_to_count, ceil_div
-from .routines import Mailbox, Routine
+from .routines import Mailbox, Routine, Running
+from .rows import CudaRows
 from .table import CudaTable
 
 SHORTEST_RUN = 64
@@ -79,55 +80,91 @@ def moving_rows(
     )
 
 
-class Update:
-    """Each run leaves running only the problems that simply go on."""
+class CudaMeans(Updater):
+    """Each update leaves running only the problems that simply go on."""
 
     def __init__(
-        self,
-        problems: Problems,
-        table: CudaTable,
-        layout: TotalsLayout,
-        summation: str,
-        running: Selection,
-        weights: DeviceArray,
-        labels: DeviceArray,
-        centers: DeviceArray,
+        self, rows: CudaRows, running: Running, labels: DeviceArray, centers: DeviceArray
     ) -> None:
+        self._rows, self._running, self._labels, self._centers = rows, running, labels, centers
+        self._device = rows.table.device
+        self._routine: Routine | None = None
+        self._emptying: list[Any] = []
+
+    def _set_up(self) -> Routine:
+        """Called at the first update, while the card is busy with the first assignment."""
+        rows, running, centers = self._rows, self._running.selection, self._centers
+        problems, table, weights = rows.problems, rows.table, rows.weights
         device, (count, k, d) = table.device, centers.shape
-        self.before = device.empty(centers.shape, np.float64)
-        self.empty = device.empty((count, k), np.uint8)
+        layout = totals_layout(problems, rows.value_range)
+        wide = widened(layout, rows.value_range.largest, table.longest)
+        summation = rows.choices.summation(table, summations_for(table, wide, weights is not NULL))
+        layout = wide if summation == BY_VALUE else layout
+        self._before = device.empty(centers.shape, np.float64)
+        self._empty = device.empty((count, k), np.uint8)
         counters = device.zeros((5, count), np.int32)
         counts, report = counters[:2], counters[2:]
         target = zero_totals(device, layout, centers.shape)
         summed = device.filled(table.n, np.int32, 0xFF)
-        moves = sums.LabelChanges(labels, summed, weights, weights is not NULL)
+        moves = sums.LabelChanges(self._labels, summed, weights, weights is not NULL)
         moving = moving_rows(table, summation, running, moves, target, counts[0])
         bits = table.column_bits(7)
         averaging = device.bind(
             take_means,
             table.team_grid(take_means.threads, bits, k),
             *(running, target, d, bits, _unit_bit(layout), layout.precision),
-            *(centers, self.before, self.empty, counts[1]),
+            *(centers, self._before, self._empty, counts[1]),
         )
         launches = [moving, averaging]
         if problems.metric.unit_length:
             kernel, dtype = lengths.normalise_centers, problems.center_dtype
             means = lengths.MeanRows(centers, k, d, dtype.itemsize)
             grid = table.team_grid(kernel.threads, lengths.TEAM_BITS, k)
-            arguments = running, means, unit_tolerance(dtype, d), self.empty, self.before
+            arguments = running, means, unit_tolerance(dtype, d), self._empty, self._before
             launches.append(device.bind(kernel, grid, *arguments))
         blocks = ceil_div(count, finish_round.threads)
         launches.append(device.bind(finish_round, blocks, running, count, counts, report))
-        self.run, self._report = Routine(device, launches).run, Mailbox(device, report)
-        self._rounds, self._device = np.zeros(count, np.int64), device
+        self._report, self._rounds = Mailbox(device, report), np.zeros(count, np.int64)
         self._emptying = [device.filling(target.sums, 0), device.filling(summed, 0xFF)]
+        return Routine(device, launches)
 
     def restart(self) -> None:
         """Take every row out of the totals."""
         self._device.run(self._emptying)
 
-    def read(self, meanwhile: Callable[[], object] | None = None) -> tuple[Change, int]:
-        """What the last run did before any pause, and the most runs since the last reading."""
-        moved, empty, rounds = self._report.read(meanwhile)
+    def update(self, active: np.ndarray) -> Change:
+        return self.run(active, 1, None)[0]
+
+    def run(
+        self, active: np.ndarray, count: int, assign: Callable[[], None] | None
+    ) -> tuple[Change, int]:
+        """Queue `count` updates, with `assign` after each, and read back once.
+
+        Returns what the last update did before any pause, and the most that any problem had.
+        """
+        self._routine = self._routine or self._set_up()
+        self._running.choose(active)
+        for number in range(count):
+            if number and assign:
+                assign()
+            self._routine.run()
+        moved, empty, rounds = self._report.read(assign)
         fresh, self._rounds = rounds - self._rounds, rounds
-        return Change(moved * (fresh > 0), empty * (fresh > 0)), int(fresh.max())
+        change = Change(moved * (fresh > 0), empty * (fresh > 0))
+        self._running.note_pauses((change.moved > 0) & (change.empty == 0), assign is not None)
+        self._empty_on_host: np.ndarray | None = None
+        return change, int(fresh.max())
+
+    def empty_clusters(self, problem: int) -> np.ndarray:
+        if self._empty_on_host is None:
+            self._empty_on_host = self._device.download(self._empty)
+        return np.flatnonzero(self._empty_on_host[problem])
+
+    def shifts(self) -> np.ndarray:
+        device, (count, k, d) = self._device, self._centers.shape
+        before = self._before.reshape(-1, d)
+        own = device.upload(np.tile(np.arange(k, dtype=np.int32), count))
+        shifts = device.empty((count, k), np.float64)
+        points = CudaTable(device, before, before.dtype, np.arange(count + 1) * k)
+        points.measure(self._centers, own, shifts)
+        return device.download(shifts)

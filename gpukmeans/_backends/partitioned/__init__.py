@@ -1,1 +1,1 @@
-"""Engines made of engines: for rows in files, on several GPUs, or on a cluster."""
+"""Datasets made of datasets: for rows in files, on several GPUs, or on a cluster."""

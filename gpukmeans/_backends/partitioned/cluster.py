@@ -20,20 +20,23 @@ import distributed
 import numpy as np
 
 from gpukmeans._core.problem import Array, Problems
+from gpukmeans._core.protocols import Dataset
 from gpukmeans._core.shards import ArrayShard, LazyRows, Shards
 from gpukmeans._core.totals import TotalsChange, added
 
 from ..common.layouts import TotalsLayout
-from ..factory import Request, choose_offer
-from .devices import over
-from .engine import Column, Executor, PartitionedEngine
+from ..devices import on_devices
+from ..plan import Plan, plan
+from .budgets import affordable_prices
+from .dataset import Opener, PartitionedDataset
+from .executor import Column, Executor
 from .parts import KeptPart, Part, PerRow, Round, StreamedPart
 
 # How many totals one task adds up.
 FAN_IN = 8
 # Copies of an array that come to less travel sooner with each task than as a task of their own.
 SMALL_BYTES = 1 << 21
-# By default, the engines on a worker take this share of its memory. Dask spills above 0.6.
+# By default, the parts on a worker take this share of its memory. Dask spills above 0.6.
 WORKER_SHARE = 0.25
 
 
@@ -91,7 +94,7 @@ def check_installed(client: Any) -> None:
     _checked_clients.add(client)
 
 
-def open_cluster(problems: Problems, request: Request, passes: int) -> PartitionedEngine:
+def open_cluster(problems: Problems, plan: Plan, open_sample: Opener) -> Dataset:
     try:
         client = distributed.get_client()
     except ValueError:
@@ -100,20 +103,20 @@ def open_cluster(problems: Problems, request: Request, passes: int) -> Partition
             "start one, or pass X.compute()"
         ) from None
     # The caller's machine need not have what the workers have.
-    for_samples = Request("cpu" if request.backend == "cpu" else "auto", request.n_threads)
-    return PartitionedEngine(problems, DaskExecutor(client, problems, request, passes), for_samples)
+    samples_on = "cpu" if plan.request.backend == "cpu" else "auto"
+    return PartitionedDataset(DaskExecutor(client, problems, plan), plan, samples_on, open_sample)
 
 
 class DaskExecutor(Executor):
     name, remote = "dask", True
 
-    def __init__(self, client: Any, problems: Problems, request: Request, passes: int) -> None:
-        self._client, self._problems, self._passes = client, problems, passes
+    def __init__(self, client: Any, problems: Problems, plan: Plan) -> None:
+        self._client, self.problems, self.passes = client, problems, plan.passes
         lengths = np.array(problems.rows.array.chunks[0])
         self._filled, self.edges = np.flatnonzero(lengths), np.unique([0, *lengths.cumsum()])
         threads = list(client.nthreads().values()) or [1]
         idle = min(*threads, sum(threads) // len(self._filled))
-        self._request = request._replace(n_threads=request.n_threads or max(1, idle))
+        self.request = plan.request._replace(n_threads=plan.request.n_threads or max(1, idle))
         self._sent: deque[tuple[np.ndarray, Any]] = deque(maxlen=3)
         self._opened: list[Any] = []
 
@@ -121,18 +124,15 @@ class DaskExecutor(Executor):
     def _chunks(self) -> list[Any]:
         """For a single pass they stay lazy, so that Dask drops each as soon as it is done."""
         if not self._opened:
-            problems, weights = self._problems, self._problems.weights
+            problems, weights = self.problems, self.problems.weights
             blocks = problems.rows.array.to_delayed().ravel()[self._filled]
             for block, first, stop in zip(blocks, self.edges, self.edges[1:], strict=False):
                 own = None if weights is None else weights[first:stop]
                 # No row of this is ever read: it carries the shape and type that were promised.
                 promised = np.empty((stop - first, 0), problems.rows.dtype)
-                order = _Order(
-                    *(over(problems, promised, own), problems.rows.shape[1], int(first)),
-                    *(self._request, self._passes, problems.rows.functions),
-                )
-                self._opened.append(_task(_as_chunk, _Chunk)(block, order))
-            if self._passes > 1:
+                spec = _ChunkSpec(problems.with_rows(promised, own), int(first), self)
+                self._opened.append(_task(_as_chunk, _Chunk)(block, spec))
+            if self.passes > 1:
                 self._opened = self._compute(self._opened)
         return self._opened
 
@@ -194,7 +194,7 @@ class DaskExecutor(Executor):
         return self._results([_tree(by_worker)])[0]
 
     def _grouped_by_worker(self) -> list[list[int]]:
-        if self._passes == 1:
+        if self.passes == 1:
             return [list(range(len(self._chunks)))]
         homes, groups = self._client.who_has(self._chunks), defaultdict(list)
         for at, chunk in enumerate(self._chunks):
@@ -230,32 +230,26 @@ def _rest_of(answer: PerRow) -> Any:
     return answer.rest
 
 
-class _Order:
+class _ChunkSpec:
     """What a chunk is to be. Dask would take a tuple or a dataclass apart, to look for tasks."""
 
-    def __init__(
-        self,
-        problems: Problems,
-        width: int,
-        first: int,
-        request: Request,
-        passes: int,
-        functions: tuple[Callable[[Array], Array], ...],
-    ) -> None:
-        self.problems, self.width, self.first = problems, width, first
-        self.request, self.passes, self.functions = request, passes, functions
+    def __init__(self, problems: Problems, first: int, executor: DaskExecutor) -> None:
+        self.problems, self.first = problems, first
+        rows = executor.problems.rows
+        self.width, self.functions = rows.shape[1], rows.functions
+        self.request, self.passes = executor.request, executor.passes
 
 
-def _as_chunk(rows: Array, order: _Order) -> "_Chunk":
+def _as_chunk(rows: Array, spec: _ChunkSpec) -> "_Chunk":
     """Dask knows for certain what a chunk holds only once it is made."""
     check_dense(rows, "X")
     if isinstance(rows, np.ma.MaskedArray):
         for row, column in np.argwhere(np.ma.getmaskarray(rows))[:1]:
-            raise ValueError(f"X has a masked value at row {order.first + row}, column {column}")
+            raise ValueError(f"X has a masked value at row {spec.first + row}, column {column}")
         rows = rows.data
-    for function in order.functions:
+    for function in spec.functions:
         rows = function(rows)
-    return _Chunk(rows, order)
+    return _Chunk(rows, spec)
 
 
 class _Claim(NamedTuple):
@@ -271,29 +265,32 @@ _keeping = threading.Lock()
 class _Chunk:
     """A part on a worker. If Dask moves or spills it, only its rows go along."""
 
-    def __init__(self, rows: Array, order: _Order) -> None:
-        promised = order.problems.rows
-        if (rows.shape, rows.dtype) != ((len(promised), order.width), promised.dtype):
+    def __init__(self, rows: Array, spec: _ChunkSpec) -> None:
+        promised = spec.problems.rows
+        if (rows.shape, rows.dtype) != ((len(promised), spec.width), promised.dtype):
             raise ValueError(
-                f"the chunk of X at row {order.first} should be {len(promised)}×{order.width} "
+                f"the chunk of X at row {spec.first} should be {len(promised)}×{spec.width} "
                 f"{promised.dtype}, but has shape {rows.shape} and holds {rows.dtype}"
             )
-        self._rows, self._order, self._lock = rows, order, threading.Lock()
+        self._rows, self._spec, self._lock = rows, spec, threading.Lock()
         self._part: Part | None = None
 
     def __reduce__(self) -> tuple:
-        return _Chunk, (self._rows, self._order)
+        return _Chunk, (self._rows, self._spec)
 
     def __sizeof__(self) -> int:
         return int(self._rows.nbytes)
 
     def _open(self) -> Part:
-        order, n = self._order, len(self._rows)
-        problems = dataclasses.replace(order.problems, rows=self._rows)
+        spec, n = self._spec, len(self._rows)
+        problems = dataclasses.replace(spec.problems, rows=self._rows)
         limit = distributed.get_worker().memory_manager.memory_limit
         with _keeping:
-            device, prices, budget = choose_offer(problems, order.request, order.passes)
-            if device.name == "cpu" and limit and order.request.memory_limit is None:
+            chosen = plan(problems, spec.request, spec.passes)
+            device = on_devices(problems, chosen, lambda devices: devices[0])
+            prices = affordable_prices(device, problems, spec.request.memory_limit)
+            budget = device.budget()
+            if device.name == "cpu" and limit and spec.request.memory_limit is None:
                 budget = int(WORKER_SHARE * limit)
             problems = dataclasses.replace(problems, rows=Shards([ArrayShard(self._rows)]))
             claim = _Claim(device.name, prices.whole(n), budget)
@@ -302,10 +299,10 @@ class _Chunk:
                 *(other for other in _claims.values() if other.device == claim.device),
             ]
             # What is free has shrunk since the first claim, by some of what that counts already.
-            if order.passes == 1 or sum(c.size for c in claims) > max(c.budget for c in claims):
+            if spec.passes == 1 or sum(c.size for c in claims) > max(c.budget for c in claims):
                 return StreamedPart(problems, slice(0, n), device)
             _claims[self] = claim
-            return KeptPart(problems, slice(0, n), device, order.passes)
+            return KeptPart(problems, slice(0, n), device, spec.passes)
 
     def call(self, method: Callable[..., Any], *arguments: Any) -> Any:
         with self._lock:

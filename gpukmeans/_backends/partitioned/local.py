@@ -1,4 +1,4 @@
-"""Parts in this process. Each station works through its own, while the next one's rows are read."""
+"""Parts in this process. Each device works through its own, while the next one's rows are read."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -7,26 +7,26 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpukmeans._core.problem import Array
+from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.totals import TotalsChange, added
 
 from ..common.layouts import TotalsLayout
-from .engine import Column, Executor
+from .executor import Column, Executor
 from .parts import Part, PerRow, Round
 
 T = TypeVar("T")
 
 
 class LocalExecutor(Executor):
-    def __init__(self, by_device: Sequence[Sequence[Part]]) -> None:
-        self._by_device = by_device
+    def __init__(self, problems: Problems, by_device: Sequence[Sequence[Part]]) -> None:
+        self.problems, self._by_device = problems, by_device
         self._parts = [part for parts in by_device for part in parts]
         self.name = ",".join(parts[0].device.name for parts in by_device)
         self.edges = np.array([0, *(part.span.stop for part in self._parts)])
         self._abandoned = threading.Event()
 
     def _on_devices(self, task: Callable[[Sequence[Part]], T]) -> list[T]:
-        """The first station runs in the caller's thread, which therefore sees Ctrl-C."""
+        """The first device runs in the caller's thread, which therefore sees Ctrl-C."""
 
         def adopted(parts: Sequence[Part]) -> T:
             parts[0].device.adopt_thread()

@@ -1,4 +1,4 @@
-"""A part is a stretch of the rows on one station.
+"""A part is a stretch of the rows on one device.
 
 Each answer of a part follows from its rows and from the centres that the call names. Whatever it
 remembers only saves work. So a call may be repeated, or put to a new part over the same rows.
@@ -16,15 +16,14 @@ import numpy as np
 from gpukmeans._core.metric import EUCLIDEAN, unit_rows
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import Array, Problems
-from gpukmeans._core.protocols import Engine, ValueRange
+from gpukmeans._core.protocols import Dataset, Ranking, ValueRange
 from gpukmeans._core.shards import ArrayShard, Shards
 from gpukmeans._core.totals import Accumulator, TotalsChange
 
 from ..common.centering import Centering, choose_centering
+from ..common.device import Device
 from ..common.host import draw_by_mass
 from ..common.layouts import TotalsLayout
-from ..ranking import Ranking, open_ranking
-from .devices import Device, over
 
 EVERY = np.ones(1, bool)
 CENTERING_ROWS = 256
@@ -43,7 +42,7 @@ class PerRow(NamedTuple):
 
 
 class Round:
-    """One round on one station. Its parts add their moves to it."""
+    """One round on one device. Its parts add their moves to it."""
 
     def __init__(
         self, centers: np.ndarray, before: np.ndarray | None, layout: TotalsLayout
@@ -60,11 +59,11 @@ class Round:
         shifts = np.sqrt(EUCLIDEAN.costs(self.centers, self.before))
         return (shifts + shifts.max()) * (1 + SLACK) + LEAST_DISTANCE
 
-    def add(self, device: Device, engine: Engine, labels: Array, before: Array | None) -> None:
+    def add(self, device: Device, dataset: Dataset, labels: Array, before: Array | None) -> None:
         self._accumulator = self._accumulator or device.accumulator(
-            self._layout, len(self.centers), engine
+            self._layout, len(self.centers), dataset
         )
-        self._accumulator.add(engine, labels, before)
+        self._accumulator.add(dataset, labels, before)
 
     def totals(self) -> TotalsChange | None:
         return None if self._accumulator is None else self._accumulator.totals()
@@ -87,30 +86,30 @@ class Part(ABC):
         """Fetch what the next call will read. This may run beside another part's call."""
 
     def release(self) -> None:  # noqa: B027
-        """After a call, once the station has finished: let go of what was fetched for it."""
+        """After a call, once the device has finished: let go of what was fetched for it."""
 
     @abstractmethod
-    def _engine(self) -> Engine:
+    def _dataset(self) -> Dataset:
         """Over all the part's rows."""
 
     @abstractmethod
-    def _labelled(self, centers: np.ndarray) -> Engine:
+    def _labelled(self, centers: np.ndarray) -> Dataset:
         """The same, with its rows assigned."""
 
     @abstractmethod
     def add_moves(self, round_: Round) -> None: ...
 
-    def _open(self, rows: Array, weights: np.ndarray | None, passes: int) -> Engine:
-        """An engine needs some weight. One that stands in for none adds to no sum."""
-        problems = over(self._problems, rows, weights if _has_weight(weights) else None)
-        return self.device.open(problems, passes, self._value_range, self._centering)
+    def _open(self, rows: Array, weights: np.ndarray | None, passes: int) -> Dataset:
+        """If every weight in this part is 0, give it dummy weights, and leave its sums out."""
+        problems = self._problems.with_rows(rows, weights if _has_weight(weights) else None)
+        return self.device.open_part(problems, passes, self._value_range, self._centering)
 
     def value_range(self) -> ValueRange:
-        self._value_range = self._value_range or self._engine().value_range()
+        self._value_range = self._value_range or self._dataset().value_range()
         return self._value_range
 
     def first_beyond(self, limit: float) -> int | None:
-        """The first row in which the engines see a value that is not within the limit."""
+        """The first row in which the metric sees a value that is not within the limit."""
         for _, window in self._rows.windows(self.span, 1 << 20):
             rows = to_host(self._rows.read(window))
             if self._problems.metric.unit_length:
@@ -123,40 +122,40 @@ class Part(ABC):
         return self._rows.take(self.span.start + indices)
 
     def labels(self, centers: np.ndarray) -> PerRow:
-        return PerRow((to_host(self._labelled(centers).labels()),))
+        return PerRow((to_host(self._labelled(centers).assigner.labels()),))
 
     def labels_if_within(self, centers: np.ndarray, limit: float) -> PerRow:
-        engine, self._labelled_by = self._engine(), None
-        if engine.label_if_within(centers[None], limit):
-            return PerRow((to_host(engine.labels()),), True)
+        dataset, self._labelled_by = self._dataset(), None
+        if dataset.assigner.label_if_within(centers[None], limit):
+            return PerRow((to_host(dataset.assigner.labels()),), True)
         return PerRow((np.zeros(self.span.stop - self.span.start, np.int32),), False)
 
     @contextlib.contextmanager
-    def _standing(self, labelled_by: np.ndarray, centers: np.ndarray) -> Iterator[Engine]:
-        """An engine whose centres have moved on since it assigned its rows."""
-        engine = self._labelled(labelled_by)
+    def _standing(self, labelled_by: np.ndarray, centers: np.ndarray) -> Iterator[Dataset]:
+        """A dataset whose centres have moved on since it assigned its rows."""
+        dataset = self._labelled(labelled_by)
         if _same(labelled_by, centers):
-            yield engine
+            yield dataset
         else:
-            _put(engine, centers)
-            yield engine
-            _put(engine, labelled_by)
+            _put(dataset, centers)
+            yield dataset
+            _put(dataset, labelled_by)
 
-    def squared_distances(self, labelled_by: np.ndarray, centers: np.ndarray) -> PerRow:
-        with self._standing(labelled_by, centers) as engine:
-            return PerRow((to_host(engine.squared_distances()),))
+    def costs(self, labelled_by: np.ndarray, centers: np.ndarray) -> PerRow:
+        with self._standing(labelled_by, centers) as dataset:
+            return PerRow((to_host(dataset.assigner.costs()),))
 
     def summary(self, labelled_by: np.ndarray, centers: np.ndarray) -> PerRow:
-        with self._standing(labelled_by, centers) as engine:
-            labels, distances, sizes, (inertia,) = engine.summary()
+        with self._standing(labelled_by, centers) as dataset:
+            labels, distances, sizes, (inertia,) = dataset.assigner.summary()
         inertia = inertia if _has_weight(self._weights) else Fraction(0)
         return PerRow((to_host(labels), to_host(distances)), (to_host(sizes), inertia))
 
     def nearest(self, centers: np.ndarray, count: int) -> PerRow:
-        return PerRow(_nearest(self._engine(), centers, count))
+        return PerRow(_nearest(self._dataset(), centers, count))
 
     def all_distances(self, centers: np.ndarray, dtype: np.dtype) -> PerRow:
-        return PerRow((to_host(_ranking(self._engine(), centers).all_distances(dtype)),))
+        return PerRow((to_host(_ranking(self._dataset(), centers).all_distances(dtype)),))
 
     def mass(self, seeds: np.ndarray, heaviest: float, unit: float) -> float:
         """The sum of gaps from the seeds, each times its weight in `unit`s of the `heaviest`."""
@@ -172,9 +171,9 @@ class Part(ABC):
         known = 0 if self._seeds is None else len(self._seeds)
         known *= _same(self._seeds, seeds[:known])
         if len(new := seeds[known:]):
-            engine, self._labelled_by = self._engine(), None
-            engine.label(new[None])
-            gaps = to_host(engine.squared_distances())
+            dataset, self._labelled_by = self._dataset(), None
+            dataset.assigner.label(new[None])
+            gaps = to_host(dataset.assigner.costs())
             self._seeds, self._gaps = seeds, np.minimum(self._gaps, gaps) if known else gaps
         return self._gaps * (unit if self._weights is None else self._weights / heaviest * unit)
 
@@ -183,41 +182,43 @@ class Part(ABC):
 
 
 class KeptPart(Part):
-    """Its engine stays open, with its copies and its bounds."""
+    """Its dataset stays open, with its copies and its bounds."""
 
     def __init__(self, problems: Problems, span: slice, device: Device, passes: int) -> None:
         super().__init__(problems, span, device)
         self._passes = passes
-        self._kept: Engine | None = None
+        self._kept: Dataset | None = None
 
-    def _engine(self) -> Engine:
+    def _dataset(self) -> Dataset:
         if self._kept is None:
             rows = self.device.bring(self._rows, self.span, keep=True)
             self._kept = self._open(rows, self._weights, self._passes)
         return self._kept
 
-    def _labelled(self, centers: np.ndarray, afresh: bool = False) -> Engine:
-        engine, last = self._engine(), self._labelled_by
+    def _labelled(self, centers: np.ndarray, afresh: bool = False) -> Dataset:
+        dataset, last = self._dataset(), self._labelled_by
         if not _same(last, centers):
             self._labelled_by = None
             if afresh or last is None or last.shape != centers.shape:
-                engine.start(centers[None])
+                dataset.assigner.start(centers[None])
             else:
-                _put(engine, centers)
-            engine.assign(EVERY)
+                _put(dataset, centers)
+            dataset.assigner.assign(EVERY)
             self._labelled_by = centers
-        return engine
+        return dataset
 
     def add_moves(self, round_: Round) -> None:
         self._forget_seeds()
         if _has_weight(self._weights):
-            before = None if round_.before is None else self._labelled(round_.before).labels()
-            engine = self._labelled(round_.centers, afresh=before is None)
-            round_.add(self.device, engine, engine.labels(), before)
+            before = (
+                None if round_.before is None else self._labelled(round_.before).assigner.labels()
+            )
+            dataset = self._labelled(round_.centers, afresh=before is None)
+            round_.add(self.device, dataset, dataset.assigner.labels(), before)
 
 
 class _Block(NamedTuple):
-    rows: Array  # on the station; None if no row is due
+    rows: Array  # on the device; None if no row is due
     due: np.ndarray | None  # which of the part's rows these are, unless all
     margins: np.ndarray | None  # of all the rows, after the centres' move
 
@@ -252,15 +253,15 @@ class StreamedPart(Part):
         block, self._block = self._block, None
         return block or self._fetch(round_)
 
-    def _engine(self) -> Engine:
-        # The engine may have work queued on the rows when it is dropped.
+    def _dataset(self) -> Dataset:
+        # The dataset may have work queued on the rows when it is dropped.
         self._held = self._take_block(None).rows
         return self._open(self._held, self._weights, 1)
 
-    def _labelled(self, centers: np.ndarray) -> Engine:
-        engine = self._engine()
-        engine.label(centers[None])
-        return engine
+    def _labelled(self, centers: np.ndarray) -> Dataset:
+        dataset = self._dataset()
+        dataset.assigner.label(centers[None])
+        return dataset
 
     def release(self) -> None:
         self._held = self._block = None
@@ -273,41 +274,43 @@ class StreamedPart(Part):
         if self._held is not None:
             chosen = slice(None) if due is None else due
             weights = None if self._weights is None else self._weights[chosen]
-            engine = self._open(self._held, weights, 1)
-            self._centering = self._centering or choose_centering(engine, CENTERING_ROWS)
-            before = None if round_.before is None else self._before(engine, round_.before)[chosen]
-            labels, found = _assign(engine, round_, with_margins=due is not None)
+            dataset = self._open(self._held, weights, 1)
+            self._centering = self._centering or choose_centering(
+                dataset.problems, dataset.rows_at, CENTERING_ROWS
+            )
+            before = None if round_.before is None else self._before(dataset, round_.before)[chosen]
+            labels, found = _assign(dataset, round_, with_margins=due is not None)
             if _has_weight(weights):
-                round_.add(self.device, engine, labels, before)
+                round_.add(self.device, dataset, labels, before)
             if margins is None:
                 self._labels, margins = to_host(labels), found
             else:
                 self._labels[chosen], margins[chosen] = labels, found
         self._labelled_by, self._margins = round_.centers, margins
 
-    def _before(self, engine: Engine, centers: np.ndarray) -> np.ndarray:
+    def _before(self, dataset: Dataset, centers: np.ndarray) -> np.ndarray:
         if not _same(self._labelled_by, centers):
-            engine.label(centers[None])
-            self._labels = to_host(engine.labels())
+            dataset.assigner.label(centers[None])
+            self._labels = to_host(dataset.assigner.labels())
         return self._labels
 
 
-def _assign(engine: Engine, round_: Round, with_margins: bool) -> tuple[Array, Any]:
+def _assign(dataset: Dataset, round_: Round, with_margins: bool) -> tuple[Array, Any]:
     """The labels, and margins if they are asked for or would last."""
-    if not (with_margins or _margins_would_last(engine, round_)):
-        engine.label(round_.centers[None])
-        return engine.labels(), None
-    indices, distances = _nearest(engine, round_.centers, 2)
-    if not (metric := engine.problems.metric).takes_root:
+    if not (with_margins or _margins_would_last(dataset, round_)):
+        dataset.assigner.label(round_.centers[None])
+        return dataset.assigner.labels(), None
+    indices, distances = _nearest(dataset, round_.centers, 2)
+    if not (metric := dataset.problems.metric).takes_root:
         distances = np.sqrt(distances / float(metric.inertia_share))
     own, second = distances.T
     return indices[:, 0].copy(), second * (1 - SLACK) - own * (1 + SLACK) - LEAST_DISTANCE
 
 
-def _margins_would_last(engine: Engine, round_: Round) -> bool:
+def _margins_would_last(dataset: Dataset, round_: Round) -> bool:
     if round_.before is None or len(round_.centers) < 2:
         return False
-    rows = engine.rows_at(np.arange(PROBE_ROWS) * engine.problems.rows.shape[0] // PROBE_ROWS)
+    rows = dataset.rows_at(np.arange(PROBE_ROWS) * dataset.problems.rows.shape[0] // PROBE_ROWS)
     centers, rows = round_.centers - rows[0], rows - rows[0]
     # Not `@`: BLAS's threads would go on spinning beside those of the kernels.
     squared = np.einsum("kd,kd->k", centers, centers) - 2 * np.einsum("nd,kd->nk", rows, centers)
@@ -317,18 +320,18 @@ def _margins_would_last(engine: Engine, round_: Round) -> bool:
     return bool(np.mean(second - own <= lost) < MOST_DUE / 2)
 
 
-def _ranking(engine: Engine, centers: np.ndarray) -> Ranking:
-    """The rows were checked by the survey."""
-    return open_ranking(engine, centers, check=lambda: None)
+def _ranking(dataset: Dataset, centers: np.ndarray) -> Ranking:
+    """The rows were checked already."""
+    return dataset.ranking(centers, check=lambda: None)
 
 
-def _nearest(engine: Engine, centers: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
-    return tuple(map(to_host, _ranking(engine, centers).nearest(count)))
+def _nearest(dataset: Dataset, centers: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
+    return tuple(map(to_host, _ranking(dataset, centers).nearest(count)))
 
 
-def _put(engine: Engine, centers: np.ndarray) -> None:
-    """The engine's bounds follow the centres' move, as they do after an update."""
-    engine.move_centers(0, np.arange(len(centers)), centers)
+def _put(dataset: Dataset, centers: np.ndarray) -> None:
+    """The assigner's bounds follow the centres' move, as they do after an update."""
+    dataset.assigner.move_centers(0, np.arange(len(centers)), centers)
 
 
 def _has_weight(weights: np.ndarray | None) -> bool:

@@ -13,7 +13,8 @@ import gpukmeans
 from gpukmeans._backends import reference
 from gpukmeans._backends.common.centering import Centering
 from gpukmeans._backends.cpu import workers
-from gpukmeans._backends.cpu.engine import CpuEngine
+from gpukmeans._backends.cpu.dataset import open_on_cpu
+from gpukmeans._backends.cpu.screened import ScreenedAssigner
 from gpukmeans._core.problem import Problems
 from gpukmeans.kernels.cpu.assign import direct, hamerly, quantize, yinyang_bounds
 from gpukmeans.kernels.cpu.runtime import jit
@@ -23,14 +24,16 @@ from tests.support.routes import take_route
 
 
 def wrong_labels(X, centers, rounds=1):
-    """How many labels differ from the reference's, with the centres that the engine itself has."""
-    engine = CpuEngine(Problems(X, None, np.array([0, len(X)]), len(centers), X.dtype), 1, 25)
-    engine.start(centers[None].astype(X.dtype))
+    """How many labels differ from the reference's, with the centres that the dataset itself has."""
+    dataset = open_on_cpu(Problems(X, None, np.array([0, len(X)]), len(centers), X.dtype), 1, 25)
+    updater = dataset.assigner.start(centers[None].astype(X.dtype))
     wrong, active = 0, np.ones(1, bool)
     for _ in range(rounds):
-        engine.assign(active)
-        wrong += np.count_nonzero(engine.labels() != reference.nearest(X, engine.centers()[0]))
-        engine.update(active)
+        dataset.assigner.assign(active)
+        wrong += np.count_nonzero(
+            dataset.assigner.labels() != reference.nearest(X, dataset.assigner.centers()[0])
+        )
+        updater.update(active)
     return wrong
 
 
@@ -115,10 +118,10 @@ def many_columns(quantized):
 def set_unit_scale(patch):
     """Whole numbers are then quantised exactly, and leave no residual."""
 
-    def centering(engine):
-        return Centering(np.zeros((1, engine.problems.rows.shape[1])), np.array([quantize.RADIUS]))
+    def centering(dataset):
+        return Centering(np.zeros((1, dataset.problems.rows.shape[1])), np.array([quantize.RADIUS]))
 
-    patch.setattr(CpuEngine, "centering", property(centering))
+    patch.setattr(ScreenedAssigner, "centering", property(centering))
 
 
 @pytest.fixture
@@ -234,9 +237,9 @@ def wrong_by_keys():
 
 
 def label_once(X, centers):
-    engine = CpuEngine(Problems(X, None, np.array([0, len(X)]), len(centers), X.dtype), 1, 1)
-    engine.label(centers[None])
-    return np.count_nonzero(engine.labels() != reference.nearest(X, centers))
+    dataset = open_on_cpu(Problems(X, None, np.array([0, len(X)]), len(centers), X.dtype), 1, 1)
+    dataset.assigner.label(centers[None])
+    return np.count_nonzero(dataset.assigner.labels() != reference.nearest(X, centers))
 
 
 def wrong_means(dtype):

@@ -7,7 +7,7 @@ import pytest
 
 import gpukmeans
 from gpukmeans._backends import reference
-from gpukmeans._backends.cpu import engine
+from gpukmeans._backends.cpu import screened
 from gpukmeans._backends.cpu.table import CpuTable
 from tests.api.test_batches import assert_equal_single_fits
 from tests.support import problems
@@ -67,7 +67,7 @@ def rechecks(monkeypatch):
 def test_all_but_two_rounds_leave_few_distances_to_float64(layout, n, d, k, rechecks):
     """One round finds the groups, and another may find that a group's centres have left it."""
     X = rows_in(layout, n, d)
-    with mock.patch.object(engine, "int16_is_too_coarse", return_value=False):
+    with mock.patch.object(screened, "int16_is_too_coarse", return_value=False):
         result = gpukmeans.fit(X, k, X[1 :: n // k][:k], max_iter=7, backend="cpu", n_threads=2)
     assert len(rechecks) > 4
     assert sorted(rechecks)[-3] < n
@@ -98,8 +98,8 @@ def test_a_single_pass_that_gives_up_and_finds_no_groups_goes_on():
 @pytest.mark.parametrize("route", ["cpu-direct", "cpu-cells", "cpu-hamerly", "cpu-yinyang"])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_every_screen_is_exact_over_groups_in_a_batch(route, metric, monkeypatch):
-    found, find = [], engine.find_far_groups
-    monkeypatch.setattr(engine, "find_far_groups", lambda t: found.append(find(t)) or found[-1])
+    found, find = [], screened.find_far_groups
+    monkeypatch.setattr(screened, "find_far_groups", lambda t: found.append(find(t)) or found[-1])
     Xs = [rows_in(layout, 150 + 31 * at, 3) for at, layout in enumerate(LAYOUTS)]
     with take_route(route), pytest.MonkeyPatch.context() as patch:
         force_far_groups(patch)

@@ -256,11 +256,11 @@ def test_a_processor_with_no_vector_extensions_and_every_index_checked():
 VALUE_RANGE = """from unittest import mock
 
 import numpy as np
-from gpukmeans._backends.cpu.engine import CpuEngine
+from gpukmeans._backends.cpu.dataset import open_on_cpu
 from gpukmeans._core.problem import Problems
 from gpukmeans.kernels.cpu.runtime.value_range import find_range
 X = np.array([[1.0], [-7.0]])
-found = CpuEngine(Problems(X, None, np.array([0, 2]), 1, X.dtype), 1, 1).value_range()
+found = open_on_cpu(Problems(X, None, np.array([0, 2]), 1, X.dtype), 1, 1).value_range()
 print(found.largest, len(find_range.stats.cache_hits))
 """
 

@@ -1,4 +1,4 @@
-"""The screens that the CPU engine chooses for itself, at sizes where it chooses them."""
+"""The screens that the CPU dataset chooses for itself, at sizes where it chooses them."""
 
 from unittest import mock
 

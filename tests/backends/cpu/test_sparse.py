@@ -10,6 +10,7 @@ import gpukmeans
 from gpukmeans._core.metric import row_scales
 from gpukmeans._core.problem import center_dtype
 from tests.support import problems
+from tests.support.problems import all_distances
 from tests.support.routes import take_route
 
 METRICS = ["euclidean", "cosine"]
@@ -121,7 +122,7 @@ def test_the_nearest_few_are_in_the_references_order(metric):
         got, expected = rows.nearest(X, count), dense.nearest(X.toarray(), count)
         np.testing.assert_array_equal(got[0], expected[0])
         np.testing.assert_allclose(got[1], expected[1], 1e-12)
-    every = rows._query(X).all_distances(X.dtype)
+    every = all_distances(rows, X, X.dtype)
     np.testing.assert_allclose(np.sort(every), expected[1], 1e-12)
 
 

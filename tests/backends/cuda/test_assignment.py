@@ -9,7 +9,7 @@ from gpukmeans._backends.cuda.gpu import Properties
 from gpukmeans._backends.cuda.plans import NARROW, SQUARE, TALL, WIDE, Size
 from gpukmeans._backends.reference import nearest
 from tests.support import problems
-from tests.support.cuda_engines import label, open_batch, rows_passed_on
+from tests.support.cuda_datasets import label, open_batch, rows_passed_on
 from tests.support.cuda_routes import emulated, forcing, require_tensor_cores
 from tests.support.emulator.cupy_stand_in import SHARED_KB
 
@@ -18,12 +18,12 @@ TILES = [NARROW, TALL, SQUARE, WIDE]
 
 def assert_labels_right(method, Xs, centers):
     with forcing(method):
-        engine = open_batch(Xs, len(centers[0]))
+        dataset = open_batch(Xs, len(centers[0]))
         expected = np.concatenate([nearest(X, own) for X, own in zip(Xs, centers, strict=True)])
         # The second time shows that the first left its scratch in order.
-        assert np.array_equal(label(engine, *centers), expected)
-        assert np.array_equal(label(engine, *centers), expected)
-    return rows_passed_on(engine)
+        assert np.array_equal(label(dataset, *centers), expected)
+        assert np.array_equal(label(dataset, *centers), expected)
+    return rows_passed_on(dataset)
 
 
 def unequal_problems(d, k):
@@ -103,9 +103,9 @@ def test_cells_over_several_problems_and_blocks_of_cells(cupy, d, monkeypatch):
 def test_a_box_of_sorted_rows_is_small(cupy):
     X = np.random.default_rng(0).normal(size=(8192, 2)).astype("f4")
     with forcing(plans.CELLS):
-        engine = open_batch([X], 9)
-        label(engine, X[:9])
-    boxes = X[engine._sorted_rows.rows.get()].reshape(-1, 128, 2)
+        dataset = open_batch([X], 9)
+        label(dataset, X[:9])
+    boxes = X[dataset.assigner._sorted_rows.rows.get()].reshape(-1, 128, 2)
     assert np.median(np.ptp(boxes, axis=1)) < 1, "unsorted, it would be about 5"
 
 

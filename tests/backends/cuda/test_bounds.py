@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from gpukmeans._backends.common.centering import Centering
-from gpukmeans._backends.cuda import engine, first_use, plans
+from gpukmeans._backends.cuda import first_use, plans
 from gpukmeans._backends.cuda.tensor_screen import TensorScreen
 from gpukmeans._backends.reference import nearest
 from gpukmeans.kernels.cuda.assign import centers, halves
-from tests.support.cuda_engines import label, open_batch
+from tests.support.cuda_datasets import label, open_batch
 from tests.support.cuda_routes import forcing, require_tensor_cores
 
 N = 400
@@ -99,7 +99,7 @@ def test_a_broken_bound_gives_wrong_labels(cupy, method, build, broken, monkeypa
     monkeypatch.setattr(first_use, "first_sound", lambda methods, *_: methods[0])
     # Any frame must do. This one leaves the numbers as they are.
     centering = Centering(np.zeros((1, rows.shape[1])), np.array([0.9 * halves.RADIUS]))
-    monkeypatch.setattr(engine, "choose_centering", lambda *_: centering)
+    monkeypatch.setattr("gpukmeans._backends.cuda.rows.choose_centering", lambda *_: centering)
     on_tensor_cores = set(broken) <= set(halves.ProductBound._fields)
     module, name = (halves, "product_bound") if on_tensor_cores else (centers, "difference_bound")
     sound = getattr(module, name)

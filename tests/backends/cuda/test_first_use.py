@@ -7,7 +7,7 @@ import pytest
 
 from gpukmeans import fit
 from gpukmeans._backends.cuda import first_use, plans, trials, update
-from gpukmeans._backends.cuda.engine import CudaEngine
+from gpukmeans._backends.cuda.assigner import CudaAssigner
 from gpukmeans._backends.cuda.gpu import Gpu, GpuUnavailableError, open_gpu
 from gpukmeans.kernels.cuda.assign import halves, tensor
 from gpukmeans.kernels.cuda.runtime.rows import Kind
@@ -93,14 +93,14 @@ def test_sums_by_value_that_are_wrong_give_way_to_sums_by_product(cupy, monkeypa
     def rounding_too_soon(*arguments):
         return update.widened(*arguments)._replace(precision=20)
 
-    monkeypatch.setattr("gpukmeans._backends.cuda.engine.widened", rounding_too_soon)
+    monkeypatch.setattr("gpukmeans._backends.cuda.update.widened", rounding_too_soon)
     monkeypatch.setattr(plans, "choose_methods", lambda *_: [plans.DIRECT])
     with pytest.warns(UserWarning, match=r"sums by value got \d+ of \d+ means wrong"):
         fit_rightly(cupy)
 
 
 def test_a_card_on_which_nothing_works_is_refused(cupy, monkeypatch):
-    labels = CudaEngine.labels
-    monkeypatch.setattr(CudaEngine, "labels", lambda engine: labels(engine)[::-1])
+    labels = CudaAssigner.labels
+    monkeypatch.setattr(CudaAssigner, "labels", lambda dataset: labels(dataset)[::-1])
     with pytest.raises(GpuUnavailableError, match=r"No kernel passed.*labels wrong"):
         fit(X, 5, backend="cuda")

@@ -103,10 +103,15 @@ def test_a_start_takes_few_passes_and_few_rows(client, init, monkeypatch):
     rows = 100 * problems.noise(rng, k - 1, 8)[rng.integers(k - 1, size=300_000)]
     rows += problems.noise(rng, *rows.shape)
     rows[123_456] = 1e5
-    passes, fetched, calls, given = [], [], cluster.DaskCrew._calls, cluster.SplitEngine.given_rows
-    monkeypatch.setattr(cluster.DaskCrew, "_calls", lambda *a: passes.append(a[1]) or calls(*a))
+    passes, fetched, calls, given = (
+        [],
+        [],
+        cluster.DaskExecutor._calls,
+        cluster.PartitionedDataset.given_rows,
+    )
+    monkeypatch.setattr(cluster.DaskExecutor, "_calls", lambda *a: passes.append(a[1]) or calls(*a))
     monkeypatch.setattr(
-        cluster.SplitEngine, "given_rows", lambda *a: fetched.append(len(a[1])) or given(*a)
+        cluster.PartitionedDataset, "given_rows", lambda *a: fetched.append(len(a[1])) or given(*a)
     )
     options = {"random_state": 0, "max_iter": 2}
     result = fit(client.persist(da.from_array(rows, (100_000, 8))), k, init, **options)

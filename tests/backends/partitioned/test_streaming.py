@@ -9,21 +9,24 @@ import pytest
 
 import gpukmeans
 from gpukmeans import fit
+from gpukmeans._backends.cpu.device import CpuDevice
 from gpukmeans._backends.partitioned import budgets, opening, parts
+from gpukmeans._backends.plan import Plan, Request
 from gpukmeans._core import shards
 from tests.support import problems
 from tests.support.cuda_routes import any_gpu, emulated
+from tests.support.problems import all_distances
 
 X = problems.blobs(np.random.default_rng(0), 900, 5).astype(np.float32)
-# Any limit will do where the test makes the plan.
+# Any limit will do where the test makes the partition.
 LIMIT = {"memory_limit": 1 << 30}
 
 
 def force_parts(patch, kept=0.3, blocks=3):
-    def plan(prices, n, budget, keeping):
-        return budgets.Plan(int(n * kept) * keeping, max(1, n // blocks - 1))
+    def partition(prices, n, budget, keeping):
+        return budgets.Partition(int(n * kept) * keeping, max(1, n // blocks - 1))
 
-    patch.setattr(opening, "plan", plan)
+    patch.setattr(opening, "partition", partition)
 
 
 @pytest.fixture(params=["cpu", "cuda", "cuda-twice"])
@@ -93,7 +96,7 @@ def test_nearest(split, metric, tmp_path):
             np.testing.assert_array_equal(
                 model.nearest(X[:99], count), whole.nearest(X[:99], count)
             )
-        got, expected = (m._query(X[:99]).all_distances(np.dtype("f4")) for m in (model, whole))
+        got, expected = (all_distances(m, X[:99], np.dtype("f4")) for m in (model, whole))
         np.testing.assert_array_equal(got, expected)
 
 
@@ -169,11 +172,12 @@ def test_a_limit_that_cannot_be_kept(limit, message):
 def test_the_default_limit_follows_the_container(monkeypatch, tmp_path):
     files = [tmp_path / name for name in ("unlimited", "missing", "limited")]
     monkeypatch.setattr("gpukmeans._backends.common.memory.CONTAINER_LIMITS", files)
+    device = CpuDevice(Plan("cpu", (), True, 1, False, Request("cpu", None)))
     files[0].write_text("max\n")
-    assert budgets.default_memory_limit() > 1 << 24
+    assert device.budget() > 1 << 24
     resident = pytest.importorskip("psutil").Process().memory_info().rss
     files[2].write_text(f"{resident + (1 << 24)}\n")
-    assert 0 < budgets.default_memory_limit() < 1 << 24
+    assert 0 < device.budget() < 1 << 24
 
 
 def test_rows_beyond_the_card_stream_by_themselves_on_cuda():

@@ -12,17 +12,17 @@ import pytest
 from gpukmeans import fit
 from gpukmeans._algorithms.lloyd import lloyd
 from gpukmeans._algorithms.starts import kmeans_plus_plus
-from gpukmeans._algorithms.starts.moves import merge
+from gpukmeans._algorithms.starts.moves import WeightedCenters, merge
 from gpukmeans._algorithms.starts.neighbours import find_neighbours, search_by
 from gpukmeans._backends.cuda import largest, plans
-from gpukmeans._backends.factory import Request, open_engine
+from gpukmeans._backends.factory import open_dataset
+from gpukmeans._backends.plan import Request
 from gpukmeans._backends.reference import nearest
-from gpukmeans._core.metric import METRICS
+from gpukmeans._core.metric import EUCLIDEAN, METRICS
 from gpukmeans._core.placement import device_of, to_host
 from gpukmeans._core.problem import Problems
-from gpukmeans.kernels.common.exact import LimbLayout
 from tests.support import problems
-from tests.support.cuda_engines import open_batch
+from tests.support.cuda_datasets import open_batch
 from tests.support.cuda_routes import emulated, forcing, has_card, require_tensor_cores
 
 X = problems.noise(np.random.default_rng(0), 500, 12).astype(np.float32)
@@ -40,8 +40,10 @@ def assert_same(result, expected):
 def test_a_round_is_two_graphs_and_one_read_back(method, kernels, count):
     with emulated() as cupy, forcing(method):
         marks = []
-        engine = open_batch([X] * count, 9)
-        lloyd(engine, np.array([X[:9]] * count), 5, on_round=lambda *_: marks.append(len(cupy.log)))
+        dataset = open_batch([X] * count, 9)
+        lloyd(
+            dataset, np.array([X[:9]] * count), 5, on_round=lambda *_: marks.append(len(cupy.log))
+        )
     rounds = [Counter(event.kind for event in cupy.log[a:b]) for a, b in pairwise(marks)]
     plain = {"kernel": kernels, "download": 1}
     assert rounds == [plain | {"graph": 1}, *[plain | {"graph": 2}] * 3]
@@ -49,10 +51,10 @@ def test_a_round_is_two_graphs_and_one_read_back(method, kernels, count):
 
 def test_rounds_that_nobody_watches_share_read_backs():
     with emulated() as cupy, forcing(plans.DIRECT):
-        engine = open_batch([X], 9)
-        engine.value_range()
+        dataset = open_batch([X], 9)
+        dataset.value_range()
         cupy.log.clear()
-        run = lloyd(engine, X[None, :9], 12)
+        run = lloyd(dataset, X[None, :9], 12)
         assert Counter(event.kind for event in cupy.log)["download"] == 3
     assert run.n_iter[0] == 12
 
@@ -85,14 +87,15 @@ def test_another_thread_may_synchronise_the_device(cupy):
 
 def test_the_next_assignment_is_queued_before_the_host_waits_and_is_not_repeated():
     with emulated() as cupy, forcing(plans.DIRECT):
-        engine, active = open_batch([X], 9), np.ones(1, bool)
-        engine.start(X[None, :9])
-        engine.run_round(active)
+        dataset, active = open_batch([X], 9), np.ones(1, bool)
+        dataset.assigner.run_rounds(dataset.assigner.start(X[None, :9]), active, 1)
         assert cupy.launches[-2:] == ["screen_directly", "recheck"]
         cupy.log.clear()
-        engine.assign(active)
+        dataset.assigner.assign(active)
         assert not cupy.log
-        assert np.array_equal(engine.labels().get(), nearest(X, engine.centers().get()[0]))
+        assert np.array_equal(
+            dataset.assigner.labels().get(), nearest(X, dataset.assigner.centers().get()[0])
+        )
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
@@ -106,17 +109,23 @@ def test_a_sample_drawn_again_forgets_its_old_rows(cupy, method, d, metric):
     found = []
     with forcing(method):
         for backend in ("cuda", "numpy"):
-            engine = open_engine(whole, Request(backend, None), 25)
-            sample = engine.subset(np.arange(150)[None], None)
+            dataset = open_dataset(whole, Request(backend, None), 25)
+            sample = dataset.subset(np.arange(150)[None], None)
             for first in (200, 300):
-                sample.start(engine.rows_at(np.arange(5)[None]))
-                sample.run_round(active)
-                sample = engine.resample(sample, np.arange(first, first + 150)[None])
-            sample.start(engine.rows_at(np.arange(5, 10)[None]))
-            sample.assign(active)
-            moved = sample.update(active).moved[0]
+                updater = sample.assigner.start(dataset.rows_at(np.arange(5)[None]))
+                sample.assigner.run_rounds(updater, active, 1)
+                sample = dataset.resample(sample, np.arange(first, first + 150)[None])
+            updater = sample.assigner.start(dataset.rows_at(np.arange(5, 10)[None]))
+            sample.assigner.assign(active)
+            moved = updater.update(active).moved[0]
             found.append(
-                (moved, *(to_host(a).tolist() for a in (sample.labels(), sample.centers())))
+                (
+                    moved,
+                    *(
+                        to_host(a).tolist()
+                        for a in (sample.assigner.labels(), sample.assigner.centers())
+                    ),
+                )
             )
     assert found[0] == found[1]
 
@@ -126,10 +135,10 @@ def test_merges_from_the_cards_lists_join_each_clump(cupy):
     rng = np.random.default_rng(0)
     clumps = 100 * rng.normal(size=(20, 12))
     centers = (clumps.repeat(14, axis=0) + rng.normal(size=(280, 12))).astype("f4")
-    layout = LimbLayout(centers[None], rng.integers(1, 9, (1, 280)).astype(float))
+    layout = WeightedCenters(centers[None], rng.integers(1, 9, (1, 280)).astype(float))
     search = search_by(open_batch([X], 9), *layout)
     assert search is not find_neighbours
-    merged, _ = merge(layout, 20, "euclidean", rng, search)
+    merged, _ = merge(layout, 20, EUCLIDEAN, rng, search)
     assert sorted(nearest(merged.centers[0], clumps)) == list(range(20))
     assert np.abs(merged.centers[0] - clumps).max() < 2
 
@@ -138,9 +147,9 @@ def test_seeding_launches_do_not_grow_with_the_problems():
     launches = []
     for count in (1, 6):
         with emulated() as cupy, forcing(plans.DIRECT):
-            engine = open_batch([X[:100]] * count, 7)
+            dataset = open_batch([X[:100]] * count, 7)
             cupy.log.clear()
-            kmeans_plus_plus(engine, np.random.default_rng(0))
+            kmeans_plus_plus(dataset, np.random.default_rng(0))
             launches.append(cupy.launches)
     assert launches[0] == launches[1]
 
@@ -150,7 +159,7 @@ def test_seeding_does_not_depend_on_the_order_of_blocks_and_warps():
     for order in ("forward", "reverse"):
         with emulated(order=order):
             seeding = open_batch([X], 7).seeding()
-            weighted_cost = seeding.approach(X[None, :2].astype(float))
+            weighted_cost = seeding.add_seeds(X[None, :2].astype(float))
             rows, _ = seeding.draw(np.linspace(0, 0.9, 20)[None])
             seeds.add((weighted_cost.tobytes(), rows.tobytes(), seeding.gains(rows).tobytes()))
     assert len(seeds) == 1
@@ -292,20 +301,20 @@ def test_sums_by_value_keep_the_smallest_bits(cupy, dtype, largest):
 def test_few_clusters_need_few_atomics():
     rows = np.tile(X, (40, 1))
     with emulated(sm_count=1) as cupy, forcing(plans.DIRECT):
-        engine = open_batch([rows], 4)
-        engine.start(X[None, :4])
-        engine.assign(np.ones(1, bool))
+        dataset = open_batch([rows], 4)
+        updater = dataset.assigner.start(X[None, :4])
+        dataset.assigner.assign(np.ones(1, bool))
         cupy.traffic = []
-        engine.update(np.ones(1, bool))
+        updater.update(np.ones(1, bool))
     assert dict(cupy.traffic)["move_rows"].atomic_sectors < len(rows) / 4
 
 
 @pytest.mark.parametrize("tile", [plans.NARROW, plans.TALL, plans.SQUARE, plans.WIDE])
 def test_products_have_no_bank_conflicts(tile):
     with emulated() as cupy, forcing(tile):
-        engine = open_batch([X], 40)
+        dataset = open_batch([X], 40)
         cupy.traffic = []
-        engine.label(X[None, :40])
+        dataset.assigner.label(X[None, :40])
     traffic = dict(cupy.traffic)["rank"]
     assert traffic.shared_passes == traffic.ideal_shared_passes > 0
 

@@ -1,18 +1,18 @@
-"""The CPU engine: choose a screen, and hand each step to its kernels."""
+"""The CPU's assigner for dense rows: choose a screen, and change it if it serves badly."""
 
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from gpukmeans._core.problem import Problems
-from gpukmeans._core.protocols import Change, Seeding
+from gpukmeans._core.placement import to_host
+from gpukmeans._core.problem import Array
+from gpukmeans._core.protocols import Updater
 from gpukmeans.kernels.cpu.assign import distances
 
 from ..common.centering import SAMPLE_ROWS, Centering, centering_of, sample_indices
-from ..common.layouts import totals_layout
-from ..common.memory import engine_bytes, has_room
-from .base import CompiledEngine
+from ..common.memory import fit_bytes, has_room
+from .assigner import CpuAssigner
 from .cell_screen import CellScreen
 from .choice import (
     ScreenKind,
@@ -26,22 +26,21 @@ from .far_groups import FarGroups, GroupedScreen, find_far_groups
 from .hamerly_screen import HamerlyScreen, Int16Screen, StreamedScreen
 from .means import DenseMeans
 from .screens import DirectScreen, Screen, Unscreened, in_float64
-from .seeding import TiledSeeding
 from .table import CpuTable
 from .yinyang_screen import YinyangScreen
 
-# For a single pass, measuring more rows would cost more than a few of them left outside the frame.
+# For a single pass, measuring more rows would cost more than a few of them left out of range.
 SINGLE_PASS_SAMPLE = 64
 
 
-class CpuEngine(CompiledEngine):
+class ScreenedAssigner(CpuAssigner):
     _table: CpuTable
 
-    def __init__(self, problems: Problems, n_threads: int | None, passes: int) -> None:
-        super().__init__(problems, n_threads, passes)
-        self._table = CpuTable(problems, n_threads)
+    def __init__(self, table: CpuTable, passes: int) -> None:
+        super().__init__(table)
+        problems, self._passes = table.problems, passes
         self._kind = self._choose(problems.k, passes)
-        if not self._has_room_for(self._kind, engine_bytes(problems, iterating=passes > 1)):
+        if not self._has_room_for(self._kind, fit_bytes(problems, iterating=passes > 1)):
             self._kind = StreamedScreen
         self._iterating = False
         self._screen: Screen | None = None
@@ -59,12 +58,10 @@ class CpuEngine(CompiledEngine):
         own = screen_bytes(kind, self._table.n, self._table.d, self.problems.k)
         return not own or has_room(own + beside)
 
-    def _over(self, problems: Problems, passes: int) -> Self:
-        engine = super()._over(problems, passes)
-        # A start's spare centres are no reason to compile a second screen, for runs so short.
-        if self._kind is HamerlyScreen and engine._kind is YinyangScreen:
-            engine._kind = HamerlyScreen
-        return engine
+    def follow(self, parent: Self) -> None:
+        """A start's spare centres are no reason to compile a second screen, for runs so short."""
+        if parent._kind is HamerlyScreen and self._kind is YinyangScreen:
+            self._kind = HamerlyScreen
 
     @cached_property
     def centering(self) -> Centering:
@@ -91,23 +88,23 @@ class CpuEngine(CompiledEngine):
         assert isinstance(screen, DirectScreen)
         return screen
 
-    def seeding(self) -> Seeding:
-        # The last run's copy of the rows makes room for the tiles.
+    def drop_screens(self) -> None:
         self._kept, self._screen, self._iterating = None, None, False
-        return TiledSeeding(self, self._table)
 
-    def start(self, centers: np.ndarray, *, iterate: bool = True) -> None:
+    def start(self, centers: Array) -> Updater:
         # A start that has run rounds here leaves bounds that still hold for its centres.
-        if not (iterate and self._iterating and np.array_equal(centers, self._centers)):
-            self._take_centers(centers)
-            self._start_afresh(iterate)
-        self._iterating = iterate
-        if iterate:
-            self._means = DenseMeans(self._table, totals_layout(self), self._state)
+        if not (self._iterating and np.array_equal(to_host(centers), self._centers)):
+            self._start_afresh(centers, iterate=True)
+        return DenseMeans(self._table, self._table.totals_layout, self._state)
 
-    def _start_afresh(self, iterate: bool) -> None:
-        k = self._centers.shape[1]
-        self._coarse_rounds = 0
+    def label(self, centers: Array) -> None:
+        self._start_afresh(centers, iterate=False)
+        self.assign(np.ones(len(centers), bool))
+
+    def _start_afresh(self, centers: Array, iterate: bool) -> None:
+        self._take_centers(to_host(centers))
+        k = centers.shape[1]
+        self._iterating, self._coarse_rounds = iterate, 0
         if k == 1:
             self._screen = None
         elif iterate:
@@ -159,7 +156,7 @@ class CpuEngine(CompiledEngine):
             screen.finish()
 
     def _screen_far_groups_apart(self) -> bool:
-        """Give each far group a frame that suits the centres. Returns whether anything changed."""
+        """Centre each far group to suit the centres. Returns whether anything changed."""
         groups = self._groups if self._groups_sought else find_far_groups(self._table)
         self._groups_sought = True
         if groups is None or (groups := groups.fitted_to(self._centers)) is self._groups:
@@ -177,23 +174,14 @@ class CpuEngine(CompiledEngine):
             self._start_screen(DirectScreen)
 
     def label_if_within(self, centers: np.ndarray, limit: float) -> bool:
-        """A screen with no copy of the rows sees every value anyway, which spares the survey."""
+        """A screen with no copy of the rows sees every value anyway, which spares a pass."""
         if self._kind not in (None, StreamedScreen):
             return super().label_if_within(centers, limit)
         self.label(centers)
         screen = self._screen
         if isinstance(screen, Unscreened | StreamedScreen) and screen.saw_nothing_beyond(limit):
             return True
-        return self.value_range().largest <= limit
+        return self._table.value_range.largest <= limit
 
-    def update(self, active: np.ndarray) -> Change:
-        return self._means.update(active)
-
-    def empty_clusters(self, problem: int) -> np.ndarray:
-        return np.flatnonzero(self._means.empty[problem])
-
-    def shifts(self) -> np.ndarray:
-        return self._means.shifts()
-
-    def squared_distances(self) -> np.ndarray:
+    def costs(self) -> np.ndarray:
         return self._table.measure(distances.measure, self._padded_centers, self._labels)

@@ -1,0 +1,70 @@
+"""New rows against finished centres."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukmeans._backends.factory import open_dataset
+from gpukmeans._backends.plan import Request
+from gpukmeans._core.metric import Metric
+from gpukmeans._core.problem import LARGEST_VALUE, allowing_underflow, as_float, center_dtype
+from gpukmeans._core.protocols import Assigner, Dataset, Ranking
+from gpukmeans._io.arrays import Data, as_array
+from gpukmeans._io.values import as_centers, check_values
+
+
+def own_centers(centers: object, columns: int) -> np.ndarray:
+    """A model's centres on the host. They are checked each time, since the caller can edit them."""
+    given = as_array(centers, "centers").rows
+    return as_centers(given, "centers", (len(given), columns), center_dtype(given))
+
+
+class Predictor(NamedTuple):
+    """Centres that are checked once, for any number of queries."""
+
+    centers: np.ndarray  # (k, d)
+    metric: Metric
+    request: Request
+
+    def labels(self, data: Data) -> Any:
+        if data.rows.shape[0] == 0:
+            return data.home.give_back(np.empty(0, np.int32))
+        return data.home.give_back(self._labelled(data).labels())
+
+    @allowing_underflow
+    def nearest(self, data: Data, count: int) -> tuple[Any, Any]:
+        if data.rows.shape[0] == 0:
+            indices, distances = np.empty((0, count), np.int32), np.empty((0, count))
+        elif count == 1:
+            flat = self._labelled(data).labels_and_distances()
+            indices, distances = (part.reshape(-1, 1) for part in flat)
+        else:
+            indices, distances = self._ranking(data).nearest(count)
+        return data.home.give_back(indices), data.home.give_back(distances)
+
+    @allowing_underflow
+    def all_distances(self, data: Data, dtype: np.dtype) -> Any:
+        return data.home.give_back(self._ranking(data).all_distances(dtype))
+
+    @allowing_underflow
+    def inertia(self, data: Data, weights: np.ndarray | None) -> float:
+        return as_float(self._labelled(data, weights).summary().inertia[0])
+
+    @allowing_underflow
+    def _labelled(self, data: Data, weights: np.ndarray | None = None) -> Assigner:
+        dataset = self.open(data, weights)
+        if not dataset.assigner.label_if_within(self.centers[None], LARGEST_VALUE):
+            check_values(dataset, data.columns)
+        return dataset.assigner
+
+    def _ranking(self, data: Data) -> Ranking:
+        dataset = self.open(data)
+        return dataset.ranking(self.centers, partial(check_values, dataset, data.columns))
+
+    def open(self, data: Data, weights: np.ndarray | None = None, passes: int = 1) -> Dataset:
+        problems = data.problems(weights, len(self.centers), self.metric)
+        if problems.center_dtype != self.centers.dtype:
+            problems = replace(problems, center_dtype=self.centers.dtype)
+        return open_dataset(problems, self.request, passes)

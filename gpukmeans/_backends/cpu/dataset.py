@@ -1,0 +1,147 @@
+"""Rows in the host's memory: a table of them, and the assigner that suits it and the metric."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from gpukmeans._core.problem import Array, Problems
+from gpukmeans._core.protocols import Dataset, Ranking, Seeding, SparseDataset, ValueRange
+
+from ..common.host import PlainSeeding
+from ..common.memory import check_room, fit_bytes
+from .manhattan import ManhattanAssigner
+from .ranking import CpuRanking
+from .screened import ScreenedAssigner
+from .seeding import TiledSeeding
+from .sparse import SparseAssigner, SparseRanking, SparseTable
+from .table import Blocks, CpuTable
+
+# What a start's own arrays add to its sample's, for each value of the centres.
+START_BYTES_A_VALUE = 20
+# Sparse rows whose largest value lies between these are fit for any metric.
+ORDINARY_MAGNITUDES = 1e-140, 1e140
+
+
+def open_on_cpu(problems: Problems, n_threads: int | None, passes: int) -> "CpuDataset":
+    check_room(fit_bytes(problems, iterating=passes > 1), problems)
+    if problems.sparse:
+        return CsrDataset(SparseTable(problems, n_threads))
+    table = CpuTable(problems, n_threads)
+    return ManhattanDataset(table) if problems.metric.absolute else ScreenedDataset(table, passes)
+
+
+class CpuDataset(Dataset):
+    name = "cpu"
+    table: Blocks
+
+    def value_range(self) -> ValueRange:
+        return self.table.value_range
+
+    def rows_at(self, indices: np.ndarray) -> np.ndarray:
+        return self.table.rows_at(indices)
+
+    def subset(
+        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1
+    ) -> "CpuDataset":
+        """A start's sample can take more memory than the fit: it has up to 2k centres."""
+        problems, flat, d = self.problems, indices.ravel(), self.table.d
+        sample = problems.sampled(np.broadcast_to(0, (len(flat), d)), indices.shape, weights, k)
+        needed = fit_bytes(sample, iterating=True)
+        needed += START_BYTES_A_VALUE * sample.count * sample.k * d
+        is_whole = not problems.sparse and self._are_all_rows(flat)
+        if not (problems.sparse or is_whole):
+            needed += len(flat) * d * problems.rows.dtype.itemsize
+        check_room(needed, problems, 'this is for the start, and init="random" takes less')
+        sample = replace(sample, rows=problems.rows if is_whole else self._copy_rows(flat))
+        subset = open_on_cpu(sample, self.table.workers.limit, passes)
+        subset.table.value_range = self.value_range()  # That of all the rows covers any of them.
+        return subset
+
+    def _are_all_rows(self, indices: np.ndarray) -> bool:
+        """Whether X itself can serve as a copy of these rows."""
+        n = self.table.n
+        is_whole = len(indices) == n and self.problems.rows.flags.c_contiguous
+        return is_whole and np.array_equal(indices, np.arange(n))
+
+    def _copy_rows(self, indices: np.ndarray) -> Array:
+        rows = self.problems.rows
+        if self.problems.sparse or not rows.flags.c_contiguous:
+            return rows[indices]
+        copy = np.empty((len(indices), rows.shape[1]), rows.dtype)
+        # `take` releases the GIL, and with "clip" it writes straight into the copy.
+        self.table.workers.run(
+            lambda _, first, stop: rows.take(indices[first:stop], 0, copy[first:stop], "clip"),
+            len(indices),
+            10 * len(indices) + copy.nbytes / 4,
+        )
+        return copy
+
+
+class ScreenedDataset(CpuDataset):
+    table: CpuTable
+    assigner: ScreenedAssigner
+
+    def __init__(self, table: CpuTable, passes: int) -> None:
+        self.table, self.problems = table, table.problems
+        self.assigner = ScreenedAssigner(table, passes)
+
+    def subset(
+        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1
+    ) -> CpuDataset:
+        subset = cast(ScreenedDataset, super().subset(indices, weights, k, passes))
+        subset.assigner.follow(self.assigner)
+        return subset
+
+    def seeding(self) -> Seeding:
+        self.assigner.drop_screens()  # The last run's copy of the rows makes room for the tiles.
+        return TiledSeeding(self, self.table, self.assigner.direct_screen)
+
+    def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
+        return CpuRanking(self.table, centers, check, lambda: self.assigner.centering)
+
+
+class ManhattanDataset(CpuDataset):
+    table: CpuTable
+    assigner: ManhattanAssigner
+
+    def __init__(self, table: CpuTable) -> None:
+        self.table, self.problems, self.assigner = table, table.problems, ManhattanAssigner(table)
+
+    def seeding(self) -> Seeding:
+        return PlainSeeding(self, self.assigner.gains)
+
+    def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
+        return CpuRanking(self.table, centers, check)
+
+
+class CsrDataset(CpuDataset, SparseDataset):
+    table: SparseTable
+    assigner: SparseAssigner
+
+    def __init__(self, table: SparseTable) -> None:
+        self.table, self.problems, self.assigner = table, table.problems, SparseAssigner(table)
+
+    def suspect_rows(self, limit: float) -> np.ndarray:
+        """Reading all the rows as dense ones would take long."""
+        least, most = ORDINARY_MAGNITUDES
+        largest = abs(self.problems.rows.astype(np.float64)).max(axis=1).toarray().ravel()
+        too_short = (largest < least) & self.problems.metric.unit_length
+        return np.flatnonzero(~(largest <= most) | too_short)[:, None]
+
+    def given_row(self, index: int) -> np.ndarray:
+        return self.problems.rows[index : index + 1].toarray()[0]
+
+    def stored_values(self) -> np.ndarray:
+        return self.table.rows.values
+
+    def with_rows(self, rows: Array) -> Dataset:
+        return CsrDataset(SparseTable(replace(self.problems, rows=rows), self.table.workers.limit))
+
+    def seeding(self) -> Seeding:
+        return PlainSeeding(self, self.assigner.gains)
+
+    def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
+        check()
+        return SparseRanking(self.table, centers)

@@ -1,0 +1,211 @@
+"""The GPU's assigners: the rows stay on the card, and each step is a few launches."""
+
+import math
+from abc import abstractmethod
+
+import numpy as np
+
+from gpukmeans._core.placement import device_of, to_host
+from gpukmeans._core.problem import Array
+from gpukmeans._core.protocols import Assigner, Change, Summary, Updater
+from gpukmeans.kernels.common.exact import ANY_PRODUCT
+from gpukmeans.kernels.cuda.assign.cells import SortedRows
+from gpukmeans.kernels.cuda.assign.products import Tile
+from gpukmeans.kernels.cuda.runtime import value_range
+from gpukmeans.kernels.cuda.runtime.scatter import scatter
+from gpukmeans.kernels.cuda.update.summary import summarise
+
+from . import copies, plans
+from .gpu import NULL, DeviceArray
+from .largest import shortlist
+from .routines import Routine, Running
+from .rows import CudaRows
+from .screens import CudaCellScreen, CudaDirectScreen, CudaScreen, Labelling
+from .table import CudaTable, converted
+from .tensor_screen import TensorScreen
+from .update import CudaMeans
+
+# In the first rounds the centres move too far for any row to be spared.
+FEW_PASSES = 3
+# Rounds that are queued after the last one do nothing, but still cost their launches. And Ctrl-C
+# waits for all that are queued, so they hold no more than this many products together.
+MOST_ROUNDS_AHEAD, MOST_PRODUCTS_AHEAD = 8, 1 << 42
+
+
+class CudaAssigner(Assigner):
+    """What every metric shares."""
+
+    _centers: DeviceArray  # (problems, k, d) float64
+
+    def __init__(self, rows: CudaRows) -> None:
+        self._rows, self._table, self._device = rows, rows.table, rows.table.device
+        self._labels = self._device.empty(rows.table.n, np.int32)
+        self._running = Running(rows.table)
+
+    @abstractmethod
+    def check_kernels(self) -> None:
+        """Raises now if a run would find none that works. Trials that passed before load none."""
+
+    @abstractmethod
+    def measure_into(self, costs: DeviceArray) -> None: ...
+
+    def _on_card(self, centers: Array) -> DeviceArray:
+        is_here = device_of(centers) == self._device.index
+        return centers if is_here else self._device.upload(to_host(centers))
+
+    def label_if_within(self, centers: np.ndarray, limit: float) -> bool:
+        within = self._rows.value_range.largest <= limit
+        if within:
+            self.label(centers)
+        return within
+
+    def move_centers(
+        self, problem: int | np.ndarray, clusters: np.ndarray, points: np.ndarray
+    ) -> None:
+        table, device, bits = self._table, self._device, self._table.column_bits(7)
+        places = (problem * self._centers.shape[1] + clusters).astype(np.int64)
+        device.launch(
+            scatter,
+            table.flat_grid(scatter.threads, len(points) << bits),
+            *(device.upload(points.astype(np.float64)), device.upload(places)),
+            *(len(points), table.d, bits, self._centers),
+        )
+
+    def centers(self) -> DeviceArray:
+        return converted(self._device, self._centers, self._rows.problems.center_dtype)
+
+    def labels(self) -> DeviceArray:
+        return self._device.copy(self._labels)
+
+    def costs(self) -> DeviceArray:
+        costs = self._device.empty(self._table.n, np.float64)
+        self.measure_into(costs)
+        return costs
+
+    def largest(self, costs: Array, wanted: int) -> tuple[np.ndarray, np.ndarray]:
+        on_host = isinstance(costs, np.ndarray)
+        return super().largest(costs, wanted) if on_host else shortlist(costs, wanted)
+
+    def summary(self) -> Summary:
+        table, device, (count, k, _) = self._table, self._device, self._centers.shape
+        distances, weights = self.costs(), self._rows.weights
+        metric = self._rows.problems.metric
+        share = metric.inertia_share
+        sizes = device.zeros((count, k), np.int64)
+        limbs = device.zeros((count, ANY_PRODUCT.limbs), np.int64)
+        device.launch(
+            summarise,
+            table.grid(summarise.threads, 4 * table.card.sm_count),
+            *(table.every, self._labels, weights, weights is not NULL, k),
+            *(metric.distance_factor, distances, sizes, limbs),
+        )
+        labels = self.labels()
+        inertia = [share * ANY_PRODUCT.value(row) for row in device.download(limbs).tolist()]
+        return Summary(labels, distances, sizes, inertia)
+
+
+class CudaScreenedAssigner(CudaAssigner):
+    def __init__(self, rows: CudaRows, passes: int) -> None:
+        super().__init__(rows)
+        self._passes = passes
+        self._half_copy: copies.HalfCopy | None = None
+        self._sorted_rows: SortedRows | None = None
+        self._means: CudaMeans | None = None
+        self.screen: CudaScreen | None = None
+        self._assigning: Routine | None = None
+        self._bounded = False  # whether the screen keeps bounds from one pass to the next
+        self._assignments = self._rounds_ahead = 0  # since the last `start`; for one read-back
+
+    def check_kernels(self) -> None:
+        self._device.load(value_range.value_range(self._table.kind))
+        self._rows.choices.screen(self._table, self._rows.problems.k, self._passes)
+        if self._passes > 1:
+            unweighted = [plans.BY_VALUE] * (self._rows.problems.weights is None)
+            self._rows.choices.summation(self._table, [*unweighted, plans.BY_PRODUCT])
+
+    def refill(self, source: CudaTable, indices: np.ndarray) -> bool:
+        """Write other rows over these and keep the launches, unless the screen forbids it."""
+        if self._sorted_rows or self._bounded:
+            return False
+        self._table.refill(source, indices)
+        if self._half_copy:
+            self._device.run([self._half_copy.rounding])
+        return True
+
+    def label(self, centers: Array) -> None:
+        self._take_centers(centers, bounded=False)
+        self.assign(np.ones(self._table.count, bool))
+
+    def start(self, centers: Array) -> Updater:
+        self._assignments, self._rounds_ahead = 0, 2
+        self._take_centers(centers, bounded=self._passes > FEW_PASSES)
+        if self._means:
+            self._means.restart()
+        else:
+            self._means = CudaMeans(self._rows, self._running, self._labels, self._centers)
+        return self._means
+
+    def _take_centers(self, centers: Array, bounded: bool) -> None:
+        device, given, k = self._device, self._on_card(centers), centers.shape[1]
+        self._running.ahead[:] = False
+        # The starts label the same rows again and again, and can keep the last launches. Any
+        # bounds still hold, since the jump to the new centres counts as a drift.
+        if self.screen and self._centers.shape == given.shape and self._bounded >= bounded:
+            converted(device, given, np.float64, self._centers)
+            return
+        # The last run's scratch goes first, so that there are never two.
+        self.screen = self._assigning = self._means = None
+        self._centers, self._bounded = converted(device, given, np.float64), bounded
+        if k == 1:
+            device.run([device.filling(self._labels, 0)])
+        else:
+            self.screen = self._open_screen(k)
+            self._assigning = Routine(device, self.screen.launches())
+
+    def _open_screen(self, k: int) -> CudaScreen:
+        table, copied = self._table, self._half_copy or self._sorted_rows
+        method = self._rows.choices.screen(table, k, math.inf if copied else self._passes)
+        if isinstance(method, Tile) and self._half_copy is None:
+            self._half_copy = copies.HalfCopy.of(
+                table, copies.half_centerings(table, self._rows.centering)
+            )
+        if method == plans.CELLS and self._sorted_rows is None:
+            centred = copies.half_centerings(table, self._rows.centering)
+            self._sorted_rows = copies.sorted_by_cell(table, self._rows.single_centerings, centred)
+        lossless = table.kind.real is np.float32 and self._rows.problems.center_dtype == np.float32
+        singles = copies.single_centers(table, self._centers, lossless)
+        task = Labelling(
+            table, self._running.selection, singles, self._rows.single_centerings, self._labels
+        )
+        if isinstance(method, Tile) and self._half_copy:
+            group_bits = self._rows.choices.group_bits(method, table.size(k))
+            return TensorScreen(task, self._half_copy, method, group_bits, self._bounded)
+        if method == plans.CELLS and self._sorted_rows:
+            return CudaCellScreen(task, self._sorted_rows)
+        return CudaDirectScreen(task) if method == plans.DIRECT else CudaScreen(task)
+
+    def assign(self, active: np.ndarray) -> None:
+        if np.count_nonzero(behind := active > self._running.ahead):
+            self._running.choose(behind)
+            self._queue_assignment()
+
+    def _queue_assignment(self) -> None:
+        if self.screen and self._assigning:
+            if self._assignments == 1:
+                self.screen.after_first_update()
+            self._assignments += 1
+            self._assigning.run()
+
+    def run_rounds(self, updater: Updater, active: np.ndarray, most: int) -> tuple[Change, int]:
+        """Several rounds share one read-back, since the card itself pauses a problem."""
+        assert isinstance(updater, CudaMeans)
+        products = self._table.n * self._centers.size
+        affordable = MOST_PRODUCTS_AHEAD // products if self._table.count == 1 else 1
+        self.assign(active)
+        count = max(1, min(most, self._rounds_ahead, affordable))
+        change, rounds = updater.run(active, count, self._queue_assignment)
+        self._rounds_ahead = 1 if change.empty[0] else min(2 * count, MOST_ROUNDS_AHEAD)
+        return change, rounds
+
+    def measure_into(self, costs: DeviceArray) -> None:
+        self._table.measure(self._centers, self._labels, costs)

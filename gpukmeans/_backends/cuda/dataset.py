@@ -1,0 +1,70 @@
+"""Rows on one GPU, with the assigner that suits their metric."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gpukmeans._core.problem import Problems
+from gpukmeans._core.protocols import Dataset, Ranking, Seeding, ValueRange
+
+from .assigner import CudaAssigner, CudaScreenedAssigner
+from .gpu import DeviceArray, Gpu
+from .manhattan import CudaManhattanAssigner, CudaManhattanSeeding
+from .ranking import CudaRanking
+from .rows import Choices, CudaRows
+from .seeding import CudaSeeding
+from .table import CudaTable
+
+
+class CudaDataset(Dataset):
+    assigner: CudaAssigner
+
+    def __init__(
+        self, problems: Problems, gpu: Gpu, array: DeviceArray, choices: Choices, passes: int
+    ) -> None:
+        """`array` holds the problems' rows on that GPU."""
+        self.problems, self.name, self._gpu = problems, f"cuda:{gpu.index}", gpu
+        self.rows = rows = CudaRows(problems, CudaTable.of(gpu, array, problems), choices)
+        if problems.metric.absolute:
+            self.assigner = CudaManhattanAssigner(rows)
+        else:
+            self.assigner = CudaScreenedAssigner(rows, passes)
+
+    def value_range(self) -> ValueRange:
+        return self.rows.value_range
+
+    def rows_at(self, indices: np.ndarray) -> np.ndarray:
+        return self.rows.rows_at(indices)
+
+    def subset(
+        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1
+    ) -> Dataset:
+        array = self.rows.table.gather(indices, self.rows.table.kind.real)
+        problems = self.problems.sampled(array, indices.shape, weights, k)
+        subset = CudaDataset(problems, self._gpu, array, self.rows.choices, passes)
+        # Both still hold for a part of the rows, and finding them anew would cost read-backs.
+        subset.rows.value_range = self.value_range()
+        subset.rows.parent = self.rows if self.problems.count in (1, len(indices)) else None
+        return subset
+
+    def resample(self, sample: Dataset, indices: np.ndarray) -> Dataset:
+        """The rows change in place, so the sample keeps its launches, which cost most of a step."""
+        assigner = sample.assigner
+        if isinstance(assigner, CudaScreenedAssigner) and assigner.refill(self.rows.table, indices):
+            return sample
+        return super().resample(sample, indices)
+
+    def seeding(self) -> Seeding:
+        kind = CudaManhattanSeeding if self.problems.metric.absolute else CudaSeeding
+        return kind(self.rows, self.assigner)
+
+    def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
+        check()
+        return CudaRanking(self.rows, centers)
+
+    def nearest_others(self, points: np.ndarray, count: int) -> np.ndarray:
+        points = points.astype(self.problems.center_dtype)
+        problems = self.problems.sampled(points, (1, len(points)), None, len(points))
+        table = CudaTable.of(self._gpu, self._gpu.upload(points), problems)
+        ranking = CudaRanking(CudaRows(problems, table, self.rows.choices), points)
+        return self._gpu.download(ranking.nearest(count)[0])
