@@ -30,7 +30,7 @@ def pytest_addoption(parser):
     group.addoption("--data", type=Path, default=here / "data", help="where data sets are kept")
     group.addoption("--npy", type=Path, help="time the rounds on this file alone")
     group.addoption("--clusters", type=int, default=256, help="k for --npy")
-    group.addoption("--quality", type=Path, help="a folder of sets with a best known E")
+    group.addoption("--quality", type=Path, help="a folder of sets with a best known inertia")
     group.addoption("--labelled", type=Path, help="a folder of sets with known classes")
     group.addoption("--threads", type=int, default=os.cpu_count(), help="for every library")
     group.addoption("--seconds", type=float, default=2, help="repeat a call for about this long")

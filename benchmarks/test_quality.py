@@ -1,7 +1,7 @@
-"""The default start and `choose_k`: how low an E, and how soon.
+"""The default start and `choose_k`: how low an inertia, and how soon.
 
-`--quality FOLDER` names the sets with a best known E. The folder holds NAME.txt.gz files for
-`np.loadtxt`, and an index.json of the form {NAME: {"best": {k: E}, "true_k": k}}.
+`--quality FOLDER` names the sets with a best known inertia. The folder holds NAME.txt.gz files for
+`np.loadtxt`, and an index.json of the form {NAME: {"best": {k: inertia}, "true_k": k}}.
 """
 
 import itertools
@@ -31,7 +31,7 @@ CHOICES = [("delays", 3000, 10), ("flights", 5000, 20), ("patches", 5000, 12)]
 
 
 def plain_fit(library, X, k, seed, threads):
-    """Each library's call with no options, and the E of its centres."""
+    """Each library's call with no options, and the inertia of its centres."""
     if library == "gpukmeans":
         return gpukmeans.fit(X, k, random_state=seed, backend="cpu", n_threads=threads).inertia
     kind = KMeans if library == "scikit-learn" else pytest.importorskip("bkmeans").BKMeans
@@ -66,7 +66,7 @@ def test_gap_to_the_best_known(measure, benchmark, known_sets, threads, ours, pe
 
 
 def test_true_clusters_are_found(known_sets):
-    """A true cluster that is missed raises E by several percent."""
+    """A true cluster that is missed raises inertia by several percent."""
     for name, (X, entry) in known_sets.items():
         if k := entry.get("true_k"):
             errors = [gpukmeans.fit(X, k, random_state=seed).inertia for seed in range(100)]

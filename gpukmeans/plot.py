@@ -107,7 +107,7 @@ def watermelon() -> "Figure":
     from matplotlib.tri import Triangulation
 
     colors = _colors(len(textbook_example.START))
-    for ax, (step, labels, error) in zip(axes, rounds, strict=True):
+    for ax, (step, labels, inertia) in zip(axes, rounds, strict=True):
         for cluster, color in enumerate(colors):
             members = X[labels == cluster]
             mesh = Triangulation(*members.T)
@@ -118,7 +118,7 @@ def watermelon() -> "Figure":
             ax.fill(*hull.T, facecolor=(color, 0.12), edgecolor=color, linestyle="--")
         ax.scatter(*X.T, s=18, c=colors[labels], zorder=2)
         ax.scatter(*step.centers.T, s=90, c="black", marker="+", zorder=3)
-        ax.set(title=f"Round {step.number}: E = {error:.3f}", xlabel="density")
+        ax.set(title=f"Round {step.number}: inertia {inertia:.3f}", xlabel="density")
     axes[0].set(ylabel="sugar content", xlim=(0.2, 0.82), ylim=(0, 0.55))
     return _finished(axes)
 

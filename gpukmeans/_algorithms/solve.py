@@ -15,7 +15,7 @@ from gpukmeans._core.protocols import Assigner, Dataset, Summary
 
 from .lloyd import OnRound, Run, lloyd
 from .starts import STARTS
-from .starts.auto import CALMING_ROUNDS
+from .starts.auto import FINAL_ROUNDS
 
 # About how long a run lasts, if `max_iter` allows.
 TYPICAL_ROUNDS = 25
@@ -37,7 +37,7 @@ class Config(NamedTuple):
 
     def passes_from(self, start: Start) -> int:
         """About how often all the runs together assign the rows."""
-        searching = CALMING_ROUNDS + 1 if isinstance(start, str) and start == "auto" else 0
+        searching = FINAL_ROUNDS + 1 if isinstance(start, str) and start == "auto" else 0
         return self.runs_from(start) * min(searching + self.max_iter, TYPICAL_ROUNDS)
 
 

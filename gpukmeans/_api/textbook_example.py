@@ -14,15 +14,15 @@ from .results import Step
 START = (6, 12, 24)
 
 
-class Round(NamedTuple):
-    """The labels that a round gave, and E from them to the means that it then found."""
+class BookRound(NamedTuple):
+    """The labels that a round gave, and the inertia from them to the means that it then found."""
 
     step: Step
     labels: np.ndarray
-    error: float
+    inertia: float
 
 
-def rounds() -> list[Round]:
+def rounds() -> list[BookRound]:
     X = watermelon()
     before = X[np.array(START) - 1]
     steps: list[Step] = []
@@ -31,6 +31,6 @@ def rounds() -> list[Round]:
     found = []
     for step in steps:
         labels = nearest(X, before)
-        found.append(Round(step, labels, squared_distances(X, step.centers[labels]).sum()))
+        found.append(BookRound(step, labels, squared_distances(X, step.centers[labels]).sum()))
         before = step.centers
     return found

@@ -1,1 +1,1 @@
-"""Dispatch, and one engine each for NumPy, the CPU and CUDA."""
+"""The protocols of `_core`, in NumPy, on the CPU, on CUDA and in parts; and the choice of one."""

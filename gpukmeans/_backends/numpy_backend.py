@@ -56,14 +56,14 @@ class NumpyDataset(Dataset):
     def seeding(self) -> Seeding:
         return PlainSeeding(self, self._gains)
 
-    def _gains(self, candidates: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    def _gains(self, candidates: np.ndarray, d2: np.ndarray, weighted_d2: np.ndarray) -> np.ndarray:
         gains = np.zeros(candidates.shape)
         for (problem, slot), row in np.ndenumerate(candidates):
             span = self.problems.span(problem)
             squared = reference.costs(self._rows[span], self._rows[row], self.problems.metric)
-            closer = squared < gaps[span]
-            shares = 1 - squared[closer] / gaps[span][closer]
-            gains[problem, slot] = np.sum(masses[span][closer] * shares)
+            closer = squared < d2[span]
+            shares = 1 - squared[closer] / d2[span][closer]
+            gains[problem, slot] = np.sum(weighted_d2[span][closer] * shares)
         return gains
 
 

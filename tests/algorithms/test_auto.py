@@ -39,7 +39,7 @@ def large_path(request, monkeypatch):
     monkeypatch.setattr(breathing_plan, "SMALL_PROBLEM", 0)
     monkeypatch.setattr(annealing, "STEPS", (7, 7))
     monkeypatch.setattr(annealing, "POLISH_STEPS", (2, 2))
-    monkeypatch.setattr("gpukmeans._algorithms.starts.auto.CALMING_ROUNDS", 1)
+    monkeypatch.setattr("gpukmeans._algorithms.starts.auto.FINAL_ROUNDS", 1)
     if request.param == "annealed":
         for name in ("FEWEST_COLUMNS", "FEWEST_CENTERS", "FEWEST_ROWS", "DIFFUSE"):
             monkeypatch.setattr(annealing, name, 0)

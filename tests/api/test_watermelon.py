@@ -10,7 +10,7 @@ import gpukmeans
 
 X = gpukmeans.datasets.watermelon()
 
-# For each round: its labels, and the means and E after its update.
+# For each round: its labels, and the means and inertia after its update.
 X27_ROUND = (
     "333311111122111211113313333333",
     [(0.473143, 0.214286), (0.393667, 0.066), (0.623462, 0.387923)],

@@ -90,7 +90,7 @@ def test_the_watermelon_rounds(command):
     axes = plot.watermelon().axes
     errors = ["0.732", "0.626", "0.499", "0.413"]
     assert [ax.get_title() for ax in axes] == [
-        f"Round {n}: E = {e}" for n, e in enumerate(errors, 1)
+        f"Round {n}: inertia {e}" for n, e in enumerate(errors, 1)
     ]
     means = axes[-1].collections[1].get_offsets()
     np.testing.assert_allclose(means, [(0.633, 0.162), (0.335, 0.214), (0.6005, 0.405)], atol=5e-4)

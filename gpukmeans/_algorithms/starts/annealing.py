@@ -27,10 +27,10 @@ PRODUCTS_A_STEP = 2e7
 STEPS, POLISH_STEPS = (14, 40), (7, 24)  # the fewest and the most
 FEWEST_ROWS_A_CENTER, MOST_ROWS_A_CENTER = 4, 1024
 
-# A centre resists as if it held this many rows already, at first and at last. That number is the
-# same for all, or small clusters would jitter most, lose their rows, and die.
-FIRST_DRAG, LAST_DRAG, DRAG_POWER = 6, 80, 4
-FULL_DRAG_ROWS = 35  # with fewer rows a centre than this, the drag is less in proportion
+# A centre with m rows in a batch moves m / (m + damping) of the way to their mean. The damping
+# grows with time. It is the same for all, or small clusters would jitter most and lose their rows.
+FIRST_DAMPING, LAST_DAMPING, DAMPING_POWER = 6, 80, 4
+FULL_DAMPING_ROWS = 35  # with fewer rows a centre than this, the damping is less in proportion
 # Early steps go beyond the mean by up to this share, since the centres keep their course.
 OVERSHOOT = 0.7
 WEIGHT_MEMORY = 0.85
@@ -59,10 +59,10 @@ def is_diffuse(population: Population, k: int, rng: np.random.Generator) -> bool
     seeds = population.points(k, rng)
     probe.assigner.label(as_valid_centers(seeds, problems))
     # Not the median: among over k clear clusters, most rows have no seed in their own.
-    gaps = np.quantile(to_host(probe.assigner.costs()).reshape(count, -1), 0.25, axis=1)
+    costs = np.quantile(to_host(probe.assigner.costs()).reshape(count, -1), 0.25, axis=1)
     some = seeds[:, :: -(-k // PROBE_ROWS)]
     pairs = problems.metric.costs(some, np.roll(some, some.shape[1] // 2, axis=1))
-    return bool(np.mean(gaps > DIFFUSE * np.median(pairs, axis=1) / 2) > 0.5)
+    return bool(np.mean(costs > DIFFUSE * np.median(pairs, axis=1) / 2) > 0.5)
 
 
 def anneal(population: Population, k: int, rng: np.random.Generator) -> WeightedCenters:
@@ -74,7 +74,7 @@ def anneal(population: Population, k: int, rng: np.random.Generator) -> Weighted
     seeds = population.points(k + surplus, rng)
     middle = seeds.mean(axis=1, keepdims=True)
     seeds = as_valid_centers(middle + SEED_SPREAD * (seeds - middle), problems)
-    layout = WeightedCenters(seeds, np.zeros(seeds.shape[:2]))
+    weighted = WeightedCenters(seeds, np.zeros(seeds.shape[:2]))
 
     passes /= 1 + SURPLUS * 2 / 3  # about the mean number of centres, over k
     steps = _steps(population, k, passes, *STEPS)
@@ -82,26 +82,26 @@ def anneal(population: Population, k: int, rng: np.random.Generator) -> Weighted
     moves = {steps * at // (len(MOVES) + 1): move for at, move in enumerate(MOVES, 1)}
     clusters = None
     for number, (progress, fractions) in enumerate(batches, 1):
-        layout, clusters = _step(population, fractions, layout, progress, clusters)
+        weighted, clusters = _step(population, fractions, weighted, progress, clusters)
         if number in moves:
             spare, extra = (math.ceil(share * k) for share in moves[number])
-            search = search_by(population.dataset, *layout)
-            layout, _ = merge(layout, k + spare, problems.metric, rng, search)
+            search = search_by(population.dataset, *weighted)
+            weighted, _ = merge(weighted, k + spare, problems.metric, rng, search)
             if extra:
                 added = split(clusters, extra, rng)
-                layout = layout.joined(WeightedCenters(added, np.zeros(added.shape[:2])))
-    return layout
+                weighted = weighted.joined(WeightedCenters(added, np.zeros(added.shape[:2])))
+    return weighted
 
 
 def polish(
-    population: Population, layout: WeightedCenters, rng: np.random.Generator
+    population: Population, weighted: WeightedCenters, rng: np.random.Generator
 ) -> WeightedCenters:
     """Fit centres that have seen only a sample to all the rows."""
-    k = layout.weights.shape[1]
+    k = weighted.weights.shape[1]
     steps, clusters = _steps(population, k, POLISH_PASSES, *POLISH_STEPS), None
     for progress, fractions in _batches(population, k, POLISH_PASSES, steps, rng):
-        layout, clusters = _step(population, fractions, layout, progress, clusters)
-    return layout
+        weighted, clusters = _step(population, fractions, weighted, progress, clusters)
+    return weighted
 
 
 def _steps(population: Population, k: int, passes: float, fewest: int, most: int) -> int:
@@ -132,23 +132,23 @@ def _batches(
 def _step(
     population: Population,
     fractions: np.ndarray,
-    layout: WeightedCenters,
+    weighted: WeightedCenters,
     progress: float,
     last: Clusters | None,
 ) -> tuple[WeightedCenters, Clusters]:
     tell("start: mini-batches", progress)
     problems = population.dataset.problems
-    centers = as_valid_centers(layout.centers, problems)
+    centers = as_valid_centers(weighted.centers, problems)
     if last and last.centers.shape == centers.shape:
         batch = population.redrawn(last.sample, fractions)
     else:
         batch = population.drawn(fractions, centers.shape[1], passes=1)
-    clusters = batch.settle(centers, 1)
+    clusters = batch.run_lloyd(centers, 1)
 
     rows = clusters.weights / batch.weights[:, :1]
-    drag = FIRST_DRAG * (LAST_DRAG / FIRST_DRAG) ** progress**DRAG_POWER
-    drag *= min(1, population.longest / (FULL_DRAG_ROWS * centers.shape[1]))
-    rates = rows / (rows / (1 + OVERSHOOT * (1 - progress)) + drag)
+    damping = FIRST_DAMPING * (LAST_DAMPING / FIRST_DAMPING) ** progress**DAMPING_POWER
+    damping *= min(1, population.longest / (FULL_DAMPING_ROWS * centers.shape[1]))
+    rates = rows / (rows / (1 + OVERSHOOT * (1 - progress)) + damping)
     # Near the end of the range of float32 a step can overflow, and the mean stands in for it.
     rates = rates.astype(centers.dtype)[..., None]
     with np.errstate(over="ignore", invalid="ignore"):
@@ -156,5 +156,5 @@ def _step(
         moved *= rates
         moved += centers
     np.copyto(moved, clusters.centers, where=~np.isfinite(moved))
-    weights = WEIGHT_MEMORY * layout.weights + (1 - WEIGHT_MEMORY) * clusters.weights
+    weights = WEIGHT_MEMORY * weighted.weights + (1 - WEIGHT_MEMORY) * clusters.weights
     return WeightedCenters(moved, weights), clusters

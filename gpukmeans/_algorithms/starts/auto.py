@@ -14,12 +14,12 @@ from .breathing import breathe
 from .breathing_plan import plan_breaths
 from .hashing import HASHED_COLUMNS, hashed, unhashed_centers
 from .plain import kmeans_plus_plus
-from .remote_coreset import stand_in
+from .remote_coreset import remote_coreset
 from .rescue import rescue_far_rows
 from .samples import Population, as_valid_centers
 
-# Mini-batches leave the centres noisy. Rounds that move so little cost a fraction of a pass.
-CALMING_ROUNDS = 8
+# Mini-batches leave the centres noisy, so this many full Lloyd rounds follow.
+FINAL_ROUNDS = 8
 # A brief search runs this many copies of the problem side by side, and plans one breath.
 BRIEF_COPIES = 2
 
@@ -40,23 +40,25 @@ def searched_centers(
         return unhashed_centers(wide, narrow, searched_centers(narrow, rng, k, briefly=briefly))
     population = Population.of(dataset)
     if dataset.remote:
-        return searched_centers(stand_in(population, k, rng), rng, k, briefly=briefly)
+        return searched_centers(remote_coreset(population, k, rng), rng, k, briefly=briefly)
 
     rough = None
     if is_diffuse(population, k, rng):
         rough, enough = rescue_far_rows(population, anneal(population, k, rng), rng)
         if enough:
-            return _calmed(dataset, rough)
+            return _after_final_rounds(dataset, rough)
     plan = plan_breaths(population, k)
     if briefly:
         plan = plan._replace(copies=min(plan.copies, BRIEF_COPIES), depths=plan.depths[:1])
-    layout, clear = breathe(population, k, plan, rng, rough)
+    weighted, clear = breathe(population, k, plan, rng, rough)
     if clear or not plan.polish:
-        return as_valid_centers(layout.centers, problems)
-    return _calmed(dataset, as_valid_centers(polish(population, layout, rng).centers, problems))
+        return as_valid_centers(weighted.centers, problems)
+    return _after_final_rounds(
+        dataset, as_valid_centers(polish(population, weighted, rng).centers, problems)
+    )
 
 
-def _calmed(dataset: Dataset, centers: np.ndarray) -> np.ndarray:
+def _after_final_rounds(dataset: Dataset, centers: np.ndarray) -> np.ndarray:
     tell("start: settling")
-    lloyd(dataset, centers, CALMING_ROUNDS)
+    lloyd(dataset, centers, FINAL_ROUNDS)
     return to_host(dataset.assigner.centers())

@@ -1,7 +1,8 @@
-"""Search on a fixed sample: add centres where the error is large, then merge the cheapest away.
+"""Breathing k-means (Fritzke), on a fixed sample of the rows.
 
-A breath is kept if it lowers E. The idea is Fritzke's breathing k-means; merging by Ward's cost
-in place of removing centres lets a breath be deep, so that a few do the work of dozens.
+A breath adds centres where the inertia is large, runs Lloyd's rounds, and takes as many away again.
+It is kept if it lowers the inertia. Fritzke removes centres; here they merge by Ward's cost, which
+lets a breath add many, so that a few breaths do the work of dozens.
 """
 
 import math
@@ -20,19 +21,19 @@ FIRST_SEEDS, GROWTH, GROWTHS = 0.6, 0.5, 2
 ROUNDS_IN, ROUNDS_OUT, SAMPLE_PASSES = 3, 3, 30
 # With so few centres, a breath that fails has tried most of what there is to try.
 FEW_CENTERS = 32
-# A breath is repeated if it lowers E by this share; the last one, by the smaller share. Skewed
-# sizes and outliers at several scales need many breaths, since each sees only the largest errors.
+# A breath is repeated if it lowers the inertia by this share; the last one, by the smaller share.
+# Skewed sizes and outliers at several scales need many, since each sees only the largest costs.
 LARGE_GAIN, LAST_GAIN, MOST_REPEATS = 0.03, 0.01, 12
-# If far rows hold this share of E, the search must find which of them best deserve a centre. So
-# it tries k at a time, and goes on for even a small gain.
+# If far rows hold this share of the inertia, the search must find which of them best deserve a
+# centre. So it adds k centres at a time, and goes on for even a small gain.
 FAR_SHARE, FAR_GAIN = 0.2, 0.002
 # Ward's merges are greedy, and would take every copy and every retry to the same minimum. So the
 # weights get log-normal noise, with this over k as its deviation.
 NOISE = 2
-# Clusters are clear if any merge costs more than any cluster's error. But even in uniform data a
-# merge costs 6 / d times the error, so during the first breaths they need twice that.
+# Clusters are clear if any merge costs more than any cluster's inertia. But even in uniform data a
+# merge costs 6 / d times that, so during the first breaths it must cost 12 / d times.
 CLEAR_MARGIN, CLEAR_BREATHS = 12, 2
-# A coreset is drawn anew if E falls to this share of the part that the coreset had to estimate.
+# A coreset is drawn anew if the inertia falls to this share of the part that it had to estimate.
 STALE_CORESET, MOST_CORESETS = 1 / 4, 4
 
 
@@ -62,21 +63,21 @@ def breathe(
         if rough is None or copies > 1:
             clusters = _grow(sample, k, copies > 1, rng)
         else:
-            clusters = sample.settle(rough, ROUNDS_OUT)
-        layout, errors, clear = _take_breaths(clusters, plan, rng)
-        if (errors >= STALE_CORESET * estimated).all():
+            clusters = sample.run_lloyd(rough, ROUNDS_OUT)
+        weighted, inertias, clear = _take_breaths(clusters, plan, rng)
+        if (inertias >= STALE_CORESET * estimated).all():
             break
-        rough = layout.centers
-    return layout, clear
+        rough = weighted.centers
+    return weighted, clear
 
 
 def _grow(sample: Sample, k: int, noisy: bool, rng: np.random.Generator) -> Clusters:
     """k clusters from nothing: random rows, split to well over k and merged back."""
     seeds = Population.of(sample.dataset).points(math.ceil(FIRST_SEEDS * k), rng)
-    clusters = sample.settle(seeds, 1)
+    clusters = sample.run_lloyd(seeds, 1)
     for _ in range(GROWTHS):
-        clusters = _inhale(clusters, math.ceil(GROWTH * k), ROUNDS_IN - 1, rng)
-    return _exhale(clusters, k, noisy, rng)
+        clusters = _breathe_in(clusters, math.ceil(GROWTH * k), ROUNDS_IN - 1, rng)
+    return _breathe_out(clusters, k, noisy, rng)
 
 
 class _Schedule:
@@ -91,7 +92,7 @@ class _Schedule:
     def record(
         self, problems: np.ndarray, before: np.ndarray, after: np.ndarray, has_far_rows: np.ndarray
     ) -> None:
-        """Move on after a breath, unless it gained enough to repeat. E is (problems, copies)."""
+        """Move on after a breath, unless it gained enough. Inertias are (problems, copies)."""
         numbers, repeats = self.numbers[problems], self.repeats[problems]
         failures = np.where((after < before).any(axis=1), 0, self.failures[problems] + 1)
         gain = np.where(numbers >= self._breaths - 1, LAST_GAIN, LARGE_GAIN)
@@ -106,11 +107,11 @@ class _Schedule:
 def _take_breaths(
     clusters: Clusters, plan: BreathingPlan, rng: np.random.Generator
 ) -> tuple[WeightedCenters, np.ndarray, bool]:
-    """Each problem's best centres, their E, and whether all the problems are clear."""
+    """Each problem's best centres, their inertia, and whether all the problems are clear."""
     copies, breaths, (lines, k, d) = plan.copies, len(plan.depths), clusters.centers.shape
     problems = np.arange(count := lines // copies)
     found = WeightedCenters(np.empty((count, k, d), clusters.centers.dtype), np.empty((count, k)))
-    schedule, errors, clear = _Schedule(count, plan, k), np.empty(count), np.zeros(count, bool)
+    schedule, inertias, clear = _Schedule(count, plan, k), np.empty(count), np.zeros(count, bool)
     while True:
         numbers = schedule.numbers[problems]
         going = numbers < breaths
@@ -123,65 +124,69 @@ def _take_breaths(
             best = _ranking(clusters, copies)[:, 0]
             found.centers[problems] = clusters.centers[best]
             found.weights[problems] = clusters.weights[best]
-            errors[problems] = clusters.errors[best].sum(axis=1)
+            inertias[problems] = clusters.inertias[best].sum(axis=1)
             if not going.any():
-                return found, errors, bool(clear.all())
+                return found, inertias, bool(clear.all())
             kept = np.flatnonzero(going.repeat(copies))
-            clusters = clusters.sample.part(kept, SAMPLE_PASSES).settle(clusters.centers[kept], 1)
+            clusters = clusters.sample.part(kept, SAMPLE_PASSES).run_lloyd(
+                clusters.centers[kept], 1
+            )
             problems, going = problems[going], going[going]
 
         number = schedule.numbers[problems][going].min()
         tell("start: moving centres", number / breaths)
-        before = clusters.errors.sum(axis=1).reshape(-1, copies)
-        far_errors = _far_errors(clusters).reshape(-1, copies)
-        has_far_rows = going & (far_errors > FAR_SHARE * before).any(axis=1)
-        grown = _inhale(clusters, k if has_far_rows.any() else plan.depths[number], ROUNDS_IN, rng)
+        before = clusters.inertias.sum(axis=1).reshape(-1, copies)
+        far_inertias = _far_inertias(clusters).reshape(-1, copies)
+        has_far_rows = going & (far_inertias > FAR_SHARE * before).any(axis=1)
+        grown = _breathe_in(
+            clusters, k if has_far_rows.any() else plan.depths[number], ROUNDS_IN, rng
+        )
         noisy = True if copies > 1 else schedule.failures[problems, None] > 0
-        clusters = _fittest(clusters, _exhale(grown, k, noisy, rng), copies)
-        after = clusters.errors.sum(axis=1).reshape(-1, copies)
+        clusters = _fittest(clusters, _breathe_out(grown, k, noisy, rng), copies)
+        after = clusters.inertias.sum(axis=1).reshape(-1, copies)
         schedule.record(problems, before, after, has_far_rows)
 
 
-def _inhale(clusters: Clusters, extra: int, rounds: int, rng: np.random.Generator) -> Clusters:
+def _breathe_in(clusters: Clusters, extra: int, rounds: int, rng: np.random.Generator) -> Clusters:
     added = split(clusters, extra, rng)
-    return clusters.sample.settle(np.concatenate([clusters.centers, added], axis=1), rounds)
+    return clusters.sample.run_lloyd(np.concatenate([clusters.centers, added], axis=1), rounds)
 
 
-def _exhale(
+def _breathe_out(
     clusters: Clusters, k: int, noisy: bool | np.ndarray, rng: np.random.Generator
 ) -> Clusters:
     metric, weights = clusters.sample.dataset.problems.metric, clusters.weights
     if np.any(noisy):
         weights = weights * rng.lognormal(0, noisy * NOISE / k, weights.shape)
     merged, _ = merge(WeightedCenters(clusters.centers, weights), k, metric, rng)
-    return clusters.sample.settle(merged.centers, ROUNDS_OUT)
+    return clusters.sample.run_lloyd(merged.centers, ROUNDS_OUT)
 
 
-def _far_errors(clusters: Clusters) -> np.ndarray:
-    """Each problem's part of E that is in far rows."""
+def _far_inertias(clusters: Clusters) -> np.ndarray:
+    """Each problem's part of the inertia that is in far rows."""
     far = clusters.costs > far_costs(clusters)[clusters.labels]
     return (clusters.sample.weights * clusters.costs * far).sum(axis=1)
 
 
 def _are_clear(clusters: Clusters, margins: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """For each problem, whether any merge would cost its margin times any cluster's error."""
+    """For each problem, whether any merge would cost its margin times any cluster's inertia."""
     metric = clusters.sample.dataset.problems.metric
     cheapest = cheapest_merges(WeightedCenters(clusters.centers, clusters.weights), metric, rng)
     largest, cheapest = (
-        v.reshape(len(margins), -1) for v in (clusters.errors.max(axis=1), cheapest)
+        v.reshape(len(margins), -1) for v in (clusters.inertias.max(axis=1), cheapest)
     )
     return (margins[:, None] * largest <= cheapest).any(axis=1)
 
 
 def _ranking(clusters: Clusters, copies: int) -> np.ndarray:
-    """(problems, copies) numbers of each problem's copies, lowest E first."""
-    errors = clusters.errors.sum(axis=1).reshape(-1, copies)
-    return errors.argsort(axis=1, kind="stable") + copies * np.arange(len(errors))[:, None]
+    """(problems, copies) numbers of each problem's copies, lowest inertia first."""
+    inertias = clusters.inertias.sum(axis=1).reshape(-1, copies)
+    return inertias.argsort(axis=1, kind="stable") + copies * np.arange(len(inertias))[:, None]
 
 
 def _fittest(old: Clusters, new: Clusters, copies: int) -> Clusters:
     """Each copy's better state. Then the better half of the copies replaces the worse."""
-    (failed,) = (old.errors.sum(axis=1) < new.errors.sum(axis=1)).nonzero()
+    (failed,) = (old.inertias.sum(axis=1) < new.inertias.sum(axis=1)).nonzero()
     new.replace(failed, old, failed)
     if half := copies // 2:
         ranking = _ranking(new, copies)

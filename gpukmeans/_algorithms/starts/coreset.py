@@ -24,7 +24,7 @@ COST_SHIFT = 47
 class Coreset(NamedTuple):
     rows: np.ndarray  # (problems, m) of the dataset's rows
     weights: np.ndarray  # (problems, m); 0 where a problem needs fewer rows than the others
-    estimated: np.ndarray  # each problem's part of E that is in rows which might have been left out
+    estimated: np.ndarray  # each problem's inertia in the rows that might have been left out
 
 
 def draw_coreset(
@@ -32,8 +32,8 @@ def draw_coreset(
 ) -> Coreset:
     """Up to `size` different rows of each problem. This takes one pass over all the rows."""
     (count, k, _), firsts, weights = centers.shape, population.firsts, population.weights
-    masses = population.costs_from(centers)
-    masses *= weights
+    weighted_costs = population.costs_from(centers)
+    weighted_costs *= weights
     labels = population.own(to_host(population.dataset.assigner.labels()))
     labels += population.for_rows(k * np.arange(count, dtype=labels.dtype))
     uneven = isinstance(weights, np.ndarray)
@@ -41,14 +41,14 @@ def draw_coreset(
     rates = BY_CLUSTER / k / np.maximum(held, TINY) + BY_WEIGHT / held.sum(axis=1, keepdims=True)
     odds = rates.take(labels)
     odds *= weights * size if uneven else size
-    odds += _capped(masses.copy(), population, BY_COST * size)
+    odds += _capped(weighted_costs.copy(), population, BY_COST * size)
     odds = _capped(odds, population, size)
     weights, boost = np.broadcast_to(weights, odds.shape), max(1, POOL_ROWS / size)
 
     # Evenly spaced draws from sorted rows give each kind of row just its share. Sorting all the
     # rows would be slow, so the sample is drawn from a pool.
     pool, real = _draw(np.minimum(odds * boost, 1), firsts + population.lengths - 1, rng)
-    costs = masses[pool] / np.maximum(weights[pool], TINY)
+    costs = weighted_costs[pool] / np.maximum(weights[pool], TINY)
     rough_costs = (costs.view(np.uint64) >> COST_SHIFT).astype(np.uint16)
     order = np.lexsort((rough_costs, (labels[pool] % k).astype(np.min_scalar_type(k))))
     pool, real = (np.take_along_axis(part, order, axis=1).ravel() for part in (pool, real))
@@ -56,8 +56,8 @@ def draw_coreset(
     drawn, real = _draw(real * np.maximum(odds[pool], 1 / boost), lasts, rng)
     places = pool[drawn]
     weights = real * weights[places] / np.maximum(odds[places], TINY)
-    masses[odds == 1] = 0
-    return Coreset(population.rows(places), weights, np.add.reduceat(masses, firsts))
+    weighted_costs[odds == 1] = 0
+    return Coreset(population.rows(places), weights, np.add.reduceat(weighted_costs, firsts))
 
 
 def _draw(
@@ -78,7 +78,7 @@ def _draw(
 def _capped(odds: np.ndarray, population: Population, size: float) -> np.ndarray:
     """Scale the odds in place, so that each problem's add up to nearly `size` with none above 1.
 
-    A row that holds most of E then takes one place in the sample, and leaves the rest to others.
+    A row that holds most of the inertia then takes just one place in the sample.
     """
     sums = np.add.reduceat(odds, population.firsts)
     for _ in range(MOST_SCALINGS):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpukmeans._backends.common.host import mass_weights
+from gpukmeans._backends.common.host import safe_weights
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.protocols import Dataset, SparseDataset
 
@@ -20,7 +20,7 @@ def hashed(dataset: SparseDataset, rng: np.random.Generator) -> Dataset:
     values = dataset.stored_values() / np.float64(max(dataset.value_range().largest, TINY))
     squares = np.square(values)
     if problems.weights is not None:
-        squares *= mass_weights(problems, dataset.value_range()).repeat(np.diff(rows.indptr))
+        squares *= safe_weights(problems, dataset.value_range()).repeat(np.diff(rows.indptr))
     ranks = np.empty(d, np.int64)
     ranks[np.argsort(-np.bincount(rows.indices, squares, d), kind="stable")] = np.arange(d)
     places = np.where(ranks < own, ranks, own + ranks % (HASHED_COLUMNS - own)).astype(np.int32)
@@ -43,7 +43,7 @@ def unhashed_centers(dataset: SparseDataset, narrow: Dataset, centers: np.ndarra
     narrow.assigner.label(centers)
     labels, weights = (
         to_host(narrow.assigner.labels()),
-        mass_weights(problems, dataset.value_range()),
+        safe_weights(problems, dataset.value_range()),
     )
     shares = weights / np.maximum(np.bincount(labels, weights, k), TINY)[labels]
     members = type(rows)((shares, (labels, np.arange(n))), (k, n))

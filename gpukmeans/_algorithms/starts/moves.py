@@ -1,4 +1,4 @@
-"""The two moves of the search: split where the error is large, and merge where that costs least."""
+"""The search's two moves: split where the inertia is large, and merge where that costs least."""
 
 from typing import NamedTuple
 
@@ -34,20 +34,20 @@ class WeightedCenters(NamedTuple):
 
 def far_costs(clusters: Clusters) -> np.ndarray:
     """For each cluster of all the problems, the cost from which a row is far from it."""
-    return FAR_ROW * (clusters.errors / np.maximum(clusters.weights, TINY)).ravel()
+    return FAR_ROW * (clusters.inertias / np.maximum(clusters.weights, TINY)).ravel()
 
 
 def split(clusters: Clusters, extra: int, rng: np.random.Generator) -> np.ndarray:
-    """`extra` new centres for each problem, shared among the clusters by their errors.
+    """`extra` new centres for each problem, shared among the clusters by their inertias.
 
     Each lies on the way from a centre to one of its rows, drawn by weight times cost.
     """
-    labels, costs, errors = clusters.labels.ravel(), clusters.costs.ravel(), clusters.errors
-    (count, length), lines = clusters.labels.shape, np.arange(len(errors))[:, None]
-    masses = clusters.sample.weights.ravel() * costs
+    labels, costs, inertias = clusters.labels.ravel(), clusters.costs.ravel(), clusters.inertias
+    (count, length), lines = clusters.labels.shape, np.arange(len(inertias))[:, None]
+    weighted_costs = clusters.sample.weights.ravel() * costs
     # Evenly spaced draws from rows in cluster order give each cluster just its share.
-    by_cluster = labels.astype(np.min_scalar_type(errors.size)).argsort(kind="stable")
-    running = masses[by_cluster].reshape(count, length).cumsum(axis=1)
+    by_cluster = labels.astype(np.min_scalar_type(inertias.size)).argsort(kind="stable")
+    running = weighted_costs[by_cluster].reshape(count, length).cumsum(axis=1)
     running = running / np.maximum(running[:, -1:], TINY) + lines
     targets = (np.arange(extra) + rng.random((count, 1))) / extra + lines
     places = running.ravel().searchsorted(targets, "right")
@@ -56,21 +56,21 @@ def split(clusters: Clusters, extra: int, rng: np.random.Generator) -> np.ndarra
     owners = labels[rows]
     far = costs[rows] >= far_costs(clusters)[owners]
     points = clusters.sample.dataset.rows_at(rows)
-    parents = clusters.centers.reshape(errors.size, -1)[owners]
+    parents = clusters.centers.reshape(inertias.size, -1)[owners]
     points = np.where(far[..., None], points, parents + NUDGE * (points - parents))
     return points.astype(clusters.centers.dtype)
 
 
 def _ward(apart: np.ndarray, weights: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """How much E rises when two clusters, whose centres are this far apart, become one."""
+    """The rise in inertia when two clusters merge: w₁·w₂ / (w₁ + w₂) times their centres' cost."""
     return apart * weights * (others / np.maximum(weights + others, TINY))
 
 
 def cheapest_merges(
-    layout: WeightedCenters, metric: Metric, rng: np.random.Generator
+    weighted: WeightedCenters, metric: Metric, rng: np.random.Generator
 ) -> np.ndarray:
-    """For each problem, about the least that E rises with one centre fewer."""
-    centers, weights = layout
+    """For each problem, about the least that the inertia rises with one centre fewer."""
+    centers, weights = weighted
     points = centers.reshape(weights.size, -1).astype(np.float64)
     everyone = np.arange(weights.size).reshape(weights.shape)
     others = find_neighbours(points, weights.ravel(), everyone, rng)
@@ -79,7 +79,7 @@ def cheapest_merges(
 
 
 def merge(
-    layout: WeightedCenters,
+    weighted: WeightedCenters,
     k: int,
     metric: Metric,
     rng: np.random.Generator,
@@ -90,8 +90,8 @@ def merge(
     Each round merges all the cheap pairs that do not depend on each other, about half.
     With the result come the places that its centres had before, in rising order.
     """
-    count, have, d = layout.centers.shape
-    points, weights = layout.centers.reshape(-1, d).astype(np.float64), layout.weights.flatten()
+    count, have, d = weighted.centers.shape
+    points, weights = weighted.centers.reshape(-1, d).astype(np.float64), weighted.weights.flatten()
     lines, numbers = np.arange(count)[:, None], np.arange(count * have)
     everyone = pool = numbers.reshape(count, have)
     # A centre that has gone has no weight, and an infinite cost.
@@ -111,26 +111,28 @@ def merge(
         costs[pool] = now = np.where(costs[pool] < np.inf, now, np.inf)
 
         order = pool[lines, now.argsort(axis=1, kind="stable")[:, :most]]
-        heirs, places = neighbours[order], np.arange(most)
+        targets, places = neighbours[order], np.arange(most)
         if have > block:
             prices = np.where(left > 0, costs[order[lines, left - 1]], 0)
             if rechecks and (prices > SUSPECT_RISE * dearest).any():
                 pool, searches, rechecks = everyone, 1, rechecks - 1
                 continue
             dearest = np.where(prices > 0, prices, np.inf)
-        # A merge waits if a cheaper one changes its own cluster, or removes its heir.
-        leaves, inherits = np.full((2, len(numbers)), have)
-        leaves[order] = places
-        np.minimum.at(inherits, heirs, np.where(weights[order] > 0, places, have))
-        ready = ((inherits[order] >= places) & (leaves[heirs] >= places)) | (weights[order] == 0)
+        # A merge waits if a cheaper one changes its own cluster, or removes the one that it joins.
+        first_removed, first_joined = np.full((2, len(numbers)), have)
+        first_removed[order] = places
+        np.minimum.at(first_joined, targets, np.where(weights[order] > 0, places, have))
+        ready = ((first_joined[order] >= places) & (first_removed[targets] >= places)) | (
+            weights[order] == 0
+        )
         ready &= places < left
         left -= ready.sum(axis=1, keepdims=True)
 
-        gone, heirs = order[ready], heirs[ready]
-        bequests = weights[gone]
-        np.add.at(weights, heirs, bequests)
-        shares = bequests / np.maximum(weights[heirs], TINY)
-        np.add.at(points, heirs, shares[:, None] * (points[gone] - points[heirs]))
+        gone, targets = order[ready], targets[ready]
+        moved_weights = weights[gone]
+        np.add.at(weights, targets, moved_weights)
+        shares = moved_weights / np.maximum(weights[targets], TINY)
+        np.add.at(points, targets, shares[:, None] * (points[gone] - points[targets]))
         weights[gone], costs[gone] = 0, np.inf
     kept = numbers[costs < np.inf].reshape(count, k)
     return WeightedCenters(points[kept], weights[kept]), kept - lines * have

@@ -1,20 +1,20 @@
 """Starting centres: random rows, and greedy k-means++.
 
-Greedy k-means++ draws a few candidates for each seed, in proportion to their squared distance
-from the seeds so far (their gap), and keeps the one that lowers E most. Done literally, that is
-a pass over the rows for every seed. Two things make it a few passes in all:
+Greedy k-means++ (Arthur and Vassilvitskii) draws a few candidates for each seed, in proportion to
+their weight times D², the cost from the nearest seed so far. It keeps the one that lowers the
+inertia most. Done literally, that is a pass over the rows for each seed. Two things save most:
 
-- Seeds are proposed in batches, from gaps that ignore the batch's earlier members. Accepting a
-  proposal with probability (new gap) / (stale gap) undoes the staleness.
-- On large data the work is done on a pool of rows, drawn by mass and weighted to undo the draw,
-  until most of the pool's mass is gone. Only then are all the rows measured again.
+- Seeds are proposed in batches, from a D² that ignores the batch's earlier members. Accepting a
+  proposal with probability (new D²) / (stale D²) is rejection sampling, and undoes the staleness.
+- On large data the work is done on a pool of rows, drawn by weighted D² and reweighted to undo
+  the draw, until most of the pool's D² is gone. Only then are all the rows measured again.
 """
 
 import math
 
 import numpy as np
 
-from gpukmeans._backends.common.host import draw_by_mass
+from gpukmeans._backends.common.host import draw_by_weight
 from gpukmeans._core.metric import Metric
 from gpukmeans._core.problem import Problems
 from gpukmeans._core.progress import tell
@@ -30,9 +30,9 @@ POOL_ROWS_PER_SEED = 32
 SMALLEST_POOL = 2048  # in all the problems together
 # Setting up the pools costs as much as a pass over this many values for each seed.
 POOL_COST = 40_000
-# With less of its mass left than this, a pool speaks for too few rows.
+# With less of its weighted D² left than this, a pool speaks for too few rows.
 SPENT_POOL = 1 / 8
-# Gains on a pool are noisy. This many more candidates bring E back to that of the whole rows.
+# Gains on a pool are noisy. This many more candidates make up for that.
 POOL_TRIALS = 4
 
 # Gains this close count as equal, so that rounding, which differs by device, does not choose.
@@ -71,7 +71,7 @@ def _first_rows(problems: Problems, rng: np.random.Generator) -> np.ndarray:
     rows = problems.edges[:-1].copy()
     for problem, fraction in enumerate(fractions):
         weights = problems.weights[problems.span(problem)]
-        rows[problem] += draw_by_mass(weights / weights.max(), fraction)
+        rows[problem] += draw_by_weight(weights / weights.max(), fraction)
     return rows
 
 
@@ -106,33 +106,33 @@ def kmeans_plus_plus(
 
     seeding, measured = dataset.seeding(), np.zeros(problems.count, np.int64)
     while (seeds.counts < seeds.k).any():
-        masses = seeding.add_seeds(seeds.since(measured))
+        totals = seeding.add_seeds(seeds.since(measured))
         measured = seeds.counts.copy()
-        if not ((masses > 0) & (measured < seeds.k)).any():
+        if not ((totals > 0) & (measured < seeds.k)).any():
             break
         _add_seeds(_draw_pool(dataset, seeding, pool_size, rng), seeds, rng, spent=SPENT_POOL)
     return seeds.points
 
 
 def _draw_pool(dataset: Dataset, seeding: Seeding, size: int, rng: np.random.Generator) -> Dataset:
-    """One row from each of `size` equal slices of the mass, weighted so that all weigh alike."""
-    rows, gaps = seeding.draw(spread_fractions(rng, dataset.problems.count, size))
-    gaps = np.where(gaps > 0, gaps, 1)  # a problem with no mass draws rows with no gap
-    return dataset.subset(rows, gaps.min(axis=1, keepdims=True) / gaps)
+    """One row from each of `size` equal slices of the weighted D², with a weight of 1 / D²."""
+    rows, d2 = seeding.draw(spread_fractions(rng, dataset.problems.count, size))
+    d2 = np.where(d2 > 0, d2, 1)  # These are 0 only if every row lies on a seed.
+    return dataset.subset(rows, d2.min(axis=1, keepdims=True) / d2)
 
 
 def _add_seeds(dataset: Dataset, seeds: _Seeds, rng: np.random.Generator, spent: float) -> None:
-    """Add this dataset's rows as seeds, until there are k or only `spent` of its mass is left."""
+    """Add this dataset's rows as seeds, until there are k or only `spent` of its D² is left."""
     count = len(seeds.counts)
     trials = 2 + int(math.log(seeds.k)) + (POOL_TRIALS if spent else 0)
     seeding = dataset.seeding()
-    masses = seeding.add_seeds(seeds.since(np.zeros(count, np.int64)))
-    floors = masses * spent
-    while len(wanting := ((seeds.counts < seeds.k) & (masses > floors)).nonzero()[0]):
+    totals = seeding.add_seeds(seeds.since(np.zeros(count, np.int64)))
+    floors = totals * spent
+    while len(wanting := ((seeds.counts < seeds.k) & (totals > floors)).nonzero()[0]):
         counts = seeds.counts[wanting].tolist()
         tell("start: k-means++", counts[0] / seeds.k)
         batch = max(1, min(min(counts) // BATCH_SHARE, LARGEST_BATCH, seeds.k - max(counts)))
-        candidates, gaps = seeding.draw(rng.random((count, batch * trials)))
+        candidates, d2 = seeding.draw(rng.random((count, batch * trials)))
         gains = seeding.gains(candidates).reshape(-1, trials)
         good = gains >= np.maximum.reduce(gains, axis=1, keepdims=True) * (1 - GAIN_TOLERANCE)
         best = (good.argmax(axis=1) + np.arange(0, gains.size, trials)).reshape(count, batch)
@@ -143,25 +143,25 @@ def _add_seeds(dataset: Dataset, seeds: _Seeds, rng: np.random.Generator, spent:
             seeds.counts[wanting] += 1
         else:
             before = seeds.counts.copy()
-            stale_gaps, metric = gaps.take(best[wanting]), dataset.problems.metric
-            _accept(seeds, wanting, proposals[wanting], stale_gaps, metric, rng)
+            stale_d2, metric = d2.take(best[wanting]), dataset.problems.metric
+            _accept(seeds, wanting, proposals[wanting], stale_d2, metric, rng)
             proposals = seeds.since(before)
         if min(seeds.counts.tolist()) == seeds.k:
             break
-        masses = seeding.add_seeds(proposals)
+        totals = seeding.add_seeds(proposals)
 
 
 def _accept(
     seeds: _Seeds,
     problems: np.ndarray,
     proposals: np.ndarray,
-    stale_gaps: np.ndarray,
+    stale_d2: np.ndarray,
     metric: Metric,
     rng: np.random.Generator,
 ) -> None:
-    """Take each proposal that no earlier one brings nearer than a random share of its gap."""
-    limits = stale_gaps * rng.random(stale_gaps.shape)
-    accepted = np.ones(stale_gaps.shape, bool)
+    """Take each proposal that no earlier one brings nearer than a random share of its D²."""
+    limits = stale_d2 * rng.random(stale_d2.shape)
+    accepted = np.ones(stale_d2.shape, bool)
     earlier, later = np.nonzero(np.tri(proposals.shape[1], k=-1, dtype=bool).T)
     too_near = metric.costs(proposals[:, earlier], proposals[:, later]) <= limits[:, later]
     for pair in too_near.any(axis=0).nonzero()[0].tolist():

@@ -9,58 +9,62 @@ from .samples import TINY, Population, Sample, as_valid_centers, spread_fraction
 
 # A row is in the tail if it costs twice the mean, and far if it costs four times the mean.
 TAIL, FAR = 2, 4
-# A tail with less than this share of E is only worth a look for its far rows.
+# A tail with less than this share of the inertia is only worth a look for its far rows.
 SMALL_SHARE = 0.005
 # An outlier costs this many times the mean. Ordinary rows reach over ten times in embeddings with
 # many near-duplicates, whose mean is low, and there a new search gains too little for its time.
 OUTLYING = 16
-# Outliers with this share of E have misled the mini-batches' splits, and may hide other far rows.
+# Outliers with this share of the inertia have misled the splits, and may hide other far rows.
 LARGE_SHARE = 0.02
 TAIL_ROWS, TAIL_ROWS_A_CENTER = 256, 4
 
 
 def rescue_far_rows(
-    population: Population, layout: WeightedCenters, rng: np.random.Generator
+    population: Population, weighted: WeightedCenters, rng: np.random.Generator
 ) -> tuple[np.ndarray, bool]:
     """The centres, with some moved to far rows if that pays, and whether that is enough.
 
-    It is not if outliers hold much of E. Then all the centres need a new search.
+    It is not if outliers hold much of the inertia. Then all the centres need a new search.
     """
-    problems, firsts, k = population.dataset.problems, population.firsts, layout.weights.shape[1]
+    problems, firsts, k = population.dataset.problems, population.firsts, weighted.weights.shape[1]
     tell("start: far rows")
-    centers = as_valid_centers(layout.centers, problems)
+    centers = as_valid_centers(weighted.centers, problems)
     costs = population.costs_from(centers)
-    masses = costs * population.weights
-    errors = np.add.reduceat(masses, firsts)
-    means = errors / population.totals
+    weighted_costs = costs * population.weights
+    inertias = np.add.reduceat(weighted_costs, firsts)
+    means = inertias / population.totals
     places = np.flatnonzero(costs > population.for_rows(TAIL * means))
     owners = firsts.searchsorted(places, "right") - 1
-    tail_errors, far_errors, outliers_errors = (
-        np.bincount(owners, masses[places] * (costs[places] > times * means[owners]), len(means))
+    tail_inertias, far_inertias, outlier_inertias = (
+        np.bincount(
+            owners, weighted_costs[places] * (costs[places] > times * means[owners]), len(means)
+        )
         for times in (TAIL, FAR, OUTLYING)
     )
-    if (outliers_errors > LARGE_SHARE * errors).any():
+    if (outlier_inertias > LARGE_SHARE * inertias).any():
         return centers, False
 
-    at_stake = np.where(tail_errors > SMALL_SHARE * errors, tail_errors, far_errors)
+    at_stake = np.where(tail_inertias > SMALL_SHARE * inertias, tail_inertias, far_inertias)
     if not at_stake.any():
         return centers, True
-    price = cheapest_merges(layout, problems.metric, rng)
+    price = cheapest_merges(weighted, problems.metric, rng)
     if (at_stake <= price).all():
         return centers, True
     # Every problem must have a row to draw.
-    rivals = _cluster_tail(population, np.union1d(places, firsts), masses, price, centers, rng)
+    rivals = _cluster_tail(
+        population, np.union1d(places, firsts), weighted_costs, price, centers, rng
+    )
     # The rivals come first, so that in a merge between equals it is they that go.
-    layout, kept = merge(rivals.joined(layout), k, problems.metric, rng)
+    weighted, kept = merge(rivals.joined(weighted), k, problems.metric, rng)
     if kept.min() >= rivals.weights.shape[1]:
         return centers, True
-    return as_valid_centers(layout.centers, problems), True
+    return as_valid_centers(weighted.centers, problems), True
 
 
 def _cluster_tail(
     population: Population,
     places: np.ndarray,
-    masses: np.ndarray,
+    weighted_costs: np.ndarray,
     price: np.ndarray,
     centers: np.ndarray,
     rng: np.random.Generator,
@@ -70,12 +74,12 @@ def _cluster_tail(
     size, extra = max(TAIL_ROWS, TAIL_ROWS_A_CENTER * k), 2 + k // 2
     # A row that is worth a centre alone needs no better odds, which would crowd out the others.
     caps = np.where(price > 0, price, np.inf)[population.firsts.searchsorted(places, "right") - 1]
-    odds = np.maximum(np.minimum(masses[places], caps), TINY)
+    odds = np.maximum(np.minimum(weighted_costs[places], caps), TINY)
     tail = Population(dataset, population.rows(places), odds)
     drawn = tail.places_at(spread_fractions(rng, tail.count, size))
-    weights = np.broadcast_to(population.weights, masses.shape)[places[drawn]]
+    weights = np.broadcast_to(population.weights, weighted_costs.shape)[places[drawn]]
     weights = weights * (tail.totals[:, None] / odds[drawn] / size)
 
     sample = Sample.weighted(dataset, tail.rows(drawn), weights, k + extra, passes=1)
-    clusters = sample.settle(np.concatenate([centers, tail.points(extra, rng)], axis=1), 1)
+    clusters = sample.run_lloyd(np.concatenate([centers, tail.points(extra, rng)], axis=1), 1)
     return WeightedCenters(clusters.centers[:, k:], clusters.weights[:, k:])

@@ -1,6 +1,6 @@
 """Samples of a dataset's rows, and Lloyd's rounds on them.
 
-Weights here are in the unit of `mass_weights`, so that no sum of weight times cost overflows.
+Weights here are in the unit of `safe_weights`, so that no sum of weight times cost overflows.
 """
 
 from functools import cached_property
@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from gpukmeans._backends.common.host import mass_unit, mass_weights
+from gpukmeans._backends.common.host import safe_weight, safe_weights
 from gpukmeans._core.metric import unit_rows
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import Problems
@@ -35,7 +35,7 @@ def spread_fractions(rng: np.random.Generator, count: int, size: int) -> np.ndar
 
 
 class Clusters:
-    """A sample's rows, grouped. Weights and errors estimate those of all the rows."""
+    """A sample's rows, grouped. Weights and inertias estimate those of all the rows."""
 
     def __init__(self, sample: "Sample", centers: np.ndarray, labels: np.ndarray) -> None:
         self.sample = sample
@@ -53,16 +53,16 @@ class Clusters:
 
     @cached_property
     def costs(self) -> np.ndarray:
-        """From each row to its centre. First ask for them before the sample settles again."""
+        """From each row to its centre. First ask for them before the sample's next `run_lloyd`."""
         return to_host(self.sample.dataset.assigner.costs()).reshape(self.labels.shape)
 
     @cached_property
-    def errors(self) -> np.ndarray:
+    def inertias(self) -> np.ndarray:
         return self.totals(self.sample.weights * self.costs)
 
     def replace(self, problems: np.ndarray, other: Self, theirs: np.ndarray) -> None:
         """Take over the state of other problems, which have the same rows."""
-        for part in ("errors", "weights", "costs", "centers", "labels"):
+        for part in ("inertias", "weights", "costs", "centers", "labels"):
             getattr(self, part)[problems] = getattr(other, part)[theirs]
         self.labels[problems] += ((problems - theirs) * self.centers.shape[1])[:, None]
 
@@ -90,7 +90,7 @@ class Sample:
         k = self.dataset.problems.k
         return self.weighted(self.dataset, rows, self.weights[problems], k, passes)
 
-    def settle(self, centers: np.ndarray, rounds: int) -> Clusters:
+    def run_lloyd(self, centers: np.ndarray, rounds: int) -> Clusters:
         """Lloyd's rounds. An empty centre stays where it is, for a merge to remove."""
         dataset, (count, k, _) = self.dataset, centers.shape
         updater = dataset.assigner.start(as_valid_centers(centers, dataset.problems))
@@ -130,11 +130,11 @@ class Population:
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
         """The rows of positive weight. The others have no effect on any draw."""
-        problems, unit = dataset.problems, mass_unit(dataset.problems, dataset.value_range())
+        problems, unit = dataset.problems, safe_weight(dataset.problems, dataset.value_range())
         if problems.weights is None:
             return cls(dataset, None, unit)
         rows = np.flatnonzero(problems.weights)
-        weights = mass_weights(problems, dataset.value_range())[rows]
+        weights = safe_weights(problems, dataset.value_range())[rows]
         return cls(dataset, rows, unit if weights.min() == unit else weights)
 
     @property

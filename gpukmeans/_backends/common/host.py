@@ -21,15 +21,15 @@ def range_of_values(values: np.ndarray) -> ValueRange:
     return ValueRange(largest, math.frexp(low_bits.min(where=bits > 0, initial=np.inf))[1] - 1)
 
 
-def mass_unit(problems: Problems, value_range: ValueRange) -> float:
+def safe_weight(problems: Problems, value_range: ValueRange) -> float:
     """The heaviest weight for which a sum of weight times squared distance cannot overflow."""
     n, d = problems.rows.shape
     return 2.0 ** min(0, 1000 - math.frexp(value_range.largest)[1] * 2 - (n * d).bit_length())
 
 
-def mass_weights(problems: Problems, value_range: ValueRange) -> np.ndarray:
-    """The weights, scaled so that each problem's heaviest is `mass_unit`."""
-    unit = mass_unit(problems, value_range)
+def safe_weights(problems: Problems, value_range: ValueRange) -> np.ndarray:
+    """The weights, scaled so that each problem's heaviest is `safe_weight`."""
+    unit = safe_weight(problems, value_range)
     if problems.weights is None:
         return np.full(problems.rows.shape[0], unit)
     heaviest = np.maximum.reduceat(problems.weights, problems.edges[:-1])
@@ -41,26 +41,26 @@ class HostSeeding(Seeding):
 
     def __init__(self, dataset: Dataset, spare: int = 0) -> None:
         n, self._dataset = dataset.problems.rows.shape[0], dataset
-        self._room = np.zeros((3, n + spare))
-        self._gaps, self._weights, self._masses = self._room[:, :n]
-        self._gaps[:] = np.inf
-        self._weights[:] = mass_weights(dataset.problems, dataset.value_range())
+        self._padded = np.zeros((3, n + spare))
+        self._d2, self._weights, self._weighted_d2 = self._padded[:, :n]
+        self._d2[:] = np.inf
+        self._weights[:] = safe_weights(dataset.problems, dataset.value_range())
 
     def add_seeds(self, seeds: np.ndarray) -> np.ndarray:
-        self._lower_gaps(seeds)
-        return np.add.reduceat(self._masses, self._dataset.problems.edges[:-1])
+        self._update_d2(seeds)
+        return np.add.reduceat(self._weighted_d2, self._dataset.problems.edges[:-1])
 
-    def _lower_gaps(self, seeds: np.ndarray) -> None:
+    def _update_d2(self, seeds: np.ndarray) -> None:
         self._dataset.assigner.label(seeds)
-        np.minimum(self._gaps, self._dataset.assigner.costs(), out=self._gaps)
-        np.multiply(self._gaps, self._weights, out=self._masses)
+        np.minimum(self._d2, self._dataset.assigner.costs(), out=self._d2)
+        np.multiply(self._d2, self._weights, out=self._weighted_d2)
 
     def draw(self, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows = np.empty(fractions.shape, np.int64)
         for problem in range(len(rows)):
             span = self._dataset.problems.span(problem)
-            rows[problem] = span.start + draw_by_mass(self._masses[span], fractions[problem])
-        return rows, self._gaps[rows]
+            rows[problem] = span.start + draw_by_weight(self._weighted_d2[span], fractions[problem])
+        return rows, self._d2[rows]
 
 
 class PlainSeeding(HostSeeding):
@@ -70,11 +70,11 @@ class PlainSeeding(HostSeeding):
         self._gains = gains
 
     def gains(self, candidates: np.ndarray) -> np.ndarray:
-        return self._gains(candidates, self._gaps, self._masses)
+        return self._gains(candidates, self._d2, self._weighted_d2)
 
 
-def draw_by_mass(masses: np.ndarray, fractions: np.ndarray) -> np.ndarray:
-    """The indices found at these fractions of the running sum. None has zero mass, unless all."""
-    running = masses.cumsum()
-    last_with_mass = running.searchsorted(running[-1])
-    return np.minimum(running.searchsorted(fractions * running[-1], "right"), last_with_mass)
+def draw_by_weight(weights: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+    """The indices found at these fractions of the running sum. None has weight 0, unless all do."""
+    running = weights.cumsum()
+    last_with_weight = running.searchsorted(running[-1])
+    return np.minimum(running.searchsorted(fractions * running[-1], "right"), last_with_weight)

@@ -1,1 +1,1 @@
-"""The CPU engine: Numba kernels on a thread pool."""
+"""The CPU backend: Numba kernels on a thread pool."""

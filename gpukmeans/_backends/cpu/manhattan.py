@@ -71,12 +71,12 @@ class ManhattanAssigner(CpuAssigner):
     def costs(self) -> np.ndarray:
         return self._table.measure(manhattan.measure, self._padded_centers, self._labels)
 
-    def gains(self, candidates: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    def gains(self, candidates: np.ndarray, d2: np.ndarray, weighted_d2: np.ndarray) -> np.ndarray:
         table, kernel = self._table, manhattan.gain_estimator(self._single)
         points, scratch = self._prepare(table.rows_at(candidates))
-        weights = np.divide(masses, gaps, out=np.zeros_like(gaps), where=gaps > 0)
+        weights = np.divide(weighted_d2, d2, out=np.zeros_like(d2), where=d2 > 0)
         by_block = np.zeros((len(table.blocks), points.shape[1]))
-        given = table.source, table.blocks, points, gaps, weights, by_block
+        given = table.source, table.blocks, points, d2, weights, by_block
         table.share(
             kernel, self._row_time(points.shape[1]), lambda worker: (*given, scratch[worker])
         )

@@ -44,7 +44,7 @@ class TiledSeeding(HostSeeding):
     ) -> None:
         super().__init__(dataset, spare=TILE_ROWS)
         self._direct_screen = direct_screen
-        self._table, room, counts = table, self._room, table.problems.weighted_rows()
+        self._table, room, counts = table, self._padded, table.problems.weighted_rows()
         self._state = plus_plus.SeedingState(
             room[0], room[1], room[2], np.empty(len(counts)), counts
         )
@@ -57,16 +57,16 @@ class TiledSeeding(HostSeeding):
         self._state.totals[:] = totals = super().add_seeds(seeds)
         return totals
 
-    def _lower_gaps(self, seeds: np.ndarray) -> None:
+    def _update_d2(self, seeds: np.ndarray) -> None:
         if self._centering is None:
-            super()._lower_gaps(seeds)
+            super()._update_d2(seeds)
         else:
             self._run(seeds, for_gains=False)
 
     def draw(self, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows, edges = np.empty(fractions.shape, np.int64), self._table.problems.edges
         plus_plus.draw_rows(self._state.weighted_d2, edges, fractions, self._running, rows)
-        return rows, self._gaps[rows]
+        return rows, self._d2[rows]
 
     def gains(self, candidates: np.ndarray) -> np.ndarray:
         table = self._table
@@ -86,7 +86,7 @@ class TiledSeeding(HostSeeding):
             screen = self._direct_screen()
             self._centering, self._tiles = screen.centering, screen.tiles
             return
-        # The engine's own centring would make the seeds depend on the number of rounds to come.
+        # The assigner's own centring would make the seeds depend on the number of rounds to come.
         bulk = centering_of(table.source, sample_indices(table.problems, CENTERING_ROWS))
         self._centering = centering = Int16Centering.of(table, bulk)
         columns = padded(table.d, 8)

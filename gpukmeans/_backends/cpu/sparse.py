@@ -201,10 +201,10 @@ class SparseAssigner(CpuAssigner):
         time = int(centers.counts[problem, self._labels[rows]].sum())
         table.workers.share(sparse.measure_sparse, len(rows), time, lambda _: given)
 
-    def gains(self, candidates: np.ndarray, gaps: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    def gains(self, candidates: np.ndarray, d2: np.ndarray, weighted_d2: np.ndarray) -> np.ndarray:
         table, points = self._table, SparsePoints.of(self._table, self._table.rows_at(candidates))
         by_block = np.zeros((len(table.blocks), candidates.shape[1]))
-        points.screen(sparse.estimate_sparse_gains, lambda: (gaps, masses, by_block))
+        points.screen(sparse.estimate_sparse_gains, lambda: (d2, weighted_d2, by_block))
         return np.add.reduceat(by_block, table.first_blocks)
 
 

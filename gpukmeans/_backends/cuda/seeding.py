@@ -11,7 +11,7 @@ from gpukmeans.kernels.cuda.assign.minima import CHUNK
 from gpukmeans.kernels.cuda.runtime import warp
 from gpukmeans.kernels.cuda.seeding import plus_plus
 
-from ..common.host import mass_unit, mass_weights
+from ..common.host import safe_weight, safe_weights
 from . import copies, plans
 from .assigner import CudaAssigner
 from .gpu import NULL, DeviceArray
@@ -33,11 +33,11 @@ class CudaSeeding(Seeding):
             stretch_rows=stretch_rows,
         )
         weighted, value_range = problems.weights is not None, rows.value_range
-        weights = device.upload(mass_weights(problems, value_range)) if weighted else NULL
+        weights = device.upload(safe_weights(problems, value_range)) if weighted else NULL
         self._approaching = device.bind(
             plus_plus.approach,
             (table.count, stretches),
-            *(table.every, self._potential, weights, weighted, mass_unit(problems, value_range)),
+            *(table.every, self._potential, weights, weighted, safe_weight(problems, value_range)),
         )
 
     def add_seeds(self, seeds: np.ndarray) -> np.ndarray:

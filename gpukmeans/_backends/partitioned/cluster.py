@@ -30,7 +30,7 @@ from ..plan import Plan, plan
 from .budgets import affordable_prices
 from .dataset import Opener, PartitionedDataset
 from .executor import Column, Executor
-from .parts import KeptPart, Part, PerRow, Round, StreamedPart
+from .parts import KeptPart, Part, PartsRound, PerRow, StreamedPart
 
 # How many totals one task adds up.
 FAN_IN = 8
@@ -218,7 +218,7 @@ def _tree(tasks: list[Any]) -> Any:
 def _moves(
     part: Part, centers: np.ndarray, before: np.ndarray | None, layout: TotalsLayout
 ) -> TotalsChange | None:
-    part.add_moves(round_ := Round(centers, before, layout))
+    part.add_moves(round_ := PartsRound(centers, before, layout))
     return round_.totals()
 
 

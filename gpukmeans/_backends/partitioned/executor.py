@@ -61,4 +61,4 @@ class Executor(ABC):
     def totals(
         self, centers: np.ndarray, before: np.ndarray | None, layout: TotalsLayout
     ) -> TotalsChange | None:
-        """Every part's moves in a `Round`, added up."""
+        """Every part's moves in a `PartsRound`, added up."""

@@ -12,7 +12,7 @@ from gpukmeans._core.totals import TotalsChange, added
 
 from ..common.layouts import TotalsLayout
 from .executor import Column, Executor
-from .parts import Part, PerRow, Round
+from .parts import Part, PartsRound, PerRow
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class LocalExecutor(Executor):
                 raise
 
     def _walk(
-        self, parts: Sequence[Part], call: Callable[[Part], T], round_: Round | None = None
+        self, parts: Sequence[Part], call: Callable[[Part], T], round_: PartsRound | None = None
     ) -> list[T]:
         answers = []
         with ThreadPoolExecutor(1, initializer=parts[0].device.adopt_thread) as reader:
@@ -87,7 +87,7 @@ class LocalExecutor(Executor):
         self, centers: np.ndarray, before: np.ndarray | None, layout: TotalsLayout
     ) -> TotalsChange | None:
         def total(parts: Sequence[Part]) -> TotalsChange | None:
-            round_ = Round(centers, before, layout)
+            round_ = PartsRound(centers, before, layout)
             self._walk(parts, lambda part: part.add_moves(round_), round_)
             return round_.totals()
 

@@ -22,7 +22,7 @@ from gpukmeans._core.totals import Accumulator, TotalsChange
 
 from ..common.centering import Centering, choose_centering
 from ..common.device import Device
-from ..common.host import draw_by_mass
+from ..common.host import draw_by_weight
 from ..common.layouts import TotalsLayout
 
 EVERY = np.ones(1, bool)
@@ -30,8 +30,8 @@ CENTERING_ROWS = 256
 # Margins allow for the relative error of a float64 distance, and for squares that vanish.
 SLACK, LEAST_DISTANCE = 1e-7, 1e-150
 # Finding each row's second centre makes a pass slower. It pays if most of a few rows would then
-# stay settled for some rounds like the last, and until too many are due to be worth picking out.
-PROBE_ROWS, ROUNDS_TO_REPAY, MOST_DUE = 16, 3, 0.6
+# stay settled for some rounds like the last, and until too many have lost their margin to pick out.
+PROBE_ROWS, ROUNDS_TO_REPAY, MOST_STALE = 16, 3, 0.6
 
 
 class PerRow(NamedTuple):
@@ -41,7 +41,7 @@ class PerRow(NamedTuple):
     rest: Any = None
 
 
-class Round:
+class PartsRound:
     """One round on one device. Its parts add their moves to it."""
 
     def __init__(
@@ -80,9 +80,9 @@ class Part(ABC):
         self._centering: Centering | None = None
         self._labelled_by: np.ndarray | None = None
         self._seeds: np.ndarray | None = None
-        self._gaps = np.empty(0)  # from those seeds
+        self._d2 = np.empty(0)  # from those seeds
 
-    def read_ahead(self, round_: Round | None) -> None:  # noqa: B027
+    def read_ahead(self, round_: PartsRound | None) -> None:  # noqa: B027
         """Fetch what the next call will read. This may run beside another part's call."""
 
     def release(self) -> None:  # noqa: B027
@@ -97,7 +97,7 @@ class Part(ABC):
         """The same, with its rows assigned."""
 
     @abstractmethod
-    def add_moves(self, round_: Round) -> None: ...
+    def add_moves(self, round_: PartsRound) -> None: ...
 
     def _open(self, rows: Array, weights: np.ndarray | None, passes: int) -> Dataset:
         """If every weight in this part is 0, give it dummy weights, and leave its sums out."""
@@ -157,28 +157,28 @@ class Part(ABC):
     def all_distances(self, centers: np.ndarray, dtype: np.dtype) -> PerRow:
         return PerRow((to_host(_ranking(self._dataset(), centers).all_distances(dtype)),))
 
-    def mass(self, seeds: np.ndarray, heaviest: float, unit: float) -> float:
-        """The sum of gaps from the seeds, each times its weight in `unit`s of the `heaviest`."""
-        return float(self._masses(seeds, heaviest, unit).sum())
+    def total_d2(self, seeds: np.ndarray, heaviest: float, unit: float) -> float:
+        """The sum of D² from the seeds, each times its weight in `unit`s of the `heaviest`."""
+        return float(self._weighted_d2(seeds, heaviest, unit).sum())
 
     def draw(
         self, fractions: np.ndarray, seeds: np.ndarray, heaviest: float, unit: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        rows = draw_by_mass(self._masses(seeds, heaviest, unit), fractions)
-        return rows, self._gaps[rows]
+        rows = draw_by_weight(self._weighted_d2(seeds, heaviest, unit), fractions)
+        return rows, self._d2[rows]
 
-    def _masses(self, seeds: np.ndarray, heaviest: float, unit: float) -> np.ndarray:
+    def _weighted_d2(self, seeds: np.ndarray, heaviest: float, unit: float) -> np.ndarray:
         known = 0 if self._seeds is None else len(self._seeds)
         known *= _same(self._seeds, seeds[:known])
         if len(new := seeds[known:]):
             dataset, self._labelled_by = self._dataset(), None
             dataset.assigner.label(new[None])
-            gaps = to_host(dataset.assigner.costs())
-            self._seeds, self._gaps = seeds, np.minimum(self._gaps, gaps) if known else gaps
-        return self._gaps * (unit if self._weights is None else self._weights / heaviest * unit)
+            d2 = to_host(dataset.assigner.costs())
+            self._seeds, self._d2 = seeds, np.minimum(self._d2, d2) if known else d2
+        return self._d2 * (unit if self._weights is None else self._weights / heaviest * unit)
 
     def _forget_seeds(self) -> None:
-        self._seeds, self._gaps = None, np.empty(0)
+        self._seeds, self._d2 = None, np.empty(0)
 
 
 class KeptPart(Part):
@@ -207,7 +207,7 @@ class KeptPart(Part):
             self._labelled_by = centers
         return dataset
 
-    def add_moves(self, round_: Round) -> None:
+    def add_moves(self, round_: PartsRound) -> None:
         self._forget_seeds()
         if _has_weight(self._weights):
             before = (
@@ -218,8 +218,10 @@ class KeptPart(Part):
 
 
 class _Block(NamedTuple):
-    rows: Array  # on the device; None if no row is due
-    due: np.ndarray | None  # which of the part's rows these are, unless all
+    rows: Array  # on the device; None if every label stands
+    stale: (
+        np.ndarray | None
+    )  # which of the part's rows these are: those with no margin left, or all
     margins: np.ndarray | None  # of all the rows, after the centres' move
 
 
@@ -235,21 +237,23 @@ class StreamedPart(Part):
     _margins: np.ndarray | None = None
     _block: _Block | None = None
 
-    def read_ahead(self, round_: Round | None) -> None:
+    def read_ahead(self, round_: PartsRound | None) -> None:
         if round_ is None or _has_weight(self._weights):
             self._block = self._fetch(round_)
 
-    def _fetch(self, round_: Round | None) -> _Block:
+    def _fetch(self, round_: PartsRound | None) -> _Block:
         if round_ and self._margins is not None and _same(self._labelled_by, round_.before):
             margins = self._margins - round_.losses[self._labels]
-            if len(due := np.flatnonzero(margins <= 0)) == 0:
-                return _Block(None, due, margins)
-            if len(due) <= MOST_DUE * len(margins):
-                picked = Shards([ArrayShard(self.take(due))])
-                return _Block(self.device.bring(picked, slice(0, len(due)), False), due, margins)
+            if len(stale := np.flatnonzero(margins <= 0)) == 0:
+                return _Block(None, stale, margins)
+            if len(stale) <= MOST_STALE * len(margins):
+                picked = Shards([ArrayShard(self.take(stale))])
+                return _Block(
+                    self.device.bring(picked, slice(0, len(stale)), False), stale, margins
+                )
         return _Block(self.device.bring(self._rows, self.span, keep=False), None, None)
 
-    def _take_block(self, round_: Round | None) -> _Block:
+    def _take_block(self, round_: PartsRound | None) -> _Block:
         block, self._block = self._block, None
         return block or self._fetch(round_)
 
@@ -266,20 +270,20 @@ class StreamedPart(Part):
     def release(self) -> None:
         self._held = self._block = None
 
-    def add_moves(self, round_: Round) -> None:
+    def add_moves(self, round_: PartsRound) -> None:
         self._forget_seeds()
         if not _has_weight(self._weights):
             return
-        self._held, due, margins = self._take_block(round_)
+        self._held, stale, margins = self._take_block(round_)
         if self._held is not None:
-            chosen = slice(None) if due is None else due
+            chosen = slice(None) if stale is None else stale
             weights = None if self._weights is None else self._weights[chosen]
             dataset = self._open(self._held, weights, 1)
             self._centering = self._centering or choose_centering(
                 dataset.problems, dataset.rows_at, CENTERING_ROWS
             )
             before = None if round_.before is None else self._before(dataset, round_.before)[chosen]
-            labels, found = _assign(dataset, round_, with_margins=due is not None)
+            labels, found = _assign(dataset, round_, with_margins=stale is not None)
             if _has_weight(weights):
                 round_.add(self.device, dataset, labels, before)
             if margins is None:
@@ -295,7 +299,7 @@ class StreamedPart(Part):
         return self._labels
 
 
-def _assign(dataset: Dataset, round_: Round, with_margins: bool) -> tuple[Array, Any]:
+def _assign(dataset: Dataset, round_: PartsRound, with_margins: bool) -> tuple[Array, Any]:
     """The labels, and margins if they are asked for or would last."""
     if not (with_margins or _margins_would_last(dataset, round_)):
         dataset.assigner.label(round_.centers[None])
@@ -307,7 +311,7 @@ def _assign(dataset: Dataset, round_: Round, with_margins: bool) -> tuple[Array,
     return indices[:, 0].copy(), second * (1 - SLACK) - own * (1 + SLACK) - LEAST_DISTANCE
 
 
-def _margins_would_last(dataset: Dataset, round_: Round) -> bool:
+def _margins_would_last(dataset: Dataset, round_: PartsRound) -> bool:
     if round_.before is None or len(round_.centers) < 2:
         return False
     rows = dataset.rows_at(np.arange(PROBE_ROWS) * dataset.problems.rows.shape[0] // PROBE_ROWS)
@@ -317,7 +321,7 @@ def _margins_would_last(dataset: Dataset, round_: Round) -> bool:
     squared += np.einsum("nd,nd->n", rows, rows)[:, None]
     own, second = np.sqrt(np.abs(np.partition(squared, 1)[:, :2])).T
     lost = ROUNDS_TO_REPAY * round_.losses[squared.argmin(axis=1)]
-    return bool(np.mean(second - own <= lost) < MOST_DUE / 2)
+    return bool(np.mean(second - own <= lost) < MOST_STALE / 2)
 
 
 def _ranking(dataset: Dataset, centers: np.ndarray) -> Ranking:

@@ -115,7 +115,7 @@ def test_a_start_takes_few_passes_and_few_rows(client, init, monkeypatch):
     )
     options = {"random_state": 0, "max_iter": 2}
     result = fit(client.persist(da.from_array(rows, (100_000, 8))), k, init, **options)
-    assert passes.count(parts.Part.mass) <= 5
+    assert passes.count(parts.Part.total_d2) <= 5
     assert sum(fetched) < len(rows) / 6
     assert result.inertia < 1.05 * fit(rows, k, init, **options).inertia
 
