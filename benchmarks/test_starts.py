@@ -1,4 +1,4 @@
-"""Greedy k-means++ beside scikit-learn's. inertia is that of the seeds, a mean over several draws."""
+"""Greedy k-means++ beside scikit-learn's. The inertia is that of the seeds, over several draws."""
 
 import numpy as np
 import pytest
