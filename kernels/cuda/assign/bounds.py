@@ -5,8 +5,9 @@ a lower bound l on the distance to any but a. When the centres drift, the triang
 
     u <- u + drift(a)        l <- l - (the longest drift in the group)
 
-A group with l > u holds no centre as near as a, and is skipped. With one group these are Hamerly's
-bounds. Distances are in the units of the float16 frame.
+A group with l > u holds no centre as near as a, and is skipped. Otherwise its bound is violated:
+the row is scored against the group, and both bounds are renewed from the scores. With one group
+these are Hamerly's bounds. Distances are in the scaled units of the float16 copies.
 """
 
 from typing import NamedTuple
@@ -19,11 +20,11 @@ from ..runtime.intrinsics import global_address, pointer_to, strided, unrolled
 from ..runtime.kernel import kernel
 from ..runtime.selection import Selection, own_span, own_team, tiles_of
 from ..runtime.signature import Int32, Pointer
-from .halves import HalfCenters, group_of
+from .halves import NORM_FLOOR, HalfCenters, ProductBound, RowErrors, group_of
 from .pairs import LANE_ROWS, WARP_ROWS, Pairs, append_pairs
 
 THREADS = 256
-# Covers the roundings of two or three float32 operations.
+# Each result is rounded at most three times by 2**-24, and is then pushed outwards by this share.
 PADDING = 2.0**-21
 COLUMNS_IN_FLIGHT = 4
 
@@ -33,9 +34,7 @@ class Bounds(NamedTuple):
 
     upper: Pointer[np.float32]  # (n,)
     lower: Pointer[np.float32]  # (groups, n)
-    violated: Pointer[
-        np.int32
-    ]  # (n,) a bit for each group that the row is compared with this round
+    violated: Pointer[np.int32]  # (n,) a bit for each group that the row is scored against
     kept: Int32  # or 0, and then every row is compared with every group
 
 
@@ -81,6 +80,35 @@ def measure_drifts(
         if lane == 0:
             drifts.of_centers[center] = drift
             ptx.atomic_max_i32(global_address(drifts.of_groups, group), ptx.f32_bits(drift))
+
+
+@device_function
+def groups_scored(bounds: Bounds, row: int, groups: int) -> int:
+    """A bit for each group that the row was scored against in this assignment."""
+    return bounds.violated[row] if bounds.kept else i32((1 << groups) - 1)
+
+
+@device_function
+def renew_upper(bounds: Bounds, row: int, distance: float) -> None:
+    bounds.upper[row] = distance
+
+
+@device_function
+def renew_lower(
+    bounds: Bounds, at: int, errors: RowErrors, score: float, bound: ProductBound
+) -> None:
+    """Store a lower bound on the true distance to every centre that scores `score` or more.
+
+    Let t = |x - c| for the float16 row x and centre c, and ε = `accumulation`. As |c| <= |x| + t,
+    score <= t² + 3ε (|x|² + t²), and so t² >= (score - 3ε |x|²) (1 - 3ε). A far centre has no
+    score, but has t >= reach - |x|. The true distance is at least t less the row's residual e
+    and the centre's, ratio * (|x| + t + NORM_FLOOR). One more factor 1 - ε covers the rounding.
+    """
+    (x_squared, x, e, ratio), one, eps = errors, f32(1), bound.accumulation
+    spread = f32(3) * eps
+    t = ptx.sqrt_f32(ptx.max_f32(score - spread * x_squared, f32(0)) * (one - spread))
+    t = ptx.min_f32(t, bound.reach - x * (one + eps))
+    bounds.lower[at] = t * (one - eps) - e - ratio * (x + t + f32(NORM_FLOOR))
 
 
 @device_function

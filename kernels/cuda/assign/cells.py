@@ -1,7 +1,8 @@
 """The screen for at most four columns: sort the rows once, and rule centres out by bounding boxes.
 
-Rows are sorted by the cell that they lie in, and the cells follow a Morton curve. So a warp's 128
-rows fill a small box, and only the few centres near that box need a score.
+A counting sort orders the rows by their cell of a grid, and the cells follow a Morton curve. So a
+warp's 128 rows, four float32 each, fill a small box, and only the few centres near it need a score.
+This is the filtering test of Kanungo and others (2002), with no tree.
 """
 
 import functools
@@ -29,7 +30,7 @@ LANE_VALUES = LANE_ROWS * COLUMNS
 # A block lays out this many cells in order. The blocks' shares follow each other in any order.
 THREAD_CELLS = 16
 BLOCK_CELLS = THREAD_CELLS * THREADS
-# Cells grow with the distance from the origin. Half of a column's lie within this distance.
+# Cells are even in x / (|x| + HALF_WIDTH), so outliers fit, and half lie within this distance.
 HALF_WIDTH = RADIUS / 2
 
 
@@ -45,14 +46,14 @@ class CellSort(NamedTuple):
 
 
 class SortedRows(NamedTuple):
-    points: Pointer[np.float32]  # (n, COLUMNS) in the float32 frame, zero past column d
+    points: Pointer[np.float32]  # (n, COLUMNS) centred and scaled, zero past column d
     rows: Pointer[np.int32]  # (n,) which row each is
     labels: Pointer[np.int32]  # (n,) as this screen last stored it, or -1
 
 
 @functools.cache
 def count_cells(kind: Kind) -> Kernel:
-    """`frames` are the centred ones, in which most rows lie within RADIUS."""
+    """`centerings` must bring most rows within RADIUS of the origin."""
     read = READERS[kind]
 
     @kernel(threads=THREADS, Real=kind.real)
@@ -60,10 +61,8 @@ def count_cells(kind: Kind) -> Kernel:
         rows: StridedRows, every: Selection, centerings: Pointer[Real], cells: CellSort
     ) -> None:
         span, (thread, _, threads) = own_span(every), own_team(0)
-        centering, side = (
-            centering_of(centerings, span.problem, rows.columns),
-            f32(1 << cells.bits - 1),
-        )
+        centering = centering_of(centerings, span.problem, rows.columns)
+        side = f32(1 << cells.bits - 1)
         for row in strided_i64(span.first + thread, span.first + span.size, threads):
             cell = i32(0)
             for column in strided(0, rows.columns, 1):
@@ -111,10 +110,8 @@ def sort_rows(kind: Kind) -> Kernel:
         target: SortedRows,
     ) -> None:
         span, (thread, _, threads) = own_span(every), own_team(0)
-        centering, x = (
-            centering_of(centerings, span.problem, rows.columns),
-            cuda.local.array(4, np.float32),
-        )
+        centering = centering_of(centerings, span.problem, rows.columns)
+        x = cuda.local.array(4, np.float32)
         for row in strided_i64(span.first + thread, span.first + span.size, threads):
             start = cells.starts[span.problem * cells.room + cells.of_rows[row]]
             for column in unrolled(COLUMNS):
@@ -137,10 +134,11 @@ def _load_center(point: Any, centers: CenterForms, center: int, columns: int) ->
 
 @device_function
 def _reach_of_box(low: Any, high: Any, centers: CenterForms, columns: int) -> float:
-    """No centre that scores above this, for a row in the box, is that row's nearest.
+    """A score that the nearest centre of no row in the box, from `low` to `high`, exceeds.
 
-    Rounding keeps the order of numbers. So no row scores higher for a centre than the box's
-    farthest corner does, nor lower than its nearest point, when all are computed in the same way.
+    Rounding is monotonic, so a row's score for centre c lies between those of the box's nearest
+    point and its farthest corner. Thus `score_limit` of any c's farthest corner holds for every
+    row, and a centre whose nearest point scores above the least such limit can be skipped.
     """
     c, best, nearest = cuda.local.array(COLUMNS, np.float32), f32(np.inf), i32(0)
     for center in strided(warp.lane(), centers.k, warp.LANES):
@@ -155,7 +153,7 @@ def _reach_of_box(low: Any, high: Any, centers: CenterForms, columns: int) -> fl
 
 @device_function
 def _rank_in_box(x: Any, centers: CenterForms, columns: int, top_two: tuple[Any, Any, Any]) -> None:
-    """The leaders of each of the lane's rows, among the centres that the warp's box leaves."""
+    """The two best scores of the lane's rows, among the centres that the warp's box leaves."""
     low, high = cuda.local.array(COLUMNS, np.float32), cuda.local.array(COLUMNS, np.float32)
     for column in unrolled(COLUMNS):
         least, most = x[column], x[column]

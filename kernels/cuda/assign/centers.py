@@ -1,7 +1,7 @@
 """The centres in the forms that the float32 and float64 kernels read, and their error bound.
 
-Float32 kernels work in a frame: (x - origin) * scale, with a power of two as the scale. A
-problem's frame is d + 1 numbers, the origin and then the scale.
+Float32 kernels see a point x as (x - origin) * scale, with a power of two as the scale.
+`centerings` is (problems, d + 1): each problem's origin, and then its scale.
 """
 
 import math
@@ -17,16 +17,16 @@ from .minima import CHUNK, CHUNK_BITS
 
 Real = TypeVar("Real")
 
-# The threads that share a point when it is brought into a frame.
+# The threads that share a point while it is centred and scaled.
 TEAM_BITS = 3
 TEAM = 1 << TEAM_BITS
 COLUMNS_IN_FLIGHT = 8
 
 
 class DifferenceBound(NamedTuple):
-    """A centre that is as near as centre a scores at most (√(a's score) * factor + slack)².
+    """Any centre as near to a row as centre a scores at most (√(a's score) * factor + slack)².
 
-    A score is a float32 sum of squared differences, and a's slack is per_norm * |a| + floor.
+    A score is a float32 sum of squared differences, and slack = per_norm * |a| + floor.
     """
 
     factor: Float32
@@ -35,16 +35,18 @@ class DifferenceBound(NamedTuple):
 
 
 def difference_bound(columns: int, lossless: bool) -> DifferenceBound:
-    """With u = 2**-24, the root of a score differs from the true distance t for three reasons.
+    """Let row x be at distance t from centre a, and no farther from centre b. Let u = 2**-24.
 
-    - Each difference, square and sum is rounded. In any order of summation, that is a factor of
-      at most (1 - u)**-((d + 2) / 2), once for a and once for its rival.
-    - Unless the frame is `lossless`, row and centres were rounded on their way in, each by u
-      times its norm. The row is within t of a, and the rival within 2t: 4u |a| + 4u t in all.
-    - Squares underflow: under 2**-62 for any d, again once for each of the two.
+    √(b's score) can exceed √(a's score) for three reasons:
 
-    The first is taken a quarter larger and the others double. That covers the terms of second
-    order, the rounding of the bound itself, and that of the reference's float64.
+    - A term is rounded at most d + 2 times: its difference (which counts twice), its square, and
+      d - 1 sums. So each root is off by a factor 1 ± (d + 2) u / 2, and their ratio twice that.
+    - Unless `lossless`, each point was rounded to float32, and so moved by u times its norm. As
+      |x| <= |a| + t and |b| <= |a| + 2t, the two distances change by 4u |a| + 4u t together.
+    - A square that underflows is off by 2**-150, and so each root by 2**-62 for d <= 2**26.
+
+    The first is taken a quarter larger, and the others double. That and 8u more cover the terms of
+    second order, and the rounding of the limit itself and of the reference's float64.
     """
     u = 2.0**-24
     factor = math.exp(1.25 * (columns + 2) * u + 16 * u)
@@ -53,8 +55,8 @@ def difference_bound(columns: int, lossless: bool) -> DifferenceBound:
 
 class CenterForms(NamedTuple):
     exact: Pointer[np.float64]  # (problems, k, d)
-    centered: Pointer[np.float32]  # (problems, k, d)
-    panels: Pointer[np.float32]  # (problems, chunks, d, CHUNK), framed; infinite past the k-th
+    centered: Pointer[np.float32]  # (problems, k, d), centred and scaled
+    panels: Pointer[np.float32]  # (problems, chunks, d, CHUNK), centred; infinite past the k-th
     slacks: Pointer[np.float32]  # (problems, chunks, CHUNK)
     k: Int32
     chunks: Int32
@@ -81,7 +83,7 @@ def panel_of(centers: CenterForms, problem: int, chunk: int, columns: int) -> An
 
 @device_function
 def score_limit(centers: CenterForms, problem: int, center: int, score: float) -> float:
-    """No centre that scores above this is as near. It is infinite or NaN after an overflow."""
+    """The highest score of any centre as near as this one; infinite or NaN after an overflow."""
     slack = centers.slacks[problem * centers.chunks * CHUNK + center]
     reach = ptx.fma_f32(ptx.sqrt_f32(score), centers.bound.factor, slack)
     return reach * reach

@@ -1,4 +1,8 @@
-"""The direct screen: label each row by float32 differences, and list those too close to call."""
+"""The direct screen: label each row by float32 differences, and list those too close to call.
+
+A block takes a tile of rows, laid out as in `differences.py`. With too few tiles to fill the card,
+blocks take a slice of the centres each. A row is decided if its second best exceeds `score_limit`.
+"""
 
 import functools
 from typing import Any, NamedTuple
@@ -26,16 +30,16 @@ from .differences import LANE_ROWS, MOST_THREADS, TILE_ROWS, difference_sweep, s
 from .minima import CHUNK, MINIMA, TopTwo
 
 LANE_MINIMA = LANE_ROWS * MINIMA
-# Each warp leaves its leaders for every row in shared memory, where the tile was.
+# Each warp leaves a `TopTwo` for every row in shared memory, where the tile was.
 WARP_WORDS = 3 * TILE_ROWS
 
 
 class SliceMerge(NamedTuple):
-    """Where the slices of the centres pool their leaders. Between launches, every bit is set."""
+    """Where the slices of the centres merge each `TopTwo`. Between launches, every bit is set."""
 
-    best: Pointer[np.int64]  # (n,) the key, then the centre
+    best: Pointer[np.int64]  # (n,) the score's bits, then the centre
     second: Pointer[np.int32]  # (n,)
-    arrivals: Pointer[np.int32]  # (n,) less one
+    arrivals: Pointer[np.int32]  # (n,) how many slices have arrived, less one
     most_slices: Int32
 
 
@@ -64,7 +68,7 @@ def _top_two_of_block(tile_row: int) -> TopTwo:
 
 @device_function
 def _merge_slices(merge: SliceMerge, row: int, own: TopTwo, slices: int) -> tuple[bool, TopTwo]:
-    """Whether this slice is the last to arrive, and if so the leaders of them all."""
+    """Whether this slice is the last to arrive, and if so the two best of them all."""
     best, second = global_address(merge.best, row), global_address(merge.second, row)
     arrivals = global_address(merge.arrivals, row)
     standing = ptx.atomic_min_u64(best, i64(own.best) << 32 | own.center) >> 32

@@ -1,4 +1,7 @@
-"""Squared distances to the last bit: float64 differences, squared and added in column order."""
+"""Squared distances to the last bit: float64 differences, squared and added in column order.
+
+Centres are (problems, k, d). Wide rows pass through a shared tile of 32 rows by 16 columns a warp.
+"""
 
 import functools
 from collections.abc import Callable

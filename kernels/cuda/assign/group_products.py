@@ -1,8 +1,8 @@
 """Scores on Hopper's `wgmma`. One warpgroup copies, and two take turns to multiply.
 
-Nothing waits for the whole block. Each place in a ring has two barriers: one says that its slab
-has arrived, and the other that every warp is done with it. So copies run ahead into the next tile
-of rows, and one warpgroup reads its scores while the other keeps the tensor cores busy.
+Shared memory has a ring of the rows' slabs (see `products.py`), one of the centres', and barriers.
+Each place in a ring has two: its slab has ARRIVED, and every warp is DONE with it. So copies run
+ahead, and one warpgroup reads its scores while the other keeps the tensor cores busy.
 """
 
 from collections.abc import Callable
@@ -166,7 +166,7 @@ def _tile_multiplier(width: int) -> Callable[..., tuple[Queue, Queue]]:
     ) -> tuple[Queue, Queue]:
         """The rows' queue stays where it was, unless this is the `last_use` of their slabs."""
         row_queue, center_queue = queues
-        row_pair, center_pair, speaks = i32(0), i32(0), warp.lane() == 0
+        row_pair, center_pair, first_lane = i32(0), i32(0), warp.lane() == 0
         for slab in strided(0, slabs, 1):
             _wait(_pair(row_queue) + ARRIVED, row_queue.lap)
             _wait(_pair(center_queue) + ARRIVED, center_queue.lap)
@@ -176,15 +176,15 @@ def _tile_multiplier(width: int) -> Callable[..., tuple[Queue, Queue]]:
             for step in unrolled(STEPS):
                 product(scores, _descriptor(a, step), _descriptor(b, step))
             ptx.wgmma_commit()
-            ptx.barrier_arrive_if(next_turn, speaks & (slab == 0))
+            ptx.barrier_arrive_if(next_turn, first_lane & (slab == 0))
             wait(scores, 1)
-            ptx.barrier_arrive_if(center_pair + DONE, speaks & (slab > 0))
-            ptx.barrier_arrive_if(row_pair + DONE, speaks & (slab > 0) & last_use)
+            ptx.barrier_arrive_if(center_pair + DONE, first_lane & (slab > 0))
+            ptx.barrier_arrive_if(row_pair + DONE, first_lane & (slab > 0) & last_use)
             row_pair, center_pair = _pair(row_queue), _pair(center_queue)
             row_queue, center_queue = _advanced(row_queue), _advanced(center_queue)
         wait(scores, 0)
-        ptx.barrier_arrive_if(center_pair + DONE, speaks)
-        ptx.barrier_arrive_if(row_pair + DONE, speaks & last_use)
+        ptx.barrier_arrive_if(center_pair + DONE, first_lane)
+        ptx.barrier_arrive_if(row_pair + DONE, first_lane & last_use)
         return row_queue if last_use else queues[0], center_queue
 
     return multiply_tile
@@ -193,11 +193,8 @@ def _tile_multiplier(width: int) -> Callable[..., tuple[Queue, Queue]]:
 def sweep_by_warpgroups(tile: Tile, reader: Reader) -> Callable[..., None]:
     """The tile is one band high: with three warpgroups, a thread has 168 registers."""
     (find_rows, load_norms, start_scores), (begin, take, end) = score_starters(tile), reader
-    width, score_count, multiply_tile = (
-        tile.centers,
-        tile.centers // 2,
-        _tile_multiplier(tile.centers),
-    )
+    width, score_count = tile.centers, tile.centers // 2
+    multiply_tile = _tile_multiplier(width)
 
     @device_function
     def sweep(rows: HalfRows, centers: HalfCenters, ring: Ring, pairs: Pairs, state: Any) -> None:

@@ -1,7 +1,8 @@
-"""The float16 copies that tensor cores multiply, and how far their scores can be trusted.
+"""The float16 copies that tensor cores multiply, and the error bound on their scores.
 
-Rows and centres are brought into a frame in which most rows lie within RADIUS of the origin, and
-rounded to float16. What the rounding took from each is measured, and kept as its residual.
+Rows and centres are centred and scaled so that most rows lie within RADIUS of the origin, and are
+then rounded to float16. A point's residual is its measured distance from its float16 copy.
+`HalfRows` and `HalfCenters` give the layouts, in which an int32 holds a pair of columns.
 """
 
 import functools
@@ -36,7 +37,7 @@ FAR = 2.0**14
 SMALLEST_NORMAL = 2.0**-14
 # Stands in for the squared norm of a far centre, or of the padding after the k-th.
 ABSENT = 2.0**100
-# Added to a centre's norm where its residual is set against it: near 0, that is not in proportion.
+# Residuals are bounded by ratio * (norm + NORM_FLOOR), since near 0 they do not shrink with norms.
 NORM_FLOOR = 2.0**-4
 MOST_COLUMNS = 1 << 16
 # Tensor cores take the columns in slabs. A team rounds a slab at a time.
@@ -47,22 +48,23 @@ OWN_VALUES, OWN_PAIRS = SLAB_COLUMNS // TEAM, SLAB_PAIRS // TEAM
 
 
 class ProductBound(NamedTuple):
-    """What `limit_and_upper` allows for."""
+    """The constants of the error bound on a tensor-core score."""
 
-    accumulation: Float32  # a score's error, as a share of |x|² + |c|² + |x - c|²
+    accumulation: Float32  # ε: a score is off by at most ε (|x|² + |c|² + |x - c|²)
     row_residual: Float32  # the true residual is at most this multiple of the measured one
     center_residual: Float32
     reach: Float32  # no far centre is this close to the origin
 
 
 def product_bound(columns: int) -> ProductBound:
-    """A score starts from |x|² + |c|², and tensor cores add the exact products of -2c and x.
+    """For float16 points x and c, a score starts as |x|² + |c|² and gains each exact -2 x_j c_j.
 
-    No partial sum exceeds M = |x|² + |c|² + |x - c|². Tensor cores add a few products at a time,
-    cutting each term and then the sum to no fewer bits than float32's. At four a time, the
-    fewest of any card, that loses 1.5 d 2**-23 M; the float32 norms add d 2**-27 M. Taking 1.75
-    leaves room for the terms of second order up to MOST_COLUMNS, and 24 more units cover
-    the last sum of the norms and the rounding of the limit itself.
+    No term or partial sum exceeds M = |x|² + |c|² + |x - c|². Tensor cores add at least four
+    products at a time to the running sum. They truncate those five terms and the result, each by at
+    most 2**-23 M, which loses 1.5 d 2**-23 M in all. The norms, summed in float32 by eight lanes,
+    lose d 2**-27 M. Taking 1.75 d covers both, and terms of second order up to MOST_COLUMNS; 24
+    more cover the norms' last sums and the limit's own rounding. Residuals are measured in float32
+    too, and so are enlarged.
     """
     accumulation = (1.75 * columns + 24) * 2.0**-23
     residual = 1 + 2 * accumulation + 2.0**-9
@@ -77,14 +79,14 @@ class HalfRows(NamedTuple):
 
 
 class HalfCenters(NamedTuple):
-    """Centres lie here by place. A group is 2**group_bits places, and holds whole tiles."""
+    """A centre's place is its index here. A group is 2**group_bits places: whole tiles."""
 
     # (problems, tiles, slabs, centres of a tile, SLAB_COLUMNS) float16: -2 times the centre.
     # Each slab is swizzled already, and so is copied to shared memory as it lies.
     pairs: Pointer[np.int32]
     norms: Pointer[np.float32]  # (problems, padded) squared
     # (problems, 2), over the centres so far that were not far: the largest norm, and the largest
-    # ratio of residual to norm. They are raised as int32, which orders positive floats.
+    # residual / (norm + NORM_FLOOR). Both are float32 bits, for an integer atomic maximum.
     extremes: Pointer[np.int32]
     order: Pointer[np.int32]  # (problems, k) the centre at each place
     places: Pointer[np.int32]  # (problems, k) the place of each centre
@@ -134,55 +136,44 @@ def limit_and_upper(
     scores: tuple[float, float],
     bound: ProductBound,
 ) -> tuple[float, float]:
-    """From a row's two best scores: a limit, and an upper bound on its distance to the best.
+    """From a row's two best scores: a limit on scores, and an upper bound on its least distance.
 
-    No centre that is as near as the best scores above the limit. Both are infinite if a far centre
-    might be as near. The best's `place` is read only if the scores differ, since otherwise it may
-    be neither's.
+    Let X be the true row, A the best-scoring centre, and B any centre as near to X. Their float16
+    copies x, a and b have residuals e, r_a and r_b. Let F = r_a + r_b, and ε = `accumulation`.
 
-    Let x, a and its rival b be the float16 points, e the row's residual, F the sum of the two
-    centres' residuals, and p the distance from the true row to a. Then b is at most p + F from
-    the true row, so its square exceeds a's by at most F (2p + F). Moving from the true row to x
-    changes that difference by twice the product of the move with b - a, at most 2e |b - a|.
+    1. a's score s gives |x - a|² <= T = (s + ε (|x|² + |a|²)) (1 + 2ε), so |X - a| <= p = √T + e.
+    2. |X - B| <= |X - A| <= p + r_a, which is the upper bound. So |B| <= |x| + e + p + r_a, which
+       bounds |b| and r_b. If B might thus be a far centre, with no score, both are infinite.
+    3. |X - b| <= |X - a| + F, so |X - b|² - |X - a|² <= F (2p + F). Putting x for X adds
+       2 (x - X)·(a - b) <= 2e |a - b|, where |a - b| <= min(|a| + |b|, 2p + F).
+    4. So |x - b|² <= U = T + F (2p + F) + 2e |a - b|, and b scores at most the limit,
+       U + ε (|x|² + |b|² + U).
+
+    `place` is a's, and is read only if the two scores differ: after a tie it may be neither's.
     """
-    one, two, share = f32(1), f32(2), bound.accumulation
+    one, two, eps = f32(1), f32(2), bound.accumulation
     (score, second), problem = scores, cuda.blockIdx.x
     named = second > score
     largest = ptx.f32_from_bits(centers.extremes[2 * problem])
     (x_squared, x, e, ratio), score = errors, ptx.max_f32(score, f32(0))
 
-    # |a|² <= 2|x|² + 2|x - a|², whichever centre a is.
-    a_squared = two * (x_squared + score) * (one + f32(8) * share)
+    # If it is not known which centre a is, |a|² <= 2|x|² + 2|x - a|² stands in for its norm.
+    a_squared = two * (x_squared + score) * (one + f32(8) * eps)
     if named:
         a_squared = centers.norms[problem * centers.padded + place]
     a = ptx.min_f32(ptx.sqrt_f32(a_squared), largest)
-    to_a_squared = (score + share * (x_squared + a * a)) * (one + two * share)
+    to_a_squared = (score + eps * (x_squared + a * a)) * (one + two * eps)
     p = ptx.sqrt_f32(to_a_squared) + e
     a_residual = ratio * (a + f32(NORM_FLOOR))
 
-    reach = (x + e + p + a_residual) * (one + share + f32(2.0**-10))
+    reach = (x + e + p + a_residual) * (one + eps + f32(2.0**-10))
     b = ptx.min_f32(reach, largest)
     residuals = a_residual + ratio * (b + f32(NORM_FLOOR))
     around = two * p + residuals
     to_b_squared = to_a_squared + residuals * around + two * e * ptx.min_f32(a + b, around)
-    limit = to_b_squared + share * (x_squared + b * b + to_b_squared)
-    upper = (p + a_residual) * (one + share)
+    limit = to_b_squared + eps * (x_squared + b * b + to_b_squared)
+    upper = (p + a_residual) * (one + eps)
     return (limit, upper) if reach < bound.reach else (f32(np.inf), f32(np.inf))
-
-
-@device_function
-def lower_bound(errors: RowErrors, score: float, bound: ProductBound) -> float:
-    """On the distance from the true row to any true centre that has this score or a higher one.
-
-    Let t be the distance between the float16 points x and c. Then |c| <= |x| + t, so the score
-    exceeds t² by at most 3 × accumulation × (|x|² + t²), and c's residual is bounded too. The true
-    distance is at least t less both residuals. A far centre has no score, but lies beyond `reach`.
-    """
-    (x_squared, x, e, ratio), one, share = errors, f32(1), bound.accumulation
-    spread = f32(3) * share
-    t = ptx.sqrt_f32(ptx.max_f32(score - spread * x_squared, f32(0)) * (one - spread))
-    t = ptx.min_f32(t, bound.reach - x * (one + share))
-    return t * (one - share) - e - ratio * (x + t + f32(NORM_FLOOR))
 
 
 @device_function
@@ -230,7 +221,7 @@ def _point_rounder(read: Callable[..., float]) -> Callable[..., tuple[float, flo
                     pairs[(rank + i * TEAM) ^ target.swizzle] = ptx.pack_pair(low, high)
             pairs = pointer_to(pairs, target.slab_step)
         squares, lost = warp.sum_f32(squares, TEAM), warp.sum_f32(lost, TEAM)
-        # The frame rounded the point to float32 first, and the squares of tiny losses vanish.
+        # Centring moved the point by up to 2**-24 of its norm, and tiny losses square to 0.
         float32_error = ptx.fma_f32(ptx.sqrt_f32(squares), f32(2.0**-23), f32(2.0**-60))
         return squares, ptx.sqrt_f32(lost) + float32_error
 
@@ -293,14 +284,11 @@ def prepare_centers(
     center, rank, teams = own_team(TEAM_BITS)
     largest, ratio = f32(0), f32(0)
     while ptx.ballot(center < max(centers.chunks * CHUNK, halves.padded)):
-        fill_float32_forms(
-            centers, centering_of(centerings, problem, columns), problem, center, rank, columns
-        )
+        centering = centering_of(centerings, problem, columns)
+        fill_float32_forms(centers, centering, problem, center, rank, columns)
         if halves.padded:
-            centering, place = (
-                centering_of(half_centerings, problem, columns),
-                problem * halves.padded + center,
-            )
+            centering = centering_of(half_centerings, problem, columns)
+            place = problem * halves.padded + center
             target = _center_target(halves, place, halves.pitch if center < centers.k else 0)
             point = problem * centers.k + center_at(halves, center)
             squares, residual = _round_center(exact, point, centering, rank, target, f32(-2))

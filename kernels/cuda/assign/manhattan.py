@@ -1,8 +1,8 @@
-"""Sums of absolute differences: labels, each row's cost, and the gains of k-means++.
+"""Sums of absolute differences: each row's label and cost.
 
 The block holds a tile of rows in shared memory, column by column. Each thread compares two of them
 with 16 centres at a time. Rows and centres that float32 holds are compared in float32, and a warp
-settles close calls in float64. Others are compared in float64, in the reference's own order.
+rechecks close calls in float64. Others are compared in float64, in the reference's own order.
 """
 
 import functools
@@ -124,7 +124,7 @@ def assign_manhattan(kind: Kind, real: type[np.floating]) -> Kernel:
     as_real = f32 if rounds else f64
 
     @device_function
-    def settle(rows: StridedRows, row: int, values: Any, points: TransposedPoints) -> int:
+    def recheck(rows: StridedRows, row: int, values: Any, points: TransposedPoints) -> int:
         """The reference's choice. The lanes take different centres."""
         best, nearest = math.inf, i32(0)
         for c in strided(warp.lane(), points.k, warp.LANES):
@@ -148,7 +148,7 @@ def assign_manhattan(kind: Kind, real: type[np.floating]) -> Kernel:
         exact_below: Float64,
         labels: Pointer[np.int32],
     ) -> None:
-        """`factor` and `exact_below` are those of a `RoundingBound`."""
+        """A row is rechecked if second <= best * factor, unless best < `exact_below`."""
         span, sums = own_span(running), cuda.local.array(SUMS, real)
         best, second = cuda.local.array(OWN_ROWS, real), cuda.local.array(OWN_ROWS, real)
         nearest = cuda.local.array(OWN_ROWS, np.int32)
@@ -175,8 +175,8 @@ def assign_manhattan(kind: Kind, real: type[np.floating]) -> Kernel:
                     lanes = ptx.ballot(close & (position < span.size))
                     while lanes:
                         lane, lanes = warp.lowest_bit(lanes), i32(lanes & (lanes - 1))
-                        settled = settle(rows, ptx.shuffle_i32(row, lane), values, points)
-                        label = settled if lane == warp.lane() else label
+                        rechecked = recheck(rows, ptx.shuffle_i32(row, lane), values, points)
+                        label = rechecked if lane == warp.lane() else label
                 if position < span.size:
                     labels[row] = label
 

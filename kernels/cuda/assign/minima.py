@@ -23,6 +23,8 @@ INFINITE_KEY = 0x7F800000
 
 
 class TopTwo(NamedTuple):
+    """The keys, or float32 bits, of the two least scores, and the centre with the least."""
+
     best: int
     second: int
     center: int
@@ -46,7 +48,7 @@ def merge(one: TopTwo, other: TopTwo) -> TopTwo:
 
 @device_function
 def merge_stored(words: Any, step: int, count: int) -> TopTwo:
-    """`count` leaders, whose fields follow each other `step` words apart."""
+    """Merge `count` of them, whose fields follow each other `step` words apart."""
     top_two = TopTwo(words[0], words[step], words[2 * step])
     for _ in strided(1, count, 1):
         words = pointer_to(words, 3 * step)

@@ -1,8 +1,8 @@
 """Each row's nearest few centres, and all its distances.
 
-One kernel gives a batch of rows a float32 score for every centre. In the next, a warp finds a
-score that enough of a row's centres reach, measures those within the error bound of it in float64,
-and places each by counting those that come before it.
+`score_all` writes float32 scores, (batch rows, k in whole chunks). In `rank_scores`, a warp bisects
+for a score that the wanted number of centres do not exceed. It measures in float64 every centre
+within their `score_limit`, and ranks each by counting those that are nearer.
 """
 
 import functools
@@ -133,10 +133,8 @@ def score_all(kind: Kind) -> Kernel:
         scores: Pointer[np.float32],
     ) -> None:
         span, pitch = own_span(batch), i32(centers.chunks * CHUNK)
-        centering, tiles = (
-            centering_of(centerings, span.problem, rows.columns),
-            tiles_of(span, TILE_ROWS),
-        )
+        centering = centering_of(centerings, span.problem, rows.columns)
+        tiles = tiles_of(span, TILE_ROWS)
         slices = slices_to_fill_grid(tiles, most_slices)
         for item in strided(cuda.blockIdx.y, tiles * slices, cuda.gridDim.y):
             tile, part = tile_and_slice(item, slices)

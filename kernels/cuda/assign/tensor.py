@@ -1,8 +1,8 @@
-"""The tensor-core screen, in three launches.
+"""The tensor-core screen, in three launches. `halves.py` has its operands and its error bound.
 
-`rank` finds each row's two best scores. `decide` labels the rows whose second best is out of
-reach, and lists the others. `collect` multiplies again for those alone, now knowing each one's
-limit, and notes the centres that score within it.
+`rank` finds each row's two best scores. `decide` turns the best into a limit that the nearest
+centre cannot exceed, labels the rows whose second best is above it, and lists the others. `collect`
+multiplies again for those alone, and notes the centres that score within each one's limit.
 """
 
 import functools
@@ -17,7 +17,7 @@ from ..runtime.kernel import Kernel, kernel
 from ..runtime.selection import Selection, append, own_span, own_team, row_at, tiles_of
 from ..runtime.signature import Pointer
 from . import minima
-from .bounds import Bounds
+from .bounds import Bounds, groups_scored, renew_lower, renew_upper
 from .group_products import sweep_by_warpgroups
 from .halves import (
     ABSENT,
@@ -27,7 +27,6 @@ from .halves import (
     center_at,
     errors_of,
     limit_and_upper,
-    lower_bound,
 )
 from .minima import CHUNK_BITS, MINIMA, TopTwo
 from .pairs import LANE_ROWS, WARP_ROWS, Pairs, Work, append_pairs, span_of
@@ -85,7 +84,7 @@ def _store_top_two(ranked: BestScores, pairs: Pairs, group: int, row: int, top_t
 
 @functools.cache
 def rank(tile: Tile) -> Kernel:
-    """Four lanes share up to four rows, and each of them stores the leaders of one."""
+    """Four lanes share up to four rows, and each of them stores the two best scores of one."""
     width, lane_rows, minima_count = tile.centers, 2 * tile.strips, 2 * tile.strips * MINIMA
 
     # Other blocks hide the wait for a row's number, if there are any. Then it needs no register.
@@ -170,7 +169,7 @@ def _decide_row(
     limit, upper = limit_and_upper(errors, centers, place, (best, second), bound)
     labels[row], decided = center_at(centers, place), second > limit
     if bounds.kept:
-        bounds.upper[row] = upper
+        renew_upper(bounds, row, upper)
     elif decided:
         return i32(0)
 
@@ -182,7 +181,7 @@ def _decide_row(
         if bounds.kept:
             # A bound leaves out the row's own centre, but only if it is known which that is.
             others = runner_up if decided & (group == best_group) else score
-            bounds.lower[group * n + row] = lower_bound(errors, others, bound)
+            renew_lower(bounds, group * n + row, errors, others, bound)
     if decided:
         return i32(0)
     # A row with no limit finds no candidates, and goes to the direct screen.
@@ -209,8 +208,7 @@ def decide(
         for i in unrolled(LANE_ROWS):
             masks[i], position = 0, start + i * warp.LANES
             if position < span.size:
-                every = i32((1 << centers.groups) - 1)
-                masks[i] = bounds.violated[span.first + position] if bounds.kept else every
+                masks[i] = groups_scored(bounds, span.first + position, centers.groups)
         for i in unrolled(LANE_ROWS):
             if masks[i]:
                 row = i32(span.first + start + i * warp.LANES)

@@ -1,7 +1,7 @@
-"""Settle the rows that a screen could not: float32 differences first, then the reference's float64.
+"""The exact recheck of close calls: float32 differences first, then the reference's float64.
 
-`verify` weighs the few candidates that the tensor cores left for a row. `recheck` is the last
-resort, and looks at every centre.
+In `verify`, a warp measures the few `Candidates` that the tensor cores left for a row. In
+`recheck`, a block measures every centre. Both use float64 only for centres within `score_limit`.
 """
 
 import functools

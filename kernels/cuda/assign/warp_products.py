@@ -1,4 +1,7 @@
-"""Scores on `mma.sync`. Every warp copies and multiplies, with a barrier for each slab."""
+"""Scores on `mma.sync`. Every warp copies and multiplies, with a barrier for each slab.
+
+Shared memory holds the rows' slabs and then a ring of the centres', laid out as in `products.py`.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -1,6 +1,6 @@
 """Unit length for the cosine metric: the scale of each row, and the centres themselves.
 
-A team's lanes are the running sums of `metrics.row_scales`, and are folded in the same order.
+A team's lanes are the running sums of `metric.row_scales`, and are folded in the same order.
 """
 
 import functools

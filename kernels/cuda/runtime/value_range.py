@@ -36,7 +36,7 @@ def _measure_float64(value: float) -> tuple[int, int]:
 
 @functools.cache
 def value_range(kind: Kind) -> Kernel:
-    """Raise `found` to the bits of the largest magnitude, as `kind.real`, and the deepest bit."""
+    """`found` gets the bits of the largest magnitude, as `kind.real`, and the greatest depth."""
     read = READERS[kind]
     measure = _measure_float32 if kind.real is np.float32 else _measure_float64
 

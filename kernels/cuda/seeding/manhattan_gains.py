@@ -37,7 +37,7 @@ def estimate_manhattan_gains(kind: Kind, real: type[np.floating]) -> Kernel:
         totals: Pointer[np.float64],
         gains: Pointer[np.int64],
     ) -> None:
-        """Add to (problems, width) `gains`, in which a problem's total mass is WHOLE_POTENTIAL."""
+        """Add to (problems, width) `gains`, in which a problem's potential is WHOLE_POTENTIAL."""
         span, sums = own_span(every), cuda.local.array(SUMS, real)
         per_cost = cuda.local.array(OWN_ROWS, np.float64)
         shares = cuda.local.array(OWN_ROWS, np.float64)

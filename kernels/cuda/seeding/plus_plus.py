@@ -1,7 +1,8 @@
-"""The steps of k-means++. Floats are added in a fixed order, so every run gives the same bits.
+"""The steps of greedy k-means++. Floats add in a fixed order, so every run gives the same bits.
 
-A problem's masses are summed in stretches of about √n rows. A draw searches the stretches, and
-then the rows of one.
+A row's cost is D², its squared distance to the nearest seed, and the potential is the sum of the
+weighted costs (Arthur and Vassilvitskii, 2007). It is summed in stretches of about √n rows, so that
+a draw searches the stretches, and then one's rows. A candidate's gain is the potential it removes.
 """
 
 import functools
@@ -33,17 +34,17 @@ from ..runtime.signature import Float64, Int32, Pointer
 
 THREADS = 256
 WARPS = THREADS // warp.LANES
-# Gains are added as integers, whose order does not matter. A problem's whole mass is this many.
+# Gains are added as integers, whose order does not matter. A problem's potential is this many.
 WHOLE_POTENTIAL = 2.0**62
-# A row's part of the gains is worked out in float64 if its gap in the frame is out of float32's
-# range, or if the frame's rounding, 2**-24 of the row's norm, is over 2**-12 of the gap's root.
+# A row's gains are taken in float64 if its scaled D² is out of float32's range, or if rounding the
+# row x to float32 moves it by over 2**-12 D. As that move is 2**-24 |x|, this is D² < 2**-24 |x|².
 LARGEST_COST = 2.0**100
 LEAST_COST_TO_NORM = 2.0**-24
 
 
 class Potential(NamedTuple):
-    costs: Pointer[np.float64]  # (n,) NaN before the first seed
-    of_rows: Pointer[np.float64]  # (n,)
+    costs: Pointer[np.float64]  # (n,) D², or NaN before the first seed
+    of_rows: Pointer[np.float64]  # (n,) weighted D²
     of_stretches: Pointer[np.float64]  # (problems, stretches)
     stretches: Int32
     stretch_rows: Int32
@@ -57,17 +58,14 @@ def approach(
     weighted: Int32,
     unit: Float64,
 ) -> None:
-    """`masses.of_rows` comes in as the squared distances to the new seeds. A block a stretch."""
+    """A block takes a stretch. `potential.of_rows` comes in as D² to the new seeds alone."""
     span, of_warps = own_span(every), cuda.shared.array(WARPS, np.float64)
     start, total = cuda.blockIdx.y * potential.stretch_rows, 0.0
     stop = min(start + potential.stretch_rows, span.size)
     for position in strided_i64(start + cuda.threadIdx.x, stop, THREADS):
         row = span.first + position
-        cost = (
-            potential.costs[row]
-            if potential.costs[row] < potential.of_rows[row]
-            else potential.of_rows[row]
-        )
+        old, new = potential.costs[row], potential.of_rows[row]
+        cost = old if old < new else new
         weighted_cost = cost * (weights[row] if weighted else unit)
         potential.costs[row], potential.of_rows[row] = cost, weighted_cost
         total += weighted_cost
@@ -81,22 +79,19 @@ def approach(
 
 
 @device_function
-def _find(potential: Any, count: int, target: float) -> tuple[int, float]:
-    """The first entry with mass whose running sum passes `target`, or else the last with mass.
+def _find(terms: Any, count: int, target: float) -> tuple[int, float]:
+    """The first entry above 0 whose running sum passes `target`, or else the last above 0.
 
     Also returns how far into that entry the target lies. The whole warp calls.
     """
     found, rest, before = 0, 0.0, 0.0
     for start in strided(0, count, warp.LANES):
-        weighted_cost = potential[start + warp.lane()] if start + warp.lane() < count else 0.0
-        running = before + warp.running_sum_f64(weighted_cost)
-        holding, past = (
-            ptx.ballot(weighted_cost > 0),
-            ptx.ballot(weighted_cost > 0 and running > target),
-        )
+        term = terms[start + warp.lane()] if start + warp.lane() < count else 0.0
+        running = before + warp.running_sum_f64(term)
+        holding, past = ptx.ballot(term > 0), ptx.ballot(term > 0 and running > target)
         if holding:
             lane = warp.lowest_bit(past) if past else ptx.highest_bit(holding)
-            found, rest = start + lane, target - ptx.shuffle_f64(running - weighted_cost, lane)
+            found, rest = start + lane, target - ptx.shuffle_f64(running - term, lane)
         if past:
             break
         before = ptx.shuffle_f64(running, warp.LANES - 1)
@@ -111,7 +106,7 @@ def draw(
     count: Int32,
     drawn: Pointer[np.float64],
 ) -> None:
-    """A warp takes one of (problems, count) targets, and writes the row found and its gap."""
+    """A warp takes one of (problems, count) targets, and writes the row found and its D²."""
     span = own_span(every)
     of_stretches = pointer_to(potential.of_stretches, span.problem * potential.stretches)
     own_warp, lane, warps = own_team(warp.LANE_BITS)
@@ -128,6 +123,7 @@ def draw(
 
 @device_function
 def _take_gains(sums: Any, chunk: int, state: tuple[Any, Any, Any]) -> None:
+    """A candidate at squared distance s removes max(1 - s / D², 0) of a row's weighted D²."""
     gains, shares, per_cost = state
     own = f32(0)
     for slot in unrolled(CHUNK):
@@ -142,8 +138,8 @@ def _take_gains(sums: Any, chunk: int, state: tuple[Any, Any, Any]) -> None:
 
 
 class Gains(NamedTuple):
-    totals: Pointer[np.float64]  # (problems,) of mass
-    squared_norms: Pointer[np.float64]  # (n,) from the frame's origin; only for float64 rows
+    totals: Pointer[np.float64]  # (problems,) each one's potential
+    squared_norms: Pointer[np.float64]  # (n,) once centred; only for float64 rows
     sums: Pointer[np.int64]  # (problems, chunks * CHUNK), in which WHOLE_POTENTIAL is a total
 
 
@@ -154,18 +150,18 @@ def _share(potential: Potential, gains: Gains, row: int) -> float:
 
 @functools.cache
 def estimate_gains(kind: Kind) -> Kernel:
-    """Add to `gains.sums` the mass that each candidate would remove."""
+    """Add to `gains.sums` the potential that each candidate would remove."""
     sweep, exact = difference_sweep(kind, _take_gains), squared_distance(kind)
     centering_rounds = kind.real is np.float64
 
     @device_function
     def usable_cost(potential: Potential, gains: Gains, scale: float, row: int) -> float:
-        """The row's gap in the frame, or 0 if float32 cannot work with it."""
+        """The row's scaled D², or 0 if float32 cannot work with it."""
         cost = f32(potential.costs[row] * scale * scale)
-        clear = f32(1 / LARGEST_COST) < cost < f32(LARGEST_COST)
+        usable = f32(1 / LARGEST_COST) < cost < f32(LARGEST_COST)
         if centering_rounds:
-            clear &= potential.costs[row] > gains.squared_norms[row] * LEAST_COST_TO_NORM
-        return cost if clear else f32(0)
+            usable &= potential.costs[row] > gains.squared_norms[row] * LEAST_COST_TO_NORM
+        return cost if usable else f32(0)
 
     @device_function
     def add_the_rest(
@@ -176,7 +172,7 @@ def estimate_gains(kind: Kind) -> Kernel:
         potential: Potential,
         gains: Gains,
     ) -> None:
-        """A warp takes one unclear row at a time in float64, and its lanes the candidates."""
+        """A warp takes each row with no usable cost in float64, and its lanes the candidates."""
         thread, _, threads = own_team(0)
         points = pointer_to(candidates.exact, span.problem * candidates.k * rows.columns)
         sums = pointer_to(gains.sums, span.problem * candidates.chunks * CHUNK)
@@ -188,9 +184,8 @@ def estimate_gains(kind: Kind) -> Kernel:
                 row, lanes = ptx.shuffle_i32(own, warp.lowest_bit(lanes)), i32(lanes & (lanes - 1))
                 for candidate in strided(warp.lane(), candidates.k, warp.LANES):
                     squared = exact(rows, row, pointer_to(points, candidate * rows.columns))
-                    removed = max(1 - squared / potential.costs[row], 0.0) * _share(
-                        potential, gains, row
-                    )
+                    fraction = max(1 - squared / potential.costs[row], 0.0)
+                    removed = fraction * _share(potential, gains, row)
                     ptx.add_unless_zero(global_address(sums, candidate), i64(removed))
 
     @kernel(threads=MOST_THREADS, blocks_per_sm=2, Real=kind.real)

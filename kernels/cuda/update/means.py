@@ -1,4 +1,4 @@
-"""Centres from the totals: each true mean, rounded once."""
+"""Centres, (problems, k, d), from the `LimbTotals`: each true mean, rounded once."""
 
 import numpy as np
 

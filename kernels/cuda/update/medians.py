@@ -1,5 +1,5 @@
-"""Weighted medians. The rows are listed by cluster, and a block searches a strip of a cluster's
-columns by the probes of `halving`, reading the rows where they lie.
+"""Weighted medians. `ClusterLists` lists the rows by cluster. A block searches a strip of a
+cluster's columns by the probes of `weighted_median.py`, reading the rows in place.
 
 The lists' order differs from run to run. A probe adds integers, so its result does not.
 """
@@ -74,16 +74,13 @@ def allot_members(
     span = own_span(running)
     own_warp, lane, warps = own_team(warp.LANE_BITS)
     for own in strided_i64(own_warp, members.k if span.size else 0, warps):
-        part, cluster = (
-            (span.problem * PARTS + lane) * members.k + own,
-            span.problem * members.k + own,
-        )
+        part = (span.problem * PARTS + lane) * members.k + own
+        cluster = span.problem * members.k + own
         size = members.parts[part]
         through, start = i32(warp.running_sum_i64(i64(size))), i32(0)
         if lane == warp.LANES - 1:
-            start = i32(
-                span.first + ptx.atomic_add_i32(global_address(taken, span.problem), through)
-            )
+            offset = ptx.atomic_add_i32(global_address(taken, span.problem), through)
+            start = i32(span.first + offset)
             members.extents[2 * cluster], members.extents[2 * cluster + 1] = start, through
             if through == 0:
                 ptx.atomic_add_i32(global_address(empty, span.problem), 1)
@@ -101,7 +98,7 @@ def place_members(running: Selection, members: ClusterLists) -> None:
 
 @device_function
 def _pool(balance: int, under: float, over: float, team_bits: int) -> tuple[int, float, float]:
-    """Over the block's threads that have the same column."""
+    """Combine a probe's results over the block's threads that have the same column."""
     balances = cuda.shared.array(MOST_THREADS, np.int64)
     unders = cuda.shared.array(MOST_THREADS, np.float64)
     overs = cuda.shared.array(MOST_THREADS, np.float64)
@@ -134,7 +131,7 @@ def take_medians(kind: Kind) -> Kernel:
         search: Any,
         bits: int,
     ) -> tuple[int, float, float]:
-        """This thread's share of the rows."""
+        """Over this thread's rows: weight below less weight above, and the pivot's neighbours."""
         pivot = as_real(search.pivot)
         takes_equal = pivot <= search.pivot
         balance, under, over = 0, as_real(-math.inf), as_real(math.inf)

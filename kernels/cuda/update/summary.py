@@ -1,4 +1,7 @@
-"""What a fit reports: distances, the clusters' sizes, and E as an exact sum."""
+"""What a fit reports: distances, the clusters' sizes, and the inertia as an exact sum.
+
+Sizes are (problems, k) and the inertia (problems, LIMBS). Each warp sums into limbs of its own.
+"""
 
 import math
 from typing import Any

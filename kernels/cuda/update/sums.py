@@ -1,5 +1,6 @@
 """How a thread adds a stretch of entries to the exact totals. `totals.py` hands out the stretches.
 
+Totals are fixed-point integers in limbs of LIMB_BITS bits, with bit 0 worth 2**base (`exact.py`).
 A thread keeps a window of limbs in registers for each of a few columns, and adds them to global
 memory only where the cluster changes. The weights are totalled as one more column, in which every
 row has the same power of two.

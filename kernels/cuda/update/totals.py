@@ -1,7 +1,7 @@
 """Each cluster's exact totals, kept up to date from the rows that changed cluster.
 
 A block takes a run of rows, and writes an entry for each cluster that one of them joins or
-leaves. It groups the entries by cluster in shared memory. Each thread then walks a stretch of
+leaves. It groups the entries by cluster in shared memory. Each thread then adds a stretch of
 them, as `sums.py` describes. So the first round is a segmented reduction, and few clusters mean
 few atomics.
 """
@@ -32,7 +32,7 @@ THREADS = 1 << THREAD_BITS
 ROWS_A_THREAD = 16
 MOST_RUN_ROWS = ROWS_A_THREAD * THREADS
 MOST_ENTRIES = 2 * MOST_RUN_ROWS
-# Clusters that share a bin are walked in any order, which costs atomics and changes no sum.
+# Clusters that share a bin are added in any order, which costs atomics and changes no sum.
 BINS_A_THREAD = 4
 BINS = BINS_A_THREAD * THREADS
 MOST_TEAM_BITS = 6
@@ -102,7 +102,7 @@ def blocks_per_sm(kind: Kind, by_value: bool) -> int:
 
 @functools.cache
 def move_rows(kind: Kind, by_value: bool) -> Kernel:
-    """`by_value` chooses the faster summation, which takes no weights."""
+    """`by_value` chooses the faster way of summing, which takes no weights."""
     accumulate = (sum_by_value if by_value else sum_by_product)(kind)
     own_columns = columns_a_thread(by_value)
 
