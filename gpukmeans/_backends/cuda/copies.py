@@ -1,6 +1,6 @@
-"""The frames that the screens work in, and the copies of rows and centres in those frames."""
+"""How the screens centre and scale points, and the float32 and float16 copies of the centres."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from .gpu import NULL, DeviceArray
 from .plans import bits_to_count, ceil_div, cell_bits, half_pitch, round_up
 from .table import CudaTable
 
-# Float32 rows of such magnitudes need no frame: their squares neither overflow nor vanish.
+# Float32 rows of such magnitudes need no scaling: their squares neither overflow nor vanish.
 ORDINARY_MAGNITUDES = (2.0**-20, 2.0**40)
 
 
@@ -35,6 +35,18 @@ class Centerings(NamedTuple):
         centerings[:, :-1], centerings[:, -1] = origins, scales
         for_rows, wide = table.device.upload(centerings), centerings.astype(np.float64, copy=False)
         return cls(for_rows, for_rows if wide is centerings else table.device.upload(wide))
+
+
+class CenteredRows(Protocol):
+    """The rows on the card, and where they lie. That is found when first asked for."""
+
+    table: CudaTable
+
+    @property
+    def centering(self) -> Centering: ...
+
+    @property
+    def single_centerings(self) -> Centerings: ...
 
 
 def _scales(table: CudaTable, centering: Centering) -> np.ndarray:
@@ -58,46 +70,8 @@ def single_centerings(table: CudaTable, centering: Centering | None) -> Centerin
     return Centerings.of(table, 0.0, np.where(ordinary, 1.0, _scales(table, centering)))
 
 
-class HalfCopy(NamedTuple):
-    rows: HalfRows
-    centerings: Centerings
-    rounding: Launch  # that makes the copy
-
-    @classmethod
-    def of(cls, table: CudaTable, centerings: Centerings) -> "HalfCopy":
-        device, pitch, kernel = table.device, half_pitch(table.d), halves.round_rows(table.kind)
-        size = table.n * pitch // 2
-        pairs = device.empty(size + SLAB_COLUMNS // 2, np.int32)
-        measures = device.empty((2, table.n), np.float32)
-        rows = HalfRows(pairs, measures[0], measures[1], pitch)
-        grid = table.team_grid(kernel.threads, TEAM_BITS)
-        rounding = device.bind(kernel, grid, table.rows, table.every, centerings.for_rows, rows)
-        device.run([device.filling(pairs[size:], 0), rounding])
-        return cls(rows, centerings, rounding)
 
 
-def sorted_by_cell(
-    table: CudaTable, centerings: Centerings, centred: Centerings
-) -> cells.SortedRows:
-    """The rows in the float32 `frames`, in the order of their cells in the `centred` ones."""
-    device, bits = table.device, cell_bits(table.size(1))
-    room = round_up(1 << bits * table.d, cells.BLOCK_CELLS)
-    sort = cells.CellSort(
-        of_rows=device.empty(table.n, np.int32),
-        ranks=device.empty(table.n, np.int32),
-        starts=device.zeros((table.count, room), np.int32),
-        laid_out=device.zeros(table.count, np.int32),
-        room=room,
-        bits=bits,
-    )
-    grid = table.team_grid(cells.THREADS, 0)
-    every = table.rows, table.every
-    device.launch(cells.count_cells(table.kind), grid, *every, centred.for_rows, sort)
-    device.launch(cells.lay_out_cells, (table.count, room // cells.BLOCK_CELLS), sort)
-    points = device.empty((table.n, cells.COLUMNS), np.float32)
-    rows = cells.SortedRows(points, device.empty(table.n, np.int32), NULL)
-    device.launch(cells.sort_rows(table.kind), grid, *every, centerings.for_rows, sort, rows)
-    return rows
 
 
 def single_centers(table: CudaTable, exact: DeviceArray, lossless: bool) -> CenterForms:

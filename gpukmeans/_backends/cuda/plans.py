@@ -1,4 +1,4 @@
-"""Which kernels run and in what shapes: pure functions of the problem and the card."""
+"""The shapes of launches and of their scratch: pure functions of the problem and the card."""
 
 import math
 from collections.abc import Iterator
@@ -23,11 +23,9 @@ TALL = Tile("mma", rows=256, centers=128)
 # The wider tile reads a sixth less from shared memory for each product; the other pads k less.
 WIDE = Tile("wgmma", rows=128, centers=256)
 SQUARE = Tile("wgmma", rows=128, centers=128)
-CELLS, DIRECT, RECHECK_ALONE = "cells", "direct", "recheck"
 # The two ways to add up the rows that moved.
 BY_VALUE, BY_PRODUCT = "sums by value", "sums by product"
 
-Method: TypeAlias = Tile | str
 
 # Each block loses this much shared memory: 1 KB to the system, and up to 1 KB to alignment.
 RESERVED_BYTES = 1024
@@ -42,8 +40,6 @@ WAVES = 4
 # Rows are read anew for each group, so it must have enough centres to hide that. With `mma.sync`
 # no copy runs ahead into the next rows, which takes more.
 FEWEST_GROUP_CENTERS = {"wgmma": 256, "mma": 512}
-# With fewer rows for each centre, a box of rows is as large as a cluster and rules little out.
-FEWEST_ROWS_A_CENTER_FOR_CELLS = 512
 ROWS_A_CELL, MOST_CELL_BITS = 16, 20
 
 
@@ -82,14 +78,6 @@ def candidate_room(d: int) -> int:
     return max(4, min(d // 4, 32))
 
 
-def choose_methods(size: Size, item_bytes: int, passes: float, card: Properties) -> list[Method]:
-    """The fastest way to assign the rows, then each simpler one to fall back on."""
-    if size.d <= cells.COLUMNS and _cell_cost(size, passes) < _direct_cost(size, item_bytes):
-        return [CELLS, DIRECT, RECHECK_ALONE]
-    tiles = tensor_tiles(size, card)
-    if tiles and _tensor_cost(size, tiles[0], item_bytes, passes) < _direct_cost(size, item_bytes):
-        return [*tiles, DIRECT, RECHECK_ALONE]
-    return [DIRECT, RECHECK_ALONE]
 
 
 def tensor_tiles(size: Size, card: Properties) -> list[Tile]:
@@ -103,17 +91,8 @@ def tensor_tiles(size: Size, card: Properties) -> list[Tile]:
     return [WIDE if little_padding else SQUARE, TALL]
 
 
-def _direct_cost(size: Size, item_bytes: int) -> float:
-    arithmetic = round_up(size.k, CHUNK) * (2.2 * size.d + 3) + 8 * size.d + 150
-    return max(arithmetic, INSTRUCTIONS_A_BYTE * item_bytes * size.d)
 
 
-def _cell_cost(size: Size, passes: float) -> float:
-    """A pass reads 20 bytes a row. The sort scatters them, and needs a frame from the host."""
-    if size.n < FEWEST_ROWS_A_CENTER_FOR_CELLS * size.k * size.problems:
-        return math.inf
-    sorting = INSTRUCTIONS_A_BYTE * 250 + 60 * INSTRUCTIONS_A_LAUNCH / size.n
-    return INSTRUCTIONS_A_BYTE * 20 + size.k / 3 + sorting / passes
 
 
 def cell_bits(size: Size) -> int:
@@ -122,27 +101,21 @@ def cell_bits(size: Size) -> int:
     return max(1, wanted // size.d)
 
 
-def _tensor_cost(size: Size, tile: Tile, item_bytes: int, passes: float) -> float:
-    """A slab costs each score six instructions' time. The other launches cost a row 70 bytes."""
-    product = 6 * round_up(size.k, tile.centers) * ceil_div(size.d, SLAB_COLUMNS)
-    copying = (item_bytes + 2) * size.d / passes
-    return (
-        max(product, INSTRUCTIONS_A_BYTE * 2 * half_pitch(size.d))
-        + INSTRUCTIONS_A_BYTE * (70 + copying)
-        + 4 * INSTRUCTIONS_A_LAUNCH / size.n
-    )
 
 
-def most_groups(size: Size) -> int:
-    """A group takes 8 bytes a row, from what the float16 copy spares or from the centres' share."""
-    affordable = max(1, size.d // 8, size.problems * size.k * size.d // size.n)
-    return min(affordable, MOST_GROUPS)
 
 
-def choose_group_bits(tile: Tile, size: Size) -> int:
-    """The more groups, the more products the bounds can spare."""
-    fewest = max(tile.centers, FEWEST_GROUP_CENTERS[tile.instruction])
-    return bits_to_count(max(fewest, ceil_div(size.k, most_groups(size))))
+def groups_a_row_affords(d: int) -> int:
+    """A group takes 8 bytes a row, and a row may spend a byte for each column."""
+    return min(max(1, d // 8), MOST_GROUPS)
+
+
+def choose_group_bits(tile: Tile, size: Size, group_tiles: int = 0) -> int:
+    """The more groups, the more products the bounds can spare. `group_tiles` overrules that."""
+    centers_afford = min(size.problems * size.k * size.d // size.n, MOST_GROUPS)
+    groups = max(groups_a_row_affords(size.d), centers_afford)
+    least = max(tile.centers, FEWEST_GROUP_CENTERS[tile.instruction], ceil_div(size.k, groups))
+    return bits_to_count(group_tiles * tile.centers or least)
 
 
 def choose_ring(tile: Tile, size: Size, group_bits: int, card: Properties) -> Ring:
@@ -197,7 +170,7 @@ def plan_direct(size: Size, card: Properties) -> DirectPlan:
     )
     warps = min(1 << bits_to_count(min(wanted, chunks)), differences.MOST_THREADS // 32)
     blocks = card.sm_count * warps_per_sm // warps
-    # A slice must do enough arithmetic to repay loading the tile and meeting the others.
+    # A slice must do enough arithmetic to repay loading the tile and merging with the others.
     slices = min(chunks // warps, size.k * size.d // 2048) if tiles < blocks else 1
     return DirectPlan(
         threads=32 * warps,
@@ -222,7 +195,7 @@ def needed_bytes(problems: Problems) -> int:
     # Labels, weights, distances and lists of rows, with the results of the best run so far.
     per_row = 80
     if d >= FEWEST_TENSOR_COLUMNS:
-        groups = min(d // 8, ceil_div(problems.k, SQUARE.centers), MOST_GROUPS)
+        groups = min(groups_a_row_affords(d), ceil_div(problems.k, SQUARE.centers))
         per_row += 2 * half_pitch(d) + 4 * candidate_room(d) + 8 * groups + 32
     elif d <= cells.COLUMNS:
         per_row += 24

@@ -1,154 +1,150 @@
-"""The launches of an assignment on tensor cores."""
+"""The screen that multiplies float16 copies of the rows and centres on tensor cores."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpukmeans.kernels.cuda.assign import bounds, grouping, halves, pairs, tensor, verify
+from gpukmeans.kernels.cuda.assign import halves, tensor, verify
+from gpukmeans.kernels.cuda.assign.centers import TEAM_BITS
+from gpukmeans.kernels.cuda.assign.halves import SLAB_COLUMNS, HalfRows
 from gpukmeans.kernels.cuda.assign.pairs import Pairs
 from gpukmeans.kernels.cuda.assign.products import Tile
-from gpukmeans.kernels.cuda.runtime import warp
 from gpukmeans.kernels.cuda.runtime.kernel import Kernel
+from gpukmeans.kernels.cuda.runtime.rows import Kind
 from gpukmeans.kernels.cuda.runtime.selection import Selection
 
 from . import copies, plans
 from .arguments import Launch
-from .copies import HalfCopy
-from .gpu import NULL, DeviceArray
-from .screens import LISTS, CudaScreen, Labelling
+from .bounds import NO_BOUNDS, YinyangBounds, listing_grid
+from .copies import CenteredRows, Centerings
+from .direct_screen import DIRECT
+from .first_use import KernelTrial
+from .gpu import DeviceArray, Properties
+from .labelling import CudaScreen, Labelling, RowCopy
+from .plans import INSTRUCTIONS_A_BYTE, INSTRUCTIONS_A_LAUNCH, Size, ceil_div
+from .table import CudaTable
+from .trials import MANY_ROWS, ODD, LabelsTrial, LongSumsTrial
 
 # Counters with a number for each group of each problem.
 VIOLATED, UNDECIDED, DRIFTS = GROUP_COUNTERS = range(3)
 
 
+@dataclass(frozen=True)
 class TensorScreen(CudaScreen):
-    def __init__(
-        self, task: Labelling, half_copy: HalfCopy, tile: Tile, group_bits: int, bounded: bool
-    ) -> None:
-        """If `bounded`, each row keeps bounds from one assignment to the next."""
-        self._centers = copies.half_centers(task.table, task.centers.k, tile, group_bits, bounded)
-        self._half_copy, self._tile, self._groups = half_copy, tile, self._centers.groups
-        super().__init__(task, len(GROUP_COUNTERS) * self._groups)
-        device, n = self._device, self._table.n
-        self._ring = plans.choose_ring(tile, self._size, group_bits, self._table.card)
-        self._lists = device.empty((self._groups, n), np.int32)
-        self._bounds = bounds.Bounds(NULL, NULL, NULL, False)
-        if bounded:
-            both = device.zeros((1 + self._groups, n), np.float32)
-            self._bounds = bounds.Bounds(both[0], both[1:], device.empty(n, np.int32), True)
+    tile: Tile
+    group_tiles: int = 0  # in a group of centres; 0 leaves that to the problem's size
 
-    def launches(self) -> Iterator[Launch]:
-        table, device, (_, running, centers, centerings, labels) = (
-            self._table,
-            self._device,
-            self._task,
-        )
-        yield self._preparing((self._centers, self._half_copy.centerings))
-        violated = Pairs(running, self._groups, table.n)
-        if self._bounds.kept:
-            violated = self._pairs(VIOLATED)
-            yield from self._listing(violated)
-        ranked = self._best_scores()
-        yield self._multiplying(tensor.rank(self._tile), violated, ranked)
+    def __str__(self) -> str:
+        return str(self.tile)
 
-        room = plans.candidate_room(table.d)
-        candidates = verify.Candidates(
-            limits=device.empty(table.n, np.float32),
-            counts=device.empty(table.n, np.int32),
-            centers=device.empty((table.n, room), np.int32),
-            room=room,
+    def cost(self, size: Size, item_bytes: int, passes: float) -> float:
+        """A slab costs each score six instructions. The other launches cost a row 70 bytes."""
+        product = 6 * plans.round_up(size.k, self.tile.centers) * ceil_div(size.d, SLAB_COLUMNS)
+        copying = (item_bytes + 2) * size.d / passes
+        return (
+            max(product, INSTRUCTIONS_A_BYTE * 2 * plans.half_pitch(size.d))
+            + INSTRUCTIONS_A_BYTE * (70 + copying)
+            + 4 * INSTRUCTIONS_A_LAUNCH / size.n
         )
-        # Each list has been worked through by the time that its room serves again.
-        undecided = tensor.Undecided(self._list("undecided"), self._pairs(UNDECIDED), candidates)
-        crowded = self._list("crowded", self._lists[0])
-        close_calls = self._list("close", undecided.rows.rows)
+
+    def trials(self, kind: Kind, size: Size, card: Properties) -> list[KernelTrial]:
+        """The products read only float16 copies, so their larger trials serve every kind of row."""
+        tile, single, double = self.tile, replace(self, group_tiles=1), replace(self, group_tiles=2)
+        n, two_tiles, three_tiles = tile.rows + ODD, tile.centers + ODD, 2 * tile.centers + ODD
+        return [
+            *DIRECT.trials(kind, size, card),
+            # Each block passes over the groups that the others take.
+            LabelsTrial(single, kind, (45, 140, three_tiles), blocks=3),
+            LabelsTrial(single, Kind.FLOAT32, (45, 20, three_tiles), passes=2, blocks=3),
+            # A group's centres stay in shared memory. Bounds spare part of the later passes.
+            LabelsTrial(single, Kind.FLOAT32, (MANY_ROWS, 20, three_tiles), passes=3),
+            LabelsTrial(single, Kind.FLOAT32, (2 * tile.rows + ODD, 100, two_tiles)),
+            # Narrow rows stay in shared memory for both tiles of a group, and wide ones cannot.
+            LabelsTrial(double, Kind.FLOAT32, (n, 200, two_tiles)),
+            LabelsTrial(double, Kind.FLOAT32, (n, 520, two_tiles), passes=2),
+            LongSumsTrial(single),
+        ]
+
+    def copy_rows(self, rows: CenteredRows) -> RowCopy:
+        table, centerings = rows.table, copies.half_centerings(rows.table, rows.centering)
+        device, pitch = table.device, plans.half_pitch(table.d)
+        kernel, size = halves.round_rows(table.kind), table.n * pitch // 2
+        pairs = device.empty(size + SLAB_COLUMNS // 2, np.int32)
+        measures = device.empty((2, table.n), np.float32)
+        copy = HalfRows(pairs, measures[0], measures[1], pitch)
+        grid = table.team_grid(kernel.threads, TEAM_BITS)
+        rounding = device.bind(kernel, grid, table.rows, table.every, centerings.for_rows, copy)
+        device.run([device.filling(pairs[size:], 0), rounding])
+        return RowCopy((copy, centerings), refresh=rounding)
+
+    def launches(self, labelling: Labelling, copy: tuple[HalfRows, Centerings]) -> Iterator[Launch]:
+        table, device, size = labelling.table, labelling.table.device, labelling.size
+        rows, centerings = copy
+        group_bits = plans.choose_group_bits(self.tile, size, self.group_tiles)
+        ring = plans.choose_ring(self.tile, size, group_bits, table.card)
+        centers = copies.half_centers(table, size.k, self.tile, group_bits, labelling.bounded)
+        groups, half = centers.groups, (centers, centerings)
+        yield labelling.preparing(half, len(GROUP_COUNTERS) * groups)
+
+        counters = labelling.more_counters.reshape(len(GROUP_COUNTERS), -1)
+        lists = device.empty((groups, table.n), np.int32)
+
+        def listed(counter: int) -> Pairs:
+            selection = Selection(table.every.edges, counters[counter], lists, True)
+            return Pairs(selection, groups, table.n)
+
+        def multiplying(kernel: Kernel, pairs: Pairs, output: tuple, waves: int) -> Launch:
+            blocks = waves * table.card.sm_count * self.tile.blocks_per_sm
+            grid, shared = table.grid(self.tile.rows, blocks, groups), ring.shared_bytes(self.tile)
+            arguments = rows, pairs, centers, ring, output
+            return device.bind(kernel, grid, *arguments, shared_bytes=shared)
+
+        scored, bounds = Pairs(labelling.running, groups, table.n), NO_BOUNDS
+        if labelling.bounded:
+            scored = listed(VIOLATED)
+            labelling.bounds = kept = YinyangBounds(table, labelling.centers, half, scored)
+            bounds = kept.arrays
+            yield from kept.launches(labelling.running, labelling.labels, counters[DRIFTS])
+        ranked = _best_scores(table, groups, bounds.lower)
+        # A block that copies ahead into its next rows loses more by ending than it evens out,
+        # unless several problems keep the blocks from being dealt evenly.
+        lasting = self.tile.instruction == "wgmma" and table.count == 1
+        yield multiplying(tensor.rank(self.tile), scored, ranked, 1 if lasting else 2 * plans.WAVES)
+
+        candidates, unsure = _candidates(table), labelling.row_list("undecided")
+        undecided = tensor.Undecided(unsure, listed(UNDECIDED), candidates)
         yield device.bind(
             tensor.decide,
-            self._listing_grid(tensor.decide),
-            *(self._half_copy.rows, running, self._centers, ranked),
-            *(halves.product_bound(table.d), labels, self._bounds, undecided),
+            listing_grid(table, tensor.decide.threads),
+            *(rows, labelling.running, centers, ranked, halves.product_bound(table.d)),
+            *(labelling.labels, bounds, undecided),
         )
-        yield self._multiplying(tensor.collect(self._tile), undecided.pairs, candidates)
+        yield multiplying(tensor.collect(self.tile), undecided.pairs, candidates, 1)
+        # Each list has been worked through by the time that its room serves again.
+        crowded = labelling.row_list("crowded", lists[0])
+        close_calls = labelling.row_list("close", unsure.rows)
         yield device.bind(
             verify.verify(table.kind),
             table.grid(verify.WARPS, 8 * table.card.sm_count),
-            *(
-                table.rows,
-                undecided.rows,
-                centerings.for_rows,
-                centers,
-                candidates,
-                labels,
-                crowded,
-            ),
+            *(table.rows, unsure, labelling.centerings.for_rows, labelling.centers),
+            *(candidates, labelling.labels, crowded),
         )
-        yield self._directly(crowded, close_calls)
-        yield self._rechecking(close_calls)
+        yield labelling.screening_directly(crowded, close_calls)
+        yield labelling.rechecking(close_calls)
 
-    def after_first_update(self) -> None:
-        """Group the centres now: the given ones may be single rows, which scatter more widely."""
-        if not self._centers.ordered:
-            return
-        table, device, centers = self._table, self._device, self._task.centers
-        scratch = device.empty((table.count, centers.k), np.int32)
-        device.run([self._preparing(), device.filling(self._bounds.lower, 0)])
-        for level in reversed(range(plans.bits_to_count(self._groups))):
-            half = 1 << self._centers.group_bits + level
-            grid = table.count, plans.ceil_div(centers.k, 2 * half)
-            arguments = centers, self._centers, table.d, half, scratch
-            device.launch(grouping.halve_groups, grid, *arguments)
 
-    def rows_listed(self) -> dict[str, int]:
-        """Also the pairs of a row and a group that were due, in whole passes over a row."""
-        violated = int(self._device.download(self._of_groups(VIOLATED)).sum())
-        return super().rows_listed() | (
-            {"violated": violated // self._groups} if self._bounds.kept else {}
-        )
+def _best_scores(table: CudaTable, groups: int, room: DeviceArray) -> tensor.BestScores:
+    """Each group's best score goes to `room`, where `decide` turns it into a lower bound."""
+    device = table.device
+    best, second = device.empty(table.n, np.int64), device.empty(table.n, np.int32)
+    if groups > 1:
+        device.run(device.filling(array, tensor.UNRANKED) for array in (best, second))
+        room = device.empty((groups, table.n), np.float32) if room is None else room
+    return tensor.BestScores(best, second, room)
 
-    def _of_groups(self, counter: int) -> DeviceArray:
-        first = len(LISTS) + counter * self._groups
-        return self._counters[first : first + self._groups]
 
-    def _pairs(self, counter: int) -> Pairs:
-        lists = Selection(self._table.every.edges, self._of_groups(counter), self._lists, True)
-        return Pairs(lists, self._groups, self._table.n)
-
-    def _listing_grid(self, kernel: Kernel) -> tuple[int, int]:
-        return self._table.grid(pairs.LANE_ROWS * kernel.threads, 32 * self._table.card.sm_count)
-
-    def _listing(self, violated: Pairs) -> Iterator[Launch]:
-        (table, running, centers, _, labels), device = self._task, self._device
-        of_centers = device.empty((table.count, centers.k), np.float32)
-        drifts, exact = bounds.Drifts(of_centers, self._of_groups(DRIFTS)), centers.exact
-        yield device.bind(
-            bounds.measure_drifts,
-            table.team_grid(bounds.THREADS, warp.LANE_BITS, centers.k),
-            *(running, self._centers, table.d, self._half_copy.centerings.for_centers),
-            *(exact, device.copy(exact), drifts),
-        )
-        arguments = running, self._centers, drifts, labels, self._bounds, violated
-        yield device.bind(
-            bounds.list_violations, self._listing_grid(bounds.list_violations), *arguments
-        )
-
-    def _best_scores(self) -> tensor.BestScores:
-        device, n, of_groups = self._device, self._table.n, self._bounds.lower
-        best, second = device.empty(n, np.int64), device.empty(n, np.int32)
-        if self._groups > 1:
-            device.run(device.filling(array, tensor.UNRANKED) for array in (best, second))
-            if not self._bounds.kept:
-                of_groups = device.empty((self._groups, n), np.float32)
-        return tensor.BestScores(best, second, of_groups)
-
-    def _multiplying(self, kernel: Kernel, listed: Pairs, output: tuple) -> Launch:
-        table, tile = self._table, self._tile
-        # A block that copies ahead into its next rows loses more by ending than it evens out,
-        # unless several problems keep the blocks from being dealt evenly.
-        lasting = tile.instruction == "wgmma" and table.count == 1
-        waves = 1 if lasting or isinstance(output, verify.Candidates) else 2 * plans.WAVES
-        return self._device.bind(
-            kernel,
-            table.grid(tile.rows, waves * table.card.sm_count * tile.blocks_per_sm, self._groups),
-            *(self._half_copy.rows, listed, self._centers, self._ring, output),
-            shared_bytes=self._ring.shared_bytes(tile),
-        )
+def _candidates(table: CudaTable) -> verify.Candidates:
+    device, room = table.device, plans.candidate_room(table.d)
+    limits, counts = device.empty(table.n, np.float32), device.empty(table.n, np.int32)
+    return verify.Candidates(limits, counts, device.empty((table.n, room), np.int32), room)
