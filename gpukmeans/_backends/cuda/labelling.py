@@ -48,6 +48,7 @@ class CudaScreen(Protocol):
 
     def copy_rows(self, rows: CenteredRows) -> RowCopy | None:
         """None if it reads the rows in place."""
+        return None
 
     def launches(self, labelling: "Labelling", copy: Any) -> Iterator[Launch]:
         """One assignment, given its copy's `arrays`. The card works while the next is set up."""
