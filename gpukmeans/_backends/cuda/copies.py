@@ -4,17 +4,17 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gpukmeans.kernels.cuda.assign import cells, centers, halves
+from gpukmeans.kernels.cuda.assign import centers, halves
 from gpukmeans.kernels.cuda.assign.centers import TEAM_BITS, CenterForms
-from gpukmeans.kernels.cuda.assign.halves import SLAB_COLUMNS, HalfCenters, HalfRows
+from gpukmeans.kernels.cuda.assign.halves import SLAB_COLUMNS, HalfCenters
 from gpukmeans.kernels.cuda.assign.minima import CHUNK
 from gpukmeans.kernels.cuda.assign.products import Tile
-from gpukmeans.kernels.cuda.runtime.rows import StridedRows
+from gpukmeans.kernels.cuda.runtime.rows import Matrix
 
 from ..common.centering import Centering
 from .arguments import Launch
 from .gpu import NULL, DeviceArray
-from .plans import bits_to_count, ceil_div, cell_bits, half_pitch, round_up
+from .plans import bits_to_count, ceil_div, round_up
 from .table import CudaTable
 
 # Float32 rows of such magnitudes need no scaling: their squares neither overflow nor vanish.
@@ -68,10 +68,6 @@ def single_centerings(table: CudaTable, centering: Centering | None) -> Centerin
     low, high = ORDINARY_MAGNITUDES
     ordinary = (low < centering.radii) & (centering.radii < high)
     return Centerings.of(table, 0.0, np.where(ordinary, 1.0, _scales(table, centering)))
-
-
-
-
 
 
 def single_centers(table: CudaTable, exact: DeviceArray, lossless: bool) -> CenterForms:
@@ -128,7 +124,7 @@ def preparing(
     """The launch that derives the other forms from `singles.exact`, and clears any `counters`."""
     halved, its_centerings = half or (NO_HALVES, centerings)
     exact: DeviceArray = singles.exact
-    points = StridedRows.of(exact.reshape(-1, table.d), exact.dtype)
+    points = Matrix.of(exact.reshape(-1, table.d), exact.dtype)
     kernel, slots = halves.prepare_centers, max(singles.chunks * CHUNK, halved.padded)
     return table.device.bind(
         kernel,

@@ -78,8 +78,6 @@ def candidate_room(d: int) -> int:
     return max(4, min(d // 4, 32))
 
 
-
-
 def tensor_tiles(size: Size, card: Properties) -> list[Tile]:
     if card.capability < (8, 0) or not FEWEST_TENSOR_COLUMNS <= size.d <= halves.MOST_COLUMNS:
         return []
@@ -91,18 +89,10 @@ def tensor_tiles(size: Size, card: Properties) -> list[Tile]:
     return [WIDE if little_padding else SQUARE, TALL]
 
 
-
-
-
-
 def cell_bits(size: Size) -> int:
     """For each column."""
     wanted = min(bits_to_count(ceil_div(size.n, size.problems * ROWS_A_CELL)), MOST_CELL_BITS)
     return max(1, wanted // size.d)
-
-
-
-
 
 
 def groups_a_row_affords(d: int) -> int:

@@ -7,7 +7,7 @@ from gpukmeans._core.metric import unit_tolerance
 from gpukmeans._core.problem import Problems
 from gpukmeans.kernels.cuda.assign import distances
 from gpukmeans.kernels.cuda.runtime import lengths
-from gpukmeans.kernels.cuda.runtime.rows import Kind, StridedRows, gather
+from gpukmeans.kernels.cuda.runtime.rows import Kind, Matrix, gather
 from gpukmeans.kernels.cuda.runtime.selection import Selection
 
 from .arguments import Launch
@@ -23,12 +23,12 @@ def converted(
     """As float32 or float64. CuPy's own casts would turn float32's subnormals into zeros."""
     out = device.empty(array.shape, real) if out is None else out
     matrix = array.reshape(-1, array.shape[-1])
-    _copy_rows(device, StridedRows.of(matrix, array.dtype), Kind.of(array.dtype), out, None)
+    _copy_rows(device, Matrix.of(matrix, array.dtype), Kind.of(array.dtype), out, None)
     return out
 
 
 def _copy_rows(
-    device: Gpu, rows: StridedRows, kind: Kind, out: DeviceArray, indices: np.ndarray | None
+    device: Gpu, rows: Matrix, kind: Kind, out: DeviceArray, indices: np.ndarray | None
 ) -> None:
     kernel, count = gather(kind), out.size // rows.columns
     bits = min(bits_to_count(rows.columns), 7)
@@ -50,7 +50,7 @@ class CudaTable:
 
     def __init__(self, device: Gpu, array: DeviceArray, dtype: np.dtype, edges: np.ndarray) -> None:
         self.device, self.card = device, device.properties
-        self.rows, self.kind, self._array = StridedRows.of(array, dtype), Kind.of(dtype), array
+        self.rows, self.kind, self._array = Matrix.of(array, dtype), Kind.of(dtype), array
         (self.n, self.d), self.dtype = array.shape, dtype
         self.lengths = np.diff(edges).astype(np.int32)
         self.count, self.longest = len(self.lengths), int(self.lengths.max())

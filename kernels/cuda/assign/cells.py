@@ -14,7 +14,7 @@ from ..runtime import ptx, warp
 from ..runtime.compiler import cuda, device_function, f32, i32
 from ..runtime.intrinsics import global_address, pointer_to, strided, strided_i64, unrolled
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import READERS, Kind, StridedRows
+from ..runtime.rows import READERS, Kind, Matrix
 from ..runtime.selection import Selection, Span, append, own_span, own_team, tiles_of
 from ..runtime.signature import Int32, Pointer
 from . import minima
@@ -58,7 +58,7 @@ def count_cells(kind: Kind) -> Kernel:
 
     @kernel(threads=THREADS, Real=kind.real)
     def count_cells(
-        rows: StridedRows, every: Selection, centerings: Pointer[Real], cells: CellSort
+        rows: Matrix, every: Selection, centerings: Pointer[Real], cells: CellSort
     ) -> None:
         span, (thread, _, threads) = own_span(every), own_team(0)
         centering = centering_of(centerings, span.problem, rows.columns)
@@ -103,7 +103,7 @@ def sort_rows(kind: Kind) -> Kernel:
 
     @kernel(threads=THREADS, Real=kind.real)
     def sort_rows(
-        rows: StridedRows,
+        rows: Matrix,
         every: Selection,
         centerings: Pointer[Real],
         cells: CellSort,

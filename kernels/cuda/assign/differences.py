@@ -13,7 +13,7 @@ import numpy as np
 from ..runtime import ptx, warp
 from ..runtime.compiler import cuda, device_function, i32
 from ..runtime.intrinsics import global_address, pointer_to, shared_address, strided, unrolled
-from ..runtime.rows import READERS, Kind, StridedRows
+from ..runtime.rows import READERS, Kind, Matrix
 from ..runtime.selection import Span, row_at
 from .centers import CenterForms, center_and_scale, panel_of
 from .minima import CHUNK
@@ -90,7 +90,7 @@ def difference_sweep(
 
     @device_function
     def load_tile(
-        rows: StridedRows,
+        rows: Matrix,
         centering: Any,
         span: Span,
         start: int,
@@ -116,7 +116,7 @@ def difference_sweep(
 
     @device_function
     def sweep(
-        rows: StridedRows,
+        rows: Matrix,
         centering: Any,
         centers: CenterForms,
         span: Span,

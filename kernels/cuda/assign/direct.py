@@ -13,7 +13,7 @@ from ..runtime import ptx, warp
 from ..runtime.compiler import cuda, device_function, i32, i64
 from ..runtime.intrinsics import global_address, pointer_to, strided, unrolled
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import Kind, StridedRows
+from ..runtime.rows import Kind, Matrix
 from ..runtime.selection import (
     Selection,
     append,
@@ -89,7 +89,7 @@ def screen_directly(kind: Kind, few_columns: int = 0) -> Kernel:
 
     @kernel(threads=MOST_THREADS, blocks_per_sm=2, Real=kind.real)
     def screen_directly(
-        rows: StridedRows,
+        rows: Matrix,
         selection: Selection,
         centerings: Pointer[Real],
         centers: CenterForms,

@@ -20,7 +20,7 @@ from ..runtime.intrinsics import (
     unrolled,
 )
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import READERS, Kind, StridedRows
+from ..runtime.rows import READERS, Kind, Matrix
 from ..runtime.selection import Selection, own_span, own_team
 from ..runtime.signature import Int32, Pointer
 
@@ -40,12 +40,12 @@ def _square(value: float, center: Any, column: int) -> float:
 
 
 @functools.cache
-def squared_distance(kind: Kind) -> Callable[[StridedRows, int, Any], float]:
+def squared_distance(kind: Kind) -> Callable[[Matrix, int, Any], float]:
     """A device function with which one thread measures from a row to a centre."""
     read = READERS[kind]
 
     @device_function
-    def squared_distance(rows: StridedRows, row: int, center: Any) -> float:
+    def squared_distance(rows: Matrix, row: int, center: Any) -> float:
         total = 0.0
         for column in strided_in_fours(0, rows.columns, 1):
             total += _square(read(rows, row, column), center, column)
@@ -60,7 +60,7 @@ def measure(kind: Kind) -> Kernel:
     read, alone = READERS[kind], squared_distance(kind)
 
     @device_function
-    def together(rows: StridedRows, row: int, centers: Any, label: int) -> float:
+    def together(rows: Matrix, row: int, centers: Any, label: int) -> float:
         """Lanes square along the rows, so that loads coalesce. Then each adds up its own row."""
         tile = pointer_to(cuda.shared.array(TILE_VALUES, np.float64), 0)
         tile = pointer_to(tile, warp.index() * warp.LANES * PITCH)
@@ -82,7 +82,7 @@ def measure(kind: Kind) -> Kernel:
     # A scale in flight with each value takes more registers.
     @kernel(threads=THREADS, blocks_per_sm=2 if kind is Kind.NARROW_UNIT else 3)
     def measure(
-        rows: StridedRows,
+        rows: Matrix,
         every: Selection,
         centers: Pointer[np.float64],
         k: Int32,

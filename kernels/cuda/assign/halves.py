@@ -15,7 +15,7 @@ from ..runtime import ptx, warp
 from ..runtime.compiler import cuda, device_function, f32, i32
 from ..runtime.intrinsics import global_address, pointer_to, strided, unrolled
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import READERS, Kind, StridedRows
+from ..runtime.rows import READERS, Kind, Matrix
 from ..runtime.selection import Selection, own_span, own_team
 from ..runtime.signature import Float32, Int32, Pointer
 from .centers import (
@@ -194,12 +194,7 @@ class HalfTarget(NamedTuple):
 def _point_rounder(read: Callable[..., float]) -> Callable[..., tuple[float, float]]:
     @device_function
     def round_point(
-        points: StridedRows,
-        point: int,
-        centering: Any,
-        rank: int,
-        target: HalfTarget,
-        factor: float,
+        points: Matrix, point: int, centering: Any, rank: int, target: HalfTarget, factor: float
     ) -> tuple[float, float]:
         """A team stores `factor` times a point. Returns its squared norm and its residual."""
         values = cuda.local.array(OWN_VALUES, np.float32)
@@ -234,7 +229,7 @@ def round_rows(kind: Kind) -> Kernel:
 
     @kernel(threads=THREADS, Real=kind.real)
     def round_rows(
-        rows: StridedRows, every: Selection, centerings: Pointer[Real], halves: HalfRows
+        rows: Matrix, every: Selection, centerings: Pointer[Real], halves: HalfRows
     ) -> None:
         span = own_span(every)
         centering = centering_of(centerings, span.problem, rows.columns)
@@ -264,7 +259,7 @@ def _center_target(halves: HalfCenters, place: int, columns: int) -> HalfTarget:
 # Small blocks spread a few centres over many multiprocessors.
 @kernel(threads=64)
 def prepare_centers(
-    exact: StridedRows,
+    exact: Matrix,
     centers: CenterForms,
     centerings: Pointer[np.float64],
     halves: HalfCenters,

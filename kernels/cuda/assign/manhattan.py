@@ -23,7 +23,7 @@ from ..runtime.intrinsics import (
     unrolled,
 )
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import READERS, Kind, StridedRows
+from ..runtime.rows import READERS, Kind, Matrix
 from ..runtime.selection import Selection, Span, own_span, own_team, row_at, tiles_of
 from ..runtime.signature import Float64, Int32, Pointer
 from .centers import Real
@@ -79,7 +79,7 @@ def manhattan_sweep(kind: Kind, real: type[np.floating]) -> Callable[..., None]:
 
     @device_function
     def load_tile(
-        rows: StridedRows, span: Span, start: int, first: int, team_bits: int, tile: Any
+        rows: Matrix, span: Span, start: int, first: int, team_bits: int, tile: Any
     ) -> None:
         """A team of neighbouring threads reads neighbouring columns."""
         rank = i32(cuda.threadIdx.x & ((1 << team_bits) - 1))
@@ -91,7 +91,7 @@ def manhattan_sweep(kind: Kind, real: type[np.floating]) -> Callable[..., None]:
 
     @device_function
     def sweep(
-        rows: StridedRows,
+        rows: Matrix,
         span: Span,
         start: int,
         points: TransposedPoints,
@@ -124,7 +124,7 @@ def assign_manhattan(kind: Kind, real: type[np.floating]) -> Kernel:
     as_real = f32 if rounds else f64
 
     @device_function
-    def recheck(rows: StridedRows, row: int, values: Any, points: TransposedPoints) -> int:
+    def recheck(rows: Matrix, row: int, values: Any, points: TransposedPoints) -> int:
         """The reference's choice. The lanes take different centres."""
         best, nearest = math.inf, i32(0)
         for c in strided(warp.lane(), points.k, warp.LANES):
@@ -140,7 +140,7 @@ def assign_manhattan(kind: Kind, real: type[np.floating]) -> Kernel:
 
     @kernel(threads=THREADS, blocks_per_sm=3, Real=real)
     def assign_manhattan(
-        rows: StridedRows,
+        rows: Matrix,
         running: Selection,
         points: TransposedPoints,
         team_bits: Int32,
@@ -189,7 +189,7 @@ def measure_manhattan(kind: Kind) -> Kernel:
 
     @kernel(threads=THREADS)
     def measure_manhattan(
-        rows: StridedRows,
+        rows: Matrix,
         every: Selection,
         centers: Pointer[np.float64],
         k: Int32,

@@ -23,7 +23,7 @@ from ..runtime.intrinsics import (
     unrolled,
 )
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import READERS, Kind, StridedRows
+from ..runtime.rows import READERS, Kind, Matrix
 from ..runtime.selection import (
     Selection,
     own_span,
@@ -63,11 +63,11 @@ def _as_distance(cost: float, exact: ExactCenters) -> float:
 
 
 @functools.cache
-def _cost_of(kind: Kind) -> Callable[[StridedRows, int, ExactCenters, int], float]:
+def _cost_of(kind: Kind) -> Callable[[Matrix, int, ExactCenters, int], float]:
     read = READERS[kind]
 
     @device_function
-    def cost_of(rows: StridedRows, row: int, exact: ExactCenters, center: int) -> float:
+    def cost_of(rows: Matrix, row: int, exact: ExactCenters, center: int) -> float:
         total, address = 0.0, global_address(exact.centers, center * exact.center_step)
         for column in strided_in_fours(0, rows.columns, 1):
             size = abs(f64(read(rows, row, column)) - ptx.load_f64(address))
@@ -85,7 +85,7 @@ def all_distances(kind: Kind) -> Kernel:
 
     @kernel(threads=THREADS)
     def all_distances(
-        rows: StridedRows,
+        rows: Matrix,
         batch: Selection,
         exact: ExactCenters,
         team_bits: Int32,
@@ -124,7 +124,7 @@ def score_all(kind: Kind) -> Kernel:
 
     @kernel(threads=MOST_THREADS, blocks_per_sm=2, Real=kind.real)
     def score_all(
-        rows: StridedRows,
+        rows: Matrix,
         batch: Selection,
         centerings: Pointer[Real],
         centers: CenterForms,
@@ -204,7 +204,7 @@ def rank_scores(kind: Kind) -> Kernel:
 
     @kernel(threads=THREADS)
     def rank_scores(
-        rows: StridedRows,
+        rows: Matrix,
         batch: Selection,
         exact: ExactCenters,
         centers: CenterForms,

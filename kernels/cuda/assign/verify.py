@@ -21,7 +21,7 @@ from ..runtime.intrinsics import (
     unrolled,
 )
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import READERS, Kind, StridedRows, prefetch_value
+from ..runtime.rows import READERS, Kind, Matrix, prefetch_value
 from ..runtime.selection import Selection, append, own_span, own_team, row_at
 from ..runtime.signature import Int32, Pointer
 from . import minima
@@ -60,9 +60,7 @@ def verify(kind: Kind) -> Kernel:
     read, exact = READERS[kind], squared_distance(kind)
 
     @device_function
-    def score_pair(
-        rows: StridedRows, row: int, centering: Any, a: Any, b: Any
-    ) -> tuple[float, float]:
+    def score_pair(rows: Matrix, row: int, centering: Any, a: Any, b: Any) -> tuple[float, float]:
         to_a, to_b = f32(0), f32(0)
         for first in strided(warp.lane(), rows.columns, COLUMNS_IN_FLIGHT * warp.LANES):
             for i in unrolled(COLUMNS_IN_FLIGHT):
@@ -77,7 +75,7 @@ def verify(kind: Kind) -> Kernel:
 
     @device_function
     def choose(
-        rows: StridedRows, row: int, centering: Any, centers: CenterForms, own: int, count: int
+        rows: Matrix, row: int, centering: Any, centers: CenterForms, own: int, count: int
     ) -> int:
         """Lane i holds candidate i as `own`; the lanes past `count` repeat the last."""
         problem, lane, score = cuda.blockIdx.x, warp.lane(), f32(math.inf)
@@ -101,7 +99,7 @@ def verify(kind: Kind) -> Kernel:
 
     @kernel(threads=THREADS, blocks_per_sm=3, Real=kind.real)
     def verify(
-        rows: StridedRows,
+        rows: Matrix,
         undecided: Selection,
         centerings: Pointer[Real],
         centers: CenterForms,
@@ -163,9 +161,7 @@ def recheck(kind: Kind) -> Kernel:
     read, exact = READERS[kind], squared_distance(kind)
 
     @device_function
-    def score_own_centers(
-        rows: StridedRows, row: int, centering: Any, centers: CenterForms
-    ) -> TopTwo:
+    def score_own_centers(rows: Matrix, row: int, centering: Any, centers: CenterForms) -> TopTwo:
         top_two = TopTwo(i32(INFINITE_KEY), i32(INFINITE_KEY), i32(0))
         for center in strided(cuda.threadIdx.x, centers.k, cuda.blockDim.x):
             panel = panel_of(centers, cuda.blockIdx.x, center >> CHUNK_BITS, rows.columns)
@@ -179,7 +175,7 @@ def recheck(kind: Kind) -> Kernel:
 
     @kernel(threads=THREADS, blocks_per_sm=2, Real=kind.real)
     def recheck(
-        rows: StridedRows,
+        rows: Matrix,
         close_calls: Selection,
         centerings: Pointer[Real],
         centers: CenterForms,

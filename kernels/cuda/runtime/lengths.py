@@ -14,7 +14,7 @@ from . import ptx
 from .compiler import device_function, f32, f64
 from .intrinsics import strided, strided_in_fours, unrolled
 from .kernel import Kernel, kernel
-from .rows import READERS, Kind, StridedRows
+from .rows import READERS, Kind, Matrix
 from .selection import Selection, own_span, own_team
 from .signature import Float64, Int32, Pointer
 
@@ -25,7 +25,7 @@ TEAM = 1 << TEAM_BITS
 
 def _scaler(read: Callable[..., float]) -> Callable[..., float]:
     @device_function
-    def scale(rows: StridedRows, row: int, rank: int, tolerance: float, wanted: bool) -> float:
+    def scale(rows: Matrix, row: int, rank: int, tolerance: float, wanted: bool) -> float:
         """The whole warp calls."""
         total = 0.0
         for column in strided_in_fours(rank, rows.columns if wanted else 0, TEAM):
@@ -43,9 +43,7 @@ def scale_rows(kind: Kind) -> Kernel:
     scale = _scaler(READERS[kind])
 
     @kernel(threads=THREADS)
-    def scale_rows(
-        rows: StridedRows, n: Int32, tolerance: Float64, scales: Pointer[np.float64]
-    ) -> None:
+    def scale_rows(rows: Matrix, n: Int32, tolerance: Float64, scales: Pointer[np.float64]) -> None:
         row, rank, teams = own_team(TEAM_BITS)
         while ptx.ballot(row < n):
             own = scale(rows, row, rank, tolerance, row < n)
@@ -57,7 +55,7 @@ def scale_rows(kind: Kind) -> Kernel:
 
 
 class MeanRows(NamedTuple):
-    """Unlike `StridedRows`, these may be written by the kernel that reads them."""
+    """Unlike `Matrix`, these may be written by the kernel that reads them."""
 
     values: Pointer[np.float64]  # (problems, k, columns)
     k: Int32

@@ -53,7 +53,7 @@ class Kind(enum.Enum):
         return np.float32 if self in (Kind.FLOAT32, Kind.SMALL, Kind.NARROW_UNIT) else np.float64
 
 
-class StridedRows(NamedTuple):
+class Matrix(NamedTuple):
     address: Int64
     row_bytes: Int64
     column_bytes: Int64
@@ -65,7 +65,7 @@ class StridedRows(NamedTuple):
     unit_bytes: Int32 = 0
 
     @classmethod
-    def of(cls, array: Any, dtype: np.dtype) -> "StridedRows":
+    def of(cls, array: Any, dtype: np.dtype) -> "Matrix":
         """A device array that holds the bits of `dtype`. The caller keeps it alive."""
         encoding = {"b": UNSIGNED, "u": UNSIGNED, "i": SIGNED, "f": FLOAT}.get(dtype.kind, BFLOAT)
         row_bytes, column_bytes = array.strides
@@ -75,27 +75,27 @@ class StridedRows(NamedTuple):
 
 
 @device_function
-def _address(rows: StridedRows, row: int, column: int) -> int:
+def _address(rows: Matrix, row: int, column: int) -> int:
     return rows.address + row * rows.row_bytes + column * rows.column_bytes
 
 
 @device_function
-def prefetch_value(rows: StridedRows, row: int, column: int) -> None:
+def prefetch_value(rows: Matrix, row: int, column: int) -> None:
     ptx.prefetch(_address(rows, row, column))
 
 
 @device_function
-def _read_float32(rows: StridedRows, row: int, column: int) -> float:
+def _read_float32(rows: Matrix, row: int, column: int) -> float:
     return ptx.load_f32(_address(rows, row, column))
 
 
 @device_function
-def _read_float64(rows: StridedRows, row: int, column: int) -> float:
+def _read_float64(rows: Matrix, row: int, column: int) -> float:
     return ptx.load_f64(_address(rows, row, column))
 
 
 @device_function
-def _decode_small(rows: StridedRows, bits: int) -> float:
+def _decode_small(rows: Matrix, bits: int) -> float:
     sign_bit = i32(i32(rows.encoding == SIGNED) << i32(8 * rows.item_bytes - 1))
     integer = f32(i32((bits ^ sign_bit) - sign_bit))
     half, brain_half = ptx.f16_to_f32(bits), ptx.f32_from_bits(bits << 16)
@@ -104,12 +104,12 @@ def _decode_small(rows: StridedRows, bits: int) -> float:
 
 
 @device_function
-def _read_small(rows: StridedRows, row: int, column: int) -> float:
+def _read_small(rows: Matrix, row: int, column: int) -> float:
     return _decode_small(rows, ptx.load_small(_address(rows, row, column), rows.item_bytes))
 
 
 @device_function
-def _read_large_integer(rows: StridedRows, row: int, column: int) -> float:
+def _read_large_integer(rows: Matrix, row: int, column: int) -> float:
     """The product is exact, so the value is rounded once."""
     address, signed = _address(rows, row, column), rows.encoding == SIGNED
     low, top = ptx.load_i32(address), ptx.load_i32(address + rows.item_bytes - 4)
@@ -118,24 +118,24 @@ def _read_large_integer(rows: StridedRows, row: int, column: int) -> float:
 
 
 @device_function
-def _scaled(rows: StridedRows, row: int, value: float) -> float:
+def _scaled(rows: Matrix, row: int, value: float) -> float:
     return f64(value) * ptx.load_f64(rows.scales + 8 * row)
 
 
 @device_function
-def _read_narrow_unit(rows: StridedRows, row: int, column: int) -> float:
+def _read_narrow_unit(rows: Matrix, row: int, column: int) -> float:
     bits = ptx.load_narrow(_address(rows, row, column), rows.item_bytes)
     small = _decode_small(rows, bits)
     return f32(_scaled(rows, row, ptx.f32_from_bits(bits) if rows.item_bytes == 4 else small))
 
 
 @device_function
-def _read_float64_unit(rows: StridedRows, row: int, column: int) -> float:
+def _read_float64_unit(rows: Matrix, row: int, column: int) -> float:
     return _scaled(rows, row, _read_float64(rows, row, column))
 
 
 @device_function
-def _read_any_unit(rows: StridedRows, row: int, column: int) -> float:
+def _read_any_unit(rows: Matrix, row: int, column: int) -> float:
     """Its branches keep only one load in flight, which the rare pairs of types can afford."""
     if rows.item_bytes <= 2:
         value = f64(_read_small(rows, row, column))
@@ -149,7 +149,7 @@ def _read_any_unit(rows: StridedRows, row: int, column: int) -> float:
     return f64(f32(unit)) if rows.unit_bytes == 4 else unit
 
 
-READERS: dict[Kind, Callable[[StridedRows, int, int], float]] = {
+READERS: dict[Kind, Callable[[Matrix, int, int], float]] = {
     Kind.FLOAT32: _read_float32,
     Kind.FLOAT64: _read_float64,
     Kind.SMALL: _read_small,
@@ -167,7 +167,7 @@ def gather(kind: Kind) -> Kernel:
 
     @kernel(threads=256)
     def gather(
-        rows: StridedRows,
+        rows: Matrix,
         indices: Pointer[np.int64],
         listed: Int32,
         count: Int64,

@@ -8,7 +8,7 @@ from . import ptx, warp
 from .compiler import device_function, i32
 from .intrinsics import global_address, strided, strided_i64, unrolled
 from .kernel import Kernel, kernel
-from .rows import READERS, Kind, StridedRows
+from .rows import READERS, Kind, Matrix
 from .selection import own_team
 from .signature import Int32, Pointer
 
@@ -41,9 +41,7 @@ def value_range(kind: Kind) -> Kernel:
     measure = _measure_float32 if kind.real is np.float32 else _measure_float64
 
     @kernel(threads=THREADS)
-    def value_range(
-        rows: StridedRows, n: Int32, team_bits: Int32, found: Pointer[np.int64]
-    ) -> None:
+    def value_range(rows: Matrix, n: Int32, team_bits: Int32, found: Pointer[np.int64]) -> None:
         team, rank, teams = own_team(team_bits)
         largest, deepest = i32(0), i32(0)
         for row in strided_i64(team, n, ROWS_IN_FLIGHT * teams):

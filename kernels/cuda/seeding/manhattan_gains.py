@@ -17,7 +17,7 @@ from ..runtime import ptx, warp
 from ..runtime.compiler import cuda, i32, i64
 from ..runtime.intrinsics import global_address, strided, unrolled
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import Kind, StridedRows
+from ..runtime.rows import Kind, Matrix
 from ..runtime.selection import Selection, own_span, row_at, tiles_of
 from ..runtime.signature import Int32, Pointer
 from .plus_plus import WHOLE_POTENTIAL, Potential
@@ -29,7 +29,7 @@ def estimate_manhattan_gains(kind: Kind, real: type[np.floating]) -> Kernel:
 
     @kernel(threads=THREADS, blocks_per_sm=2, Real=real)
     def estimate_manhattan_gains(
-        rows: StridedRows,
+        rows: Matrix,
         every: Selection,
         points: TransposedPoints,
         team_bits: Int32,

@@ -18,7 +18,7 @@ from ..runtime import ptx, warp
 from ..runtime.compiler import cuda, device_function, f32, f64, i32, i64
 from ..runtime.intrinsics import global_address, pointer_to, strided, strided_i64, unrolled
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import Kind, StridedRows
+from ..runtime.rows import Kind, Matrix
 from ..runtime.selection import (
     Selection,
     Span,
@@ -165,7 +165,7 @@ def estimate_gains(kind: Kind) -> Kernel:
 
     @device_function
     def add_the_rest(
-        rows: StridedRows,
+        rows: Matrix,
         span: Span,
         scale: float,
         candidates: CenterForms,
@@ -190,7 +190,7 @@ def estimate_gains(kind: Kind) -> Kernel:
 
     @kernel(threads=MOST_THREADS, blocks_per_sm=2, Real=kind.real)
     def estimate_gains(
-        rows: StridedRows,
+        rows: Matrix,
         every: Selection,
         centerings: Pointer[Real],
         candidates: CenterForms,

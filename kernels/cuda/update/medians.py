@@ -15,7 +15,7 @@ from ..runtime import ptx, warp
 from ..runtime.compiler import cuda, device_function, f32, f64, i32, i64, types
 from ..runtime.intrinsics import global_address, strided, strided_i64, strided_in_fours, unrolled
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import READERS, Kind, StridedRows
+from ..runtime.rows import READERS, Kind, Matrix
 from ..runtime.selection import Selection, own_span, own_team
 from ..runtime.signature import Int32, Int64, Pointer
 
@@ -124,7 +124,7 @@ def take_medians(kind: Kind) -> Kernel:
 
     @device_function
     def probe(
-        rows: StridedRows,
+        rows: Matrix,
         members: ClusterLists,
         extent: tuple[int, int],
         column: int,
@@ -147,7 +147,7 @@ def take_medians(kind: Kind) -> Kernel:
 
     @kernel(threads=MOST_THREADS, blocks_per_sm=1)
     def take_medians(
-        rows: StridedRows,
+        rows: Matrix,
         members: ClusterLists,
         first_bit: Int64,
         lowest_bit: Int64,

@@ -15,7 +15,7 @@ from ...common.exact import LIMB_BITS, power_of_two, product_digits
 from ..runtime import ptx
 from ..runtime.compiler import cuda, device_function, f32, f64, i32, i64
 from ..runtime.intrinsics import global_address, pointer_to, strided, unrolled
-from ..runtime.rows import READERS, Kind, StridedRows, prefetch_value
+from ..runtime.rows import READERS, Kind, Matrix, prefetch_value
 from ..runtime.signature import Float64, Int32, Pointer
 
 PRODUCT_DIGITS = 5
@@ -102,7 +102,7 @@ def sum_by_value(kind: Kind) -> Callable[..., None]:
 
     @device_function
     def accumulate(
-        rows: StridedRows,
+        rows: Matrix,
         moves: LabelChanges,
         totals: LimbTotals,
         stretch: Stretch,
@@ -171,7 +171,7 @@ def sum_by_product(kind: Kind) -> Callable[..., None]:
 
     @device_function
     def accumulate(
-        rows: StridedRows,
+        rows: Matrix,
         moves: LabelChanges,
         totals: LimbTotals,
         stretch: Stretch,

@@ -22,7 +22,7 @@ from ..runtime.intrinsics import (
     unrolled,
 )
 from ..runtime.kernel import Kernel, kernel
-from ..runtime.rows import Kind, StridedRows
+from ..runtime.rows import Kind, Matrix
 from ..runtime.selection import Selection, own_span
 from ..runtime.signature import Int32, Pointer
 from .sums import LabelChanges, LimbTotals, Stretch, columns_a_thread, sum_by_product, sum_by_value
@@ -108,7 +108,7 @@ def move_rows(kind: Kind, by_value: bool) -> Kernel:
 
     @kernel(threads=THREADS, blocks_per_sm=blocks_per_sm(kind, by_value))
     def move_rows(
-        rows: StridedRows,
+        rows: Matrix,
         running: Selection,
         moves: LabelChanges,
         run_rows: Int32,
