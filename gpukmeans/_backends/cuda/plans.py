@@ -1,8 +1,7 @@
 """The shapes of launches and of their scratch: pure functions of the problem and the card."""
 
-import math
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from gpukmeans._core.placement import device_of
 from gpukmeans._core.problem import Problems

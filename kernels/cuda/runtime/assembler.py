@@ -4,34 +4,8 @@ The driver is never handed PTX, because it refuses any that is newer than itself
 """
 
 import re
-from typing import NamedTuple
 
 from cuda.bindings import nvjitlink
-
-
-class Resources(NamedTuple):
-    """What a kernel takes, by the assembler's account."""
-
-    registers: int
-    spill_bytes: int
-    stack_bytes: int
-    static_shared_bytes: int
-    """For sm_90, this may include the 1 KB that the system reserves in each block."""
-    notices: tuple[str, ...]
-    """The C75xx lines, which say that `wgmma` instructions were serialised or had to be fenced."""
-
-    @classmethod
-    def from_log(cls, log: str) -> "Resources":
-        def number(unit: str) -> int:
-            return max(int(count) for count in re.findall(rf"(\d+) {unit}", log))
-
-        return cls(
-            registers=number("registers"),
-            spill_bytes=number("bytes spill stores"),
-            stack_bytes=number("bytes stack frame"),
-            static_shared_bytes=number("bytes smem"),
-            notices=tuple(re.findall(r"\(C75\d\d\).*", log)),
-        )
 
 
 def version() -> str:
@@ -39,7 +13,7 @@ def version() -> str:
 
 
 def assemble(ptx: str, architecture: str) -> tuple[bytes, str]:
-    """The cubin, and the log that `Resources.from_log` reads.
+    """The cubin, and the assembler's account of its registers, spills and shared memory.
 
     Installing PyTorch can leave nvJitLink older than NVVM, which marks PTX with its own version.
     The kernels use nothing that new, so the mark is lowered to the version that nvJitLink names.

@@ -34,10 +34,6 @@ class Binary(NamedTuple):
         (name,) = re.findall(r"\.entry\s+([\w$]+)", self.ptx)
         return name
 
-    @property
-    def resources(self) -> assembler.Resources:
-        return assembler.Resources.from_log(self.log)
-
 
 class Kernel:
     """A function with its signature and launch bounds. Make one with `kernel`."""

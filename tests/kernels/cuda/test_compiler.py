@@ -18,6 +18,7 @@ from gpukmeans.kernels.cuda.runtime.compiler import cuda, device_function
 from gpukmeans.kernels.cuda.runtime.intrinsics import instruction, pointer_to, unrolled
 from gpukmeans.kernels.cuda.runtime.kernel import kernel
 from gpukmeans.kernels.cuda.runtime.signature import Int32, Pointer
+from tests.support.cuda_resources import Resources
 from tests.support.emulator.program import Program
 
 Element = TypeVar("Element")
@@ -52,8 +53,8 @@ def test_every_architecture(architecture):
     assert f".target {architecture}\n" in binary.ptx
     assert binary.cubin.startswith(b"\x7fELF")
     assert binary.entry.encode() in binary.cubin
-    assert 0 < binary.resources.registers <= 32
-    assert binary.resources[1:] in [(0, 0, 32 * 8 + reserved, ()) for reserved in (0, 1024)]
+    assert 0 < Resources.of(binary).registers <= 32
+    assert Resources.of(binary)[1:] in [(0, 0, 32 * 8 + reserved, ()) for reserved in (0, 1024)]
 
 
 def test_the_cache_tells_variants_architectures_and_tools_apart(compiles):
@@ -146,7 +147,7 @@ def test_unrolling_keeps_an_array_in_registers(loop, in_memory):
                     state[i] = ptx.fma_f32(state[i], state[i + 1], values[step + j])
         values[0] = state[0]
 
-    assert (recur.compile("sm_80").resources.stack_bytes > 0) == in_memory
+    assert (Resources.of(recur.compile("sm_80")).stack_bytes > 0) == in_memory
 
 
 def test_launch_bounds_limit_registers_and_spills_are_reported():
@@ -159,7 +160,7 @@ def test_launch_bounds_limit_registers_and_spills_are_reported():
         for i in unrolled(64):
             values[i] = held[63 - i]
 
-    resources = reverse.compile("sm_80").resources
+    resources = Resources.of(reverse.compile("sm_80"))
     assert resources.registers <= 32
     assert resources.spill_bytes > 0
 

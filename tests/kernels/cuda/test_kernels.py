@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.gpu.catalogue import every_kernel
 from gpukmeans.kernels.cuda.runtime.rows import Kind
+from tests.support.cuda_resources import Resources
 
 ARCHITECTURES = ["sm_90a", "sm_75", "sm_80", "sm_89", "sm_100", "sm_120"]
 # Consumer cards run float64 at 1/64 of the rate. On float32 rows, only these may use it.
@@ -31,7 +32,7 @@ def test_each_kernel_stays_in_registers(entry):
     architectures = ARCHITECTURES if entry.kind in (None, Kind.FLOAT32) else ARCHITECTURES[:1]
     for architecture in filter(entry.runs_on, architectures):
         binary = entry.kernel.compile(architecture)
-        resources = binary.resources
+        resources = Resources.of(binary)
         faults = resources.spill_bytes, resources.stack_bytes, resources.notices
         assert faults == (0, 0, ()), architecture
     assert not re.search(r"\.local\b|\bcall\b", binary.ptx)

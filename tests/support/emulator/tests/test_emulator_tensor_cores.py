@@ -8,6 +8,7 @@ from gpukmeans.kernels.cuda.runtime.compiler import cuda, device_function
 from gpukmeans.kernels.cuda.runtime.intrinsics import global_address, shared_address, unrolled
 from gpukmeans.kernels.cuda.runtime.kernel import kernel
 from gpukmeans.kernels.cuda.runtime.signature import Int32, Pointer
+from tests.support.cuda_resources import Resources
 from tests.support.emulator import KernelFault
 
 M, N, K, THREADS = 64, 128, 64, 128
@@ -114,7 +115,7 @@ def test_product(device, kernel):
     rows = np.random.default_rng(0).normal(size=(M + N, K)).astype(np.float16).astype(float)
     error = multiply(device, kernel, rows) - rows[:M] @ rows[M:].T
     assert (abs(error) <= K * 2.0**-23 * (abs(rows[:M]) @ abs(rows[M:]).T)).all()
-    resources = kernel.compile(device.properties.architecture).resources
+    resources = Resources.of(kernel.compile(device.properties.architecture))
     assert (resources.stack_bytes, resources.notices) == (0, ())
 
 
@@ -147,4 +148,4 @@ def test_missing_synchronisation(device, kernel, fault, complaint):
 def test_accumulators_read_before_the_wait_are_nan_and_the_assembler_objects(device):
     kernel = by_wgmma(EARLY_READ)
     assert np.isnan(multiply(device, kernel, np.ones((M + N, K)))).all()
-    assert kernel.compile(device.properties.architecture).resources.notices
+    assert Resources.of(kernel.compile(device.properties.architecture)).notices
