@@ -62,7 +62,7 @@ class GpuKmeans(Contender):
         totals, running = Counter[str](), np.ones(count, bool)
         for _ in range(rounds):
             engine.assign(running)
-            totals.update(engine.screen.rows_listed())
+            totals.update(engine.labelling.rows_listed())
             totals["moved"] += int(engine.update(running).moved.sum())
         return totals
 

@@ -20,5 +20,5 @@ def label(engine, *centers):
 
 def rows_passed_on(engine):
     """How many rows the last assignment left undecided, crowded, and to the recheck."""
-    listed = engine.screen.rows_listed()
+    listed = engine.labelling.rows_listed()
     return [listed[name] for name in ("undecided", "crowded", "close")]

@@ -51,19 +51,26 @@ def any_gpu():
             yield cupy
 
 
+def screen_of(method):
+    """Tests name a tensor-core screen by its tile."""
+    from gpukmeans._backends.cuda.tensor_screen import TensorScreen, Tile
+
+    return TensorScreen(method) if isinstance(method, Tile) else method
+
+
 @contextlib.contextmanager
 def forcing(method):
     """Every assignment takes `method`, or what it returns for the size and the card.
 
     A group of centres is one tile, if there is room for that many.
     """
-    from gpukmeans._backends.cuda import plans
+    from gpukmeans._backends.cuda import choice, plans
 
     def choose(size, item_bytes, passes, card):
-        return [method(size, card) if callable(method) else method]
+        return [screen_of(method(size, card) if callable(method) else method)]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plans, "choose_methods", choose)
+        patch.setattr(choice, "choose_screens", choose)
         patch.setattr(plans, "FEWEST_GROUP_CENTERS", {"mma": 1, "wgmma": 1})
         yield
 
@@ -79,7 +86,7 @@ def tiles_of(card):
 def require_tensor_cores(method):
     from gpukmeans._backends.cuda.gpu import open_gpu
 
-    if not isinstance(method, str) and method not in tiles_of(open_gpu().properties):
+    if hasattr(method, "instruction") and method not in tiles_of(open_gpu().properties):
         pytest.skip(f"the card has no {method.instruction}")
 
 
@@ -91,7 +98,9 @@ def some_tile(size, card):
 
 def without_tensor_cores(size, card):
     """Few columns take the cell screen or the direct one in turn."""
-    return "cells" if size.d <= 4 and size.k % 2 else "direct"
+    from gpukmeans._backends.cuda.choice import CELLS, DIRECT
+
+    return CELLS if size.d <= 4 and size.k % 2 else DIRECT
 
 
 @contextlib.contextmanager

@@ -2,17 +2,14 @@
 
 import functools
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 
 from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.protocols import Change, Engine, Seeding, Summary, ValueRange
 from gpukmeans.kernels.common.exact import ANY_PRODUCT
-from gpukmeans.kernels.cuda.assign.cells import SortedRows
-from gpukmeans.kernels.cuda.assign.products import Tile
 from gpukmeans.kernels.cuda.runtime import value_range
 from gpukmeans.kernels.cuda.runtime.scatter import scatter
 from gpukmeans.kernels.cuda.runtime.selection import Selection
@@ -22,15 +19,14 @@ from ..common.centering import FEWEST_SAMPLE_ROWS, SAMPLE_ROWS, Centering, choos
 from ..common.layouts import totals_layout
 from . import copies, plans
 from .gpu import NULL, DeviceArray
+from .labelling import CudaScreen, Labelling, RowCopy
 from .ranking import CudaRanking
 from .routines import Routine
-from .screens import CudaCellScreen, CudaDirectScreen, CudaScreen, Labelling
 from .seeding import CudaSeeding
 from .table import CudaTable, converted
-from .tensor_screen import TensorScreen
-from .update import Update, summations_for, widened
+from .update import Update, scales_exactly, summations_for, widened
 
-# The host works on a sample of about this many values to choose the frames, while the card waits.
+# The host works on a sample of about this many values to choose the origin, while the card waits.
 CENTERING_VALUES = 1 << 15
 # In the first rounds the centres move too far for any row to be spared.
 FEW_PASSES = 3
@@ -39,19 +35,14 @@ FEW_PASSES = 3
 MOST_ROUNDS_AHEAD, MOST_PRODUCTS_AHEAD = 8, 1 << 42
 
 
-class Choices(ABC):
+class Choices(Protocol):
     """Which kernels an engine takes."""
 
-    @abstractmethod
-    def screen(self, table: CudaTable, k: int, passes: float) -> plans.Method:
+    def screen(self, table: CudaTable, k: int, passes: float) -> CudaScreen:
         """Any copy of the rows that it needs is repaid over this many passes."""
 
-    @abstractmethod
     def summation(self, table: CudaTable, summations: list[str]) -> str:
         """One of these, which come best first."""
-
-    def group_bits(self, tile: Tile, size: plans.Size) -> int:
-        return plans.choose_group_bits(tile, size)
 
 
 class CudaEngine(Engine):
@@ -68,13 +59,11 @@ class CudaEngine(Engine):
         self._ahead = np.zeros(table.count, bool)
         self._value_range: ValueRange | None = None
         self._centering: Callable[[], Centering] | None = None
-        self._half_copy: copies.HalfCopy | None = None
-        self._sorted_rows: SortedRows | None = None
+        self._copies: dict[type[CudaScreen], RowCopy] = {}
         self._update: Update | None = None
         self._empty: np.ndarray | None = None
-        self.screen: CudaScreen | None = None
+        self.labelling: Labelling | None = None
         self._assigning: Routine | None = None
-        self._bounded = False  # whether the screen keeps bounds from one pass to the next
         self._assignments = self._rounds_ahead = 0  # since the last `start`; for one read-back
 
     def check_kernels(self) -> None:
@@ -82,8 +71,7 @@ class CudaEngine(Engine):
         self._device.load(value_range.value_range(self.table.kind))
         self.choices.screen(self.table, self.problems.k, self._passes)
         if self._passes > 1:
-            unweighted = [plans.BY_VALUE] * (self.problems.weights is None)
-            self.choices.summation(self.table, [*unweighted, plans.BY_PRODUCT])
+            self.choices.summation(self.table, summations_for(self.problems.weights is not None))
 
     def value_range(self) -> ValueRange:
         if self._value_range is None:
@@ -126,11 +114,11 @@ class CudaEngine(Engine):
     def resample(self, sample: Engine, indices: np.ndarray) -> Engine:
         """The rows change in place, so the sample keeps its launches, which cost most of a step."""
         assert isinstance(sample, CudaEngine)
-        if sample._sorted_rows or sample._bounded:
+        refreshes = [copy.refresh for copy in sample._copies.values()]
+        if not all(refreshes) or (sample.labelling and sample.labelling.bounded):
             return super().resample(sample, indices)
         sample.table.refill(self.table, indices)
-        if sample._half_copy:
-            self._device.run([sample._half_copy.rounding])
+        self._device.run(filter(None, refreshes))
         return sample
 
     def nearest_others(self, points: np.ndarray, count: int) -> np.ndarray:
@@ -169,39 +157,33 @@ class CudaEngine(Engine):
             self._assignments, self._rounds_ahead = 0, 2
         # The starts label the same rows again and again, and can keep the last launches. Any
         # bounds still hold, since the jump to the new centres counts as a drift.
-        if self.screen and self._centers.shape == given.shape and self._bounded >= bounded:
+        if (
+            self.labelling
+            and self._centers.shape == given.shape
+            and self.labelling.bounded >= bounded
+        ):
             converted(device, given, np.float64, self._centers)
             if self._update and iterate:
                 self._update.restart()
             return
         # The last run's scratch goes first, so that there are never two.
-        self.screen = self._assigning = self._update = None
-        self._centers, self._bounded = converted(device, given, np.float64), bounded
+        self.labelling = self._assigning = self._update = None
+        self._centers = converted(device, given, np.float64)
         if k == 1:
             device.run([device.filling(self._labels, 0)])
         else:
-            self.screen = self._open_screen(k)
-            self._assigning = Routine(device, self.screen.launches())
+            self._open_screen(k, bounded)
 
-    def _open_screen(self, k: int) -> CudaScreen:
-        table, copied = self.table, self._half_copy or self._sorted_rows
-        method = self.choices.screen(table, k, math.inf if copied else self._passes)
-        if isinstance(method, Tile) and self._half_copy is None:
-            self._half_copy = copies.HalfCopy.of(
-                table, copies.half_centerings(table, self.centering)
-            )
-        if method == plans.CELLS and self._sorted_rows is None:
-            centred = copies.half_centerings(table, self.centering)
-            self._sorted_rows = copies.sorted_by_cell(table, self.single_centerings, centred)
+    def _open_screen(self, k: int, bounded: bool) -> None:
+        table = self.table
+        screen = self.choices.screen(table, k, math.inf if self._copies else self._passes)
+        if copy := self._copies.get(type(screen)) or screen.copy_rows(self):
+            self._copies[type(screen)] = copy
         lossless = table.kind.real is np.float32 and self.problems.center_dtype == np.float32
         singles = copies.single_centers(table, self._centers, lossless)
-        task = Labelling(table, self._running, singles, self.single_centerings, self._labels)
-        if isinstance(method, Tile) and self._half_copy:
-            group_bits = self.choices.group_bits(method, table.size(k))
-            return TensorScreen(task, self._half_copy, method, group_bits, self._bounded)
-        if method == plans.CELLS and self._sorted_rows:
-            return CudaCellScreen(task, self._sorted_rows)
-        return CudaDirectScreen(task) if method == plans.DIRECT else CudaScreen(task)
+        self.labelling = Labelling(self, self._running, singles, self._labels, bounded)
+        launches = screen.launches(self.labelling, copy.arrays if copy else None)
+        self._assigning = Routine(self._device, launches)
 
     def _activate(self, active: np.ndarray) -> None:
         if active.tobytes() != self._active:
@@ -214,9 +196,10 @@ class CudaEngine(Engine):
             self._queue_assignment()
 
     def _queue_assignment(self) -> None:
-        if self.screen and self._assigning:
-            if self._assignments == 1:
-                self.screen.after_first_update()
+        if self.labelling and self._assigning:
+            # The given centres may be single rows, which scatter more widely than the first means.
+            if self._assignments == 1 and self.labelling.bounds:
+                self.labelling.bounds.group_centers(self.labelling.centerings)
             self._assignments += 1
             self._assigning.run()
 
@@ -254,7 +237,8 @@ class CudaEngine(Engine):
     def plan_update(self, running: Selection, labels: DeviceArray, centers: DeviceArray) -> Update:
         table, layout, weighted = self.table, totals_layout(self), self.weights is not NULL
         wide = widened(layout, self.value_range().largest, table.longest)
-        summation = self.choices.summation(table, summations_for(table, wide, weighted))
+        summations = summations_for(weighted, scales_exactly(table, wide))
+        summation = self.choices.summation(table, summations)
         layout = wide if summation == plans.BY_VALUE else layout
         return Update(
             self.problems, table, layout, summation, running, self.weights, labels, centers

@@ -1,15 +1,16 @@
 """Open a CUDA engine, which takes the fastest kernels that have passed their trial on its card."""
 
-import functools
+import operator
 
 import numpy as np
 
 from gpukmeans._core.placement import device_of
 from gpukmeans._core.problem import Problems
 
-from . import first_use, plans, trials
-from .engine import Choices, CudaEngine
+from . import choice, first_use, plans, trials
+from .engine import CudaEngine
 from .gpu import Gpu
+from .labelling import CudaScreen
 from .manhattan import CudaManhattanEngine
 from .table import CudaTable
 
@@ -21,16 +22,17 @@ def upload_threads(n_threads: int | None) -> int:
     return min(UPLOAD_THREADS, n_threads or UPLOAD_THREADS)
 
 
-class TriedChoices(Choices):
-    def screen(self, table: CudaTable, k: int, passes: float) -> plans.Method:
+class TriedChoices:
+    def screen(self, table: CudaTable, k: int, passes: float) -> CudaScreen:
         size = table.size(k)
-        methods = plans.choose_methods(size, table.rows.item_bytes, passes, table.card)
-        trials_of = functools.partial(trials.of_screen, table.kind, size, table.card)
-        return first_use.first_sound(methods, table.device, trials_of)
+        screens = choice.choose_screens(size, table.rows.item_bytes, passes, table.card)
+        trials_of = operator.methodcaller("trials", table.kind, size, table.card)
+        return first_use.first_sound(screens, table.device, trials_of)
 
     def summation(self, table: CudaTable, summations: list[str]) -> str:
-        trials_of = functools.partial(trials.of_summation, table.kind)
-        return first_use.first_sound(summations, table.device, trials_of)
+        return first_use.first_sound(
+            summations, table.device, lambda way: [trials.MeansTrial(way, table.kind)]
+        )
 
 
 def open_cuda_engine(

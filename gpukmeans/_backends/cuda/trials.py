@@ -10,17 +10,15 @@ import numpy as np
 
 from gpukmeans._core.metric import COSINE, EUCLIDEAN, unit_rows
 from gpukmeans._core.problem import Problems, center_dtype
-from gpukmeans.kernels.cuda.assign import cells, halves
-from gpukmeans.kernels.cuda.assign.products import Tile
+from gpukmeans.kernels.cuda.assign import halves
 from gpukmeans.kernels.cuda.runtime.rows import Kind
 
 from .. import reference
 from ..common.centering import Centering
 from . import plans
 from .engine import FEW_PASSES, Choices, CudaEngine
-from .first_use import KernelTrial
-from .gpu import Gpu, Properties
-from .plans import Method, Size
+from .gpu import Gpu
+from .labelling import CudaScreen
 from .table import CudaTable
 
 DTYPES = {
@@ -35,60 +33,18 @@ ODD = 9
 MANY_ROWS = 1024 + ODD
 
 
-def of_screen(kind: Kind, size: Size, card: Properties, method: Method) -> list[KernelTrial]:
-    """For the method's own kernels, and for those that it passes rows on to."""
-    # The third pass is replayed as a graph.
-    trials: list[KernelTrial] = [LabelsTrial(plans.RECHECK_ALONE, kind, (45, 70, 70), passes=3)]
-    if method == plans.CELLS:
-        trials += [
-            LabelsTrial(method, kind, (MANY_ROWS, d, 70), passes=3) for d in (2, cells.COLUMNS)
-        ]
-    elif method != plans.RECHECK_ALONE:
-        few = plans.plan_direct(size, card).few_columns
-        trials += [
-            # Two blocks share the centres for one tile of wide rows, and meet over it.
-            LabelsTrial(plans.DIRECT, kind, (100, 70, 140), blocks=2),
-            LabelsTrial(plans.DIRECT, kind, (2 * MANY_ROWS, few or 9, 19)),
-            LabelsTrial(plans.DIRECT, kind, (300, 20, 70)),
-        ]
-    return trials + (_of_tile(method, kind) if isinstance(method, Tile) else [])
+class _Fixed(NamedTuple):
+    """The `Choices` of a trial."""
 
+    way_to_assign: CudaScreen | None
+    way_to_sum: str = plans.BY_PRODUCT
 
-def _of_tile(tile: Tile, kind: Kind) -> list[KernelTrial]:
-    """The products read only float16 copies, so their larger trials serve every kind of row."""
-    n, two_tiles, three_tiles = tile.rows + ODD, tile.centers + ODD, 2 * tile.centers + ODD
-    return [
-        # Each block passes over the groups that the others take.
-        LabelsTrial(tile, kind, (45, 140, three_tiles), blocks=3),
-        LabelsTrial(tile, Kind.FLOAT32, (45, 20, three_tiles), passes=2, blocks=3),
-        # A group's centres stay in shared memory. Bounds spare part of the later passes.
-        LabelsTrial(tile, Kind.FLOAT32, (MANY_ROWS, 20, three_tiles), passes=3),
-        LabelsTrial(tile, Kind.FLOAT32, (2 * tile.rows + ODD, 100, two_tiles)),
-        # One group of two tiles. Narrow rows stay in shared memory for both, and wide ones cannot.
-        LabelsTrial(tile, Kind.FLOAT32, (n, 200, two_tiles), group_tiles=2),
-        LabelsTrial(tile, Kind.FLOAT32, (n, 520, two_tiles), passes=2, group_tiles=2),
-        LongSumsTrial(tile),
-    ]
-
-
-def of_summation(kind: Kind, summation: str) -> list[KernelTrial]:
-    return [MeansTrial(summation, kind)]
-
-
-class _Fixed(Choices):
-    def __init__(
-        self, screen: Method, summation: str = plans.BY_PRODUCT, group_tiles: int = 1
-    ) -> None:
-        self._screen, self._summation, self._group_tiles = screen, summation, group_tiles
-
-    def screen(self, table: CudaTable, k: int, passes: float) -> Method:
-        return self._screen
+    def screen(self, table: CudaTable, k: int, passes: float) -> CudaScreen:
+        assert self.way_to_assign is not None
+        return self.way_to_assign
 
     def summation(self, table: CudaTable, summations: list[str]) -> str:
-        return self._summation
-
-    def group_bits(self, tile: Tile, size: Size) -> int:
-        return plans.bits_to_count(self._group_tiles * tile.centers)
+        return self.way_to_sum
 
 
 def _open(
@@ -126,7 +82,7 @@ def _wrong_labels(engine: CudaEngine, passes: list[np.ndarray]) -> str | None:
         if wrong := np.count_nonzero(engine.table.device.download(engine.labels()) != expected):
             return f"got {wrong} of {len(rows)} labels wrong"
         # The kernels that follow can put right what a broken one leaves, but slowly.
-        if engine.screen and (left := engine.screen.rows_listed()["crowded"]) > len(rows) / 2:
+        if engine.labelling and (left := engine.labelling.rows_listed()["crowded"]) > len(rows) / 2:
             return f"found no candidates for {left} of {len(rows)} rows"
     return None
 
@@ -134,11 +90,10 @@ def _wrong_labels(engine: CudaEngine, passes: list[np.ndarray]) -> str | None:
 class LabelsTrial(NamedTuple):
     """Clear rows, close calls and ties. Between passes, a few centres jump and the rest stay."""
 
-    method: Method
+    screen: CudaScreen
     kind: Kind
     shape: tuple[int, int, int]  # n, d and k
     passes: int = 1
-    group_tiles: int = 1
     blocks: int = 1
 
     def fault(self, device: Gpu) -> str | None:
@@ -155,9 +110,8 @@ class LabelsTrial(NamedTuple):
         for number in range(1, self.passes):
             passes.append(passes[-1].copy())
             passes[-1][number] = rows[4 * number] + 1
-        choices = _Fixed(self.method, group_tiles=self.group_tiles)
         rows = rows.astype(DTYPES[self.kind])
-        engine = _open(device, rows, None, k, self.kind, choices, self.blocks)
+        engine = _open(device, rows, None, k, self.kind, _Fixed(self.screen), self.blocks)
         return _wrong_labels(engine, passes)
 
 
@@ -167,14 +121,14 @@ class LongSumsTrial(NamedTuple):
     A card whose sums keep fewer bits than the bound assumes rules the nearest centre out.
     """
 
-    tile: Tile
+    screen: CudaScreen
 
     def fault(self, device: Gpu) -> str | None:
         (n, d, k), rng, most = (100, 16, 4), np.random.default_rng(0), 1000
         far_point = rng.integers(-most, most, d)
         rows, centers = (far_point + rng.integers(-8, 9, (count, d)) for count in (n, k))
-        engine = _open(device, rows.astype(np.float32), None, k, Kind.FLOAT32, _Fixed(self.tile))
-        # This frame leaves the numbers as they are.
+        engine = _open(device, rows.astype(np.float32), None, k, Kind.FLOAT32, _Fixed(self.screen))
+        # This centring leaves the numbers as they are.
         engine.centering = Centering(np.zeros((1, d)), np.array([0.9 * halves.RADIUS]))
         return _wrong_labels(engine, [centers])
 
@@ -193,9 +147,7 @@ class MeansTrial(NamedTuple):
             scales = np.where(rng.random((n, d)) < 0.9, 1000, 1e-15)
             rows = (rng.standard_normal((n, d)) * scales).astype(DTYPES[self.kind])
             weights = rng.random(n) if self.summation == plans.BY_PRODUCT else None
-            engine = _open(
-                device, rows, weights, k, self.kind, _Fixed(plans.DIRECT, self.summation)
-            )
+            engine = _open(device, rows, weights, k, self.kind, _Fixed(None, self.summation))
             points, labels = _as_read(rows, engine), device.empty(n, np.int32)
             centers = device.zeros((1, k, d), np.float64)
             update = engine.plan_update(engine.table.every, labels, centers)

@@ -37,12 +37,16 @@ def widened(layout: TotalsLayout, largest: float, n: int) -> TotalsLayout:
     return layout._replace(sums=LimbLayout(base, lower + 1))
 
 
-def summations_for(table: CudaTable, layout: TotalsLayout, weighted: bool) -> list[str]:
-    """Best first. By value, the scale and every scaled bit must be a normal number."""
-    (base, limbs), lowest = layout.sums, np.finfo(table.kind.real).minexp
-    top = base + LIMB_BITS * (limbs - 1)
-    in_range = lowest <= min(top, -top, base - top)
+def summations_for(weighted: bool, in_range: bool = True) -> list[str]:
+    """The ways to sum the rows, best first."""
     return [BY_VALUE, BY_PRODUCT] if in_range and not weighted else [BY_PRODUCT]
+
+
+def scales_exactly(table: CudaTable, layout: TotalsLayout) -> bool:
+    """To sum by value, the scale to the top limb and every scaled bit must be normal numbers."""
+    base, limbs = layout.sums
+    top = base + LIMB_BITS * (limbs - 1)
+    return np.finfo(table.kind.real).minexp <= min(top, -top, base - top)
 
 
 def _unit_bit(layout: TotalsLayout) -> int:

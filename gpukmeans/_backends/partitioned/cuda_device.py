@@ -17,8 +17,7 @@ from ..common.layouts import TotalsLayout
 from ..cuda.engine import CudaEngine
 from ..cuda.gpu import NULL, DeviceArray, Gpu
 from ..cuda.opening import open_cuda_engine, upload_threads
-from ..cuda.plans import BY_PRODUCT
-from ..cuda.update import moving_rows, summations_for, zero_totals
+from ..cuda.update import moving_rows, scales_exactly, summations_for, zero_totals
 from .devices import Device
 
 # What is mapped or decoded on the host at one time, unless `memory_limit` asks for less.
@@ -85,10 +84,10 @@ class CudaAccumulator:
             before = gpu.filled(table.n, np.int32, 0xFF)
         labels, before = gpu.holding(labels), gpu.holding(before)
         moves = sums.LabelChanges(labels, before, weights, weights is not NULL)
-        summations = summations_for(table, self._layout, weights is not NULL)
         # The parts share this layout, whose top limb may hold very few of the values' bits.
         within = self._sums.limbs <= sums.window_limbs(table.kind.real)
-        summation = engine.choices.summation(table, summations if within else [BY_PRODUCT])
+        in_range = within and scales_exactly(table, self._layout)
+        summation = engine.choices.summation(table, summations_for(weights is not NULL, in_range))
         gpu.run([moving_rows(table, summation, table.every, moves, self._sums, self._moved)])
 
     def totals(self) -> TotalsChange:

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from gpukmeans import fit
-from gpukmeans._backends.cuda import plans
+from gpukmeans._backends.cuda import choice, plans
+from gpukmeans._backends.cuda.choice import CELLS, DIRECT, RECHECK_ALONE
 from gpukmeans._backends.cuda.gpu import Properties
 from gpukmeans._backends.cuda.plans import NARROW, SQUARE, TALL, WIDE, Size
 from gpukmeans._backends.reference import nearest
 from tests.support import problems
 from tests.support.cuda_engines import label, open_batch, rows_passed_on
-from tests.support.cuda_routes import emulated, forcing, require_tensor_cores
+from tests.support.cuda_routes import emulated, forcing, require_tensor_cores, screen_of
 from tests.support.emulator.cupy_stand_in import SHARED_KB
 
 TILES = [NARROW, TALL, SQUARE, WIDE]
@@ -45,7 +46,7 @@ def test_tiles_over_several_slabs_slices_and_problems(cupy, tile, d):
 @pytest.mark.parametrize(
     ("capability", "method", "d"),
     [
-        ((7, 5), plans.DIRECT, 150),
+        ((7, 5), DIRECT, 150),
         ((8, 9), TALL, 100),
         ((8, 9), TALL, 200),
         ((8, 9), plans.OLDER_NARROW, 200),
@@ -91,28 +92,28 @@ def test_few_columns_stay_in_registers(cupy, d, monkeypatch):
         return plan(size, gpu)._replace(few_columns=d * (size.d == d))
 
     monkeypatch.setattr(plans, "plan_direct", as_for_many_rows)
-    assert_labels_right(plans.DIRECT, *unequal_problems(d, 45))
+    assert_labels_right(DIRECT, *unequal_problems(d, 45))
 
 
 @pytest.mark.parametrize("d", [1, 2, 3, 4])
 def test_cells_over_several_problems_and_blocks_of_cells(cupy, d, monkeypatch):
-    monkeypatch.setattr("gpukmeans._backends.cuda.copies.cell_bits", lambda size: 15 // size.d + 1)
-    assert_labels_right(plans.CELLS, *unequal_problems(d, 45))
+    monkeypatch.setattr("gpukmeans._backends.cuda.plans.cell_bits", lambda size: 15 // size.d + 1)
+    assert_labels_right(CELLS, *unequal_problems(d, 45))
 
 
 def test_a_box_of_sorted_rows_is_small(cupy):
     X = np.random.default_rng(0).normal(size=(8192, 2)).astype("f4")
-    with forcing(plans.CELLS):
+    with forcing(CELLS):
         engine = open_batch([X], 9)
         label(engine, X[:9])
-    boxes = X[engine._sorted_rows.rows.get()].reshape(-1, 128, 2)
+    boxes = X[engine._copies[type(CELLS)].arrays.rows.get()].reshape(-1, 128, 2)
     assert np.median(np.ptp(boxes, axis=1)) < 1, "unsorted, it would be about 5"
 
 
 def test_the_recheck_alone_with_several_warps_a_row(cupy):
     assert plans.recheck_threads(Size(30, 70, 130)) > 32
     X = problems.ties(np.random.default_rng(0), 160, 70).astype("f4")
-    assert_labels_right(plans.RECHECK_ALONE, [X[:30]], [np.vstack([X[95:], X[95:]])])
+    assert_labels_right(RECHECK_ALONE, [X[:30]], [np.vstack([X[95:], X[95:]])])
 
 
 def test_offsets_past_32_bits():
@@ -137,19 +138,19 @@ def card(capability, sm_count=132):
 @pytest.mark.parametrize(
     ("capability", "size", "first"),
     [
-        ((9, 0), Size(20_000, 32, 50), plans.DIRECT),
-        ((9, 0), Size(4 << 20, 3, 256), plans.CELLS),
-        ((9, 0), Size(100_000, 3, 256), plans.DIRECT),
+        ((9, 0), Size(20_000, 32, 50), DIRECT),
+        ((9, 0), Size(4 << 20, 3, 256), CELLS),
+        ((9, 0), Size(100_000, 3, 256), DIRECT),
         ((9, 0), Size(4 << 20, 128, 16), NARROW),
         ((9, 0), Size(1 << 20, 128, 1024), WIDE),
         ((9, 0), Size(1 << 20, 768, 4096), WIDE),
         ((8, 9), Size(1 << 20, 768, 4096), TALL),
         ((12, 0), Size(1 << 20, 128, 1024), TALL),
-        ((7, 5), Size(1 << 20, 768, 4096), plans.DIRECT),
+        ((7, 5), Size(1 << 20, 768, 4096), DIRECT),
     ],
 )
 def test_the_first_choice(capability, size, first):
-    assert plans.choose_methods(size, 4, 25, card(capability))[0] == first
+    assert choice.choose_screens(size, 4, 25, card(capability))[0] == screen_of(first)
 
 
 @pytest.mark.parametrize("capability", [(8, 0), (8, 9), (9, 0), (12, 0)])

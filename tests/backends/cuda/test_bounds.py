@@ -5,7 +5,8 @@ import pytest
 
 from gpukmeans._backends.common.centering import Centering
 from gpukmeans._backends.cuda import engine, first_use, plans
-from gpukmeans._backends.cuda.tensor_screen import TensorScreen
+from gpukmeans._backends.cuda.bounds import YinyangBounds
+from gpukmeans._backends.cuda.choice import CELLS, DIRECT, RECHECK_ALONE
 from gpukmeans._backends.reference import nearest
 from gpukmeans.kernels.cuda.assign import centers, halves
 from tests.support.cuda_engines import label, open_batch
@@ -75,12 +76,12 @@ def a_centre_beyond_float16(rng):
 @pytest.mark.parametrize(
     ("method", "build", "broken"),
     [
-        (plans.DIRECT, long_sums, {"factor": 1.0}),
-        (plans.DIRECT, far_float64_groups, {"per_norm": 0.0}),
-        (plans.DIRECT, vanishing_squares, {"floor": 0.0}),
-        (plans.CELLS, far_float64_groups, {"per_norm": 0.0}),
-        (plans.CELLS, vanishing_squares, {"floor": 0.0}),
-        (plans.RECHECK_ALONE, long_sums, {"factor": 0.999}),
+        (DIRECT, long_sums, {"factor": 1.0}),
+        (DIRECT, far_float64_groups, {"per_norm": 0.0}),
+        (DIRECT, vanishing_squares, {"floor": 0.0}),
+        (CELLS, far_float64_groups, {"per_norm": 0.0}),
+        (CELLS, vanishing_squares, {"floor": 0.0}),
+        (RECHECK_ALONE, long_sums, {"factor": 0.999}),
         (plans.NARROW, only_rows_round, {"row_residual": 0.0}),
         (plans.NARROW, only_centers_round, {"center_residual": 0.0}),
         (
@@ -97,7 +98,7 @@ def test_a_broken_bound_gives_wrong_labels(cupy, method, build, broken, monkeypa
     rows, points = build(np.random.default_rng(0))
     expected = nearest(rows, points)
     monkeypatch.setattr(first_use, "first_sound", lambda methods, *_: methods[0])
-    # Any frame must do. This one leaves the numbers as they are.
+    # Any centring must do. This one leaves the numbers as they are.
     centering = Centering(np.zeros((1, rows.shape[1])), np.array([0.9 * halves.RADIUS]))
     monkeypatch.setattr(engine, "choose_centering", lambda *_: centering)
     on_tensor_cores = set(broken) <= set(halves.ProductBound._fields)
@@ -115,7 +116,7 @@ def rows_ranked_in_each_round(rows, points, rounds):
     opened.start(points[None])
     for _ in range(rounds):
         opened.assign(active)
-        ranked.append(opened.screen.rows_listed()["violated"])
+        ranked.append(opened.labelling.rows_listed()["violated"])
         right &= np.array_equal(opened.labels().get(), nearest(rows, opened.centers().get()[0]))
         opened.update(active)
     return ranked, right
@@ -159,7 +160,7 @@ def test_grouping_neighbours_spares_the_far_groups(cupy, monkeypatch):
     rows = separate_blobs(1500, 32, 24)
     with forcing(plans.NARROW):
         grouped, right = rows_ranked_in_each_round(rows, rows[:120], 5)
-        monkeypatch.setattr(TensorScreen, "after_first_update", lambda _: None)
+        monkeypatch.setattr(YinyangBounds, "group_centers", lambda *_: None)
         ungrouped, _ = rows_ranked_in_each_round(rows, rows[:120], 5)
     assert right
     assert grouped[:2] == [len(rows)] * 2
@@ -178,7 +179,8 @@ def test_the_order_stays_a_permutation(cupy, spoil):
         opened.start(np.array([points, points[::-1]]))
         for _ in range(2):
             opened.assign(np.ones(2, bool))
-    order, places = opened.screen._centers.order.get(), opened.screen._centers.places.get()
+    grouped = opened.labelling.bounds._halves
+    order, places = grouped.order.get(), grouped.places.get()
     assert (np.take_along_axis(order, places, axis=1) == np.arange(150)).all()
     assert (order != np.arange(150)).any()
     expected = [nearest(rows[:40], points), nearest(rows[40:90], points[::-1])]

@@ -15,6 +15,7 @@ from gpukmeans._algorithms.starts import kmeans_plus_plus
 from gpukmeans._algorithms.starts.moves import merge
 from gpukmeans._algorithms.starts.neighbours import find_neighbours, search_by
 from gpukmeans._backends.cuda import largest, plans
+from gpukmeans._backends.cuda.choice import CELLS, DIRECT
 from gpukmeans._backends.factory import Request, open_engine
 from gpukmeans._backends.reference import nearest
 from gpukmeans._core.metric import METRICS
@@ -36,7 +37,7 @@ def assert_same(result, expected):
 
 
 @pytest.mark.parametrize("count", [1, 5])
-@pytest.mark.parametrize(("method", "kernels"), [(plans.DIRECT, 6), (plans.NARROW, 12)])
+@pytest.mark.parametrize(("method", "kernels"), [(DIRECT, 6), (plans.NARROW, 12)])
 def test_a_round_is_two_graphs_and_one_read_back(method, kernels, count):
     with emulated() as cupy, forcing(method):
         marks = []
@@ -48,7 +49,7 @@ def test_a_round_is_two_graphs_and_one_read_back(method, kernels, count):
 
 
 def test_rounds_that_nobody_watches_share_read_backs():
-    with emulated() as cupy, forcing(plans.DIRECT):
+    with emulated() as cupy, forcing(DIRECT):
         engine = open_batch([X], 9)
         engine.value_range()
         cupy.log.clear()
@@ -84,7 +85,7 @@ def test_another_thread_may_synchronise_the_device(cupy):
 
 
 def test_the_next_assignment_is_queued_before_the_host_waits_and_is_not_repeated():
-    with emulated() as cupy, forcing(plans.DIRECT):
+    with emulated() as cupy, forcing(DIRECT):
         engine, active = open_batch([X], 9), np.ones(1, bool)
         engine.start(X[None, :9])
         engine.run_round(active)
@@ -96,9 +97,7 @@ def test_the_next_assignment_is_queued_before_the_host_waits_and_is_not_repeated
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
-@pytest.mark.parametrize(
-    ("method", "d"), [(plans.NARROW, 12), (plans.DIRECT, 12), (plans.CELLS, 3)]
-)
+@pytest.mark.parametrize(("method", "d"), [(plans.NARROW, 12), (DIRECT, 12), (CELLS, 3)])
 def test_a_sample_drawn_again_forgets_its_old_rows(cupy, method, d, metric):
     require_tensor_cores(method)
     rows, active = X[:, :d].copy(), np.ones(1, bool)
@@ -137,7 +136,7 @@ def test_merges_from_the_cards_lists_join_each_clump(cupy):
 def test_seeding_launches_do_not_grow_with_the_problems():
     launches = []
     for count in (1, 6):
-        with emulated() as cupy, forcing(plans.DIRECT):
+        with emulated() as cupy, forcing(DIRECT):
             engine = open_batch([X[:100]] * count, 7)
             cupy.log.clear()
             kmeans_plus_plus(engine, np.random.default_rng(0))
@@ -159,7 +158,7 @@ def test_seeding_does_not_depend_on_the_order_of_blocks_and_warps():
 @pytest.mark.parametrize(
     ("method", "d", "dtype"),
     [
-        (plans.DIRECT, 1, "f8"),
+        (DIRECT, 1, "f8"),
         (plans.NARROW, 8, "f8"),
         (plans.NARROW, 17, "f4"),
         (plans.TALL, 70, "u1"),
@@ -275,7 +274,7 @@ def test_totals_over_long_runs_and_more_clusters_than_bins(cupy):
     rng = np.random.default_rng(0)
     init = np.arange(4200.0)[:, None] * [1, 0]
     rows = (np.repeat(init, 3, axis=0) + rng.normal(size=(12600, 2)) / 3).astype("f4")
-    with forcing(plans.DIRECT):
+    with forcing(DIRECT):
         problems.assert_equals_reference(rng.permutation(rows), len(init), init, "cuda", max_iter=2)
 
 
@@ -291,7 +290,7 @@ def test_sums_by_value_keep_the_smallest_bits(cupy, dtype, largest):
 
 def test_few_clusters_need_few_atomics():
     rows = np.tile(X, (40, 1))
-    with emulated(sm_count=1) as cupy, forcing(plans.DIRECT):
+    with emulated(sm_count=1) as cupy, forcing(DIRECT):
         engine = open_batch([rows], 4)
         engine.start(X[None, :4])
         engine.assign(np.ones(1, bool))

@@ -6,16 +6,17 @@ import numpy as np
 import pytest
 
 from gpukmeans import fit
-from gpukmeans._backends.cuda import first_use, plans, trials, update
+from gpukmeans._backends.cuda import choice, first_use, plans, update
+from gpukmeans._backends.cuda.choice import DIRECT, RECHECK_ALONE
 from gpukmeans._backends.cuda.engine import CudaEngine
 from gpukmeans._backends.cuda.gpu import Gpu, GpuUnavailableError, open_gpu
 from gpukmeans.kernels.cuda.assign import halves, tensor
 from gpukmeans.kernels.cuda.runtime.rows import Kind
 from tests.support import problems
-from tests.support.cuda_routes import emulated
+from tests.support.cuda_routes import emulated, screen_of
 
 X = problems.noise(np.random.default_rng(0), 150, 20).astype(np.float32)
-METHODS = [plans.SQUARE, plans.TALL, plans.DIRECT, plans.RECHECK_ALONE]
+SCREENS = [screen_of(plans.SQUARE), screen_of(plans.TALL), DIRECT, RECHECK_ALONE]
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def cupy(monkeypatch, tmp_path):
     monkeypatch.setattr(first_use, "verdict_path", lambda trial: tmp_path / path_of(trial).name)
     monkeypatch.setattr(first_use, "_faults", {})
     monkeypatch.setattr(first_use, "_reported", set())
-    monkeypatch.setattr(plans, "choose_methods", lambda *_: METHODS)
+    monkeypatch.setattr(choice, "choose_screens", lambda *_: SCREENS)
     with emulated() as module:
         yield module
 
@@ -83,8 +84,8 @@ def test_a_kernel_that_faults_is_passed_over_by_the_next_process(cupy, monkeypat
 def test_the_trials_have_resident_and_streamed_rows(cupy, tile):
     card = open_gpu().properties
     bits = plans.bits_to_count(2 * tile.centers)
-    chosen = trials.of_screen(Kind.FLOAT32, plans.Size(9, 9, 9), card, tile)
-    sizes = [plans.Size(*one.shape) for one in chosen if getattr(one, "group_tiles", 1) == 2]
+    chosen = screen_of(tile).trials(Kind.FLOAT32, plans.Size(9, 9, 9), card)
+    sizes = [plans.Size(*one.shape) for one in chosen if getattr(one.screen, "group_tiles", 1) == 2]
     rings = [plans.choose_ring(tile, size, bits, card) for size in sizes]
     assert [ring.streaming for ring in rings] == [False, True]
 
@@ -94,7 +95,7 @@ def test_sums_by_value_that_are_wrong_give_way_to_sums_by_product(cupy, monkeypa
         return update.widened(*arguments)._replace(precision=20)
 
     monkeypatch.setattr("gpukmeans._backends.cuda.engine.widened", rounding_too_soon)
-    monkeypatch.setattr(plans, "choose_methods", lambda *_: [plans.DIRECT])
+    monkeypatch.setattr(choice, "choose_screens", lambda *_: [DIRECT])
     with pytest.warns(UserWarning, match=r"sums by value got \d+ of \d+ means wrong"):
         fit_rightly(cupy)
 

@@ -9,9 +9,10 @@ import pytest
 
 from gpukmeans import fit
 from gpukmeans._backends.cuda import plans, trials
+from gpukmeans._backends.cuda.choice import CELLS, DIRECT, RECHECK_ALONE
 from gpukmeans._backends.cuda.gpu import open_gpu
 from gpukmeans.kernels.cuda.runtime.rows import Kind
-from tests.support.cuda_routes import emulated, forcing, has_card, require_tensor_cores
+from tests.support.cuda_routes import emulated, forcing, has_card, require_tensor_cores, screen_of
 from tests.support.emulator import KernelFault, native
 
 TILES = [plans.NARROW, plans.TALL, plans.SQUARE, plans.WIDE]
@@ -23,9 +24,9 @@ def faults_of(option, kind=Kind.FLOAT32):
     device = open_gpu()
     require_tensor_cores(option)
     if option in SUMMATIONS:
-        chosen = trials.of_summation(kind, option)
+        chosen = [trials.MeansTrial(option, kind)]
     else:
-        chosen = trials.of_screen(kind, FEW_COLUMNS, device.properties, option)
+        chosen = screen_of(option).trials(kind, FEW_COLUMNS, device.properties)
     return (trial.fault(device) for trial in chosen)
 
 
@@ -36,15 +37,13 @@ def loops_repeated_by(work, cupy):
     return {(program, loop) for program in cupy.programs for loop in program.loops_repeated()}
 
 
-@pytest.mark.parametrize(
-    "option", [*TILES, plans.CELLS, plans.DIRECT, plans.RECHECK_ALONE, *SUMMATIONS], ids=str
-)
+@pytest.mark.parametrize("option", [*TILES, CELLS, DIRECT, RECHECK_ALONE, *SUMMATIONS], ids=str)
 def test_a_sound_card_passes(cupy, option):
     assert set(faults_of(option)) == {None}
 
 
 @pytest.mark.parametrize(
-    ("method", "d"), [(plans.WIDE, 72), (plans.NARROW, 24), (plans.CELLS, 3), (plans.DIRECT, 3)]
+    ("method", "d"), [(plans.WIDE, 72), (plans.NARROW, 24), (CELLS, 3), (DIRECT, 3)]
 )
 def test_the_trials_repeat_every_loop_that_a_fit_does(method, d):
     """A new kernel fails this until it has a trial, or is named here as needing none."""
@@ -52,7 +51,7 @@ def test_the_trials_repeat_every_loop_that_a_fit_does(method, d):
     X = np.random.default_rng(0).normal(size=(4200 if d == 3 else 700, d)).astype("f4")
     k = 40 if d == 3 else method.centers + 20
     with emulated() as cupy, forcing(method):
-        fit(X[:k], k, X[:k], backend="cuda")  # Any trial that is due runs now.
+        fit(X[:k], k, X[:k], backend="cuda")  # Any trial not yet passed runs now.
         in_fit = loops_repeated_by(lambda: fit(X, k, X[:k], max_iter=4, backend="cuda"), cupy)
         tried = loops_repeated_by(lambda: [*faults_of(method), *faults_of(plans.BY_VALUE)], cupy)
     assert len(in_fit) > 10
@@ -64,9 +63,9 @@ def test_the_trials_repeat_every_loop_that_a_fit_does(method, d):
     [
         (plans.SQUARE, Kind.FLOAT32, ["rank", "collect"]),
         (plans.NARROW, Kind.FLOAT32, ["rank", "round_rows", "list_violations", "decide", "verify"]),
-        (plans.CELLS, Kind.FLOAT32, ["screen_cells", "sort_rows", "recheck"]),
-        (plans.DIRECT, Kind.FLOAT32, ["screen_directly"]),
-        (plans.DIRECT, Kind.NARROW_UNIT, ["screen_directly", "scale_rows"]),
+        (CELLS, Kind.FLOAT32, ["screen_cells", "sort_rows", "recheck"]),
+        (DIRECT, Kind.FLOAT32, ["screen_directly"]),
+        (DIRECT, Kind.NARROW_UNIT, ["screen_directly", "scale_rows"]),
         (plans.BY_VALUE, Kind.FLOAT32, ["move_rows"]),
         (plans.BY_PRODUCT, Kind.NARROW_UNIT, ["move_rows"]),
     ],
@@ -95,7 +94,7 @@ def test_a_card_with_short_sums_is_rejected(tile, bits):
         kept = ctypes.c_int.in_dll(native.runtime(), "kept_bits")
         usual, kept.value = kept.value, bits
         try:
-            assert "labels wrong" in trials.LongSumsTrial(tile).fault(open_gpu())
+            assert "labels wrong" in trials.LongSumsTrial(screen_of(tile)).fault(open_gpu())
         finally:
             kept.value = usual
 
@@ -106,9 +105,10 @@ def test_a_deadlock_ends_in_an_error():
         pytest.skip("the emulator reports a deadlock before any wait could run out")
     require_tensor_cores(plans.WIDE)
     script = (
-        "from gpukmeans._backends.cuda import gpu, plans, trials;"
+        "from gpukmeans._backends.cuda import choice, gpu, plans, trials;"
         "plans.choose_ring = lambda *_: plans.Ring(2, 4, False);"
-        "trials.LabelsTrial(plans.WIDE, trials.Kind.FLOAT32, (9, 200, 300), group_tiles=2)"
+        "screen = choice.TensorScreen(plans.WIDE, group_tiles=2);"
+        "trials.LabelsTrial(screen, trials.Kind.FLOAT32, (9, 200, 300))"
         ".fault(gpu.open_gpu())"
     )
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=90)
