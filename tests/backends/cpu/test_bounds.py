@@ -1,12 +1,13 @@
 """Each term of each error bound is needed: without it, some input gets a wrong answer."""
 
 import importlib
-import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from numba.core.caching import NullCache
+from numba.core.dispatcher import Dispatcher
 
 import gpukmeans
 from gpukmeans._backends import reference
@@ -14,7 +15,9 @@ from gpukmeans._backends.common.centering import Centering
 from gpukmeans._backends.cpu import workers
 from gpukmeans._backends.cpu.engine import CpuEngine
 from gpukmeans._core.problem import Problems
-from gpukmeans.kernels.cpu.assign import direct, hamerly, quantize
+from gpukmeans.kernels.cpu.assign import direct, hamerly, quantize, yinyang_bounds
+from gpukmeans.kernels.cpu.runtime import jit
+from tests.support import ROOT
 from tests.support.problems import noise, on_bisectors
 from tests.support.routes import take_route
 
@@ -110,7 +113,7 @@ def many_columns(quantized):
 
 
 def set_unit_scale(patch):
-    """Whole numbers then lie on the grid, and leave no residual."""
+    """Whole numbers are then quantised exactly, and leave no residual."""
 
     def centering(engine):
         return Centering(np.zeros((1, engine.problems.rows.shape[1])), np.array([quantize.RADIUS]))
@@ -131,16 +134,18 @@ def test_rows_residuals(route, unit_scale):
 
 
 def test_centres_residuals_in_yinyang(unit_scale):
-    sabotage = after(quantize, "quantize_yinyang_centers", no_centre_residuals)
+    sabotage = after(yinyang_bounds, "quantize_yinyang_centers", no_centre_residuals)
     assert_needed("cpu-yinyang", many_columns("rows"), sabotage)
 
 
 @pytest.mark.parametrize(
-    ("part", "quantized"), [(1, "rows"), (2, "centres")], ids=["residual", "diameter"]
+    ("part", "quantized"),
+    [(hamerly.MAX_RESIDUAL, "rows"), (hamerly.DIAMETER, "centres")],
+    ids=["residual", "diameter"],
 )
 def test_hamerly_state(part, quantized, unit_scale):
     X, centers = many_columns(quantized)
-    # A centre outside the ball keeps the others' grid as coarse as the rows'.
+    # A centre outside the ball keeps the others' scale the same as the rows'.
     centers = np.vstack([centers, np.full(X.shape[1], 1e5)])
     sabotage = after(
         hamerly, "quantize_hamerly_centers", lambda centers: centers.state[:, part].fill(0)
@@ -151,7 +156,10 @@ def test_hamerly_state(part, quantized, unit_scale):
 @pytest.mark.parametrize(
     ("route", "sabotage"),
     [
-        ("cpu-yinyang", after(quantize, "quantize_yinyang_centers", far_centres_taken_as_near)),
+        (
+            "cpu-yinyang",
+            after(yinyang_bounds, "quantize_yinyang_centers", far_centres_taken_as_near),
+        ),
         (
             "cpu-hamerly",
             after(
@@ -170,17 +178,25 @@ def test_centres_outside_the_ball(route, sabotage, unit_scale):
     [
         (
             "cpu-yinyang",
-            after(quantize, "quantize_yinyang_centers", lambda centers: centers.drifts.fill(0)),
+            after(
+                yinyang_bounds, "quantize_yinyang_centers", lambda centers: centers.drifts.fill(0)
+            ),
         ),
         (
             "cpu-yinyang",
             after(
-                quantize, "quantize_yinyang_centers", lambda centers: centers.group_drifts.fill(0)
+                yinyang_bounds,
+                "quantize_yinyang_centers",
+                lambda centers: centers.group_drifts.fill(0),
             ),
         ),
         (
             "cpu-hamerly",
-            after(hamerly, "quantize_hamerly_centers", lambda centers: centers.state[:, 3].fill(1)),
+            after(
+                hamerly,
+                "quantize_hamerly_centers",
+                lambda centers: centers.state[:, hamerly.DRIFT].fill(1),
+            ),
         ),
     ],
     ids=["own centre", "groups", "cumulative drift"],
@@ -209,7 +225,7 @@ def wrong_in_cells(X, centers):
 
 
 def wrong_by_keys():
-    """Rows and centres on the grid, and so near each other that whole scores are under a key."""
+    """Whole numbers, so near each other that their scores differ only in a key's low bits."""
     X = np.random.default_rng(0).integers(-30, 31, (2000, 5)) * 1.0
     centers = np.vstack([X[:30], [quantize.RADIUS, 0, 0, 0, 0]])
     with take_route("cpu-hamerly"), pytest.MonkeyPatch.context() as patch:
@@ -248,19 +264,24 @@ COMPILED_IN = {
 
 
 @pytest.mark.parametrize("constant", COMPILED_IN)
-def test_compiled_margins(constant, tmp_path):
+def test_compiled_margins(constant):
     assert COMPILED_IN[constant]() == 0
-    run = subprocess.run(
-        [sys.executable, "-m", __name__, constant],
-        env={**os.environ, "GPUKMEANS_CACHE_DIR": str(tmp_path)},
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    assert int(run.stdout) > 0
+    wrong = subprocess.check_output([sys.executable, "-m", __name__, constant], cwd=ROOT)
+    assert int(wrong) > 0
+
+
+def set_to_zero(constant):
+    """Only its own module's kernels are compiled again, and nothing broken reaches the cache."""
+    path, name = constant.rsplit(".", 1)
+    module = importlib.import_module(f"gpukmeans.kernels.cpu.{path}")
+    assert getattr(module, name) > 0
+    setattr(module, name, 0.0)
+    jit._DiskCache.save_overload = lambda *_: None
+    for kernel in vars(module).values():
+        if isinstance(kernel, Dispatcher):
+            kernel._cache = NullCache()
 
 
 if __name__ == "__main__":
-    module, name = sys.argv[1].rsplit(".", 1)
-    setattr(importlib.import_module(f"gpukmeans.kernels.cpu.{module}"), name, 0.0)
+    set_to_zero(sys.argv[1])
     print(COMPILED_IN[sys.argv[1]]())
