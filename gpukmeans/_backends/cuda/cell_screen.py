@@ -11,12 +11,13 @@ from gpukmeans.kernels.cuda.runtime.rows import Kind
 
 from . import plans
 from .arguments import Launch
-from .copies import CenteredRows, half_centerings
+from .copies import half_centerings
 from .direct_screen import RECHECK_ALONE
 from .first_use import KernelTrial
 from .gpu import NULL, Properties
 from .labelling import CudaScreen, Labelling, RowCopy
 from .plans import INSTRUCTIONS_A_BYTE, INSTRUCTIONS_A_LAUNCH, Size
+from .rows import CudaRows
 from .trials import MANY_ROWS, LabelsTrial
 
 # With fewer rows for each centre, a box of rows is as large as a cluster and rules little out.
@@ -39,7 +40,7 @@ class CudaCellScreen(CudaScreen):
         own = [LabelsTrial(self, kind, (MANY_ROWS, d, 70), passes=3) for d in (2, cells.COLUMNS)]
         return [*RECHECK_ALONE.trials(kind, size, card), *own]
 
-    def copy_rows(self, rows: CenteredRows) -> RowCopy:
+    def copy_rows(self, rows: CudaRows) -> RowCopy:
         table, device = rows.table, rows.table.device
         for_cells, for_points = half_centerings(table, rows.centering), rows.single_centerings
         bits = plans.cell_bits(table.size(1))

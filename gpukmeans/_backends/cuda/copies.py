@@ -1,6 +1,6 @@
 """How the screens centre and scale points, and the float32 and float16 copies of the centres."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,18 +35,6 @@ class Centerings(NamedTuple):
         centerings[:, :-1], centerings[:, -1] = origins, scales
         for_rows, wide = table.device.upload(centerings), centerings.astype(np.float64, copy=False)
         return cls(for_rows, for_rows if wide is centerings else table.device.upload(wide))
-
-
-class CenteredRows(Protocol):
-    """The rows on the card, and where they lie. That is found when first asked for."""
-
-    table: CudaTable
-
-    @property
-    def centering(self) -> Centering: ...
-
-    @property
-    def single_centerings(self) -> Centerings: ...
 
 
 def _scales(table: CudaTable, centering: Centering) -> np.ndarray:

@@ -20,9 +20,9 @@ from gpukmeans.kernels.cuda.runtime.selection import Selection
 from . import copies, plans
 from .arguments import Launch
 from .bounds import YinyangBounds
-from .copies import CenteredRows
 from .first_use import KernelTrial
 from .gpu import NULL, DeviceArray, Properties
+from .rows import CudaRows
 
 # The recheck seldom has much to do, so it gets no more than a block for this many rows.
 ROWS_A_RECHECK_BLOCK = 32
@@ -46,7 +46,7 @@ class CudaScreen(Protocol):
     def trials(self, kind: Kind, size: plans.Size, card: Properties) -> list[KernelTrial]:
         """For its own kernels, and for those that it passes rows on to."""
 
-    def copy_rows(self, rows: CenteredRows) -> RowCopy | None:
+    def copy_rows(self, rows: CudaRows) -> RowCopy | None:
         """None if it reads the rows in place."""
         return None
 
@@ -59,7 +59,7 @@ class Labelling:
 
     def __init__(
         self,
-        rows: CenteredRows,
+        rows: CudaRows,
         running: Selection,
         centers: CenterForms,
         labels: DeviceArray,

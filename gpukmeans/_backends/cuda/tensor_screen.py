@@ -17,12 +17,13 @@ from gpukmeans.kernels.cuda.runtime.selection import Selection
 from . import copies, plans
 from .arguments import Launch
 from .bounds import NO_BOUNDS, YinyangBounds, listing_grid
-from .copies import CenteredRows, Centerings
+from .copies import Centerings
 from .direct_screen import DIRECT
 from .first_use import KernelTrial
 from .gpu import DeviceArray, Properties
 from .labelling import CudaScreen, Labelling, RowCopy
 from .plans import INSTRUCTIONS_A_BYTE, INSTRUCTIONS_A_LAUNCH, Size, ceil_div
+from .rows import CudaRows
 from .table import CudaTable
 from .trials import MANY_ROWS, ODD, LabelsTrial, LongSumsTrial
 
@@ -66,7 +67,7 @@ class TensorScreen(CudaScreen):
             LongSumsTrial(single),
         ]
 
-    def copy_rows(self, rows: CenteredRows) -> RowCopy:
+    def copy_rows(self, rows: CudaRows) -> RowCopy:
         table, centerings = rows.table, copies.half_centerings(rows.table, rows.centering)
         device, pitch = table.device, plans.half_pitch(table.d)
         kernel, size = halves.round_rows(table.kind), table.n * pitch // 2

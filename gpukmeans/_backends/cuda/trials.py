@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukmeans._core.metric import COSINE, EUCLIDEAN, unit_rows
+from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import Problems, center_dtype
 from gpukmeans.kernels.cuda.assign import halves
 from gpukmeans.kernels.cuda.runtime.rows import Kind
@@ -16,10 +17,13 @@ from gpukmeans.kernels.cuda.runtime.rows import Kind
 from .. import reference
 from ..common.centering import Centering
 from . import plans
-from .engine import FEW_PASSES, Choices, CudaEngine
+from .assigner import FEW_PASSES, Choices, CudaScreenedAssigner
 from .gpu import Gpu
 from .labelling import CudaScreen
+from .routines import Running
+from .rows import CudaRows
 from .table import CudaTable
+from .update import CudaMeans
 
 DTYPES = {
     **dict.fromkeys([Kind.FLOAT32, Kind.NARROW_UNIT], "f4"),
@@ -33,56 +37,38 @@ ODD = 9
 MANY_ROWS = 1024 + ODD
 
 
-class _Fixed(NamedTuple):
-    """The `Choices` of a trial."""
-
-    way_to_assign: CudaScreen | None
-    way_to_sum: str = plans.BY_PRODUCT
-
-    def screen(self, table: CudaTable, k: int, passes: float) -> CudaScreen:
-        assert self.way_to_assign is not None
-        return self.way_to_assign
-
-    def summation(self, table: CudaTable, summations: list[str]) -> str:
-        return self.way_to_sum
-
-
-def _open(
-    device: Gpu,
-    rows: np.ndarray,
-    weights: np.ndarray | None,
-    k: int,
-    kind: Kind,
-    choices: Choices,
-    blocks: int = 1,
-) -> CudaEngine:
-    device = device.shrunk(blocks)
+def _on_card(gpu: Gpu, X: np.ndarray, weights: np.ndarray | None, k: int, kind: Kind) -> CudaRows:
     metric = COSINE if kind.is_unit else EUCLIDEAN
-    problems = Problems(rows, weights, np.array([0, len(rows)]), k, center_dtype(rows), metric)
-    table = CudaTable.of(device, device.upload(rows), problems)
-    return CudaEngine(problems, table, choices, FEW_PASSES + 1)
+    problems = Problems(X, weights, np.array([0, len(X)]), k, center_dtype(X), metric)
+    return CudaRows(problems, CudaTable.of(gpu, gpu.upload(X), problems))
 
 
-def _as_read(points: np.ndarray, engine: CudaEngine) -> np.ndarray:
-    dtype = engine.problems.center_dtype
-    return unit_rows(points, dtype) if engine.table.kind.is_unit else points.astype(dtype)
+def _as_read(points: np.ndarray, on_card: CudaRows) -> np.ndarray:
+    dtype = on_card.problems.center_dtype
+    return unit_rows(points, dtype) if on_card.table.kind.is_unit else points.astype(dtype)
 
 
-def _wrong_labels(engine: CudaEngine, passes: list[np.ndarray]) -> str | None:
+def _wrong_labels(screen: CudaScreen, on_card: CudaRows, passes: list[np.ndarray]) -> str | None:
     """`passes` has the centres of each, which are whole numbers, as the rows are."""
-    rows = _as_read(engine.problems.rows, engine).astype(np.float64)
+    rows = _as_read(on_card.problems.rows, on_card).astype(np.float64)
+    choices = Choices(lambda *_: screen, lambda *_: plans.BY_PRODUCT)
+    assigner = CudaScreenedAssigner(on_card, choices, FEW_PASSES + 1)
     for number, given in enumerate(passes):
-        centers = _as_read(given, engine).astype(np.float64)
-        engine.start(centers[None], iterate=number == 0 and len(passes) > 1)
-        engine.assign(np.ones(1, bool))
-        if engine.table.kind.is_unit:
+        centers = _as_read(given, on_card).astype(np.float64)
+        if number == 0 and len(passes) > 1:
+            assigner.start(centers[None])
+            assigner.assign(np.ones(1, bool))
+        else:
+            assigner.label(centers[None])
+        if on_card.table.kind.is_unit:
             expected = reference.nearest(rows, centers)
         else:  # Whole numbers multiply exactly, and far faster than the reference subtracts.
             expected = (np.square(centers).sum(axis=1) - 2 * rows @ centers.T).argmin(axis=1)
-        if wrong := np.count_nonzero(engine.table.device.download(engine.labels()) != expected):
+        if wrong := np.count_nonzero(to_host(assigner.labels()) != expected):
             return f"got {wrong} of {len(rows)} labels wrong"
         # The kernels that follow can put right what a broken one leaves, but slowly.
-        if engine.labelling and (left := engine.labelling.rows_listed()["crowded"]) > len(rows) / 2:
+        left = assigner.labelling.rows_listed()["crowded"] if assigner.labelling else 0
+        if left > len(rows) / 2:
             return f"found no candidates for {left} of {len(rows)} rows"
     return None
 
@@ -111,8 +97,8 @@ class LabelsTrial(NamedTuple):
             passes.append(passes[-1].copy())
             passes[-1][number] = rows[4 * number] + 1
         rows = rows.astype(DTYPES[self.kind])
-        engine = _open(device, rows, None, k, self.kind, _Fixed(self.screen), self.blocks)
-        return _wrong_labels(engine, passes)
+        on_card = _on_card(device.shrunk(self.blocks), rows, None, k, self.kind)
+        return _wrong_labels(self.screen, on_card, passes)
 
 
 class LongSumsTrial(NamedTuple):
@@ -127,10 +113,10 @@ class LongSumsTrial(NamedTuple):
         (n, d, k), rng, most = (100, 16, 4), np.random.default_rng(0), 1000
         far_point = rng.integers(-most, most, d)
         rows, centers = (far_point + rng.integers(-8, 9, (count, d)) for count in (n, k))
-        engine = _open(device, rows.astype(np.float32), None, k, Kind.FLOAT32, _Fixed(self.screen))
+        on_card = _on_card(device.shrunk(1), rows.astype(np.float32), None, k, Kind.FLOAT32)
         # This centring leaves the numbers as they are.
-        engine.centering = Centering(np.zeros((1, d)), np.array([0.9 * halves.RADIUS]))
-        return _wrong_labels(engine, [centers])
+        on_card.centering = Centering(np.zeros((1, d)), np.array([0.9 * halves.RADIUS]))
+        return _wrong_labels(self.screen, on_card, [centers])
 
 
 class MeansTrial(NamedTuple):
@@ -147,15 +133,16 @@ class MeansTrial(NamedTuple):
             scales = np.where(rng.random((n, d)) < 0.9, 1000, 1e-15)
             rows = (rng.standard_normal((n, d)) * scales).astype(DTYPES[self.kind])
             weights = rng.random(n) if self.summation == plans.BY_PRODUCT else None
-            engine = _open(device, rows, weights, k, self.kind, _Fixed(None, self.summation))
-            points, labels = _as_read(rows, engine), device.empty(n, np.int32)
+            on_card = _on_card(device.shrunk(1), rows, weights, k, self.kind)
+            points, labels = _as_read(rows, on_card), device.empty(n, np.int32)
             centers = device.zeros((1, k, d), np.float64)
-            update = engine.plan_update(engine.table.every, labels, centers)
+            running = Running(on_card.table)
+            updater = CudaMeans(on_card, running, labels, centers, lambda *_: self.summation)
             for _ in range(2):
                 given = rng.permutation(np.arange(n, dtype=np.int32) % k)
                 device.upload(given, labels)
-                update.run()
-            weights, metric = np.ones(n) if weights is None else weights, engine.problems.metric
+                updater.update(np.ones(1, bool))
+            weights, metric = np.ones(n) if weights is None else weights, on_card.problems.metric
             expected = reference.updated(points, weights, given, points[:k], metric)
             if wrong := np.count_nonzero(device.download(centers)[0] != expected):
                 return f"got {wrong} of {expected.size} means wrong"

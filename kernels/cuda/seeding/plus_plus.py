@@ -51,7 +51,7 @@ class Potential(NamedTuple):
 
 
 @kernel(threads=THREADS)
-def approach(
+def add_seeds(
     every: Selection,
     potential: Potential,
     weights: Pointer[np.float64],

@@ -7,8 +7,8 @@ import pytest
 
 from gpukmeans import fit
 from gpukmeans._backends.cuda import choice, first_use, plans, update
+from gpukmeans._backends.cuda.assigner import CudaAssigner
 from gpukmeans._backends.cuda.choice import DIRECT, RECHECK_ALONE
-from gpukmeans._backends.cuda.engine import CudaEngine
 from gpukmeans._backends.cuda.gpu import Gpu, GpuUnavailableError, open_gpu
 from gpukmeans.kernels.cuda.assign import halves, tensor
 from gpukmeans.kernels.cuda.runtime.rows import Kind
@@ -91,17 +91,19 @@ def test_the_trials_have_resident_and_streamed_rows(cupy, tile):
 
 
 def test_sums_by_value_that_are_wrong_give_way_to_sums_by_product(cupy, monkeypatch):
-    def rounding_too_soon(*arguments):
-        return update.widened(*arguments)._replace(precision=20)
+    widened = update.widened
 
-    monkeypatch.setattr("gpukmeans._backends.cuda.engine.widened", rounding_too_soon)
+    def rounding_too_soon(*arguments):
+        return widened(*arguments)._replace(precision=20)
+
+    monkeypatch.setattr("gpukmeans._backends.cuda.update.widened", rounding_too_soon)
     monkeypatch.setattr(choice, "choose_screens", lambda *_: [DIRECT])
     with pytest.warns(UserWarning, match=r"sums by value got \d+ of \d+ means wrong"):
         fit_rightly(cupy)
 
 
 def test_a_card_on_which_nothing_works_is_refused(cupy, monkeypatch):
-    labels = CudaEngine.labels
-    monkeypatch.setattr(CudaEngine, "labels", lambda engine: labels(engine)[::-1])
+    labels = CudaAssigner.labels
+    monkeypatch.setattr(CudaAssigner, "labels", lambda dataset: labels(dataset)[::-1])
     with pytest.raises(GpuUnavailableError, match=r"No kernel passed.*labels wrong"):
         fit(X, 5, backend="cuda")
