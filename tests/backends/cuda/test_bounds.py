@@ -112,13 +112,13 @@ def test_a_broken_bound_gives_wrong_labels(cupy, method, build, broken, monkeypa
 
 def rows_ranked_in_each_round(rows, points, rounds):
     """And whether every round's labels were right."""
-    opened, active, ranked, right = open_batch([rows], len(points)), np.ones(1, bool), [], True
-    opened.start(points[None])
+    opened, active = open_batch([rows], len(points)).assigner, np.ones(1, bool)
+    updater, ranked, right = opened.start(points[None]), [], True
     for _ in range(rounds):
         opened.assign(active)
         ranked.append(opened.labelling.rows_listed()["violated"])
         right &= np.array_equal(opened.labels().get(), nearest(rows, opened.centers().get()[0]))
-        opened.update(active)
+        updater.update(active)
     return ranked, right
 
 
@@ -143,7 +143,7 @@ def test_spared_rows_follow_a_centre_that_is_moved_by_hand(cupy, scale, jump):
     rows = between_pairs(rng, points, min(jump, 1) * scale)
     with forcing(plans.NARROW):
         opened = open_batch([rows], 3)
-        opened.start(points[None])
+        opened.assigner.start(points[None])
         for share in (0, 0.3, 0.6, -0.3, 0):
             moved = points + np.outer([share * jump, 0, 0], points[1] - points[0])
             assert np.array_equal(label(opened, moved), nearest(rows, moved))
@@ -175,7 +175,7 @@ def test_the_order_stays_a_permutation(cupy, spoil):
     points = rows[:150].copy()
     points[::2] *= np.float32(spoil)
     with forcing(plans.NARROW):
-        opened = open_batch([rows[:40], rows[40:90]], len(points))
+        opened = open_batch([rows[:40], rows[40:90]], len(points)).assigner
         opened.start(np.array([points, points[::-1]]))
         for _ in range(2):
             opened.assign(np.ones(2, bool))
@@ -192,10 +192,10 @@ def test_a_paused_problem_keeps_its_drifts_for_later(cupy):
     rows, both = separate_blobs(200, 16, 3), np.ones(2, bool)
     before, after = np.array([rows[:3]] * 2), np.array([rows[:3][::-1]] * 2)
     with forcing(plans.NARROW):
-        opened = open_batch([rows, rows], 3)
+        opened = open_batch([rows, rows], 3).assigner
         opened.start(before)
         opened.assign(both)
-        opened.start(after, iterate=False)
+        opened.start(after)
         opened.assign(np.array([True, False]))
         opened.assign(both)
     assert np.array_equal(opened.labels().get(), np.tile(nearest(rows, after[0]), 2))
