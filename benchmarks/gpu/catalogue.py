@@ -59,7 +59,7 @@ BY_KIND = [
 SINGLE = [
     *(bounds.measure_drifts, bounds.list_violations, halves.prepare_centers, tensor.decide),
     *(means.take_means, means.finish_round, lengths.normalise_centers, summary.summarise),
-    *(plus_plus.approach, plus_plus.draw, maxima.take_maxima, scatter.scatter),
+    *(plus_plus.add_seeds, plus_plus.draw, maxima.take_maxima, scatter.scatter),
     *(grouping.halve_groups, cells.lay_out_cells, cells.screen_cells, clear.clear),
     *(medians.count_members, medians.allot_members, medians.place_members),
 ]

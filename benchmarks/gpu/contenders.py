@@ -63,7 +63,7 @@ class GpuKmeans(Contender):
         totals, running = Counter[str](), np.ones(count, bool)
         for _ in range(rounds):
             dataset.assigner.assign(running)
-            totals.update(dataset.assigner.screen.rows_listed())
+            totals.update(dataset.assigner.labelling.rows_listed())
             totals["moved"] += int(updater.update(running).moved.sum())
         return totals
 

@@ -21,5 +21,5 @@ def label(dataset, *centers):
 
 def rows_passed_on(dataset):
     """How many rows the last assignment left undecided, crowded, and to the recheck."""
-    listed = dataset.assigner.screen.rows_listed()
+    listed = dataset.assigner.labelling.rows_listed()
     return [listed[name] for name in ("undecided", "crowded", "close")]

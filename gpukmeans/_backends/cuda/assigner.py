@@ -2,6 +2,8 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,27 +11,31 @@ from gpukmeans._core.placement import device_of, to_host
 from gpukmeans._core.problem import Array
 from gpukmeans._core.protocols import Assigner, Change, Summary, Updater
 from gpukmeans.kernels.common.exact import ANY_PRODUCT
-from gpukmeans.kernels.cuda.assign.cells import SortedRows
-from gpukmeans.kernels.cuda.assign.products import Tile
 from gpukmeans.kernels.cuda.runtime import value_range
 from gpukmeans.kernels.cuda.runtime.scatter import scatter
 from gpukmeans.kernels.cuda.update.summary import summarise
 
-from . import copies, plans
+from . import copies
 from .gpu import NULL, DeviceArray
+from .labelling import CudaScreen, Labelling, RowCopy
 from .largest import shortlist
 from .routines import Routine, Running
 from .rows import CudaRows
-from .screens import CudaCellScreen, CudaDirectScreen, CudaScreen, Labelling
 from .table import CudaTable, converted
-from .tensor_screen import TensorScreen
-from .update import CudaMeans
+from .update import ChooseSummation, CudaMeans, summations_for
 
 # In the first rounds the centres move too far for any row to be spared.
 FEW_PASSES = 3
 # Rounds that are queued after the last one do nothing, but still cost their launches. And Ctrl-C
 # waits for all that are queued, so they hold no more than this many products together.
 MOST_ROUNDS_AHEAD, MOST_PRODUCTS_AHEAD = 8, 1 << 42
+
+
+class Choices(NamedTuple):
+    """Which kernels to take."""
+
+    screen: Callable[[CudaTable, int, float], CudaScreen]  # for k centres and that many passes
+    summation: ChooseSummation
 
 
 class CudaAssigner(Assigner):
@@ -105,31 +111,29 @@ class CudaAssigner(Assigner):
 
 
 class CudaScreenedAssigner(CudaAssigner):
-    def __init__(self, rows: CudaRows, passes: int) -> None:
+    def __init__(self, rows: CudaRows, choices: Choices, passes: int) -> None:
         super().__init__(rows)
-        self._passes = passes
-        self._half_copy: copies.HalfCopy | None = None
-        self._sorted_rows: SortedRows | None = None
+        self._choices, self._passes = choices, passes
+        self._copies: dict[type[CudaScreen], RowCopy] = {}
         self._means: CudaMeans | None = None
-        self.screen: CudaScreen | None = None
+        self.labelling: Labelling | None = None
         self._assigning: Routine | None = None
-        self._bounded = False  # whether the screen keeps bounds from one pass to the next
         self._assignments = self._rounds_ahead = 0  # since the last `start`; for one read-back
 
     def check_kernels(self) -> None:
         self._device.load(value_range.value_range(self._table.kind))
-        self._rows.choices.screen(self._table, self._rows.problems.k, self._passes)
+        self._choices.screen(self._table, self._rows.problems.k, self._passes)
         if self._passes > 1:
-            unweighted = [plans.BY_VALUE] * (self._rows.problems.weights is None)
-            self._rows.choices.summation(self._table, [*unweighted, plans.BY_PRODUCT])
+            weighted = self._rows.problems.weights is not None
+            self._choices.summation(self._table, summations_for(weighted))
 
     def refill(self, source: CudaTable, indices: np.ndarray) -> bool:
         """Write other rows over these and keep the launches, unless the screen forbids it."""
-        if self._sorted_rows or self._bounded:
+        refreshes = [copy.refresh for copy in self._copies.values()]
+        if not all(refreshes) or (self.labelling and self.labelling.bounded):
             return False
         self._table.refill(source, indices)
-        if self._half_copy:
-            self._device.run([self._half_copy.rounding])
+        self._device.run(filter(None, refreshes))
         return True
 
     def label(self, centers: Array) -> None:
@@ -142,7 +146,9 @@ class CudaScreenedAssigner(CudaAssigner):
         if self._means:
             self._means.restart()
         else:
-            self._means = CudaMeans(self._rows, self._running, self._labels, self._centers)
+            self._means = CudaMeans(
+                self._rows, self._running, self._labels, self._centers, self._choices.summation
+            )
         return self._means
 
     def _take_centers(self, centers: Array, bounded: bool) -> None:
@@ -150,39 +156,29 @@ class CudaScreenedAssigner(CudaAssigner):
         self._running.ahead[:] = False
         # The starts label the same rows again and again, and can keep the last launches. Any
         # bounds still hold, since the jump to the new centres counts as a drift.
-        if self.screen and self._centers.shape == given.shape and self._bounded >= bounded:
+        reusable = self.labelling is not None and self.labelling.bounded >= bounded
+        if reusable and self._centers.shape == given.shape:
             converted(device, given, np.float64, self._centers)
             return
         # The last run's scratch goes first, so that there are never two.
-        self.screen = self._assigning = self._means = None
-        self._centers, self._bounded = converted(device, given, np.float64), bounded
+        self.labelling = self._assigning = self._means = None
+        self._centers = converted(device, given, np.float64)
         if k == 1:
             device.run([device.filling(self._labels, 0)])
         else:
-            self.screen = self._open_screen(k)
-            self._assigning = Routine(device, self.screen.launches())
+            self._open_screen(k, bounded)
 
-    def _open_screen(self, k: int) -> CudaScreen:
-        table, copied = self._table, self._half_copy or self._sorted_rows
-        method = self._rows.choices.screen(table, k, math.inf if copied else self._passes)
-        if isinstance(method, Tile) and self._half_copy is None:
-            self._half_copy = copies.HalfCopy.of(
-                table, copies.half_centerings(table, self._rows.centering)
-            )
-        if method == plans.CELLS and self._sorted_rows is None:
-            centred = copies.half_centerings(table, self._rows.centering)
-            self._sorted_rows = copies.sorted_by_cell(table, self._rows.single_centerings, centred)
-        lossless = table.kind.real is np.float32 and self._rows.problems.center_dtype == np.float32
+    def _open_screen(self, k: int, bounded: bool) -> None:
+        rows, table = self._rows, self._table
+        # A copy of the rows that is there already need not be repaid.
+        screen = self._choices.screen(table, k, math.inf if self._copies else self._passes)
+        if copy := self._copies.get(type(screen)) or screen.copy_rows(rows):
+            self._copies[type(screen)] = copy
+        lossless = table.kind.real is np.float32 and rows.problems.center_dtype == np.float32
         singles = copies.single_centers(table, self._centers, lossless)
-        task = Labelling(
-            table, self._running.selection, singles, self._rows.single_centerings, self._labels
-        )
-        if isinstance(method, Tile) and self._half_copy:
-            group_bits = self._rows.choices.group_bits(method, table.size(k))
-            return TensorScreen(task, self._half_copy, method, group_bits, self._bounded)
-        if method == plans.CELLS and self._sorted_rows:
-            return CudaCellScreen(task, self._sorted_rows)
-        return CudaDirectScreen(task) if method == plans.DIRECT else CudaScreen(task)
+        self.labelling = Labelling(rows, self._running.selection, singles, self._labels, bounded)
+        launches = screen.launches(self.labelling, copy.arrays if copy else None)
+        self._assigning = Routine(self._device, launches)
 
     def assign(self, active: np.ndarray) -> None:
         if np.count_nonzero(behind := active > self._running.ahead):
@@ -190,9 +186,10 @@ class CudaScreenedAssigner(CudaAssigner):
             self._queue_assignment()
 
     def _queue_assignment(self) -> None:
-        if self.screen and self._assigning:
-            if self._assignments == 1:
-                self.screen.after_first_update()
+        if self.labelling and self._assigning:
+            # The given centres may be single rows, which scatter more widely than the first means.
+            if self._assignments == 1 and self.labelling.bounds:
+                self.labelling.bounds.group_centers(self.labelling.centerings)
             self._assignments += 1
             self._assigning.run()
 

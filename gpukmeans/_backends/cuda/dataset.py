@@ -7,11 +7,11 @@ import numpy as np
 from gpukmeans._core.problem import Problems
 from gpukmeans._core.protocols import Dataset, Ranking, Seeding, ValueRange
 
-from .assigner import CudaAssigner, CudaScreenedAssigner
+from .assigner import Choices, CudaAssigner, CudaScreenedAssigner
 from .gpu import DeviceArray, Gpu
 from .manhattan import CudaManhattanAssigner, CudaManhattanSeeding
 from .ranking import CudaRanking
-from .rows import Choices, CudaRows
+from .rows import CudaRows
 from .seeding import CudaSeeding
 from .table import CudaTable
 
@@ -24,11 +24,12 @@ class CudaDataset(Dataset):
     ) -> None:
         """`array` holds the problems' rows on that GPU."""
         self.problems, self.name, self._gpu = problems, f"cuda:{gpu.index}", gpu
-        self.rows = rows = CudaRows(problems, CudaTable.of(gpu, array, problems), choices)
+        self.rows = rows = CudaRows(problems, CudaTable.of(gpu, array, problems))
+        self.choices = choices
         if problems.metric.absolute:
             self.assigner = CudaManhattanAssigner(rows)
         else:
-            self.assigner = CudaScreenedAssigner(rows, passes)
+            self.assigner = CudaScreenedAssigner(rows, choices, passes)
 
     def value_range(self) -> ValueRange:
         return self.rows.value_range
@@ -41,7 +42,7 @@ class CudaDataset(Dataset):
     ) -> Dataset:
         array = self.rows.table.gather(indices, self.rows.table.kind.real)
         problems = self.problems.sampled(array, indices.shape, weights, k)
-        subset = CudaDataset(problems, self._gpu, array, self.rows.choices, passes)
+        subset = CudaDataset(problems, self._gpu, array, self.choices, passes)
         # Both still hold for a part of the rows, and finding them anew would cost read-backs.
         subset.rows.value_range = self.value_range()
         subset.rows.parent = self.rows if self.problems.count in (1, len(indices)) else None
@@ -66,5 +67,5 @@ class CudaDataset(Dataset):
         points = points.astype(self.problems.center_dtype)
         problems = self.problems.sampled(points, (1, len(points)), None, len(points))
         table = CudaTable.of(self._gpu, self._gpu.upload(points), problems)
-        ranking = CudaRanking(CudaRows(problems, table, self.rows.choices), points)
+        ranking = CudaRanking(CudaRows(problems, table), points)
         return self._gpu.download(ranking.nearest(count)[0])

@@ -1,6 +1,5 @@
 """A GPU as a `Device`. Blocks of rows cross the bus on a side stream, beside the kernels."""
 
-import functools
 import weakref
 from dataclasses import replace
 
@@ -17,13 +16,14 @@ from ..common.centering import Centering
 from ..common.device import Device, Prices
 from ..common.layouts import TotalsLayout
 from ..plan import Plan
-from . import first_use, plans, trials
+from . import choice, first_use, plans
+from .assigner import Choices
 from .dataset import CudaDataset
 from .gpu import NULL, DeviceArray, Gpu, GpuUnavailableError, spell_bytes
-from .plans import BY_PRODUCT
-from .rows import Choices
+from .labelling import CudaScreen
 from .table import CudaTable
-from .update import moving_rows, summations_for, zero_totals
+from .trials import MeansTrial
+from .update import moving_rows, scales_exactly, summations_for, zero_totals
 
 # One thread cannot fill pinned buffers as fast as the bus empties them.
 UPLOAD_THREADS = 4
@@ -34,18 +34,18 @@ LARGEST_BLOCK_BYTES = 1 << 29
 BUDGET_SHARE = 0.85
 
 
-class TriedChoices(Choices):
-    """The fastest kernels that have passed their trial on this card."""
+def _tried_screen(table: CudaTable, k: int, passes: float) -> CudaScreen:
+    size, kind, card = table.size(k), table.kind, table.card
+    screens = choice.choose_screens(size, table.rows.item_bytes, passes, card)
+    return first_use.first_sound(screens, table.device, lambda one: one.trials(kind, size, card))
 
-    def screen(self, table: CudaTable, k: int, passes: float) -> plans.Method:
-        size = table.size(k)
-        methods = plans.choose_methods(size, table.rows.item_bytes, passes, table.card)
-        trials_of = functools.partial(trials.of_screen, table.kind, size, table.card)
-        return first_use.first_sound(methods, table.device, trials_of)
 
-    def summation(self, table: CudaTable, summations: list[str]) -> str:
-        trials_of = functools.partial(trials.of_summation, table.kind)
-        return first_use.first_sound(summations, table.device, trials_of)
+def _tried_summation(table: CudaTable, ways: list[str]) -> str:
+    return first_use.first_sound(ways, table.device, lambda way: [MeansTrial(way, table.kind)])
+
+
+# The fastest kernels that have passed their trials on the card.
+TRIED = Choices(_tried_screen, _tried_summation)
 
 
 class CudaDevice(Device):
@@ -81,7 +81,7 @@ class CudaDevice(Device):
         if not is_here:
             bits = rows.view(np.uint16) if rows.dtype.name == "bfloat16" else rows
             rows = job.upload_rows(bits, self._threads)
-        dataset = CudaDataset(problems, job, rows, TriedChoices(), passes)
+        dataset = CudaDataset(problems, job, rows, TRIED, passes)
         # A card or compiler that does not work is refused here, while "auto" can take the CPU.
         dataset.assigner.check_kernels()
         return dataset
@@ -158,16 +158,14 @@ class CudaAccumulator:
             before = gpu.filled(table.n, np.int32, 0xFF)
         labels, before = gpu.holding(labels), gpu.holding(before)
         moves = sums.LabelChanges(labels, before, weights, weights is not NULL)
-        summations = summations_for(table, self._layout, weights is not NULL)
         # The parts share this layout, whose top limb may hold very few of the values' bits.
         within = self._sums.limbs <= sums.window_limbs(table.kind.real)
-        summation = dataset.rows.choices.summation(table, summations if within else [BY_PRODUCT])
+        in_range = within and scales_exactly(table, self._layout)
+        summation = dataset.choices.summation(table, summations_for(weights is not NULL, in_range))
         gpu.run([moving_rows(table, summation, table.every, moves, self._sums, self._moved)])
 
     def totals(self) -> TotalsChange:
-        limbs, (moved,) = (
-            self._gpu.download(self._sums.sums)[0],
-            self._gpu.download(self._moved),
-        )
+        limbs = self._gpu.download(self._sums.sums)[0]
+        moved = self._gpu.download(self._moved)[0]
         clusters = np.flatnonzero(limbs.any(axis=(1, 2)))
         return TotalsChange(int(moved), clusters, limbs[places_in(len(limbs), clusters)])

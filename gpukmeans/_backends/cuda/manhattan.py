@@ -38,9 +38,8 @@ class CudaManhattanAssigner(CudaAssigner):
         """Room for (problems, m, d) float64 points as the kernels take them, and how to fill it."""
         (count, m, d), kernel = given.shape, manhattan.transpose_points(self.real)
         width = round_up(m, manhattan.CHUNK)
-        points = manhattan.TransposedPoints(
-            self._device.zeros((count, d, width), self.real), m, width
-        )
+        values = self._device.zeros((count, d, width), self.real)
+        points = manhattan.TransposedPoints(values, m, width)
         grid = self._table.team_grid(kernel.threads, warp.LANE_BITS, d)
         return points, self._device.bind(kernel, grid, given, d, points)
 
@@ -58,8 +57,7 @@ class CudaManhattanAssigner(CudaAssigner):
         assigning = device.bind(
             manhattan.assign_manhattan(table.kind, self.real),
             grid,
-            *(table.rows, self._running.selection, points, bits),
-            *(*bound, self._labels),
+            *(table.rows, self._running.selection, points, bits, *bound, self._labels),
         )
         self._assigning = Routine(device, [transposing, assigning])
 
@@ -147,12 +145,8 @@ class CudaManhattanSeeding(CudaSeeding):
     _assigner: CudaManhattanAssigner
 
     def gains(self, candidates: np.ndarray) -> np.ndarray:
-        assigner, table, device, count = (
-            self._assigner,
-            self._table,
-            self._device,
-            candidates.shape[1],
-        )
+        assigner, table, device = self._assigner, self._table, self._device
+        count = candidates.shape[1]
         given = table.gather(candidates, np.float64).reshape(table.count, count, table.d)
         (points, transposing), (grid, bits) = assigner.transposing(given), assigner.tiling()
         sums = device.zeros((table.count, points.width), np.int64)

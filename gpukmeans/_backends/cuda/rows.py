@@ -1,13 +1,11 @@
 """A dataset's rows on the card, and facts about them that are found when first needed."""
 
 import functools
-from abc import ABC, abstractmethod
 
 import numpy as np
 
 from gpukmeans._core.problem import Problems
 from gpukmeans._core.protocols import ValueRange
-from gpukmeans.kernels.cuda.assign.products import Tile
 from gpukmeans.kernels.cuda.runtime import value_range
 
 from ..common.centering import FEWEST_SAMPLE_ROWS, SAMPLE_ROWS, Centering, choose_centering
@@ -19,24 +17,9 @@ from .table import CudaTable
 CENTERING_VALUES = 1 << 15
 
 
-class Choices(ABC):
-    """Which kernels a dataset takes."""
-
-    @abstractmethod
-    def screen(self, table: CudaTable, k: int, passes: float) -> plans.Method:
-        """Any copy of the rows that it needs is repaid over this many passes."""
-
-    @abstractmethod
-    def summation(self, table: CudaTable, summations: list[str]) -> str:
-        """One of these, which come best first."""
-
-    def group_bits(self, tile: Tile, size: plans.Size) -> int:
-        return plans.choose_group_bits(tile, size)
-
-
 class CudaRows:
-    def __init__(self, problems: Problems, table: CudaTable, choices: Choices) -> None:
-        self.problems, self.table, self.choices = problems, table, choices
+    def __init__(self, problems: Problems, table: CudaTable) -> None:
+        self.problems, self.table = problems, table
         self._device = table.device
         self.parent: CudaRows | None = None  # whose centring a sample shares
 

@@ -34,8 +34,8 @@ class CudaSeeding(Seeding):
         )
         weighted, value_range = problems.weights is not None, rows.value_range
         weights = device.upload(safe_weights(problems, value_range)) if weighted else NULL
-        self._approaching = device.bind(
-            plus_plus.approach,
+        self._adding = device.bind(
+            plus_plus.add_seeds,
             (table.count, stretches),
             *(table.every, self._potential, weights, weighted, safe_weight(problems, value_range)),
         )
@@ -43,7 +43,7 @@ class CudaSeeding(Seeding):
     def add_seeds(self, seeds: np.ndarray) -> np.ndarray:
         self._assigner.label(seeds)
         self._assigner.measure_into(self._potential.of_rows)
-        self._device.run([self._approaching])
+        self._device.run([self._adding])
         self._totals = self._device.download(self._potential.of_stretches).sum(axis=1)
         return self._totals.copy()
 
@@ -69,24 +69,15 @@ class CudaSeeding(Seeding):
         table, device, count = self._table, self._device, candidates.shape[1]
         points = table.gather(candidates, np.float64).reshape(table.count, count, table.d)
         centers = copies.single_centers(table, points, lossless=False)
-        centerings, plan = (
-            self._rows.single_centerings,
-            plans.plan_direct(table.size(count), table.card),
-        )
+        centerings = self._rows.single_centerings
+        plan = plans.plan_direct(table.size(count), table.card)
         sums = device.zeros((table.count, centers.chunks * CHUNK), np.int64)
         gains = plus_plus.Gains(device.upload(self._totals), self._squared_norms, sums)
         estimating = device.bind(
             plus_plus.estimate_gains(table.kind),
             table.grid(differences.TILE_ROWS, plan.blocks, plan.most_slices),
-            *(
-                table.rows,
-                table.every,
-                centerings.for_rows,
-                centers,
-                plan.team_bits,
-                plan.most_slices,
-            ),
-            *(self._potential, gains),
+            *(table.rows, table.every, centerings.for_rows, centers),
+            *(plan.team_bits, plan.most_slices, self._potential, gains),
             threads=plan.threads,
             shared_bytes=plan.shared_bytes,
         )

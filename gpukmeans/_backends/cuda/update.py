@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from gpukmeans.kernels.cuda.update.means import finish_round, take_means
 
 from ..common.layouts import TotalsLayout, totals_layout
 from .arguments import Launch
-from .gpu import NULL, DeviceArray, Gpu
+from .gpu import NULL, DeviceArray, Gpu, StreamWork
 from .plans import BY_PRODUCT, BY_VALUE, bits_to_count, ceil_div
 from .routines import Mailbox, Routine, Running
 from .rows import CudaRows
@@ -25,6 +24,8 @@ from .table import CudaTable
 SHORTEST_RUN = 64
 # A limb's sum stays below 2**62, which leaves `exact.rounded_mean` the room that it needs.
 SUM_BITS = 62
+# Picks one of the ways to sum, which come best first.
+ChooseSummation = Callable[[CudaTable, list[str]], str]
 
 
 def widened(layout: TotalsLayout, largest: float, n: int) -> TotalsLayout:
@@ -38,12 +39,16 @@ def widened(layout: TotalsLayout, largest: float, n: int) -> TotalsLayout:
     return layout._replace(sums=LimbLayout(base, lower + 1))
 
 
-def summations_for(table: CudaTable, layout: TotalsLayout, weighted: bool) -> list[str]:
-    """Best first. By value, the scale and every scaled bit must be a normal number."""
-    (base, limbs), lowest = layout.sums, np.finfo(table.kind.real).minexp
-    top = base + LIMB_BITS * (limbs - 1)
-    in_range = lowest <= min(top, -top, base - top)
+def summations_for(weighted: bool, in_range: bool = True) -> list[str]:
+    """The ways to sum the rows, best first."""
     return [BY_VALUE, BY_PRODUCT] if in_range and not weighted else [BY_PRODUCT]
+
+
+def scales_exactly(table: CudaTable, layout: TotalsLayout) -> bool:
+    """To sum by value, the scale to the top limb and every scaled bit must be normal numbers."""
+    base, limbs = layout.sums
+    top = base + LIMB_BITS * (limbs - 1)
+    return np.finfo(table.kind.real).minexp <= min(top, -top, base - top)
 
 
 def _unit_bit(layout: TotalsLayout) -> int:
@@ -84,12 +89,17 @@ class CudaMeans(Updater):
     """Each update leaves running only the problems that simply go on."""
 
     def __init__(
-        self, rows: CudaRows, running: Running, labels: DeviceArray, centers: DeviceArray
+        self,
+        rows: CudaRows,
+        running: Running,
+        labels: DeviceArray,
+        centers: DeviceArray,
+        choose: ChooseSummation,
     ) -> None:
         self._rows, self._running, self._labels, self._centers = rows, running, labels, centers
-        self._device = rows.table.device
+        self._device, self._choose = rows.table.device, choose
         self._routine: Routine | None = None
-        self._emptying: list[Any] = []
+        self._emptying: list[StreamWork] = []
 
     def _set_up(self) -> Routine:
         """Called at the first update, while the card is busy with the first assignment."""
@@ -98,7 +108,8 @@ class CudaMeans(Updater):
         device, (count, k, d) = table.device, centers.shape
         layout = totals_layout(problems, rows.value_range)
         wide = widened(layout, rows.value_range.largest, table.longest)
-        summation = rows.choices.summation(table, summations_for(table, wide, weights is not NULL))
+        in_range = scales_exactly(table, wide)
+        summation = self._choose(table, summations_for(weights is not NULL, in_range))
         layout = wide if summation == BY_VALUE else layout
         self._before = device.empty(centers.shape, np.float64)
         self._empty = device.empty((count, k), np.uint8)
