@@ -10,17 +10,32 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+import numpy as np
+
+from gpukmeans._algorithms.scores.table import Scores
+
 # For each module that 0.1's pickles name: its classes, and where they are now.
 MIGRATIONS = {
-    "gpukmeans._batch": (["Batch"], "gpukmeans"),
-    "gpukmeans._choose": (["Choice"], "gpukmeans"),
-    "gpukmeans._estimator": (["KMeans"], "gpukmeans"),
-    "gpukmeans._result": (["Clustering", "Step"], "gpukmeans"),
-    "gpukmeans._scaling": (["Scaling"], "gpukmeans"),
-    "gpukmeans._scores": (["Scores"], "gpukmeans"),
-    "gpukmeans.backends": ([], ""),
-    "gpukmeans.backends.dispatch": (["Request"], "gpukmeans._backends.plan"),
+    "gpukmeans._batch": {"Batch": "gpukmeans:Batch"},
+    "gpukmeans._choose": {"Choice": "gpukmeans:Choice"},
+    "gpukmeans._estimator": {"KMeans": "gpukmeans:KMeans"},
+    "gpukmeans._result": {"Clustering": "gpukmeans:Clustering", "Step": "gpukmeans:Step"},
+    "gpukmeans._scaling": {"Scaling": "gpukmeans:Scaling"},
+    "gpukmeans._scores": {"Scores": f"{__name__}:_OldScores"},
+    "gpukmeans.backends": {},
+    "gpukmeans.backends.dispatch": {"Request": "gpukmeans._backends.plan:Request"},
 }
+
+
+class _OldScores(Scores):
+    def __setstate__(self, old: dict[str, np.ndarray]) -> None:
+        """Valleys were not measured. The score is what 0.1 ranked by, so `best_k` stays."""
+        index = np.nan_to_num(old["calinski_harabasz"], posinf=np.inf).clip(0)
+        index[old["gap"].argmax() + 1 :] = 0
+        score = index * np.exp(np.nan_to_num(old["silhouette"])) * (index >= 0.92 * index.max())
+        unknown = np.full(len(score), np.nan)
+        vars(self).update(old, valley=unknown, p_value=unknown, score=score)
+        object.__setattr__(self, "__class__", Scores)
 
 
 class _PickleFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -28,8 +43,8 @@ class _PickleFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return ModuleSpec(name, self, is_package=True) if name in MIGRATIONS else None
 
     def exec_module(self, module: ModuleType) -> None:
-        names, home = MIGRATIONS[module.__name__]
-        vars(module).update({name: pkgutil.resolve_name(f"{home}:{name}") for name in names})
+        for name, place in MIGRATIONS[module.__name__].items():
+            setattr(module, name, pkgutil.resolve_name(place))
 
 
 sys.meta_path.append(_PickleFinder())

@@ -1,5 +1,7 @@
 """The types of the public calls' arguments, for users' editors and type checkers."""
 
+import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 import numpy as np
@@ -28,10 +30,21 @@ class _JaxArray(Protocol[ArrayT]):
     def block_until_ready(self) -> ArrayT: ...
 
 
-class _ArrayOrTable(Protocol):
+# A type checker finds ArrayT only if no other member of `Input` fits a tensor. So these are known
+# by attributes that tensors lack.
+class _DataFrame(Protocol):
+    def to_numpy(self) -> Any: ...
+
+
+class _SparseArray(Protocol):
+    def toarray(self) -> Any: ...
+
+
+class _ChunkedArray(Protocol):
     @property
-    def shape(self) -> Any: ...
+    def chunks(self) -> Any: ...
 
 
-Input = _TorchTensor[ArrayT] | _JaxArray[ArrayT] | object
-Init = StartName | _ArrayOrTable | list[Any] | tuple[Any, ...]
+_InMemory = _TorchTensor[ArrayT] | _JaxArray[ArrayT] | np.ndarray | _DataFrame | _SparseArray
+Input = _InMemory[ArrayT] | _ChunkedArray | Sequence[Any] | os.PathLike[str]
+Init = StartName | _InMemory[Any] | list[Any] | tuple[Any, ...]

@@ -22,6 +22,8 @@ def test_every_public_class_of_version_0_1():
     assert old["estimator"].partial_fit(X).n_steps_ == 1
     assert old["estimator"].fit(X).inertia_ == expected.inertia
     assert old["choice"].scores.k.tolist() == [2, 3]
+    assert type(old["choice"].scores) is gpukmeans.Scores
+    assert old["choice"].scores.best_k == old["choice"].k
     assert f"k = {len(old['choice'].clustering.centers)}" in repr(old["choice"])
     assert (old["step"].number, old["step"].moved) == (1, 30)
     assert old["scaling"].apply([[4.0, 10.0]]).tolist() == [[1, 2]]

@@ -10,6 +10,8 @@ import numpy as np
 import gpukmeans
 
 class Tensor:
+    shape = 9, 2
+    def __array__(self) -> np.ndarray: return np.zeros(self.shape)
     def detach(self) -> Self: return self
 
 X = np.zeros((9, 2))
@@ -28,8 +30,9 @@ gpukmeans.KMeans(backend="gpu")  # type: ignore[arg-type]
 """
 
 
-def test_results_have_the_type_of_the_input_and_misspelt_names_are_errors(monkeypatch):
+def test_results_have_the_type_of_the_input_and_misspelt_names_are_errors(monkeypatch, tmp_path):
     mypy = pytest.importorskip("mypy.api")
     monkeypatch.chdir(ROOT)  # Its settings are there, and its cache from the lint step.
-    report, _, status = mypy.run(["-c", PROGRAM])
-    assert status == 0, report
+    (program := tmp_path / "program.py").write_text(PROGRAM)
+    report, errors, status = mypy.run([str(program)])
+    assert status == 0, report + errors
