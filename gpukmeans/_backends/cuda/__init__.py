@@ -1,1 +1,1 @@
-"""The CUDA engine: Numba-CUDA kernels launched through CuPy."""
+"""The CUDA backend: Numba-CUDA kernels launched through CuPy."""

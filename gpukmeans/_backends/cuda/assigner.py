@@ -44,8 +44,8 @@ class CudaAssigner(Assigner):
     _centers: DeviceArray  # (problems, k, d) float64
 
     def __init__(self, rows: CudaRows) -> None:
-        self._rows, self._table, self._device = rows, rows.table, rows.table.device
-        self._labels = self._device.empty(rows.table.n, np.int32)
+        self._rows, self._table, self._gpu = rows, rows.table, rows.table.gpu
+        self._labels = self._gpu.empty(rows.table.n, np.int32)
         self._running = Running(rows.table)
 
     @abstractmethod
@@ -56,8 +56,8 @@ class CudaAssigner(Assigner):
     def measure_into(self, costs: DeviceArray) -> None: ...
 
     def _on_card(self, centers: Array) -> DeviceArray:
-        is_here = device_of(centers) == self._device.index
-        return centers if is_here else self._device.upload(to_host(centers))
+        is_here = device_of(centers) == self._gpu.index
+        return centers if is_here else self._gpu.upload(to_host(centers))
 
     def label_if_within(self, centers: np.ndarray, limit: float) -> bool:
         within = self._rows.value_range.largest <= limit
@@ -68,23 +68,23 @@ class CudaAssigner(Assigner):
     def move_centers(
         self, problem: int | np.ndarray, clusters: np.ndarray, points: np.ndarray
     ) -> None:
-        table, device, bits = self._table, self._device, self._table.column_bits(7)
+        table, gpu, bits = self._table, self._gpu, self._table.column_bits(7)
         places = (problem * self._centers.shape[1] + clusters).astype(np.int64)
-        device.launch(
+        gpu.launch(
             scatter,
             table.flat_grid(scatter.threads, len(points) << bits),
-            *(device.upload(points.astype(np.float64)), device.upload(places)),
+            *(gpu.upload(points.astype(np.float64)), gpu.upload(places)),
             *(len(points), table.d, bits, self._centers),
         )
 
     def centers(self) -> DeviceArray:
-        return converted(self._device, self._centers, self._rows.problems.center_dtype)
+        return converted(self._gpu, self._centers, self._rows.problems.center_dtype)
 
     def labels(self) -> DeviceArray:
-        return self._device.copy(self._labels)
+        return self._gpu.copy(self._labels)
 
     def costs(self) -> DeviceArray:
-        costs = self._device.empty(self._table.n, np.float64)
+        costs = self._gpu.empty(self._table.n, np.float64)
         self.measure_into(costs)
         return costs
 
@@ -93,20 +93,20 @@ class CudaAssigner(Assigner):
         return super().largest(costs, wanted) if on_host else shortlist(costs, wanted)
 
     def summary(self) -> Summary:
-        table, device, (count, k, _) = self._table, self._device, self._centers.shape
+        table, gpu, (count, k, _) = self._table, self._gpu, self._centers.shape
         distances, weights = self.costs(), self._rows.weights
         metric = self._rows.problems.metric
         share = metric.inertia_share
-        sizes = device.zeros((count, k), np.int64)
-        limbs = device.zeros((count, ANY_PRODUCT.limbs), np.int64)
-        device.launch(
+        sizes = gpu.zeros((count, k), np.int64)
+        limbs = gpu.zeros((count, ANY_PRODUCT.limbs), np.int64)
+        gpu.launch(
             summarise,
             table.grid(summarise.threads, 4 * table.card.sm_count),
             *(table.every, self._labels, weights, weights is not NULL, k),
             *(metric.distance_factor, distances, sizes, limbs),
         )
         labels = self.labels()
-        inertia = [share * ANY_PRODUCT.value(row) for row in device.download(limbs).tolist()]
+        inertia = [share * ANY_PRODUCT.value(row) for row in gpu.download(limbs).tolist()]
         return Summary(labels, distances, sizes, inertia)
 
 
@@ -121,7 +121,7 @@ class CudaScreenedAssigner(CudaAssigner):
         self._assignments = self._rounds_ahead = 0  # since the last `start`; for one read-back
 
     def check_kernels(self) -> None:
-        self._device.load(value_range.value_range(self._table.kind))
+        self._gpu.load(value_range.value_range(self._table.kind))
         self._choices.screen(self._table, self._rows.problems.k, self._passes)
         if self._passes > 1:
             weighted = self._rows.problems.weights is not None
@@ -133,7 +133,7 @@ class CudaScreenedAssigner(CudaAssigner):
         if not all(refreshes) or (self.labelling and self.labelling.bounded):
             return False
         self._table.refill(source, indices)
-        self._device.run(filter(None, refreshes))
+        self._gpu.run(filter(None, refreshes))
         return True
 
     def label(self, centers: Array) -> None:
@@ -152,19 +152,19 @@ class CudaScreenedAssigner(CudaAssigner):
         return self._means
 
     def _take_centers(self, centers: Array, bounded: bool) -> None:
-        device, given, k = self._device, self._on_card(centers), centers.shape[1]
+        gpu, given, k = self._gpu, self._on_card(centers), centers.shape[1]
         self._running.ahead[:] = False
         # The starts label the same rows again and again, and can keep the last launches. Any
         # bounds still hold, since the jump to the new centres counts as a drift.
         reusable = self.labelling is not None and self.labelling.bounded >= bounded
         if reusable and self._centers.shape == given.shape:
-            converted(device, given, np.float64, self._centers)
+            converted(gpu, given, np.float64, self._centers)
             return
         # The last run's scratch goes first, so that there are never two.
         self.labelling = self._assigning = self._means = None
-        self._centers = converted(device, given, np.float64)
+        self._centers = converted(gpu, given, np.float64)
         if k == 1:
-            device.run([device.filling(self._labels, 0)])
+            gpu.run([gpu.filling(self._labels, 0)])
         else:
             self._open_screen(k, bounded)
 
@@ -178,7 +178,7 @@ class CudaScreenedAssigner(CudaAssigner):
         singles = copies.single_centers(table, self._centers, lossless)
         self.labelling = Labelling(rows, self._running.selection, singles, self._labels, bounded)
         launches = screen.launches(self.labelling, copy.arrays if copy else None)
-        self._assigning = Routine(self._device, launches)
+        self._assigning = Routine(self._gpu, launches)
 
     def assign(self, active: np.ndarray) -> None:
         if np.count_nonzero(behind := active > self._running.ahead):

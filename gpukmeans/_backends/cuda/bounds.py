@@ -31,39 +31,39 @@ class YinyangBounds:
     ) -> None:
         self._table, self._centers, self.violated = table, centers, violated
         self._halves, self._centerings = half
-        both = table.device.zeros((1 + violated.groups, table.n), np.float32)
-        self.arrays = bounds.Bounds(both[0], both[1:], table.device.empty(table.n, np.int32), True)
+        both = table.gpu.zeros((1 + violated.groups, table.n), np.float32)
+        self.arrays = bounds.Bounds(both[0], both[1:], table.gpu.empty(table.n, np.int32), True)
 
     def launches(
         self, running: Selection, labels: DeviceArray, group_drifts: DeviceArray
     ) -> Iterator[Launch]:
         """Loosen the bounds by the centres' drifts, and list those that are then violated."""
-        table, device, exact = self._table, self._table.device, self._centers.exact
-        of_centers = device.empty((table.count, self._centers.k), np.float32)
+        table, gpu, exact = self._table, self._table.gpu, self._centers.exact
+        of_centers = gpu.empty((table.count, self._centers.k), np.float32)
         drifts = bounds.Drifts(of_centers, group_drifts)
-        yield device.bind(
+        yield gpu.bind(
             bounds.measure_drifts,
             table.team_grid(bounds.THREADS, warp.LANE_BITS, self._centers.k),
             *(running, self._halves, table.d, self._centerings.for_centers),
-            *(exact, device.copy(exact), drifts),
+            *(exact, gpu.copy(exact), drifts),
         )
         arguments = running, self._halves, drifts, labels, self.arrays, self.violated
-        yield device.bind(bounds.list_violations, listing_grid(table, bounds.THREADS), *arguments)
+        yield gpu.bind(bounds.list_violations, listing_grid(table, bounds.THREADS), *arguments)
 
     def group_centers(self, centerings: Centerings) -> None:
         """Put neighbouring centres in the same group, which voids the lower bounds."""
-        table, device, centers = self._table, self._table.device, self._centers
+        table, gpu, centers = self._table, self._table.gpu, self._centers
         if not self._halves.ordered:
             return
-        scratch = device.empty((table.count, centers.k), np.int32)
-        device.run([preparing(table, centers, centerings), device.filling(self.arrays.lower, 0)])
+        scratch = gpu.empty((table.count, centers.k), np.int32)
+        gpu.run([preparing(table, centers, centerings), gpu.filling(self.arrays.lower, 0)])
         for level in reversed(range(bits_to_count(self._halves.groups))):
             half = 1 << self._halves.group_bits + level
             grid = table.count, ceil_div(centers.k, 2 * half)
             arguments = centers, self._halves, table.d, half, scratch
-            device.launch(grouping.halve_groups, grid, *arguments)
+            gpu.launch(grouping.halve_groups, grid, *arguments)
 
     def rows_violated(self) -> int:
         """The pairs of the last assignment, counted in rows scored against every group."""
-        counts = self._table.device.download(self.violated.lists.counts)
+        counts = self._table.gpu.download(self.violated.lists.counts)
         return int(counts.sum()) // self.violated.groups

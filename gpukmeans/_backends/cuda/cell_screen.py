@@ -41,31 +41,31 @@ class CudaCellScreen(CudaScreen):
         return [*RECHECK_ALONE.trials(kind, size, card), *own]
 
     def copy_rows(self, rows: CudaRows) -> RowCopy:
-        table, device = rows.table, rows.table.device
+        table, gpu = rows.table, rows.table.gpu
         for_cells, for_points = half_centerings(table, rows.centering), rows.single_centerings
         bits = plans.cell_bits(table.size(1))
         room = plans.round_up(1 << bits * table.d, cells.BLOCK_CELLS)
         sort = cells.CellSort(
-            of_rows=device.empty(table.n, np.int32),
-            ranks=device.empty(table.n, np.int32),
-            starts=device.zeros((table.count, room), np.int32),
-            laid_out=device.zeros(table.count, np.int32),
+            of_rows=gpu.empty(table.n, np.int32),
+            ranks=gpu.empty(table.n, np.int32),
+            starts=gpu.zeros((table.count, room), np.int32),
+            laid_out=gpu.zeros(table.count, np.int32),
             room=room,
             bits=bits,
         )
         grid, every = table.team_grid(cells.THREADS, 0), (table.rows, table.every)
-        device.launch(cells.count_cells(table.kind), grid, *every, for_cells.for_rows, sort)
-        device.launch(cells.lay_out_cells, (table.count, room // cells.BLOCK_CELLS), sort)
-        points = device.empty((table.n, cells.COLUMNS), np.float32)
-        copy = cells.SortedRows(points, device.empty(table.n, np.int32), NULL)
-        device.launch(cells.sort_rows(table.kind), grid, *every, for_points.for_rows, sort, copy)
+        gpu.launch(cells.count_cells(table.kind), grid, *every, for_cells.for_rows, sort)
+        gpu.launch(cells.lay_out_cells, (table.count, room // cells.BLOCK_CELLS), sort)
+        points = gpu.empty((table.n, cells.COLUMNS), np.float32)
+        copy = cells.SortedRows(points, gpu.empty(table.n, np.int32), NULL)
+        gpu.launch(cells.sort_rows(table.kind), grid, *every, for_points.for_rows, sort, copy)
         return RowCopy(copy, refresh=None)
 
     def launches(self, labelling: Labelling, copy: cells.SortedRows) -> Iterator[Launch]:
         yield labelling.preparing()
         table, close_calls = labelling.table, labelling.row_list("close")
-        rows = copy._replace(labels=table.device.filled(table.n, np.int32, 0xFF))
-        yield table.device.bind(
+        rows = copy._replace(labels=table.gpu.filled(table.n, np.int32, 0xFF))
+        yield table.gpu.bind(
             cells.screen_cells,
             table.grid(cells.LANE_ROWS * cells.THREADS, 32 * table.card.sm_count),
             *(rows, labelling.running, table.d, labelling.centers, labelling.labels, close_calls),

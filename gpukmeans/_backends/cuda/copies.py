@@ -33,8 +33,8 @@ class Centerings(NamedTuple):
     ) -> "Centerings":
         centerings = np.empty((table.count, table.d + 1), table.kind.real)
         centerings[:, :-1], centerings[:, -1] = origins, scales
-        for_rows, wide = table.device.upload(centerings), centerings.astype(np.float64, copy=False)
-        return cls(for_rows, for_rows if wide is centerings else table.device.upload(wide))
+        for_rows, wide = table.gpu.upload(centerings), centerings.astype(np.float64, copy=False)
+        return cls(for_rows, for_rows if wide is centerings else table.gpu.upload(wide))
 
 
 def _scales(table: CudaTable, centering: Centering) -> np.ndarray:
@@ -60,13 +60,13 @@ def single_centerings(table: CudaTable, centering: Centering | None) -> Centerin
 
 def single_centers(table: CudaTable, exact: DeviceArray, lossless: bool) -> CenterForms:
     """Room for the float32 forms of (problems, k, d) centres."""
-    device, (count, k, d) = table.device, exact.shape
+    gpu, (count, k, d) = table.gpu, exact.shape
     chunks = ceil_div(k, CHUNK)
     return CenterForms(
         exact=exact,
-        centered=device.empty(exact.shape, np.float32),
-        panels=device.empty((count, chunks, d, CHUNK), np.float32),
-        slacks=device.empty((count, chunks, CHUNK), np.float32),
+        centered=gpu.empty(exact.shape, np.float32),
+        panels=gpu.empty((count, chunks, d, CHUNK), np.float32),
+        slacks=gpu.empty((count, chunks, CHUNK), np.float32),
         k=k,
         chunks=chunks,
         bound=centers.difference_bound(d, lossless),
@@ -77,15 +77,15 @@ def half_centers(
     table: CudaTable, k: int, tile: Tile, group_bits: int, ordered: bool
 ) -> HalfCenters:
     """If `ordered`, the centres can later be given other places than their numbers."""
-    device, count = table.device, table.count
+    gpu, count = table.gpu, table.count
     padded, pitch = round_up(k, tile.centers), round_up(table.d, SLAB_COLUMNS)
     groups, order, places = ceil_div(padded, 1 << group_bits), NULL, NULL
     if ordered := ordered and groups > 1:
-        order, places = device.upload(np.tile(np.arange(k, dtype=np.int32), (2, count, 1)))
+        order, places = gpu.upload(np.tile(np.arange(k, dtype=np.int32), (2, count, 1)))
     return HalfCenters(
-        pairs=device.zeros((count, padded, pitch // 2), np.int32),
-        norms=device.empty((count, padded), np.float32),
-        extremes=device.zeros((count, 2), np.int32),
+        pairs=gpu.zeros((count, padded, pitch // 2), np.int32),
+        norms=gpu.empty((count, padded), np.float32),
+        extremes=gpu.zeros((count, 2), np.int32),
         order=order,
         places=places,
         ordered=ordered,
@@ -114,7 +114,7 @@ def preparing(
     exact: DeviceArray = singles.exact
     points = Matrix.of(exact.reshape(-1, table.d), exact.dtype)
     kernel, slots = halves.prepare_centers, max(singles.chunks * CHUNK, halved.padded)
-    return table.device.bind(
+    return table.gpu.bind(
         kernel,
         table.team_grid(kernel.threads, TEAM_BITS, slots),
         *(points, singles, centerings.for_centers, halved, its_centerings.for_centers),

@@ -37,11 +37,11 @@ BUDGET_SHARE = 0.85
 def _tried_screen(table: CudaTable, k: int, passes: float) -> CudaScreen:
     size, kind, card = table.size(k), table.kind, table.card
     screens = choice.choose_screens(size, table.rows.item_bytes, passes, card)
-    return first_use.first_sound(screens, table.device, lambda one: one.trials(kind, size, card))
+    return first_use.first_sound(screens, table.gpu, lambda one: one.trials(kind, size, card))
 
 
 def _tried_summation(table: CudaTable, ways: list[str]) -> str:
-    return first_use.first_sound(ways, table.device, lambda way: [MeansTrial(way, table.kind)])
+    return first_use.first_sound(ways, table.gpu, lambda way: [MeansTrial(way, table.kind)])
 
 
 # The fastest kernels that have passed their trials on the card.

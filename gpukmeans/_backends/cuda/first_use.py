@@ -23,7 +23,7 @@ Option = TypeVar("Option")
 class KernelTrial(Protocol):
     """It is hashable, and its repr says all that it depends on."""
 
-    def fault(self, device: Gpu) -> str | None:
+    def fault(self, gpu: Gpu) -> str | None:
         """What went wrong, as in "got 3 of 45 labels wrong"."""
 
 
@@ -32,12 +32,12 @@ _reported: set[tuple[object, ...]] = set()
 
 
 def first_sound(
-    options: Sequence[Option], device: Gpu, trials_of: Callable[[Option], Sequence[KernelTrial]]
+    options: Sequence[Option], gpu: Gpu, trials_of: Callable[[Option], Sequence[KernelTrial]]
 ) -> Option:
     """The first option that passes its trials. Raises GpuUnavailableError if none does."""
-    card, failures = f"GPU {device.index} ({device.properties.name})", list[str]()
+    card, failures = f"GPU {gpu.index} ({gpu.properties.name})", list[str]()
     for option in options:
-        faults = (_fault_of(option, trial, device) for trial in trials_of(option))
+        faults = (_fault_of(option, trial, gpu) for trial in trials_of(option))
         if fault := next(filter(None, faults), None):
             failures.append(f"the kernel {option} {fault}")
             continue
@@ -60,27 +60,27 @@ def verdict_path(key: tuple[object, ...]) -> Path:
     return cache_directory("cuda") / f"passed-{digest}"
 
 
-def _fault_of(option: object, trial: KernelTrial, device: Gpu) -> str | None:
-    key = device.properties, device.driver_version, trial
+def _fault_of(option: object, trial: KernelTrial, gpu: Gpu) -> str | None:
+    key = gpu.properties, gpu.driver_version, trial
     if key not in _faults:
         path = verdict_path(key)
-        _faults[key] = None if path.exists() else _run(option, trial, device, path)
+        _faults[key] = None if path.exists() else _run(option, trial, gpu, path)
     return _faults[key]
 
 
-def _run(option: object, trial: KernelTrial, device: Gpu, passed: Path) -> str | None:
+def _run(option: object, trial: KernelTrial, gpu: Gpu, passed: Path) -> str | None:
     faulted = passed.with_name(passed.name.replace("passed", "faulted"))
     if faulted.exists():
         return f"made an earlier process fail (delete {faulted} to try again)"
     try:
-        fault = trial.fault(device)
+        fault = trial.fault(gpu)
     except RuntimeError as error:
-        if not device.has_faulted():
+        if not gpu.has_faulted():
             return f"could not run ({error})"
         with contextlib.suppress(OSError):
             write_atomically(faulted, b"")
         raise GpuUnavailableError(
-            f"On GPU {device.index}, the kernel {option} could not run ({error}), and CUDA cannot "
+            f"On GPU {gpu.index}, the kernel {option} could not run ({error}), and CUDA cannot "
             "go on in this process. Start a new one, which will use a simpler kernel."
         ) from error
     if not fault:

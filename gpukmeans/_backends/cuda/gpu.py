@@ -77,11 +77,11 @@ def open_gpu(index: int | None = None) -> "Gpu":
 
 @functools.cache
 def _open(cupy: Any, index: int) -> "Gpu":
-    device = Gpu(cupy, index)
-    if device.properties.capability < OLDEST_CAPABILITY:
-        has, needs = (f"{a}.{b}" for a, b in (device.properties.capability, OLDEST_CAPABILITY))
+    gpu = Gpu(cupy, index)
+    if gpu.properties.capability < OLDEST_CAPABILITY:
+        has, needs = (f"{a}.{b}" for a, b in (gpu.properties.capability, OLDEST_CAPABILITY))
         raise GpuUnavailableError(
-            f"GPU {index} ({device.properties.name}) has compute capability {has}, and the "
+            f"GPU {index} ({gpu.properties.name}) has compute capability {has}, and the "
             f"kernels need {needs}. Use a newer card, or backend='cpu'."
         )
     try:
@@ -89,7 +89,7 @@ def _open(cupy: Any, index: int) -> "Gpu":
         importlib.import_module("gpukmeans.kernels.cuda.runtime.kernel").tool_versions()
     except Exception as error:  # A package that does not match the others can raise anything.
         raise GpuUnavailableError(f"numba-cuda cannot be loaded ({error}). {_INSTALL}") from error
-    return device
+    return gpu
 
 
 class Properties(NamedTuple):

@@ -73,32 +73,32 @@ class Labelling:
 
     def preparing(self, half: copies.CenteredHalves | None = None, more: int = 0) -> Launch:
         """The first launch. It converts the centres, and clears that many `more_counters`."""
-        self._counters = self.table.device.empty((len(LISTS) + more, self.table.count), np.int32)
+        self._counters = self.table.gpu.empty((len(LISTS) + more, self.table.count), np.int32)
         self.more_counters = self._counters[len(LISTS) :]
         return copies.preparing(self.table, self.centers, self.centerings, half, self._counters)
 
     def row_list(self, name: str, room: DeviceArray = None) -> Selection:
-        room = self.table.device.empty(self.table.n, np.int32) if room is None else room
+        room = self.table.gpu.empty(self.table.n, np.int32) if room is None else room
         return Selection(self.table.every.edges, self._counters[LISTS.index(name)], room, True)
 
     def rows_listed(self) -> dict[str, int]:
         """The length of each list in the last assignment."""
-        lengths = self.table.device.download(self._counters[: len(LISTS)]).sum(axis=1)
+        lengths = self.table.gpu.download(self._counters[: len(LISTS)]).sum(axis=1)
         listed = dict(zip(LISTS, lengths.tolist(), strict=True))
         return listed | ({"violated": self.bounds.rows_violated()} if self.bounds else {})
 
     def screening_directly(self, selection: Selection, close_calls: Selection) -> Launch:
-        table, device = self.table, self.table.device
+        table, gpu = self.table, self.table.gpu
         # A list is usually short, so it is planned for as if it were one tile.
         size = self.size._replace(n=table.count) if selection.listed else self.size
         plan = plans.plan_direct(size, table.card)
         merge = direct.SliceMerge(NULL, NULL, NULL, 1)
         if plan.most_slices > 1:
-            words = device.filled((2, table.n), np.int32, 0xFF)
-            best = device.filled(table.n, np.int64, 0xFF)
+            words = gpu.filled((2, table.n), np.int32, 0xFF)
+            best = gpu.filled(table.n, np.int64, 0xFF)
             merge = direct.SliceMerge(best, words[0], words[1], plan.most_slices)
         enough = plan.blocks // plans.WAVES if selection.listed else plan.blocks
-        return device.bind(
+        return gpu.bind(
             direct.screen_directly(table.kind, plan.few_columns),
             table.grid(differences.TILE_ROWS, enough, plan.most_slices),
             *(table.rows, selection, self.centerings.for_rows, self.centers, plan.team_bits),
@@ -109,7 +109,7 @@ class Labelling:
 
     def rechecking(self, selection: Selection) -> Launch:
         table, threads = self.table, plans.recheck_threads(self.size)
-        return table.device.bind(
+        return table.gpu.bind(
             verify.recheck(table.kind),
             table.grid(ROWS_A_RECHECK_BLOCK, table.card.sm_count * 1024 // threads),
             *(table.rows, selection, self.centerings.for_rows, self.centers, self.labels),

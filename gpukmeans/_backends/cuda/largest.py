@@ -20,21 +20,21 @@ def shortlist(values: DeviceArray, wanted: int) -> tuple[np.ndarray, np.ndarray]
     `values` are contiguous float64, and not negative. The cutoff is the `wanted`-th largest of the
     stretches' maxima, so only about `wanted` stretches need a closer look.
     """
-    device, width = open_gpu(values.device.id), math.isqrt(len(values) // wanted)
+    gpu, width = open_gpu(values.device.id), math.isqrt(len(values) // wanted)
     if len(values) < FEW_VALUES or width < 2:
-        return np.arange(len(values)), device.download(values)
+        return np.arange(len(values)), gpu.download(values)
     count = len(values) // width
     whole = values[: count * width]
-    table = CudaTable(device, whole.reshape(count, width), values.dtype, np.array([0, count]))
-    on_card = device.empty(count, np.float64)
+    table = CudaTable(gpu, whole.reshape(count, width), values.dtype, np.array([0, count]))
+    on_card = gpu.empty(count, np.float64)
     grid = table.flat_grid(take_maxima.threads, count * warp.LANES)
-    device.launch(take_maxima, grid, whole, count, width, on_card)
-    maxima = device.download(on_card)
+    gpu.launch(take_maxima, grid, whole, count, width, on_card)
+    maxima = gpu.download(on_card)
     cutoff = np.partition(maxima, -wanted)[-wanted]
     chosen = np.flatnonzero(maxima >= cutoff)
 
     parts = table.gather(chosen, np.float64), values[count * width :]
-    found = np.concatenate([device.download(part).ravel() for part in parts])
+    found = np.concatenate([gpu.download(part).ravel() for part in parts])
     in_stretches = chosen[:, None] * width + np.arange(width)
     positions = np.append(in_stretches, np.arange(count * width, len(values)))
     return positions[found >= cutoff], found[found >= cutoff]

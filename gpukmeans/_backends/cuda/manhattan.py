@@ -32,16 +32,16 @@ class CudaManhattanAssigner(CudaAssigner):
         return np.float32 if in_float32(self._rows.problems) else np.float64
 
     def check_kernels(self) -> None:
-        self._device.load(manhattan.assign_manhattan(self._table.kind, self.real))
+        self._gpu.load(manhattan.assign_manhattan(self._table.kind, self.real))
 
     def transposing(self, given: DeviceArray) -> tuple[manhattan.TransposedPoints, Launch]:
         """Room for (problems, m, d) float64 points as the kernels take them, and how to fill it."""
         (count, m, d), kernel = given.shape, manhattan.transpose_points(self.real)
         width = round_up(m, manhattan.CHUNK)
-        values = self._device.zeros((count, d, width), self.real)
+        values = self._gpu.zeros((count, d, width), self.real)
         points = manhattan.TransposedPoints(values, m, width)
         grid = self._table.team_grid(kernel.threads, warp.LANE_BITS, d)
-        return points, self._device.bind(kernel, grid, given, d, points)
+        return points, self._gpu.bind(kernel, grid, given, d, points)
 
     def tiling(self) -> tuple[tuple[int, int], int]:
         """The grid of a kernel that sweeps tiles of rows, and its teams' size."""
@@ -50,16 +50,16 @@ class CudaManhattanAssigner(CudaAssigner):
         return grid, table.column_bits(manhattan.COLUMN_BITS)
 
     def _take_centers(self, centers: Array) -> None:
-        table, device, (grid, bits) = self._table, self._device, self.tiling()
-        self._centers = converted(device, self._on_card(centers), np.float64)
+        table, gpu, (grid, bits) = self._table, self._gpu, self.tiling()
+        self._centers = converted(gpu, self._on_card(centers), np.float64)
         points, transposing = self.transposing(self._centers)
         bound = rounding_bound(self._rows.problems, self._rows.value_range, to_host(centers))
-        assigning = device.bind(
+        assigning = gpu.bind(
             manhattan.assign_manhattan(table.kind, self.real),
             grid,
             *(table.rows, self._running.selection, points, bits, *bound, self._labels),
         )
-        self._assigning = Routine(device, [transposing, assigning])
+        self._assigning = Routine(gpu, [transposing, assigning])
 
     def label(self, centers: Array) -> None:
         self._take_centers(centers)
@@ -76,42 +76,42 @@ class CudaManhattanAssigner(CudaAssigner):
     def measure_into(self, costs: DeviceArray) -> None:
         table, kernel = self._table, manhattan.measure_manhattan(self._table.kind)
         arguments = table.rows, table.every, self._centers, self._centers.shape[1], self._labels
-        self._device.launch(kernel, table.team_grid(kernel.threads, 0), *arguments, costs)
+        self._gpu.launch(kernel, table.team_grid(kernel.threads, 0), *arguments, costs)
 
 
 class CudaMedians(Updater):
     def __init__(
         self, rows: CudaRows, chosen: Running, labels: DeviceArray, centers: DeviceArray
     ) -> None:
-        table, device, running = rows.table, rows.table.device, chosen.selection
-        self._rows, self._table, self._device = rows, table, device
+        table, gpu, running = rows.table, rows.table.gpu, chosen.selection
+        self._rows, self._table, self._gpu = rows, table, gpu
         self._running, self._centers = chosen, centers
         (count, k, _), weights = centers.shape, rows.weights
-        self._before = device.empty(self._centers.shape, np.float64)
-        counts = device.empty((3, count), np.int32)  # moved, empty, listed
+        self._before = gpu.empty(self._centers.shape, np.float64)
+        counts = gpu.empty((3, count), np.int32)  # moved, empty, listed
         self._members = members = medians.ClusterLists(
             *(labels, weights, weights is not NULL, k),
-            parts=device.empty((count, medians.PARTS, k), np.int32),
-            ranks=device.empty(table.n, np.int32),
-            rows=device.empty(table.n, np.int32),
-            extents=device.zeros((count, k, 2), np.int32),
-            touched=device.empty((count, k), np.uint8),
+            parts=gpu.empty((count, medians.PARTS, k), np.int32),
+            ranks=gpu.empty(table.n, np.int32),
+            rows=gpu.empty(table.n, np.int32),
+            extents=gpu.zeros((count, k, 2), np.int32),
+            touched=gpu.empty((count, k), np.uint8),
         )
-        listed = device.filled(table.n, np.int32, 0xFF)
+        listed = gpu.filled(table.n, np.int32, 0xFF)
         by_row = table.team_grid(medians.THREADS, 0)
         by_cluster = table.team_grid(medians.THREADS, warp.LANE_BITS, k)
         launches = [
             *(self._clearing(array) for array in (counts, members.parts, members.touched)),
-            device.bind(medians.count_members, by_row, running, members, listed, counts[0]),
-            device.bind(medians.allot_members, by_cluster, running, members, counts[2], counts[1]),
-            device.bind(medians.place_members, by_row, running, members),
+            gpu.bind(medians.count_members, by_row, running, members, listed, counts[0]),
+            gpu.bind(medians.allot_members, by_cluster, running, members, counts[2], counts[1]),
+            gpu.bind(medians.place_members, by_row, running, members),
             self._searching(),
         ]
-        self._updating, self._counts = Routine(device, launches), Mailbox(device, counts)
+        self._updating, self._counts = Routine(gpu, launches), Mailbox(gpu, counts)
 
     def _clearing(self, array: DeviceArray) -> Launch:
         grid = self._table.flat_grid(clear.threads, array.nbytes)
-        return self._device.bind(clear, grid, array.view(np.uint8), array.nbytes)
+        return self._gpu.bind(clear, grid, array.view(np.uint8), array.nbytes)
 
     def _searching(self) -> Launch:
         """Wide strips read whole cache lines; few clusters need narrow ones to fill the card."""
@@ -121,7 +121,7 @@ class CudaMedians(Updater):
             bits -= 1
         wanted = ceil_div(table.n << bits, count * k * VALUES_A_THREAD)
         extents = (min(size, table.card.most_blocks) for size in (ceil_div(d, 1 << bits), k))
-        return self._device.bind(
+        return self._gpu.bind(
             medians.take_medians(table.kind),
             (count, *extents),
             *(table.rows, self._members, *weight_bits(self._rows.problems.weights), bits),
@@ -135,26 +135,26 @@ class CudaMedians(Updater):
         return Change(*self._counts.read()[:2])
 
     def empty_clusters(self, problem: int) -> np.ndarray:
-        return np.flatnonzero(self._device.download(self._members.extents[problem])[:, 1] == 0)
+        return np.flatnonzero(self._gpu.download(self._members.extents[problem])[:, 1] == 0)
 
     def shifts(self) -> np.ndarray:
-        return shifts_between(*map(self._device.download, (self._before, self._centers)))
+        return shifts_between(*map(self._gpu.download, (self._before, self._centers)))
 
 
 class CudaManhattanSeeding(CudaSeeding):
     _assigner: CudaManhattanAssigner
 
     def gains(self, candidates: np.ndarray) -> np.ndarray:
-        assigner, table, device = self._assigner, self._table, self._device
+        assigner, table, gpu = self._assigner, self._table, self._gpu
         count = candidates.shape[1]
         given = table.gather(candidates, np.float64).reshape(table.count, count, table.d)
         (points, transposing), (grid, bits) = assigner.transposing(given), assigner.tiling()
-        sums = device.zeros((table.count, points.width), np.int64)
-        estimating = device.bind(
+        sums = gpu.zeros((table.count, points.width), np.int64)
+        estimating = gpu.bind(
             estimate_manhattan_gains(table.kind, assigner.real),
             grid,
             *(table.rows, table.every, points, bits, self._potential),
-            *(device.upload(self._totals), sums),
+            *(gpu.upload(self._totals), sums),
         )
-        device.run([transposing, estimating])
-        return device.download(sums)[:, :count] / WHOLE_POTENTIAL * self._totals[:, None]
+        gpu.run([transposing, estimating])
+        return gpu.download(sums)[:, :count] / WHOLE_POTENTIAL * self._totals[:, None]

@@ -19,38 +19,36 @@ FEWEST_SCORES, MOST_SCORES = 1 << 22, 1 << 25
 
 class CudaRanking:
     def __init__(self, rows: CudaRows, centers: np.ndarray) -> None:
-        self._rows, self._table, self._device = rows, rows.table, rows.table.device
+        self._rows, self._table, self._gpu = rows, rows.table, rows.table.gpu
         self._centers, self._k, metric = centers, len(centers), rows.problems.metric
         self._manhattan = metric.absolute
         self._factor = metric.distance_factor
 
     def _by_column(self) -> ranking.ExactCenters:
         """So that lanes with neighbouring centres read neighbouring values."""
-        columns = self._device.upload(np.ascontiguousarray(self._centers.T, np.float64))
+        columns = self._gpu.upload(np.ascontiguousarray(self._centers.T, np.float64))
         return ranking.ExactCenters(columns, 1, self._k, self._k, self._manhattan, self._factor)
 
     def all_distances(self, dtype: np.dtype) -> DeviceArray:
-        distances = self._device.empty((self._table.n, self._k), dtype)
+        distances = self._gpu.empty((self._table.n, self._k), dtype)
         self._measure(self._table.every, self._by_column(), distances)
         return distances
 
     def _measure(self, batch: Selection, exact: ranking.ExactCenters, out: DeviceArray) -> None:
         table, bits = self._table, min(plans.bits_to_count(self._k), warp.LANE_BITS)
         targets = (True, out, NULL) if out.dtype == np.float64 else (False, NULL, out)
-        self._device.launch(
+        self._gpu.launch(
             ranking.all_distances(table.kind),
             table.team_grid(ranking.THREADS, bits, len(out)),
             *(table.rows, batch, exact, bits, out.shape[1], *targets),
         )
 
     def nearest(self, count: int) -> tuple[DeviceArray, DeviceArray]:
-        table, device, k = self._table, self._device, self._k
+        table, gpu, k = self._table, self._gpu, self._k
         found = ranking.Nearest(
-            device.empty((table.n, count), np.int32),
-            device.empty((table.n, count), np.float64),
-            count,
+            gpu.empty((table.n, count), np.int32), gpu.empty((table.n, count), np.float64), count
         )
-        points = device.upload(self._centers[None].astype(np.float64))
+        points = gpu.upload(self._centers[None].astype(np.float64))
         exact = ranking.ExactCenters(points, table.d, 1, k, self._manhattan, self._factor)
         lossless = table.kind.real is np.float32 and self._centers.dtype == np.float32
         singles = copies.single_centers(table, points, lossless)
@@ -58,25 +56,25 @@ class CudaRanking:
             by_column = self._by_column()
         else:
             centerings = self._rows.single_centerings
-            device.run([copies.preparing(table, singles, centerings)])
+            gpu.run([copies.preparing(table, singles, centerings)])
 
         pitch = singles.chunks * CHUNK
         budget = min(max(table.n * table.d // 3, FEWEST_SCORES), MOST_SCORES)
         step = plans.round_up(max(1, min(table.n, budget // pitch)), TILE_ROWS)
         firsts = np.arange(0, table.n, step)
-        extents = device.upload(np.array([firsts, np.diff(firsts, append=table.n)], np.int32).T)
-        scores = device.empty((step, pitch), np.float32)
+        extents = gpu.upload(np.array([firsts, np.diff(firsts, append=table.n)], np.int32).T)
+        scores = gpu.empty((step, pitch), np.float32)
         plan = plans.plan_direct(table.size(k)._replace(n=step), table.card)
         tiles = min(step // TILE_ROWS * plan.most_slices, plan.blocks)
         grid = table.flat_grid(ranking.THREADS, step * warp.LANES)
-        costs = device.empty((grid[1] * ranking.THREADS // warp.LANES, k), np.float64)
+        costs = gpu.empty((grid[1] * ranking.THREADS // warp.LANES, k), np.float64)
 
         for at in range(len(firsts)):
             batch = Selection(extents[at, :1], extents[at, 1:], NULL, False)
             if self._manhattan:
                 self._measure(batch, by_column, scores)
             else:
-                device.launch(
+                gpu.launch(
                     ranking.score_all(table.kind),
                     (1, tiles),
                     *(table.rows, batch, centerings.for_rows, singles),
@@ -85,5 +83,5 @@ class CudaRanking:
                     shared_bytes=plan.shared_bytes,
                 )
             arguments = table.rows, batch, exact, singles, scores.view(np.int32), costs, found
-            device.launch(ranking.rank_scores(table.kind), grid, *arguments)
+            gpu.launch(ranking.rank_scores(table.kind), grid, *arguments)
         return found.indices, found.distances

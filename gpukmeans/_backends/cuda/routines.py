@@ -19,17 +19,17 @@ class Routine:
     They may come from a generator: the card then works on each while the host sets up the next.
     """
 
-    def __init__(self, device: Gpu, launches: Iterable[Launch]) -> None:
-        self._device, self._unmade, self._runs = device, iter(launches), 0
+    def __init__(self, gpu: Gpu, launches: Iterable[Launch]) -> None:
+        self._gpu, self._unmade, self._runs = gpu, iter(launches), 0
         self._launches: list[Launch] = []
         self._graph: StreamWork | None = None
 
     def run(self) -> None:
         if self._runs == RUNS_BEFORE_GRAPH:
-            self._graph = self._device.graph(self._launches)
+            self._graph = self._gpu.graph(self._launches)
         self._runs += 1
         launches = itertools.chain(self._launches, self._made_now())
-        self._device.run([self._graph] if self._graph else launches)
+        self._gpu.run([self._graph] if self._graph else launches)
 
     def _made_now(self) -> Iterator[Launch]:
         for launch in self._unmade:
@@ -40,9 +40,9 @@ class Routine:
 class Mailbox:
     """A small array that the host reads, with no wait for the work that is queued after it."""
 
-    def __init__(self, device: Gpu, on_card: DeviceArray) -> None:
-        self._device, self._on_card, self._arrived = device, on_card, device.event()
-        self._on_host = device.pinned_like(on_card)
+    def __init__(self, gpu: Gpu, on_card: DeviceArray) -> None:
+        self._gpu, self._on_card, self._arrived = gpu, on_card, gpu.event()
+        self._on_host = gpu.pinned_like(on_card)
         self._address = self._on_host.ctypes.data
 
     def _send(self) -> None:
@@ -51,7 +51,7 @@ class Mailbox:
 
     def read(self, meanwhile: Callable[[], object] | None = None) -> np.ndarray:
         """The work that `meanwhile` queues is not waited for."""
-        self._device.run([self._send])
+        self._gpu.run([self._send])
         try:
             if meanwhile:
                 meanwhile()
@@ -66,14 +66,14 @@ class Running:
 
     def __init__(self, table: CudaTable) -> None:
         self._table, self._active = table, np.ones(table.count, bool).tobytes()
-        self.selection = table.every._replace(counts=table.device.upload(table.lengths))
+        self.selection = table.every._replace(counts=table.gpu.upload(table.lengths))
         # The problems that a fused round has labelled already, for the centres as they stand.
         self.ahead = np.zeros(table.count, bool)
 
     def choose(self, active: np.ndarray) -> None:
         if active.tobytes() != self._active:
             self._active = active.tobytes()
-            self._table.device.upload(self._table.lengths * active, self.selection.counts)
+            self._table.gpu.upload(self._table.lengths * active, self.selection.counts)
 
     def note_pauses(self, going_on: np.ndarray, labelled: bool) -> None:
         self._active, self.ahead = going_on.tobytes(), going_on & labelled

@@ -20,27 +20,27 @@ CENTERING_VALUES = 1 << 15
 class CudaRows:
     def __init__(self, problems: Problems, table: CudaTable) -> None:
         self.problems, self.table = problems, table
-        self._device = table.device
+        self._gpu = table.gpu
         self.parent: CudaRows | None = None  # whose centring a sample shares
 
     @functools.cached_property
     def value_range(self) -> ValueRange:
-        table, found = self.table, self._device.zeros(2, np.int64)
+        table, found = self.table, self._gpu.zeros(2, np.int64)
         kernel, bits = value_range.value_range(table.kind), table.column_bits(5)
         threads = plans.ceil_div(table.n, value_range.ROWS_IN_FLIGHT) << bits
         grid = table.flat_grid(kernel.threads, threads)
-        self._device.launch(kernel, grid, table.rows, table.n, bits, found)
-        words = self._device.download(found)
+        self._gpu.launch(kernel, grid, table.rows, table.n, bits, found)
+        words = self._gpu.download(found)
         largest, depth = float(words.view(table.kind.real)[0]), int(words[1])
         return ValueRange(largest, value_range.DEPTH_OF_ONE - depth if depth else 0)
 
     def rows_at(self, indices: np.ndarray) -> np.ndarray:
-        rows = self._device.download(self.table.gather(indices, self.table.kind.real))
+        rows = self._gpu.download(self.table.gather(indices, self.table.kind.real))
         return rows.astype(np.float64, copy=False).reshape(*indices.shape, self.table.d)
 
     @functools.cached_property
     def weights(self) -> DeviceArray:
-        return NULL if self.problems.weights is None else self._device.upload(self.problems.weights)
+        return NULL if self.problems.weights is None else self._gpu.upload(self.problems.weights)
 
     @functools.cached_property
     def centering(self) -> Centering:

@@ -18,27 +18,25 @@ THREADS_PER_SM = 1024
 
 
 def converted(
-    device: Gpu, array: DeviceArray, real: DTypeLike, out: DeviceArray = None
+    gpu: Gpu, array: DeviceArray, real: DTypeLike, out: DeviceArray = None
 ) -> DeviceArray:
     """As float32 or float64. CuPy's own casts would turn float32's subnormals into zeros."""
-    out = device.empty(array.shape, real) if out is None else out
+    out = gpu.empty(array.shape, real) if out is None else out
     matrix = array.reshape(-1, array.shape[-1])
-    _copy_rows(device, Matrix.of(matrix, array.dtype), Kind.of(array.dtype), out, None)
+    _copy_rows(gpu, Matrix.of(matrix, array.dtype), Kind.of(array.dtype), out, None)
     return out
 
 
 def _copy_rows(
-    device: Gpu, rows: Matrix, kind: Kind, out: DeviceArray, indices: np.ndarray | None
+    gpu: Gpu, rows: Matrix, kind: Kind, out: DeviceArray, indices: np.ndarray | None
 ) -> None:
     kernel, count = gather(kind), out.size // rows.columns
     bits = min(bits_to_count(rows.columns), 7)
     listed = indices is not None
-    chosen = (
-        NULL if indices is None else device.upload(indices.astype(np.int64, copy=False).ravel())
-    )
+    chosen = NULL if indices is None else gpu.upload(indices.astype(np.int64, copy=False).ravel())
     targets = (True, out, NULL) if out.dtype == np.float64 else (False, NULL, out)
-    grid = _flat_grid(device.properties, kernel.threads, count << bits)
-    device.launch(kernel, grid, rows, chosen, listed, count, bits, *targets)
+    grid = _flat_grid(gpu.properties, kernel.threads, count << bits)
+    gpu.launch(kernel, grid, rows, chosen, listed, count, bits, *targets)
 
 
 def _flat_grid(card: Properties, threads: int, items: int) -> tuple[int, int]:
@@ -48,38 +46,38 @@ def _flat_grid(card: Properties, threads: int, items: int) -> tuple[int, int]:
 class CudaTable:
     """A matrix on the card whose rows belong to problems. `array` holds the bits of `dtype`."""
 
-    def __init__(self, device: Gpu, array: DeviceArray, dtype: np.dtype, edges: np.ndarray) -> None:
-        self.device, self.card = device, device.properties
+    def __init__(self, gpu: Gpu, array: DeviceArray, dtype: np.dtype, edges: np.ndarray) -> None:
+        self.gpu, self.card = gpu, gpu.properties
         self.rows, self.kind, self._array = Matrix.of(array, dtype), Kind.of(dtype), array
         (self.n, self.d), self.dtype = array.shape, dtype
         self.lengths = np.diff(edges).astype(np.int32)
         self.count, self.longest = len(self.lengths), int(self.lengths.max())
-        extents = device.upload(np.array([edges[:-1], self.lengths], np.int32))
+        extents = gpu.upload(np.array([edges[:-1], self.lengths], np.int32))
         self.every = Selection(extents[0], extents[1], NULL, False)
         self._scaling: list[Launch] = []
 
     @classmethod
-    def of(cls, device: Gpu, array: DeviceArray, problems: Problems) -> "CudaTable":
+    def of(cls, gpu: Gpu, array: DeviceArray, problems: Problems) -> "CudaTable":
         """`array` holds the problems' rows, which are read as their metric sees them."""
-        table = cls(device, array, problems.rows.dtype, problems.edges)
+        table = cls(gpu, array, problems.rows.dtype, problems.edges)
         if problems.metric.unit_length:
             table._read_at_unit_length(problems.center_dtype)
         return table
 
     def _read_at_unit_length(self, dtype: np.dtype) -> None:
-        scales, kernel = self.device.empty(self.n, np.float64), lengths.scale_rows(self.kind)
+        scales, kernel = self.gpu.empty(self.n, np.float64), lengths.scale_rows(self.kind)
         grid = self.flat_grid(kernel.threads, self.n * lengths.TEAM)
         tolerance = unit_tolerance(dtype, self.d)
         # `self.rows` holds only the scales' address, so it is this launch that keeps them alive.
-        self._scaling = [self.device.bind(kernel, grid, self.rows, self.n, tolerance, scales)]
-        self.device.run(self._scaling)
+        self._scaling = [self.gpu.bind(kernel, grid, self.rows, self.n, tolerance, scales)]
+        self.gpu.run(self._scaling)
         self.kind = self.kind.unit(dtype)
         self.rows = self.rows._replace(scales=scales.data.ptr, unit_bytes=dtype.itemsize)
 
     def refill(self, source: "CudaTable", indices: np.ndarray) -> None:
         """Write other rows of `source` over those that were gathered from it."""
-        _copy_rows(self.device, source.rows, source.kind, self._array, indices)
-        self.device.run(self._scaling)
+        _copy_rows(self.gpu, source.rows, source.kind, self._array, indices)
+        self.gpu.run(self._scaling)
 
     def size(self, k: int) -> Size:
         return Size(self.n, self.d, k, self.count)
@@ -108,12 +106,12 @@ class CudaTable:
 
     def gather(self, indices: np.ndarray, real: type[np.floating]) -> DeviceArray:
         """The chosen rows as a new matrix of np.float32 or np.float64."""
-        out = self.device.empty((indices.size, self.d), real)
-        _copy_rows(self.device, self.rows, self.kind, out, indices)
+        out = self.gpu.empty((indices.size, self.d), real)
+        _copy_rows(self.gpu, self.rows, self.kind, out, indices)
         return out
 
     def measure(self, centers: DeviceArray, labels: DeviceArray, squared: DeviceArray) -> None:
         """Squared distances from each row to the one of (problems, k, d) centres that it names."""
         kernel, k = distances.measure(self.kind), centers.shape[1]
         grid = self.team_grid(kernel.threads, 0)
-        self.device.launch(kernel, grid, self.rows, self.every, centers, k, labels, squared)
+        self.gpu.launch(kernel, grid, self.rows, self.every, centers, k, labels, squared)

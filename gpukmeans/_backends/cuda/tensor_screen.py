@@ -69,18 +69,18 @@ class TensorScreen(CudaScreen):
 
     def copy_rows(self, rows: CudaRows) -> RowCopy:
         table, centerings = rows.table, copies.half_centerings(rows.table, rows.centering)
-        device, pitch = table.device, plans.half_pitch(table.d)
+        gpu, pitch = table.gpu, plans.half_pitch(table.d)
         kernel, size = halves.round_rows(table.kind), table.n * pitch // 2
-        pairs = device.empty(size + SLAB_COLUMNS // 2, np.int32)
-        measures = device.empty((2, table.n), np.float32)
+        pairs = gpu.empty(size + SLAB_COLUMNS // 2, np.int32)
+        measures = gpu.empty((2, table.n), np.float32)
         copy = HalfRows(pairs, measures[0], measures[1], pitch)
         grid = table.team_grid(kernel.threads, TEAM_BITS)
-        rounding = device.bind(kernel, grid, table.rows, table.every, centerings.for_rows, copy)
-        device.run([device.filling(pairs[size:], 0), rounding])
+        rounding = gpu.bind(kernel, grid, table.rows, table.every, centerings.for_rows, copy)
+        gpu.run([gpu.filling(pairs[size:], 0), rounding])
         return RowCopy((copy, centerings), refresh=rounding)
 
     def launches(self, labelling: Labelling, copy: tuple[HalfRows, Centerings]) -> Iterator[Launch]:
-        table, device, size = labelling.table, labelling.table.device, labelling.size
+        table, gpu, size = labelling.table, labelling.table.gpu, labelling.size
         rows, centerings = copy
         group_bits = plans.choose_group_bits(self.tile, size, self.group_tiles)
         ring = plans.choose_ring(self.tile, size, group_bits, table.card)
@@ -89,7 +89,7 @@ class TensorScreen(CudaScreen):
         yield labelling.preparing(half, len(GROUP_COUNTERS) * groups)
 
         counters = labelling.more_counters.reshape(len(GROUP_COUNTERS), -1)
-        lists = device.empty((groups, table.n), np.int32)
+        lists = gpu.empty((groups, table.n), np.int32)
 
         def listed(counter: int) -> Pairs:
             selection = Selection(table.every.edges, counters[counter], lists, True)
@@ -99,7 +99,7 @@ class TensorScreen(CudaScreen):
             blocks = waves * table.card.sm_count * self.tile.blocks_per_sm
             grid, shared = table.grid(self.tile.rows, blocks, groups), ring.shared_bytes(self.tile)
             arguments = rows, pairs, centers, ring, output
-            return device.bind(kernel, grid, *arguments, shared_bytes=shared)
+            return gpu.bind(kernel, grid, *arguments, shared_bytes=shared)
 
         scored, bounds = Pairs(labelling.running, groups, table.n), NO_BOUNDS
         if labelling.bounded:
@@ -115,7 +115,7 @@ class TensorScreen(CudaScreen):
 
         candidates, unsure = _candidates(table), labelling.row_list("undecided")
         undecided = tensor.Undecided(unsure, listed(UNDECIDED), candidates)
-        yield device.bind(
+        yield gpu.bind(
             tensor.decide,
             listing_grid(table, tensor.decide.threads),
             *(rows, labelling.running, centers, ranked, halves.product_bound(table.d)),
@@ -125,7 +125,7 @@ class TensorScreen(CudaScreen):
         # Each list has been worked through by the time that its room serves again.
         crowded = labelling.row_list("crowded", lists[0])
         close_calls = labelling.row_list("close", unsure.rows)
-        yield device.bind(
+        yield gpu.bind(
             verify.verify(table.kind),
             table.grid(verify.WARPS, 8 * table.card.sm_count),
             *(table.rows, unsure, labelling.centerings.for_rows, labelling.centers),
@@ -137,15 +137,15 @@ class TensorScreen(CudaScreen):
 
 def _best_scores(table: CudaTable, groups: int, room: DeviceArray) -> tensor.BestScores:
     """Each group's best score goes to `room`, where `decide` turns it into a lower bound."""
-    device = table.device
-    best, second = device.empty(table.n, np.int64), device.empty(table.n, np.int32)
+    gpu = table.gpu
+    best, second = gpu.empty(table.n, np.int64), gpu.empty(table.n, np.int32)
     if groups > 1:
-        device.run(device.filling(array, tensor.UNRANKED) for array in (best, second))
-        room = device.empty((groups, table.n), np.float32) if room is None else room
+        gpu.run(gpu.filling(array, tensor.UNRANKED) for array in (best, second))
+        room = gpu.empty((groups, table.n), np.float32) if room is None else room
     return tensor.BestScores(best, second, room)
 
 
 def _candidates(table: CudaTable) -> verify.Candidates:
-    device, room = table.device, plans.candidate_room(table.d)
-    limits, counts = device.empty(table.n, np.float32), device.empty(table.n, np.int32)
-    return verify.Candidates(limits, counts, device.empty((table.n, room), np.int32), room)
+    gpu, room = table.gpu, plans.candidate_room(table.d)
+    limits, counts = gpu.empty(table.n, np.float32), gpu.empty(table.n, np.int32)
+    return verify.Candidates(limits, counts, gpu.empty((table.n, room), np.int32), room)

@@ -82,7 +82,7 @@ class LabelsTrial(NamedTuple):
     passes: int = 1
     blocks: int = 1
 
-    def fault(self, device: Gpu) -> str | None:
+    def fault(self, gpu: Gpu) -> str | None:
         (n, d, k), rng = self.shape, np.random.default_rng(0)
         centers = 2 * rng.integers(-4000, 4000, (k, d))
         # Every fourth row lies near a centre. The others are midway between two.
@@ -97,7 +97,7 @@ class LabelsTrial(NamedTuple):
             passes.append(passes[-1].copy())
             passes[-1][number] = rows[4 * number] + 1
         rows = rows.astype(DTYPES[self.kind])
-        on_card = _on_card(device.shrunk(self.blocks), rows, None, k, self.kind)
+        on_card = _on_card(gpu.shrunk(self.blocks), rows, None, k, self.kind)
         return _wrong_labels(self.screen, on_card, passes)
 
 
@@ -109,11 +109,11 @@ class LongSumsTrial(NamedTuple):
 
     screen: CudaScreen
 
-    def fault(self, device: Gpu) -> str | None:
+    def fault(self, gpu: Gpu) -> str | None:
         (n, d, k), rng, most = (100, 16, 4), np.random.default_rng(0), 1000
         far_point = rng.integers(-most, most, d)
         rows, centers = (far_point + rng.integers(-8, 9, (count, d)) for count in (n, k))
-        on_card = _on_card(device.shrunk(1), rows.astype(np.float32), None, k, Kind.FLOAT32)
+        on_card = _on_card(gpu.shrunk(1), rows.astype(np.float32), None, k, Kind.FLOAT32)
         # This centring leaves the numbers as they are.
         on_card.centering = Centering(np.zeros((1, d)), np.array([0.9 * halves.RADIUS]))
         return _wrong_labels(self.screen, on_card, [centers])
@@ -125,7 +125,7 @@ class MeansTrial(NamedTuple):
     summation: str
     kind: Kind
 
-    def fault(self, device: Gpu) -> str | None:
+    def fault(self, gpu: Gpu) -> str | None:
         rng, k = np.random.default_rng(0), 7
         # The wide rows need a second pass of each thread over the columns.
         for n, d in ((1000, 3), (70, 270)):
@@ -133,17 +133,17 @@ class MeansTrial(NamedTuple):
             scales = np.where(rng.random((n, d)) < 0.9, 1000, 1e-15)
             rows = (rng.standard_normal((n, d)) * scales).astype(DTYPES[self.kind])
             weights = rng.random(n) if self.summation == plans.BY_PRODUCT else None
-            on_card = _on_card(device.shrunk(1), rows, weights, k, self.kind)
-            points, labels = _as_read(rows, on_card), device.empty(n, np.int32)
-            centers = device.zeros((1, k, d), np.float64)
+            on_card = _on_card(gpu.shrunk(1), rows, weights, k, self.kind)
+            points, labels = _as_read(rows, on_card), gpu.empty(n, np.int32)
+            centers = gpu.zeros((1, k, d), np.float64)
             running = Running(on_card.table)
             updater = CudaMeans(on_card, running, labels, centers, lambda *_: self.summation)
             for _ in range(2):
                 given = rng.permutation(np.arange(n, dtype=np.int32) % k)
-                device.upload(given, labels)
+                gpu.upload(given, labels)
                 updater.update(np.ones(1, bool))
             weights, metric = np.ones(n) if weights is None else weights, on_card.problems.metric
             expected = reference.updated(points, weights, given, points[:k], metric)
-            if wrong := np.count_nonzero(device.download(centers)[0] != expected):
+            if wrong := np.count_nonzero(gpu.download(centers)[0] != expected):
                 return f"got {wrong} of {expected.size} means wrong"
         return None

@@ -56,10 +56,10 @@ def _unit_bit(layout: TotalsLayout) -> int:
     return layout.sums.base - layout.weights.base
 
 
-def zero_totals(device: Gpu, layout: TotalsLayout, shape: tuple[int, int, int]) -> sums.LimbTotals:
+def zero_totals(gpu: Gpu, layout: TotalsLayout, shape: tuple[int, int, int]) -> sums.LimbTotals:
     """For (problems, k, d) centres."""
     (count, k, d), (base, limbs) = shape, layout.sums
-    zeros = device.zeros((count, k, limbs, d + 1), np.int64)
+    zeros = gpu.zeros((count, k, limbs, d + 1), np.int64)
     return sums.LimbTotals(zeros, k, limbs, base, 2.0 ** _unit_bit(layout))
 
 
@@ -78,7 +78,7 @@ def moving_rows(
     run_rows = max(SHORTEST_RUN, ceil_div(table.n, waves * resident))
     team = ceil_div(table.d, sums.columns_a_thread(by_value))
     team_bits = min(bits_to_count(team), totals.MOST_TEAM_BITS)
-    return table.device.bind(
+    return table.gpu.bind(
         totals.move_rows(table.kind, by_value),
         table.grid(run_rows, 8 * resident),
         *(table.rows, running, moves, run_rows, team_bits, target, moved),
@@ -97,7 +97,7 @@ class CudaMeans(Updater):
         choose: ChooseSummation,
     ) -> None:
         self._rows, self._running, self._labels, self._centers = rows, running, labels, centers
-        self._device, self._choose = rows.table.device, choose
+        self._gpu, self._choose = rows.table.gpu, choose
         self._routine: Routine | None = None
         self._emptying: list[StreamWork] = []
 
@@ -105,22 +105,22 @@ class CudaMeans(Updater):
         """Called at the first update, while the card is busy with the first assignment."""
         rows, running, centers = self._rows, self._running.selection, self._centers
         problems, table, weights = rows.problems, rows.table, rows.weights
-        device, (count, k, d) = table.device, centers.shape
+        gpu, (count, k, d) = table.gpu, centers.shape
         layout = totals_layout(problems, rows.value_range)
         wide = widened(layout, rows.value_range.largest, table.longest)
         in_range = scales_exactly(table, wide)
         summation = self._choose(table, summations_for(weights is not NULL, in_range))
         layout = wide if summation == BY_VALUE else layout
-        self._before = device.empty(centers.shape, np.float64)
-        self._empty = device.empty((count, k), np.uint8)
-        counters = device.zeros((5, count), np.int32)
+        self._before = gpu.empty(centers.shape, np.float64)
+        self._empty = gpu.empty((count, k), np.uint8)
+        counters = gpu.zeros((5, count), np.int32)
         counts, report = counters[:2], counters[2:]
-        target = zero_totals(device, layout, centers.shape)
-        summed = device.filled(table.n, np.int32, 0xFF)
+        target = zero_totals(gpu, layout, centers.shape)
+        summed = gpu.filled(table.n, np.int32, 0xFF)
         moves = sums.LabelChanges(self._labels, summed, weights, weights is not NULL)
         moving = moving_rows(table, summation, running, moves, target, counts[0])
         bits = table.column_bits(7)
-        averaging = device.bind(
+        averaging = gpu.bind(
             take_means,
             table.team_grid(take_means.threads, bits, k),
             *(running, target, d, bits, _unit_bit(layout), layout.precision),
@@ -132,16 +132,16 @@ class CudaMeans(Updater):
             means = lengths.MeanRows(centers, k, d, dtype.itemsize)
             grid = table.team_grid(kernel.threads, lengths.TEAM_BITS, k)
             arguments = running, means, unit_tolerance(dtype, d), self._empty, self._before
-            launches.append(device.bind(kernel, grid, *arguments))
+            launches.append(gpu.bind(kernel, grid, *arguments))
         blocks = ceil_div(count, finish_round.threads)
-        launches.append(device.bind(finish_round, blocks, running, count, counts, report))
-        self._report, self._rounds = Mailbox(device, report), np.zeros(count, np.int64)
-        self._emptying = [device.filling(target.sums, 0), device.filling(summed, 0xFF)]
-        return Routine(device, launches)
+        launches.append(gpu.bind(finish_round, blocks, running, count, counts, report))
+        self._report, self._rounds = Mailbox(gpu, report), np.zeros(count, np.int64)
+        self._emptying = [gpu.filling(target.sums, 0), gpu.filling(summed, 0xFF)]
+        return Routine(gpu, launches)
 
     def restart(self) -> None:
         """Take every row out of the totals."""
-        self._device.run(self._emptying)
+        self._gpu.run(self._emptying)
 
     def update(self, active: np.ndarray) -> Change:
         return self.run(active, 1, None)[0]
@@ -168,14 +168,14 @@ class CudaMeans(Updater):
 
     def empty_clusters(self, problem: int) -> np.ndarray:
         if self._empty_on_host is None:
-            self._empty_on_host = self._device.download(self._empty)
+            self._empty_on_host = self._gpu.download(self._empty)
         return np.flatnonzero(self._empty_on_host[problem])
 
     def shifts(self) -> np.ndarray:
-        device, (count, k, d) = self._device, self._centers.shape
+        gpu, (count, k, d) = self._gpu, self._centers.shape
         before = self._before.reshape(-1, d)
-        own = device.upload(np.tile(np.arange(k, dtype=np.int32), count))
-        shifts = device.empty((count, k), np.float64)
-        points = CudaTable(device, before, before.dtype, np.arange(count + 1) * k)
+        own = gpu.upload(np.tile(np.arange(k, dtype=np.int32), count))
+        shifts = gpu.empty((count, k), np.float64)
+        points = CudaTable(gpu, before, before.dtype, np.arange(count + 1) * k)
         points.measure(self._centers, own, shifts)
-        return device.download(shifts)
+        return gpu.download(shifts)
