@@ -92,11 +92,12 @@ extern Warp warps[MAX_WARPS];
 _Noreturn void fault(const Warp *warp, int lane, const char *format, ...);
 
 /* memory.c */
+extern Region recent_array; /* The last that this launch reached in global memory. */
 void reset_shared_memory(void);
 void order_block(void);
 void order_warp(Warp *warp);
 void fence_proxy(Warp *warp);
-void *locate(Warp *warp, int lane, Space space, u64 address, u32 size, Access access);
+void *locate_anywhere(Warp *warp, int lane, Space space, u64 address, u32 size, Access access);
 void start_copy(Warp *warp, int lane, u32 destination, u64 source);
 void finish_copies(Warp *warp, int lane, u32 groups_left);
 void start_bulk_copy(Warp *warp, int lane, u32 destination, u32 size);
@@ -122,6 +123,19 @@ void ldmatrix(Warp *warp, const s32 *operands, int matrices);
 void mma_m16n8k16(Warp *warp, const s32 *operands);
 void start_wgmma(Warp *warp, const s32 *operands, int columns);
 void finish_wgmmas(Warp *warp, u32 groups_left);
+
+static inline int holds(Region region, u64 address, u32 size) {
+    return region.start <= address && address < region.end && size <= region.end - address;
+}
+
+/* A warp's lanes mostly reach into one array, which then has to be searched for only once. */
+static inline void *locate(Warp *warp, int lane, Space space, u64 address, u32 size,
+                           Access access) {
+    int may_be_global = space == GLOBAL || space == GENERIC;
+    if (may_be_global && holds(recent_array, address, size) && address % size == 0)
+        return (void *)address;
+    return locate_anywhere(warp, lane, space, address, size, access);
+}
 
 #define OPERAND(i) (warp->registers[operands[i]])
 

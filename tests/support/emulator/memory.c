@@ -41,27 +41,19 @@ void reset_shared_memory(void) {
     order_block();
 }
 
-static int holds(Region region, u64 address, u32 size) {
-    return region.start <= address && address < region.end && size <= region.end - address;
-}
+Region recent_array;
 
-static int inside(const Region *regions, u64 count, u64 address, u32 size) {
-    /* A warp's lanes mostly reach into one array, so the last place found is tried first. */
-    static u64 place;
-    if (place < count && holds(regions[place], address, size)) return 1;
-    for (place = 0; count > 1; count -= count / 2)
-        place += regions[place + count / 2].start <= address ? count / 2 : 0;
-    return count && holds(regions[place], address, size);
-}
-
-static inline void check_address(Warp *warp, int lane, Space space, u64 address, u32 size) {
+static inline Region check_address(Warp *warp, int lane, Space space, u64 address, u32 size) {
     static const char *const names[] = {"global", "shared", "local"};
-    Region local = {0, launch->local_bytes};
-    int valid =
-        space == GLOBAL   ? inside(launch->global_regions, launch->global_count, address, size)
-        : space == SHARED ? inside(launch->shared_regions, launch->shared_count, address, size)
-                          : inside(&local, 1, address, size);
-    if (!valid) fault(warp, lane, "%s address %#lx is out of bounds", names[space], address);
+    const Region local = {0, launch->local_bytes}, *regions = &local;
+    u64 count = 1;
+    if (space == GLOBAL) regions = launch->global_regions, count = launch->global_count;
+    if (space == SHARED) regions = launch->shared_regions, count = launch->shared_count;
+    for (; count > 1; count -= count / 2)
+        regions += regions[count / 2].start <= address ? count / 2 : 0;
+    if (!count || !holds(*regions, address, size))
+        fault(warp, lane, "%s address %#lx is out of bounds", names[space], address);
+    return *regions;
 }
 
 static void check_alignment(Warp *warp, int lane, u64 address, u32 size) {
@@ -106,7 +98,7 @@ static void *visit_shared(Warp *warp, int lane, u32 address, u32 size, Access ac
     return shared + address;
 }
 
-void *locate(Warp *warp, int lane, Space space, u64 address, u32 size, Access access) {
+void *locate_anywhere(Warp *warp, int lane, Space space, u64 address, u32 size, Access access) {
     if (space == GENERIC) {
         u64 window = address >> 56;
         space = window == SHARED || window == LOCAL ? window : GLOBAL;
@@ -114,9 +106,10 @@ void *locate(Warp *warp, int lane, Space space, u64 address, u32 size, Access ac
     } else if (space != GLOBAL) {
         address = (u32)address;
     }
-    check_address(warp, lane, space, address, size);
+    Region region = check_address(warp, lane, space, address, size);
     check_alignment(warp, lane, address, size);
     if (launch->traffic) note_access(lane, space, address, size, access);
+    if (space == GLOBAL && !launch->traffic) recent_array = region;
     if (space == SHARED) return visit_shared(warp, lane, address, size, access);
     return space == LOCAL ? warp->local + lane * launch->local_bytes + address : (u8 *)address;
 }

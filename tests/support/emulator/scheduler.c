@@ -203,6 +203,7 @@ static void prepare_warp(Warp *warp, int index) {
 /* Returns a description of the first fault, or null. Not reentrant. */
 const char *run_grid(const Launch *requested) {
     launch = requested;
+    recent_array = (Region){0};
     warp_count = (launch->threads + LANES - 1) / LANES;
     for (int index = 0; index < warp_count; index++) prepare_warp(warps + index, index);
     if (launch->traffic) reset_traffic();
