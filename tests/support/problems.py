@@ -160,6 +160,8 @@ def _known_trace(digest):
 
 def reference_trace(X, k, init, **options):
     """Every route asks about the same problems, and the reference is the slowest to answer."""
+    if isinstance(init, str):  # A named start depends on constants that tests change.
+        return trace(X, k, init, "numpy", **options)
     problem = X, getattr(X, "strides", None), k, init, options
     known = _known_trace(hashlib.sha256(pickle.dumps(problem)).digest())
     if not known:
