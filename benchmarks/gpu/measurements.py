@@ -14,7 +14,6 @@ import numpy as np
 
 import gpukmeans
 from gpukmeans._core.placement import to_host
-
 from .contenders import CONTENDERS, GpuKmeans
 from .shapes import CHECKED_ROWS, Shape, rows_and_start, true_labels
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from gpukmeans._backends import reference
 from gpukmeans._core.placement import to_host
-
 from . import photographs
 
 GROUPS = 200

@@ -15,7 +15,6 @@ from gpukmeans._core.protocols import Assigner
 from gpukmeans._io import checkpoint_file
 from gpukmeans._io.atomic import remove_leftovers
 from gpukmeans._io.checkpoint_file import Saved
-
 from .identity import generator_state
 from .solve import Observer
 

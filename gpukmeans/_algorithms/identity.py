@@ -14,7 +14,6 @@ from gpukmeans._core.problem import allowing_underflow
 from gpukmeans._core.progress import tell
 from gpukmeans._core.protocols import Dataset
 from gpukmeans._io.digests import digest, digest_json
-
 from .solve import Config, Start
 
 SAMPLE_ROWS = 15

@@ -11,7 +11,6 @@ import numpy as np
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import allowing_underflow
 from gpukmeans._core.protocols import Dataset
-
 from .lloyd import Run
 from .scores.scorer import Scorer
 from .scores.table import Row, Scores

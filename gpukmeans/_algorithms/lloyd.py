@@ -9,7 +9,6 @@ import numpy as np
 from gpukmeans._core.position import Position
 from gpukmeans._core.problem import Array
 from gpukmeans._core.protocols import Dataset
-
 from .empty_clusters import refill_empty_clusters
 
 # Follows each round, with its number and the rows moved, and ends the run by returning True.

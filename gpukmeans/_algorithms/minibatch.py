@@ -6,7 +6,6 @@ from gpukmeans._core.metric import unit_rows
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import allowing_underflow
 from gpukmeans._core.protocols import Dataset, Summary
-
 from .empty_clusters import refill_empty_clusters
 from .lloyd import Run
 from .solve import Solution

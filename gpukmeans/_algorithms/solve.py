@@ -12,7 +12,6 @@ from gpukmeans._core.placement import to_host
 from gpukmeans._core.position import Position, Resume
 from gpukmeans._core.problem import Array, Problems, allowing_underflow
 from gpukmeans._core.protocols import Assigner, Dataset, Summary
-
 from .lloyd import OnRound, Run, lloyd
 from .starts import STARTS
 from .starts.auto import FINAL_ROUNDS

@@ -6,7 +6,6 @@ from typing import Generic, Literal
 import numpy as np
 
 from gpukmeans._algorithms.scores.table import HIGHLY_SIGNIFICANT, Scores
-
 from .results import Clustering
 from .types import ArrayT
 

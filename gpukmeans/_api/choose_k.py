@@ -13,7 +13,6 @@ from gpukmeans._core.progress import showing
 from gpukmeans._core.protocols import Dataset
 from gpukmeans._io.conversion import as_weights
 from gpukmeans._io.sources import as_source
-
 from .choice import Choice
 from .job import as_clustering, open_checked, warn_of_too_few_rows
 from .observers import observers_for

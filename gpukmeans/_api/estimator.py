@@ -30,7 +30,6 @@ from gpukmeans._io.dataframes import as_frame
 from gpukmeans._io.sources import as_source
 from gpukmeans._io.sparse import is_sparse
 from gpukmeans._io.values import check_values
-
 from .job import as_clustering, open_checked, warn_of_too_few_rows
 from .observers import observers_for
 from .options import as_config, as_count, as_request, as_start

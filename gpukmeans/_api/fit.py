@@ -12,7 +12,6 @@ from gpukmeans._core.metric import MetricName, as_metric
 from gpukmeans._core.progress import showing
 from gpukmeans._io.conversion import as_weights
 from gpukmeans._io.sources import as_source
-
 from .job import as_clustering, open_checked, warn_of_too_few_rows
 from .observers import observers_for
 from .options import as_config, as_count, as_request, as_start

@@ -13,7 +13,6 @@ from gpukmeans._core.problem import Problems, allowing_underflow, as_float
 from gpukmeans._core.protocols import Dataset
 from gpukmeans._io.arrays import Data
 from gpukmeans._io.values import check_spread, check_values
-
 from .results import Clustering
 
 

@@ -7,7 +7,6 @@ from gpukmeans._core.problem import Array
 from gpukmeans._core.progress import is_watched, tell, tell_run
 from gpukmeans._core.protocols import Assigner
 from gpukmeans._io.libraries import Home
-
 from .results import Step
 
 

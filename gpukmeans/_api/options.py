@@ -14,7 +14,6 @@ from gpukmeans._core.placement import device_of
 from gpukmeans._core.problem import LARGEST_VALUE, Array, Problems, center_dtype
 from gpukmeans._io.arrays import Data, as_array
 from gpukmeans._io.values import as_centers, as_directions
-
 from .types import Backend
 
 # In values. Checking fewer on the GPU would take longer than fetching them.

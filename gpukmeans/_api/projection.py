@@ -8,7 +8,6 @@ from gpukmeans._core.placement import beside, to_host
 from gpukmeans._io.arrays import as_data
 from gpukmeans._io.conversion import on_host
 from gpukmeans._io.sparse import is_sparse
-
 from .options import as_count
 from .results import Clustering
 

@@ -11,7 +11,6 @@ from gpukmeans._core.problem import Array
 from gpukmeans._io.arrays import as_array
 from gpukmeans._io.conversion import on_host
 from gpukmeans._io.dask_arrays import off_the_workers
-
 from .predictor import own_centers
 from .results import Clustering
 

@@ -18,7 +18,6 @@ from gpukmeans._io.dask_arrays import off_the_workers
 from gpukmeans._io.model_file import read_model, write_model
 from gpukmeans._io.scaling import Scaling
 from gpukmeans._io.sources import as_source
-
 from .options import as_count, as_request
 from .predictor import Predictor, own_centers
 from .types import ArrayT, Backend, Input, QueryT

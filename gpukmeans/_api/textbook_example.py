@@ -6,7 +6,6 @@ import numpy as np
 
 from gpukmeans._backends.reference import nearest, squared_distances
 from gpukmeans.datasets import watermelon
-
 from .fit import fit
 from .results import Step
 

@@ -8,7 +8,6 @@ from typing import TypeVar
 from gpukmeans._core.notices import warn
 from gpukmeans._core.placement import device_of
 from gpukmeans._core.problem import Problems
-
 from .common.device import Device
 from .plan import Plan
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from gpukmeans._core.problem import Problems
 from gpukmeans._core.protocols import Dataset
-
 from .common.device import Device
 from .devices import on_devices
 from .numpy_backend import NumpyDataset

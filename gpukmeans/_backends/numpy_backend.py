@@ -19,7 +19,6 @@ from gpukmeans._core.protocols import (
     ValueRange,
 )
 from gpukmeans._core.shards import Shards
-
 from . import reference
 from .common.host import PlainSeeding, range_of_values
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpukmeans._io.tables.features import Features
-
 from .spread import moments
 from .text import listed
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from gpukmeans import plot
 from gpukmeans._api.textbook_example import START, rounds
-
 from .targets import check_picture, save_picture
 
 

@@ -15,7 +15,6 @@ from gpukmeans._io.tables.features import Features, gather
 from gpukmeans._io.tables.files import expand
 from gpukmeans._io.tables.numbers import NumberReader
 from gpukmeans._io.tables.output import Output
-
 from . import summary
 from .advice import advice
 from .rows import check_directions, gather_like, open_files

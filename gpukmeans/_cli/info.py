@@ -8,7 +8,6 @@ import numpy as np
 
 from gpukmeans._backends.cuda.gpu import GpuUnavailableError, open_gpu, spell_bytes
 from gpukmeans.plot import new_figure
-
 from .text import counted
 
 

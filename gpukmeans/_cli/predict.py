@@ -9,7 +9,6 @@ import gpukmeans
 from gpukmeans._core.progress import Progress, tell
 from gpukmeans._io.tables.files import expand
 from gpukmeans._io.tables.output import Output
-
 from . import summary
 from .rows import check_directions, gather_like, open_files
 from .targets import check_targets

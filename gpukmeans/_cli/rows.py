@@ -12,7 +12,6 @@ from gpukmeans._io.tables.features import Features, blocks, gather
 from gpukmeans._io.tables.files import read_tables
 from gpukmeans._io.tables.numbers import NumberReader
 from gpukmeans._io.tables.table import Hints
-
 from .text import counted, listed
 
 

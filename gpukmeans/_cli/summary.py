@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from gpukmeans._io.tables.features import Features
-
 from .text import aligned, counted, listed, printable
 
 # Wider centres are embeddings, of which nobody reads every value, so only a preview is shown.

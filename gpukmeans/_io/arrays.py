@@ -8,7 +8,6 @@ from gpukmeans._core.metric import Metric
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import Array, Problems, center_dtype
 from gpukmeans._core.shards import LazyRows
-
 from . import sparse
 from .conversion import as_real, as_rows
 from .dataframes import as_frame, as_matrix

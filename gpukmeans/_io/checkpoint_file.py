@@ -7,7 +7,6 @@ import numpy as np
 
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.position import Position, Resume
-
 from .tensor_file import Format, verify
 
 FORMAT = Format("checkpoint", key="gpukmeans.checkpoint", version=1)

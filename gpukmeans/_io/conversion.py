@@ -6,7 +6,6 @@ import numpy as np
 
 from gpukmeans._core.placement import device_of, to_host
 from gpukmeans._core.problem import MOST_COLUMNS, MOST_ROWS, Array
-
 from .libraries import bfloat16, unwrap
 
 REAL_TYPES = "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]

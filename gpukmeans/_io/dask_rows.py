@@ -7,7 +7,6 @@ import numpy as np
 
 from gpukmeans._backends.partitioned.cluster import DaskRows, check_dense, check_installed
 from gpukmeans._core.shards import check_widths
-
 from .arrays import as_array
 from .conversion import as_real, as_rows
 from .dask_arrays import current_client, is_dask, is_dask_array

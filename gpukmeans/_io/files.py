@@ -14,7 +14,6 @@ import pyarrow
 
 from gpukmeans._core.notices import warn
 from gpukmeans._core.shards import FileShard
-
 from .conversion import as_real
 from .dataframes import side_by_side
 from .npy import NpyShard

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from gpukmeans._core.metric import as_metric
-
 from .conversion import on_host
 from .scaling import Scaling
 from .tensor_file import Format, verify

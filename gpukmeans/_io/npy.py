@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from gpukmeans._core.shards import FileShard
-
 from .conversion import REAL_TYPES, as_real
 
 # One call of the system costs as much as copying about this many bytes.

@@ -8,7 +8,6 @@ import numpy as np
 from gpukmeans._core.placement import beside, device_of, library_of, selecting, to_host
 from gpukmeans._core.problem import Array, center_dtype
 from gpukmeans._core.shards import LazyRows
-
 from .arrays import as_data
 from .conversion import on_host
 from .sparse import is_sparse

@@ -16,7 +16,6 @@ from gpukmeans._core.shards import (
     check_widths,
     shared_mapping,
 )
-
 from . import dask_arrays
 from .arrays import Data, as_array, as_data
 from .conversion import as_rows

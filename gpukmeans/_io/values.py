@@ -7,7 +7,6 @@ import numpy as np
 from gpukmeans._core.metric import unit_rows
 from gpukmeans._core.problem import LARGEST_VALUE, SMALLEST_SPREAD, allowing_underflow
 from gpukmeans._core.protocols import Dataset
-
 from .conversion import on_host, spell_number, spell_position
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)

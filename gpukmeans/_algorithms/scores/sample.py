@@ -4,7 +4,6 @@ import numpy as np
 
 from gpukmeans._core.metric import scales_from
 from gpukmeans._core.problem import Array
-
 from ..starts.samples import Population, spread_fractions
 
 # The sample has at most this many rows, and this many values if it is dense.

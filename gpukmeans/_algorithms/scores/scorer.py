@@ -8,7 +8,6 @@ from gpukmeans._core.metric import EUCLIDEAN, MANHATTAN
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import as_float
 from gpukmeans._core.protocols import Dataset, Summary
-
 from ..lloyd import lloyd
 from ..solve import Solution
 from ..starts.samples import TINY, Population

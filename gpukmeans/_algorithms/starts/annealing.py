@@ -11,7 +11,6 @@ import numpy as np
 
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.progress import tell
-
 from .moves import WeightedCenters, merge, split
 from .neighbours import search_by
 from .samples import Clusters, Population, as_valid_centers, spread_fractions

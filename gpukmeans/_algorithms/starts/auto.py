@@ -7,7 +7,6 @@ import numpy as np
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.progress import tell
 from gpukmeans._core.protocols import Dataset, SparseDataset
-
 from ..lloyd import lloyd
 from .annealing import anneal, is_diffuse, polish
 from .breathing import breathe

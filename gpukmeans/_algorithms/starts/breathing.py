@@ -10,7 +10,6 @@ import math
 import numpy as np
 
 from gpukmeans._core.progress import tell
-
 from .breathing_plan import BreathingPlan
 from .coreset import draw_coreset
 from .moves import WeightedCenters, cheapest_merges, far_costs, merge, split

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukmeans._core.placement import to_host
-
 from .samples import TINY, Population
 
 # The shares of the sample that are drawn by cost, evenly from each cluster, and by weight alone.

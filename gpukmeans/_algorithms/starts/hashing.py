@@ -5,7 +5,6 @@ import numpy as np
 from gpukmeans._backends.common.host import safe_weights
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.protocols import Dataset, SparseDataset
-
 from .samples import TINY, as_valid_centers
 
 # Half of these go to the columns with the largest sums of squares, and the rest share the others.

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukmeans._core.metric import Metric
-
 from .neighbours import Search, block_size, find_neighbours
 from .samples import TINY, Clusters
 

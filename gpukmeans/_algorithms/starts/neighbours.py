@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from gpukmeans._core.protocols import Dataset
-
 from .samples import TINY, as_valid_centers
 
 # Centres are compared within blocks of about this many values.

@@ -19,7 +19,6 @@ from gpukmeans._core.metric import Metric
 from gpukmeans._core.problem import Problems
 from gpukmeans._core.progress import tell
 from gpukmeans._core.protocols import Dataset, Seeding
-
 from .samples import spread_fractions
 
 # A batch adds at most this share to the seeds, so that the gains it was chosen on stay fresh.

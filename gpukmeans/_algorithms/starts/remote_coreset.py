@@ -4,7 +4,6 @@ import numpy as np
 
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.protocols import Dataset
-
 from .plain import kmeans_plus_plus
 from .samples import Population, Sample, spread_fractions
 

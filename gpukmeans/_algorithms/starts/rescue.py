@@ -3,7 +3,6 @@
 import numpy as np
 
 from gpukmeans._core.progress import tell
-
 from .moves import WeightedCenters, cheapest_merges, merge
 from .samples import TINY, Population, Sample, as_valid_centers, spread_fractions
 

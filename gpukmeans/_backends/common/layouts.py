@@ -6,7 +6,6 @@ from typing import NamedTuple
 from gpukmeans._core.problem import Problems
 from gpukmeans._core.protocols import ValueRange
 from gpukmeans.kernels.common.exact import LimbLayout
-
 from .host import range_of_values
 
 

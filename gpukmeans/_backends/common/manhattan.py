@@ -8,7 +8,6 @@ import numpy as np
 from gpukmeans._core.problem import Problems, center_dtype
 from gpukmeans._core.protocols import ValueRange
 from gpukmeans.kernels.common.exact import LIMB_BITS
-
 from .host import range_of_values
 
 # The bound below leaves out terms of second order, which are small up to this many columns.

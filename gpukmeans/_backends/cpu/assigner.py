@@ -10,7 +10,6 @@ from gpukmeans._core.protocols import Assigner, Summary
 from gpukmeans.kernels.common.exact import ANY_PRODUCT
 from gpukmeans.kernels.cpu.update.summary import EXPONENTS, summarise
 from gpukmeans.kernels.cpu.update.totals import LABEL_LANES
-
 from .table import Blocks, IterationState
 from .workers import PerWorker
 

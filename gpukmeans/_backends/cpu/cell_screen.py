@@ -5,7 +5,6 @@ import numpy as np
 from gpukmeans.kernels.cpu.assign import cells
 from gpukmeans.kernels.cpu.assign.direct import CENTERS_AT_ONCE, TILE_ROWS
 from gpukmeans.kernels.cpu.runtime.rows import padded
-
 from ..common.centering import Centering
 from .screens import Float32Centering
 from .table import CpuTable, IterationState, aligned_zeros, cut_into_blocks

@@ -2,7 +2,6 @@
 
 from gpukmeans.kernels.cpu.assign.cells import MOST_COLUMNS
 from gpukmeans.kernels.cpu.runtime.rows import ROW_LANES
-
 from .cell_screen import CellScreen
 from .hamerly_screen import HamerlyScreen, StreamedScreen
 from .screens import DirectScreen

@@ -8,7 +8,6 @@ import numpy as np
 
 from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.protocols import Dataset, Ranking, Seeding, SparseDataset, ValueRange
-
 from ..common.host import PlainSeeding
 from ..common.memory import check_room, fit_bytes
 from .manhattan import ManhattanAssigner

@@ -10,7 +10,6 @@ from gpukmeans._core.problem import Problems
 from gpukmeans._core.protocols import Dataset, ValueRange
 from gpukmeans._core.shards import Shards
 from gpukmeans._core.totals import Accumulator
-
 from ..common.centering import Centering
 from ..common.device import Device, Prices
 from ..common.layouts import TotalsLayout

@@ -13,7 +13,6 @@ import numpy as np
 
 from gpukmeans._core.metric import EUCLIDEAN
 from gpukmeans.kernels.cpu.assign.far_groups import find_first_ball
-
 from ..common.centering import SAMPLE_ROWS, Centering, centering_of, sample_indices
 from ..common.memory import has_room
 from .screens import Screen

@@ -6,7 +6,6 @@ import numpy as np
 
 from gpukmeans.kernels.cpu.assign import hamerly, quantize
 from gpukmeans.kernels.cpu.runtime.rows import padded
-
 from ..common.centering import Centering
 from .table import CpuTable, IterationState, aligned_zeros
 from .workers import REPEATS, Call, PerWorker

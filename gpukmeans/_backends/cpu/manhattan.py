@@ -8,7 +8,6 @@ from gpukmeans._core.protocols import Change, Updater
 from gpukmeans.kernels.cpu.assign import manhattan
 from gpukmeans.kernels.cpu.runtime.rows import padded
 from gpukmeans.kernels.cpu.update import medians
-
 from ..common.manhattan import in_float32, rounding_bound, shifts_between, weight_bits
 from .assigner import CpuAssigner
 from .table import CpuTable, aligned_zeros

@@ -14,7 +14,6 @@ from gpukmeans.kernels.cpu.runtime.lengths import normalise_centers
 from gpukmeans.kernels.cpu.runtime.rows import source_of
 from gpukmeans.kernels.cpu.update import totals
 from gpukmeans.kernels.cpu.update.means import take_means
-
 from ..common.layouts import TotalsLayout
 from ..common.memory import check_room
 from .table import Blocks, CpuTable, IterationState, aligned_zeros

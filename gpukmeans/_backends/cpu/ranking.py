@@ -7,7 +7,6 @@ import numpy as np
 from gpukmeans.kernels.cpu.assign import costs, hamerly, ranking
 from gpukmeans.kernels.cpu.assign.hamerly import TILE_ROWS
 from gpukmeans.kernels.cpu.runtime.rows import padded
-
 from ..common.centering import Centering
 from .choice import MOST_SCREENED
 from .hamerly_screen import (

@@ -9,7 +9,6 @@ from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import Array
 from gpukmeans._core.protocols import Updater
 from gpukmeans.kernels.cpu.assign import distances
-
 from ..common.centering import SAMPLE_ROWS, Centering, centering_of, sample_indices
 from ..common.memory import fit_bytes, has_room
 from .assigner import CpuAssigner

@@ -9,7 +9,6 @@ from gpukmeans.kernels.cpu.assign import direct
 from gpukmeans.kernels.cpu.assign.distances import assign_row_by_row
 from gpukmeans.kernels.cpu.assign.unscreened import assign_unscreened
 from gpukmeans.kernels.cpu.runtime.rows import padded
-
 from ..common.centering import Centering
 from .table import SCRATCH_BYTES_A_COLUMN, SMALL_SCRATCH, CpuTable, IterationState, aligned_zeros
 from .workers import Call, PerWorker

@@ -10,7 +10,6 @@ from gpukmeans.kernels.cpu.assign import direct, hamerly
 from gpukmeans.kernels.cpu.assign.direct import TILE_ROWS
 from gpukmeans.kernels.cpu.runtime.rows import padded
 from gpukmeans.kernels.cpu.seeding import plus_plus
-
 from ..common.centering import centering_of, sample_indices
 from ..common.host import HostSeeding
 from ..common.memory import check_room

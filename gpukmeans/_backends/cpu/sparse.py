@@ -14,7 +14,6 @@ from gpukmeans._core.protocols import Updater, ValueRange
 from gpukmeans.kernels.cpu.assign import sparse
 from gpukmeans.kernels.cpu.runtime.rows import padded, source_of
 from gpukmeans.kernels.cpu.update import sparse_totals
-
 from .assigner import CpuAssigner
 from .means import Means
 from .table import MOST_BLOCK_ROWS, Blocks, aligned_zeros, range_of_source

@@ -26,7 +26,6 @@ from gpukmeans.kernels.cpu.runtime.rows import (
     source_of,
 )
 from gpukmeans.kernels.cpu.runtime.value_range import find_range
-
 from ..common.layouts import TotalsLayout, totals_layout
 from .workers import Call, PerWorker, Workers
 

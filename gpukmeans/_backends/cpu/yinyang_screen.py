@@ -8,7 +8,6 @@ from gpukmeans.kernels.cpu.assign import quantize, yinyang
 from gpukmeans.kernels.cpu.assign.panels import LINE
 from gpukmeans.kernels.cpu.assign.yinyang_bounds import YinyangCenters, quantize_yinyang_centers
 from gpukmeans.kernels.cpu.runtime.rows import padded
-
 from ..common.centering import Centering
 from .hamerly_screen import Int16Screen
 from .screens import RowByRow

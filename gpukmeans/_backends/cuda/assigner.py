@@ -14,7 +14,6 @@ from gpukmeans.kernels.common.exact import ANY_PRODUCT
 from gpukmeans.kernels.cuda.runtime import value_range
 from gpukmeans.kernels.cuda.runtime.scatter import scatter
 from gpukmeans.kernels.cuda.update.summary import summarise
-
 from . import copies
 from .gpu import NULL, DeviceArray
 from .labelling import CudaScreen, Labelling, RowCopy

@@ -8,7 +8,6 @@ from gpukmeans.kernels.cuda.assign import bounds, grouping, pairs
 from gpukmeans.kernels.cuda.assign.centers import CenterForms
 from gpukmeans.kernels.cuda.runtime import warp
 from gpukmeans.kernels.cuda.runtime.selection import Selection
-
 from .arguments import Launch
 from .copies import CenteredHalves, Centerings, preparing
 from .gpu import NULL, DeviceArray

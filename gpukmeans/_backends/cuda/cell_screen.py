@@ -8,7 +8,6 @@ import numpy as np
 
 from gpukmeans.kernels.cuda.assign import cells
 from gpukmeans.kernels.cuda.runtime.rows import Kind
-
 from . import plans
 from .arguments import Launch
 from .copies import half_centerings

@@ -10,7 +10,6 @@ from gpukmeans.kernels.cuda.assign.halves import SLAB_COLUMNS, HalfCenters
 from gpukmeans.kernels.cuda.assign.minima import CHUNK
 from gpukmeans.kernels.cuda.assign.products import Tile
 from gpukmeans.kernels.cuda.runtime.rows import Matrix
-
 from ..common.centering import Centering
 from .arguments import Launch
 from .gpu import NULL, DeviceArray

@@ -6,7 +6,6 @@ import numpy as np
 
 from gpukmeans._core.problem import Problems
 from gpukmeans._core.protocols import Dataset, Ranking, Seeding, ValueRange
-
 from .assigner import Choices, CudaAssigner, CudaScreenedAssigner
 from .gpu import DeviceArray, Gpu
 from .manhattan import CudaManhattanAssigner, CudaManhattanSeeding

@@ -11,7 +11,6 @@ from gpukmeans._core.protocols import Dataset, ValueRange
 from gpukmeans._core.shards import Shards
 from gpukmeans._core.totals import Accumulator, TotalsChange, places_in
 from gpukmeans.kernels.cuda.update import sums
-
 from ..common.centering import Centering
 from ..common.device import Device, Prices
 from ..common.layouts import TotalsLayout

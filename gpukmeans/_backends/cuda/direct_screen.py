@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from gpukmeans.kernels.cuda.assign.minima import CHUNK
 from gpukmeans.kernels.cuda.runtime.rows import Kind
-
 from .arguments import Launch
 from .first_use import KernelTrial
 from .gpu import Properties

@@ -14,7 +14,6 @@ from typing import Protocol, TypeVar
 from gpukmeans._core.notices import warn
 from gpukmeans.kernels.common.cache import cache_directory, write_atomically
 from gpukmeans.kernels.cuda.runtime.kernel import tool_versions
-
 from .gpu import Gpu, GpuUnavailableError
 
 Option = TypeVar("Option")

@@ -16,7 +16,6 @@ from gpukmeans.kernels.cuda.assign import differences, direct, verify
 from gpukmeans.kernels.cuda.assign.centers import CenterForms
 from gpukmeans.kernels.cuda.runtime.rows import Kind
 from gpukmeans.kernels.cuda.runtime.selection import Selection
-
 from . import copies, plans
 from .arguments import Launch
 from .bounds import YinyangBounds

@@ -6,7 +6,6 @@ import numpy as np
 
 from gpukmeans.kernels.cuda.runtime import warp
 from gpukmeans.kernels.cuda.runtime.maxima import take_maxima
-
 from .gpu import DeviceArray, open_gpu
 from .table import CudaTable
 

@@ -11,7 +11,6 @@ from gpukmeans.kernels.cuda.runtime.clear import clear
 from gpukmeans.kernels.cuda.seeding.manhattan_gains import estimate_manhattan_gains
 from gpukmeans.kernels.cuda.seeding.plus_plus import WHOLE_POTENTIAL
 from gpukmeans.kernels.cuda.update import medians
-
 from ..common.manhattan import in_float32, rounding_bound, shifts_between, weight_bits
 from .arguments import Launch
 from .assigner import CudaAssigner

@@ -10,7 +10,6 @@ from gpukmeans.kernels.cuda.assign.halves import SLAB_COLUMNS
 from gpukmeans.kernels.cuda.assign.minima import CHUNK
 from gpukmeans.kernels.cuda.assign.pairs import MOST_GROUPS
 from gpukmeans.kernels.cuda.assign.products import MOST_PLACES, Ring, Tile
-
 from .gpu import Properties
 
 # Few centres leave the product bound by memory, so several small blocks keep loads in flight.

@@ -7,7 +7,6 @@ from gpukmeans.kernels.cuda.assign.differences import TILE_ROWS
 from gpukmeans.kernels.cuda.assign.minima import CHUNK
 from gpukmeans.kernels.cuda.runtime import warp
 from gpukmeans.kernels.cuda.runtime.selection import Selection
-
 from . import copies, plans
 from .gpu import NULL, DeviceArray
 from .rows import CudaRows

@@ -7,7 +7,6 @@ import numpy as np
 from gpukmeans._core.problem import Problems
 from gpukmeans._core.protocols import ValueRange
 from gpukmeans.kernels.cuda.runtime import value_range
-
 from ..common.centering import FEWEST_SAMPLE_ROWS, SAMPLE_ROWS, Centering, choose_centering
 from . import copies, plans
 from .gpu import NULL, DeviceArray

@@ -10,7 +10,6 @@ from gpukmeans.kernels.cuda.assign import differences
 from gpukmeans.kernels.cuda.assign.minima import CHUNK
 from gpukmeans.kernels.cuda.runtime import warp
 from gpukmeans.kernels.cuda.seeding import plus_plus
-
 from ..common.host import safe_weight, safe_weights
 from . import copies, plans
 from .assigner import CudaAssigner

@@ -9,7 +9,6 @@ from gpukmeans.kernels.cuda.assign import distances
 from gpukmeans.kernels.cuda.runtime import lengths
 from gpukmeans.kernels.cuda.runtime.rows import Kind, Matrix, gather
 from gpukmeans.kernels.cuda.runtime.selection import Selection
-
 from .arguments import Launch
 from .gpu import NULL, DeviceArray, Gpu, Properties
 from .plans import WAVES, Size, bits_to_count, ceil_div

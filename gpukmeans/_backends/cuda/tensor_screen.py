@@ -13,7 +13,6 @@ from gpukmeans.kernels.cuda.assign.products import Tile
 from gpukmeans.kernels.cuda.runtime.kernel import Kernel
 from gpukmeans.kernels.cuda.runtime.rows import Kind
 from gpukmeans.kernels.cuda.runtime.selection import Selection
-
 from . import copies, plans
 from .arguments import Launch
 from .bounds import NO_BOUNDS, YinyangBounds, listing_grid

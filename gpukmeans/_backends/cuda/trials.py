@@ -13,7 +13,6 @@ from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import Problems, center_dtype
 from gpukmeans.kernels.cuda.assign import halves
 from gpukmeans.kernels.cuda.runtime.rows import Kind
-
 from .. import reference
 from ..common.centering import Centering
 from . import plans

@@ -12,7 +12,6 @@ from gpukmeans.kernels.cuda.runtime import lengths
 from gpukmeans.kernels.cuda.runtime.selection import Selection
 from gpukmeans.kernels.cuda.update import sums, totals
 from gpukmeans.kernels.cuda.update.means import finish_round, take_means
-
 from ..common.layouts import TotalsLayout, totals_layout
 from .arguments import Launch
 from .gpu import NULL, DeviceArray, Gpu, StreamWork

@@ -7,7 +7,6 @@ import numpy as np
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import Array
 from gpukmeans._core.protocols import Assigner, Change, Summary, Updater
-
 from ..common.layouts import totals_layout
 from ..cpu.means import GatheredMeans
 from ..cpu.table import CpuTable, IterationState

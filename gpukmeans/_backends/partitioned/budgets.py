@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from gpukmeans._core.problem import Problems
-
 from ..common.device import BLOCKS_AT_ONCE, FEWEST_BLOCK_ROWS, Device, Prices
 
 # Blocks are as large as they can be without taking much from the rows that are kept, or leaving

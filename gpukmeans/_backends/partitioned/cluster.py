@@ -23,7 +23,6 @@ from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.protocols import Dataset
 from gpukmeans._core.shards import ArrayShard, LazyRows, Shards
 from gpukmeans._core.totals import TotalsChange, added
-
 from ..common.layouts import TotalsLayout
 from ..devices import on_devices
 from ..plan import Plan, plan

@@ -7,7 +7,6 @@ import numpy as np
 from gpukmeans._core.metric import unit_rows
 from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.protocols import Dataset, Ranking, Seeding, ValueRange
-
 from ..plan import Plan, Request
 from .assigner import PartitionedAssigner
 from .executor import Column, Executor

@@ -10,7 +10,6 @@ import numpy as np
 from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.protocols import ValueRange
 from gpukmeans._core.totals import TotalsChange
-
 from ..common.layouts import TotalsLayout
 from .parts import Part, PerRow
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.totals import TotalsChange, added
-
 from ..common.layouts import TotalsLayout
 from .executor import Column, Executor
 from .parts import Part, PartsRound, PerRow

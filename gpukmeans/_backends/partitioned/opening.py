@@ -8,7 +8,6 @@ from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import Problems
 from gpukmeans._core.protocols import Dataset
 from gpukmeans._core.shards import ArrayShard, Shards
-
 from ..common.device import Device
 from ..plan import Plan
 from .budgets import affordable_prices, partition

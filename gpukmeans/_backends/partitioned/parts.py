@@ -19,7 +19,6 @@ from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.protocols import Dataset, Ranking, ValueRange
 from gpukmeans._core.shards import ArrayShard, Shards
 from gpukmeans._core.totals import Accumulator, TotalsChange
-
 from ..common.centering import Centering, choose_centering
 from ..common.device import Device
 from ..common.host import draw_by_weight

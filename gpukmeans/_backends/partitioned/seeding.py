@@ -3,7 +3,6 @@
 import numpy as np
 
 from gpukmeans._core.protocols import Dataset, Seeding
-
 from ..common.host import draw_by_weight, safe_weight
 from .executor import Executor
 from .parts import Part

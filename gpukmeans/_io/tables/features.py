@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from gpukmeans._core.problem import LARGEST_VALUE, Array
-
 from ..dataframes import side_by_side
 from .columns import no_such_column
 from .numbers import NumberReader
