@@ -39,7 +39,7 @@ from gpukmeans.kernels.cuda.assign.products import Tile
 from gpukmeans.kernels.cuda.runtime import clear, lengths, maxima, rows, scatter, value_range
 from gpukmeans.kernels.cuda.runtime.kernel import Kernel
 from gpukmeans.kernels.cuda.runtime.rows import Kind
-from gpukmeans.kernels.cuda.seeding import plus_plus
+from gpukmeans.kernels.cuda.seeding import optimal_1d, plus_plus
 from gpukmeans.kernels.cuda.seeding.manhattan_gains import estimate_manhattan_gains
 from gpukmeans.kernels.cuda.update import means, medians, summary, totals
 
@@ -61,6 +61,7 @@ SINGLE = [
     *(means.take_means, means.finish_round, lengths.normalise_centers, summary.summarise),
     *(plus_plus.add_seeds, plus_plus.draw, maxima.take_maxima, scatter.scatter),
     *(grouping.halve_groups, cells.lay_out_cells, cells.screen_cells, clear.clear),
+    optimal_1d.solve_columns,
     *(medians.count_members, medians.allot_members, medians.place_members),
 ]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukmeans._core.placement import to_host
-from gpukmeans._core.problem import allowing_underflow
+from gpukmeans._core.problem import Problems, allowing_underflow
 from gpukmeans._core.protocols import Dataset
 from .lloyd import Run
 from .scores.scorer import Scorer
@@ -59,17 +59,19 @@ def search_k(
     observers: Sequence[Observer],
     ks: list[int],
     limit: int,
-    rows: int,
+    problems: Problems,
 ) -> tuple[Dataset, Scores, Solution]:
     """Try `ks`, and further ones up to `limit` while the best is near the largest.
 
-    `open_for(k, passes)` gives the dataset, of which this many `rows` have weight.
+    `open_for(k, passes)` gives a dataset of the `problems`.
     """
     seed = int(np.random.default_rng(config.rng).integers(1 << 63))
+    rows = int(problems.weighted_rows()[0])
+    is_exact = init == "auto" and problems.has_exact_start
     tried: dict[int, Candidate] = {}
     while True:
-        parents = {k: _parent(k, rows) for k in reversed(ks)}
-        passes = config.passes_from(init) + len(ks) * min(SCORING_ROUNDS, config.max_iter)
+        parents = {k: k if is_exact else _parent(k, rows) for k in reversed(ks)}
+        passes = config.passes_from(init, problems) + len(ks) * min(SCORING_ROUNDS, config.max_iter)
         search = _RangeSearch(
             open_for(max(parents.values()), passes), config, init, observers, seed
         )

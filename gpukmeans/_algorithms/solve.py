@@ -34,9 +34,11 @@ class Config(NamedTuple):
     def runs_from(self, start: Start) -> int:
         return self.n_init if isinstance(start, str) or callable(start) else 1
 
-    def passes_from(self, start: Start) -> int:
+    def passes_from(self, start: Start, problems: Problems) -> int:
         """About how often all the runs together assign the rows."""
         searching = FINAL_ROUNDS + 1 if isinstance(start, str) and start == "auto" else 0
+        if searching and problems.has_exact_start:
+            return 2 * self.n_init  # The second round finds that the first changed nothing.
         return self.runs_from(start) * min(searching + self.max_iter, TYPICAL_ROUNDS)
 
 

@@ -131,7 +131,7 @@ def fit_batch(
     request = as_request(backend, n_threads)
     start = _as_starts(init, problems, data, request)
     with showing(progress):
-        dataset = open_checked(problems, data, request, config.passes_from(start))
+        dataset = open_checked(problems, data, request, config.passes_from(start, problems))
         solution = solve(dataset, config, start, observers_for(None, data.home, config))
     warn_of_too_few_rows(solution, problems)
     return Batch(solution, dataset, data, request)

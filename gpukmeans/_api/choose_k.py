@@ -75,7 +75,7 @@ def choose_k(
     with showing(progress):
         observers = observers_for(callback, data.home, config)
         dataset, scores, best = search_k(
-            open_for, config, init, observers, candidates, limit, counted
+            open_for, config, init, observers, candidates, limit, problems
         )
     warn_of_too_few_rows(best, problems)
     return Choice(scores.best_k, scores, as_clustering(best, dataset, data, request))

@@ -113,7 +113,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         problems = data.problems(_as_weights(sample_weight, n), config.k, as_metric(self.metric))
         start = self._start(data, problems.metric, config, request)
         observers = observers_for(_print_round if self.verbose else None, data.home, config)
-        dataset = open_checked(problems, data, request, config.passes_from(start))
+        dataset = open_checked(problems, data, request, config.passes_from(start, problems))
         solution = solve(dataset, config, start, observers)
         warn_of_too_few_rows(solution, problems, ConvergenceWarning)
         clustering = as_clustering(solution, dataset, data, request)

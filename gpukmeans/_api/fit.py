@@ -81,7 +81,7 @@ def fit(
     start = as_start(init, (k, d), data, problems.metric, request)
     with showing(progress):
         observers = observers_for(callback, data.home, config)
-        dataset = open_checked(problems, data, request, config.passes_from(start))
+        dataset = open_checked(problems, data, request, config.passes_from(start, problems))
         if checkpoint is None:
             solution = solve(dataset, config, start, observers)
         else:

@@ -20,7 +20,7 @@ from gpukmeans._core.protocols import (
 )
 from gpukmeans._core.shards import Shards
 from . import reference
-from .common.host import PlainSeeding, range_of_values
+from .common.host import PlainSeeding, range_of_values, sort_column
 
 
 class NumpyDataset(Dataset):
@@ -51,6 +51,18 @@ class NumpyDataset(Dataset):
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
         check()
         return ReferenceRanking(self, centers)
+
+    def optimal_centers(self, k: int) -> np.ndarray:
+        """The kernels' own code, run by the interpreter."""
+        from gpukmeans.kernels.common import optimal_1d
+
+        centers = np.empty((self.problems.count, k))
+        scratch = optimal_1d.allocate_scratch(int(np.diff(self.problems.edges).max()))
+        work = optimal_1d.workspace(*scratch)
+        for problem in range(len(centers)):
+            n = sort_column(self.problems, problem, work.values, work.weights)
+            optimal_1d.find_optimal_centers(work, n, k, centers[problem])
+        return centers[..., None]
 
     def seeding(self) -> Seeding:
         return PlainSeeding(self, self._gains)

@@ -50,6 +50,11 @@ class Problems:
         """Whether the rows are a SciPy CSR array. If so, d may be too large for many dense rows."""
         return hasattr(self.rows, "indptr")
 
+    @property
+    def has_exact_start(self) -> bool:
+        """Whether the global optimum can be found: in one column, under "euclidean"."""
+        return self.rows.shape[1] == 1 and self.metric == EUCLIDEAN
+
     def span(self, problem: int) -> slice:
         return slice(int(self.edges[problem]), int(self.edges[problem + 1]))
 

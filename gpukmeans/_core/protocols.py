@@ -82,6 +82,13 @@ class Dataset(Protocol):
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> "Ranking":
         """For one problem and (k, d) centres. It calls `check` if some row may be bad."""
 
+    def optimal_centers(self, k: int) -> np.ndarray | None:
+        """For one column under "euclidean": the (problems, k, 1) centres of least inertia, rising.
+
+        With too few distinct values, the last is repeated. None if the rows are in parts, and
+        cannot be gathered in memory.
+        """
+
     def nearest_others(self, points: np.ndarray, count: int) -> np.ndarray | None:
         """For each of (m, d) points, the `count` nearest of them, itself included.
 

@@ -32,6 +32,12 @@ def searched_centers(
     if k == 1:
         return kmeans_plus_plus(dataset, rng, k)
 
+    if problems.has_exact_start:
+        tell("start: the optimum of one column")
+        if (centers := dataset.optimal_centers(k)) is not None:
+            return centers
+        return searched_centers(remote_coreset(Population.of(dataset), k, rng), rng, k)
+
     tell("start: sampling")
     if problems.sparse and problems.rows.shape[1] > HASHED_COLUMNS:
         wide = cast(SparseDataset, dataset)

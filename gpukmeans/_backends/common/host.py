@@ -36,6 +36,20 @@ def safe_weights(problems: Problems, value_range: ValueRange) -> np.ndarray:
     return problems.weights / np.repeat(heaviest, np.diff(problems.edges)) * unit
 
 
+def sort_column(problems: Problems, problem: int, values: np.ndarray, weights: np.ndarray) -> int:
+    """Write a problem's only column in rising order, and its weights. Returns their length."""
+    span = problems.span(problem)
+    rows = problems.rows[span].toarray() if problems.sparse else problems.rows[span]
+    column, n = rows[:, 0].astype(problems.center_dtype), len(rows)
+    if problems.weights is None:
+        column.sort()
+        values[:n], weights[:n] = column, 1
+    else:
+        order = column.argsort()
+        values[:n], weights[:n] = column[order], problems.weights[span][order]
+    return n
+
+
 class HostSeeding(Seeding):
     """D² as the dataset's assigner measures it, by labelling the rows."""
 

@@ -10,6 +10,7 @@ from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.protocols import Dataset, Ranking, Seeding, SparseDataset, ValueRange
 from ..common.host import PlainSeeding
 from ..common.memory import check_room, fit_bytes
+from ..common.optimal_1d import find_on_host
 from .manhattan import ManhattanAssigner
 from .ranking import CpuRanking
 from .screened import ScreenedAssigner
@@ -19,6 +20,7 @@ from .table import Blocks, CpuTable
 
 # What a start's own arrays add to its sample's, for each value of the centres.
 START_BYTES_A_VALUE = 20
+OPTIMUM_NANOSECONDS_A_ROW = 60
 # Sparse rows whose largest value lies between these are fit for any metric.
 ORDINARY_MAGNITUDES = 1e-140, 1e140
 
@@ -57,6 +59,15 @@ class CpuDataset(Dataset):
         subset = open_on_cpu(sample, self.table.workers.limit, passes)
         subset.table.value_range = self.value_range()  # That of all the rows covers any of them.
         return subset
+
+    def optimal_centers(self, k: int) -> np.ndarray:
+        centers = np.empty((self.problems.count, k))
+        self.table.workers.run(
+            lambda _, first, stop: find_on_host(self.problems, first, stop, centers),
+            len(centers),
+            OPTIMUM_NANOSECONDS_A_ROW * self.table.n,
+        )
+        return centers[..., None]
 
     def _are_all_rows(self, indices: np.ndarray) -> bool:
         """Whether X itself can serve as a copy of these rows."""

@@ -9,6 +9,7 @@ from gpukmeans._core.protocols import Dataset, Ranking, Seeding, ValueRange
 from .assigner import Choices, CudaAssigner, CudaScreenedAssigner
 from .gpu import DeviceArray, Gpu
 from .manhattan import CudaManhattanAssigner, CudaManhattanSeeding
+from .optimal_1d import optimal_centers_on_gpu
 from .ranking import CudaRanking
 from .rows import CudaRows
 from .seeding import CudaSeeding
@@ -53,6 +54,9 @@ class CudaDataset(Dataset):
         if isinstance(assigner, CudaScreenedAssigner) and assigner.refill(self.rows.table, indices):
             return sample
         return super().resample(sample, indices)
+
+    def optimal_centers(self, k: int) -> np.ndarray:
+        return optimal_centers_on_gpu(self.rows, k)
 
     def seeding(self) -> Seeding:
         kind = CudaManhattanSeeding if self.problems.metric.absolute else CudaSeeding

@@ -7,6 +7,7 @@ import numpy as np
 from gpukmeans._core.metric import unit_rows
 from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.protocols import Dataset, Ranking, Seeding, ValueRange
+from ..common.memory import free_bytes
 from ..plan import Plan, Request
 from .assigner import PartitionedAssigner
 from .executor import Column, Executor
@@ -15,6 +16,8 @@ from .seeding import PartitionedSeeding
 
 # `open_dataset`, which is passed in because it is what makes these datasets too.
 Opener = Callable[[Problems, Request, int], Dataset]
+# What the host holds while it gathers one column, sorts it, and finds its optimum.
+OPTIMUM_BYTES_A_ROW = 56
 
 
 class PartitionedDataset(Dataset):
@@ -28,6 +31,7 @@ class PartitionedDataset(Dataset):
                 "predict"
             )
         self._executor, self._opener = executor, opener
+        self._memory_limit = plan.request.memory_limit
         self._for_samples = Request(samples_on, plan.request.n_threads)
         self.assigner = PartitionedAssigner(executor, plan.request.n_threads)
 
@@ -66,6 +70,13 @@ class PartitionedDataset(Dataset):
     ) -> Dataset:
         chosen = self.problems.sampled(self.given_rows(indices.ravel()), indices.shape, weights, k)
         return self._opener(chosen, self._for_samples, passes)
+
+    def optimal_centers(self, k: int) -> np.ndarray | None:
+        n = self.problems.rows.shape[0]
+        if self.remote or n * OPTIMUM_BYTES_A_ROW > (self._memory_limit or free_bytes() // 2):
+            return None
+        whole = self.problems.with_rows(self.given_rows(np.arange(n)), self.problems.weights)
+        return self._opener(whole, self._for_samples, 1).optimal_centers(k)
 
     def seeding(self) -> Seeding:
         return PartitionedSeeding(self, self._executor)
