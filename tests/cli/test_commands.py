@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -282,3 +283,10 @@ def test_an_array_that_is_saved_anew_during_the_fit(command, monkeypatch):
     shorten = functools.partial(fit, callback=lambda step: np.save("x.npy", -X[:5]))
     monkeypatch.setattr(gpukmeans, "fit", shorten)
     assert facts(command, line) == expected
+
+
+def test_the_demo_draws_its_rounds(command):
+    pytest.importorskip("matplotlib")
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        command("demo --plot")
+    assert Path("watermelon.png").read_bytes().startswith(b"\x89PNG")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -86,7 +85,7 @@ def test_the_chosen_k_tops_the_first_curve_under_the_verdict():
     assert first.get_title().split() == choice.verdict.split()
 
 
-def test_the_watermelon_rounds(command):
+def test_the_watermelon_rounds():
     axes = plot.watermelon().axes
     errors = ["0.732", "0.626", "0.499", "0.413"]
     assert [ax.get_title() for ax in axes] == [
@@ -94,5 +93,3 @@ def test_the_watermelon_rounds(command):
     ]
     means = axes[-1].collections[1].get_offsets()
     np.testing.assert_allclose(means, [(0.633, 0.162), (0.335, 0.214), (0.6005, 0.405)], atol=5e-4)
-    command("demo --plot")
-    assert Path("watermelon.png").read_bytes().startswith(b"\x89PNG")
