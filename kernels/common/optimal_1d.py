@@ -7,9 +7,9 @@ next then act as one point, and `penalty_search.py` clusters these few points.
 
 For any centres, f(x) = min (x - c)² - x² is concave. So binning never raises the sum of f, which
 is the inertia less a constant. Where two centres c < c' meet in a bin [L, R], it lowers the sum by
-at most 2 (c' - c) Σ w (x - L)(R - x) / (R - L). Let `slack` be the total of that for the points'
-best clustering. Then the true optimum, as a path through the bins, costs at most `slack` more. Bins
-on no such path are dropped, and the others are split, until the best path has no slack.
+at most 2 (c' - c) Σ w (x - L)(R - x) / (R - L). Let `error` be the total of that for the points'
+best clustering. Then the true optimum, as a path through the bins, costs at most `error` more. Bins
+on no such path are dropped, and the others are split, until the best path has no error.
 """
 
 from typing import Any, NamedTuple
@@ -36,7 +36,7 @@ class Workspace(NamedTuple):
     weights: Any  # float64
     ends: Any  # int32, for each value: the last value of the bin that starts there; 0 if none does
     starts: Any  # int32, for each cut between points: the first value of its bin
-    margins: Any  # float64, for each cut: first its bin's Σ above, then the best path through it
+    bounds: Any  # float64, for each cut: first its bin's Σ above, then the best path through it
     search: Search
 
 
@@ -90,7 +90,7 @@ def _split_bin(work: Workspace, start: int, stop: int, parts: int) -> None:
 
 @register_jitable
 def _bin_values(work: Workspace, n: int) -> int:
-    """Fill the points, `starts` and `margins`. Returns the number of points."""
+    """Fill the points, `starts` and `bounds`. Returns the number of points."""
     values, weights, points = work.values, work.weights, work.search.points
     size = at = 0
     weight = from_last_mean = 0.0
@@ -117,7 +117,7 @@ def _bin_values(work: Workspace, n: int) -> int:
         points.weights[size] = weight
         points.steps[size] = from_last_mean + mean if size else 0.0
         size += 1
-        work.starts[size], work.margins[size] = at, depth / width
+        work.starts[size], work.bounds[size] = at, depth / width
         if at == n - 1:
             points.steps[size] = 0.0
             return size
@@ -125,16 +125,16 @@ def _bin_values(work: Workspace, n: int) -> int:
 
 
 @register_jitable
-def _slack(work: Workspace, k: int) -> float:
+def _binning_error(work: Workspace, k: int) -> float:
     points, cuts = work.search.points, work.search.cuts
-    slack = from_last_center = 0.0
+    error = from_last_center = 0.0
     for at in range(k):
         run = cluster(points, cuts[at], cuts[at + 1])
         if at:
             spacing = from_last_center + points.steps[cuts[at]] + run.from_start
-            slack += 2 * spacing * work.margins[cuts[at]]
+            error += 2 * spacing * work.bounds[cuts[at]]
         from_last_center = run.from_end
-    return slack
+    return error
 
 
 @register_jitable
@@ -151,24 +151,24 @@ def _narrow_bins(work: Workspace, n: int, size: int, k: int, penalty: float, lim
     """
     search, paths = work.search, work.search.paths
     for cut in range(1, size):
-        work.margins[cut] = paths.costs[cut]
+        work.bounds[cut] = paths.costs[cut]
         search.too_few[cut] = paths.counts[cut]
     _reverse(search.points.weights, size)
     _reverse(search.points.steps, size + 1)
     find_best_paths(search, size, penalty)
     for cut in range(1, size):
         extra = search.too_few[cut] + paths.counts[size - cut] - k
-        work.margins[cut] += paths.costs[size - cut] + penalty * extra
+        work.bounds[cut] += paths.costs[size - cut] + penalty * extra
     for at in range(1, k):
-        work.margins[search.cuts[at]] = 0.0  # whatever the rounding, so that k points remain
+        work.bounds[search.cuts[at]] = 0.0  # whatever the rounding, so that k points remain
 
     kept = 0
     for cut in range(1, size):
-        kept += work.margins[cut] <= limit
+        kept += work.bounds[cut] <= limit
     parts = max(n // VALUES_A_BIN // kept, FEWEST_PARTS)
     for cut in range(1, size):
         start = work.starts[cut]
-        if work.margins[cut] <= limit:
+        if work.bounds[cut] <= limit:
             _split_bin(work, start, work.ends[start], parts)
         else:
             work.ends[start] = 0
@@ -189,10 +189,10 @@ def find_optimal_centers(work: Workspace, n: int, k: int, centers: Any) -> None:
     while True:
         size = _bin_values(work, n)
         cost, penalty = find_best_cuts(work.search, size, k, penalty)
-        slack = _slack(work, k)
-        if slack == 0:
+        error = _binning_error(work, k)
+        if error == 0:
             break
-        _narrow_bins(work, n, size, k, penalty, (cost + slack) * (1 + TOLERANCE))
+        _narrow_bins(work, n, size, k, penalty, (cost + error) * (1 + TOLERANCE))
 
     first = 0
     for at in range(k):
