@@ -1,14 +1,13 @@
 """Rows that lie end to end in several places, and are read a block at a time."""
 
-import contextlib
 import copy
 import mmap
-import os
+import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -49,6 +48,7 @@ class Shard(ABC):
     dtype: np.dtype
     in_memory = False  # if so, holding its rows costs nothing
     encoded = False  # if so, it is slow to read, and slower out of order
+    flat = False  # if so, it was a flat array, which is taken for one column
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Array:
@@ -61,36 +61,50 @@ class Shard(ABC):
             return block[indices - indices[0]]
 
 
-class FileVersion(NamedTuple):
-    size: int
-    modified: int
-    inode: int
+class DecodedShard(Shard):
+    """Rows that come only as a stream of blocks. A read goes on from where the last one ended."""
 
+    encoded = True
 
-class FileShard(Shard):
-    """Every row that it gives comes from the version of the file that it first saw."""
+    def __init__(
+        self,
+        name: str,
+        shape: tuple[int, int],
+        dtype: np.dtype,
+        blocks_from: Callable[[int], Iterator[np.ndarray]],
+        restart_row: Callable[[int], int] = lambda row: 0,
+    ) -> None:
+        """`restart_row` gives the nearest row, not past its argument, that `blocks_from` takes."""
+        self.name, self.shape, self.dtype = name, shape, dtype
+        self._blocks_from, self._restart_row = blocks_from, restart_row
+        self._lock = threading.Lock()
+        # The stream, the last block that it gave, and that block's first row.
+        self._place: tuple[Iterator[np.ndarray], np.ndarray, int] | None = None
 
-    columns: tuple[str, ...] | None = None
+    def read(self, start: int, stop: int) -> np.ndarray:
+        rows = np.empty((stop - start, self.shape[1]), self.dtype)
+        with self._lock:
+            blocks, block, first = self._resume_for(start)
+            done = start
+            while done < stop:
+                if len(piece := block[done - first : stop - first]):
+                    rows[done - start : done - start + len(piece)] = piece
+                    done += len(piece)
+                else:
+                    first += len(block)
+                    block = next(blocks)
+            if stop < self.shape[0]:
+                self._place = blocks, block, first
+        return rows
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.name, self._path = os.fspath(path), os.path.abspath(path)
-        self._version = self._version_now()
-
-    def _version_now(self) -> FileVersion:
-        status = os.stat(self._path)
-        return FileVersion(status.st_size, status.st_mtime_ns, status.st_ino)
-
-    @contextlib.contextmanager
-    def _reading(self, row: int) -> Iterator[None]:
-        """The check comes after the read, so it also catches a change in the middle of it.
-        If the read failed, the change is the better explanation."""
-        try:
-            yield
-        finally:
-            if self._version_now() != self._version:
-                raise ValueError(
-                    f"{self.name} was changed during the call, before row {row} was read"
-                ) from None
+    def _resume_for(self, start: int) -> tuple[Iterator[np.ndarray], np.ndarray, int]:
+        restart, place = self._restart_row(start), self._place
+        self._place = None  # A stream that fails cannot go on.
+        if place is not None:
+            _, block, first = place
+            if first <= start and restart <= first + len(block):
+                return place
+        return self._blocks_from(restart), np.empty(0), restart
 
 
 class ArrayShard(Shard):
@@ -151,6 +165,18 @@ class Shards(LazyRows):
         other.dtype, other.in_memory = dtype, False
         other._function = lambda block: function(self._function(block))
         return other
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        """Evenly spaced rows, on the host."""
+        start, stop, step = rows.indices(self.shape[0])
+        if start >= stop:
+            return np.empty((0, self.shape[1]), self.dtype)
+        if step > 1:
+            return self.take(np.arange(start, stop, step))
+        return to_host(self.read(slice(start, stop)))
+
+    def __len__(self) -> int:
+        return self.shape[0]
 
     def read_from(self, copies: list[Shard]) -> Self:
         other = copy.copy(self)

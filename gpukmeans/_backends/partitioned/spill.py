@@ -6,6 +6,8 @@ import shutil
 import tempfile
 import threading
 import weakref
+from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -14,56 +16,93 @@ from gpukmeans._core.shards import WINDOW_BYTES, ArrayShard, Shard, Shards
 # Where /tmp is kept in memory, this is not.
 DISK_FOLDER = "/var/tmp"
 ALIGNMENT = 64
+# Fewer rows than this are not worth a file.
+MOST_BYTES_IN_MEMORY = 1 << 24
 
 
 def decoded_once(rows: Shards) -> Shards:
     """The same rows. If the disk has too little room for them, they are decoded in each pass."""
     sizes = [math.prod(shard.shape) * shard.dtype.itemsize * shard.encoded for shard in rows.shards]
     offsets = np.cumsum([0, *(size + -size % ALIGNMENT for size in sizes)]).tolist()
-    by_default = "TMPDIR" in os.environ or not os.access(DISK_FOLDER, os.W_OK)
-    folder = tempfile.gettempdir() if by_default else DISK_FOLDER
-    if not 0 < 2 * offsets[-1] <= shutil.disk_usage(folder).free:
+    if offsets[-1] == 0 or offsets[-1] > (spill := _SpillFile()).room:
         return rows
-    spill = _Spill(folder, offsets[-1])
-    pairs = zip(rows.shards, offsets, strict=False)
-    return rows.read_from(
-        [_Copy(shard, spill, at) if shard.encoded else shard for shard, at in pairs]
-    )
+    mapped = spill.mapped(offsets[-1])
+    copies = [
+        _Copy(shard, spill, mapped, offset) if size else shard
+        for shard, size, offset in zip(rows.shards, sizes, offsets, strict=False)
+    ]
+    return rows.read_from(copies)
 
 
-class _Spill:
-    def __init__(self, folder: str, size: int) -> None:
-        self.file, self.lock = tempfile.TemporaryFile(dir=folder), threading.Lock()  # noqa: SIM115
-        weakref.finalize(self, self.file.close)
-        self.file.truncate(size)
-        self.bytes = np.memmap(self.file, np.uint8, "r", 0, size)
-        self._folder = folder
+def stored(
+    blocks: Iterator[np.ndarray], dtype: np.dtype, width: int, in_memory: bool
+) -> np.ndarray | None:
+    """Blocks in C order, of unknown number, as one array. It is mapped from a file, unless it is
+    small or wanted `in_memory`. None if the disk has too little room. All the blocks are read."""
+    first = bytearray()
+    for block in blocks:
+        first += _bytes_of(block)
+        if len(first) > MOST_BYTES_IN_MEMORY and not in_memory:
+            break
+    else:
+        return np.frombuffer(first, dtype).reshape(-1, width)
 
-    def append(self, rows: np.ndarray) -> None:
+    spill, size = _SpillFile(), 0
+    for data in chain([first], map(_bytes_of, blocks)):
+        if size + len(data) <= spill.room:
+            spill.write(size, data)
+        size += len(data)
+    return spill.mapped(size).view(dtype).reshape(-1, width) if size <= spill.room else None
+
+
+def _bytes_of(block: np.ndarray) -> memoryview:
+    return block.reshape(-1).view(np.uint8).data
+
+
+class _SpillFile:
+    """It may take up to half of the free space."""
+
+    def __init__(self) -> None:
+        by_default = "TMPDIR" in os.environ or not os.access(DISK_FOLDER, os.W_OK)
+        self._folder = tempfile.gettempdir() if by_default else DISK_FOLDER
+        self.room = shutil.disk_usage(self._folder).free // 2
+        self.lock = threading.Lock()
+        self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def write(self, offset: int, data: bytearray | memoryview) -> None:
+        """Not through the mapping: a full disk would then kill the process."""
         try:
-            self.file.write(rows.data)
-            self.file.flush()
+            self._file.seek(offset)
+            self._file.write(data)
+            self._file.flush()
         except OSError as error:
             cause = f"{error.strerror} for the decoded rows; set TMPDIR to another folder"
             raise OSError(error.errno, cause, self._folder) from None
+
+    def mapped(self, size: int) -> np.ndarray:
+        """The first bytes. They outlast this object, and show what is written later."""
+        self._file.truncate(size)
+        return np.asarray(np.memmap(self._file, np.uint8, "r", 0, size))
 
 
 class _Copy(Shard):
     """It is made when the shard is first read."""
 
-    def __init__(self, source: Shard, spill: _Spill, offset: int) -> None:
+    def __init__(self, source: Shard, spill: _SpillFile, mapped: np.ndarray, offset: int) -> None:
         self.name, self.shape, self.dtype = source.name, source.shape, source.dtype
         self._source, self._spill, self._offset = source, spill, offset
-        self._copy: Shard | None = None
+        self._row_bytes = self.shape[1] * self.dtype.itemsize
+        own = mapped[offset : offset + self.shape[0] * self._row_bytes]
+        self._copy = ArrayShard(own.view(self.dtype).reshape(self.shape))
+        self._is_written = False
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        spill, (n, d) = self._spill, self.shape
-        with spill.lock:
-            if self._copy is None:
-                # Not through the mapping: a full disk would then kill the process.
-                spill.file.seek(self._offset)
-                for first in range(0, n, step := max(1, WINDOW_BYTES // (8 * d))):
-                    spill.append(self._source.read(first, min(first + step, n)))
-                own = spill.bytes[self._offset : spill.file.tell()]
-                self._copy = ArrayShard(np.asarray(own).view(self.dtype).reshape(n, d))
+        with self._spill.lock:
+            if not self._is_written:
+                n, step = self.shape[0], max(1, WINDOW_BYTES // (8 * self.shape[1]))
+                for first in range(0, n, step):
+                    block = np.ascontiguousarray(self._source.read(first, min(first + step, n)))
+                    self._spill.write(self._offset + first * self._row_bytes, _bytes_of(block))
+                self._is_written = True
         return self._copy.read(start, stop)

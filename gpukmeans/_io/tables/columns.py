@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from .numbers import NumberReader, holds_numbers, holds_text, holds_vectors, share
+from .numbers import NumberReader
+from .samples import SAMPLE_CELLS, may_hold_numbers, share
+from .matrices import ArrayTable
 from .table import Table
-from .vectors import has_fractions, lengths_of
+from .vectors import has_fractions, holds_text, lengths_of
 
 ID_NAME = re.compile(
     r"(.*[\W_])?(?i:id)|.*[a-z](ID|Id)|(?i:index|idx|row|no\.|nr\.?|#|unnamed: 0)"
@@ -25,26 +26,38 @@ VECTOR_ENTRY = re.compile(r"(.*)\[\d+\]")
 VECTOR_NAME = re.compile(r"embed|vector|(^|[\W_])(emb|vec|features)($|[\W_])", re.IGNORECASE)
 # Shorter lists of whole numbers may well be tags or counts. Longer ones are pixels or codes.
 SHORTEST_WHOLE_VECTOR = 16
-# Arrow's spelling of types with vectors somewhere inside, such as tensors and Spark's structs.
+# Arrow's spelling of types with vectors somewhere inside, such as lists of lists.
 WRAPPED_VECTORS = re.compile(r"list<\w+: (half)?(float|double)|tensor")
 # Text such as `[np.float32(0.5), ...]`, `tensor([0.5, ...])` or `[[0.5, ...]]`.
 PRINTED_VECTOR = r"^(\[np\.float[0-9]+\(|(tensor|array)\(\[+|\[\[)\s*-?[0-9]+\.[^\[]*$"
 TWO_DECIMALS = r"[0-9]\.[0-9].*[0-9]\.[0-9]"
-INDEX, BESIDE_VECTORS = "pandas index", "beside a column of vectors"
+BESIDE_VECTORS = "beside a column of vectors"
+# Of many files with the same columns, so many of the largest stand for all.
+MOST_FILES_SAMPLED = 8
 
 
 class ColumnsInDoubtError(ValueError):
     """The caller adds how its user can choose."""
 
 
+def representatives(tables: Sequence[Table]) -> list[NumberReader]:
+    """The tables whose heads are looked at, in their order. The first is always among them."""
+    alike: dict[tuple, list[Table]] = {}
+    for table in sorted(tables, key=lambda table: -table.size):
+        alike.setdefault((*(table.headings or ()), *table.types), []).append(table)
+    chosen = {tables[0], *(t for group in alike.values() for t in group[:MOST_FILES_SAMPLED])}
+    return [NumberReader(table) for table in tables if table in chosen]
+
+
 def usable(
-    readers: Sequence[NumberReader], ignored: Sequence[str] = ()
+    tables: Sequence[Table], ignored: Sequence[str] = ()
 ) -> tuple[list[str], dict[str, str]]:
     """The columns that hold measurements, and the reason for leaving out each of the others."""
-    tables = [reader.table for reader in readers]
     unwanted = dict.fromkeys(ignored, "not asked for")
-    if tables[0].array is not None:
+    if isinstance(tables[0], ArrayTable):
         return [name for name in tables[0].names if name not in unwanted], unwanted
+    readers = representatives(tables)
+    tables = [reader.table for reader in readers]
     reasons: dict[str, str | None] = {**unwanted}
     for at, table in enumerate(tables):
         for name in table.names:
@@ -52,8 +65,7 @@ def usable(
                 owners = [(r, own) for r in readers if (own := r.table.find(name))]
                 reasons[name] = _reason_in_all(owners)
 
-    cells = tables[0].cells
-    if cells.column_names[-2:] == ["cluster", "distance"] and cells.num_columns > 2:
+    if tables[0].names[-2:] == ["cluster", "distance"] and len(tables[0].names) > 2:
         reasons["cluster"] = reasons["distance"] = "from an earlier fit"
     used = [name for name, reason in reasons.items() if reason is None]
     if (vector := _vector_among(readers, used)) is not None:
@@ -70,27 +82,27 @@ def _refuse_unreadable_vectors(reader: NumberReader, names: list[str]) -> None:
     for name in filter(None, map(reader.table.find, names)):
         if holds_text(kind := reader.table.kind(name)):
             pattern = TWO_DECIMALS if VECTOR_NAME.search(name) else PRINTED_VECTOR
-            found = share(sample := reader.sample(name), pattern) >= 0.5
+            found = share(sample := reader.samples.of(name), pattern) >= 0.5
             form = repr(sample[0].as_py())
         else:
             found, form = bool(WRAPPED_VECTORS.search(str(kind))), str(kind)
         if found:
             raise ColumnsInDoubtError(
-                f"{reader.table.path} has vectors in {name!r}, in a form that is not read "
+                f"{reader.table.name} has vectors in {name!r}, in a form that is not read "
                 f"({form:.80}); save them as plain lists of numbers"
             )
 
 
 def _vector_among(readers: Sequence[NumberReader], names: list[str]) -> str | None:
     """A column of vectors is the data, if its name or its values show it to be an embedding."""
-    longest_first = sorted(readers, key=lambda reader: -len(reader.table))
+    longest_first = sorted(readers, key=lambda reader: -reader.table.size)
     samples = {}
     for name in names:
         owners = ((r, own) for r in longest_first if (own := r.table.find(name)))
         reader, own = next(owner for owner in owners if _not_numbers(*owner) is None)
         if (sample := reader.vectors(own)) is not None:
             samples[name] = sample
-    path = readers[0].table.path
+    path = readers[0].table.name
     if len(samples) > 1:
         raise ColumnsInDoubtError(f"{path} must have one column of lists, but has {[*samples]}")
     for name, sample in samples.items():
@@ -106,10 +118,11 @@ def _vector_among(readers: Sequence[NumberReader], names: list[str]) -> str | No
 
 def _reason_in_all(owners: list[tuple[NumberReader, str]]) -> str | None:
     """A column with numbers in any file is one of numbers. The longest file shows what kind."""
-    if any(name in reader.table.index for reader, name in owners):
-        return INDEX
+    for reader, name in owners:
+        if name in reader.table.index:
+            return reader.table.index[name]
     reasons = []
-    for owner in sorted(owners, key=lambda owner: -len(owner[0].table)):
+    for owner in sorted(owners, key=lambda owner: -owner[0].table.size):
         if (reason := _not_numbers(*owner)) is None:
             return _not_measurements(*owner)
         reasons.append(reason)
@@ -118,9 +131,9 @@ def _reason_in_all(owners: list[tuple[NumberReader, str]]) -> str | None:
 
 def _not_numbers(reader: NumberReader, name: str) -> str | None:
     kind = reader.table.kind(name)
-    if not (holds_text(kind) or holds_numbers(kind) or holds_vectors(kind)):
+    if not may_hold_numbers(kind):
         return "empty" if kind == pa.null() else "not numbers"
-    if not len(reader.sample(name)):
+    if not len(reader.samples.of(name)):
         return "empty"
     if holds_text(kind) and not reader.looks_numeric(name) and reader.vectors(name) is None:
         return "text"
@@ -130,9 +143,9 @@ def _not_numbers(reader: NumberReader, name: str) -> str | None:
 def _not_measurements(reader: NumberReader, name: str) -> str | None:
     if reader.vectors(name) is not None:
         return None
-    sample = reader.sample(name).cast("string")
+    sample = reader.samples.of(name).cast("string")
     whole = share(sample, r"^[0-9]+([.,]0+)?$") == 1
-    if whole and reader.table.cells.num_columns > 1 and _counts_rows(reader, name):
+    if whole and len(reader.table.names) > 1 and _counts_rows(reader, name):
         return "row number"
     if ID_NAME.fullmatch(name) and share(sample, r"^[0-9]+[.,][0-9]*[1-9]$") < 0.5:
         return "identifier"
@@ -149,19 +162,28 @@ def _not_measurements(reader: NumberReader, name: str) -> str | None:
 
 def _counts_rows(reader: NumberReader, name: str) -> bool:
     """Whether the values go up by one, or did so from 0 or 1 before the rows were sorted."""
-    if holds_numbers(reader.table.kind(name)):
-        # The first values rule most columns out, and a large file need not be read for them.
-        first = reader.sample(name).cast(pa.float64(), safe=False).to_numpy()
-        if len(np.unique(first)) < len(first) or np.ptp(first) >= len(reader.table):
-            return False
-    values = reader.read(name)
-    values = values[~np.isnan(values)]
+    # The head settles it for most columns, and a large file need not be read for them.
+    head = _without_gaps(reader.read(reader.samples.head, name))
+    if len(head) >= SAMPLE_CELLS and (np.diff(head) == 1).all():
+        return True
+    if _repeats(head) or (len(head) and np.ptp(head) >= reader.table.most_rows):
+        return False
+    values = _without_gaps(reader.whole_column(name))
     in_order = bool((np.diff(values) == 1).all())
     if len(values) < ROWS_TO_TRUST_A_COUNT:
         return name == reader.table.names[0] and in_order and len(values) > 2 and values[0] <= 1
     if in_order or values.min() > 1 or np.ptp(values) != len(values) - 1:
         return in_order
-    return pc.count_distinct(values).as_py() == len(values)
+    return not _repeats(values)
+
+
+def _without_gaps(values: np.ndarray) -> np.ndarray:
+    return values[~np.isnan(values)].astype(np.float64, copy=False)
+
+
+def _repeats(values: np.ndarray) -> bool:
+    ordered = np.sort(values)
+    return bool((ordered[1:] == ordered[:-1]).any())
 
 
 def named(table: Table, wanted: str) -> list[str]:
@@ -176,25 +198,19 @@ def named(table: Table, wanted: str) -> list[str]:
         elif span and 1 <= int(span[1]) <= int(span[2] or span[1]) <= len(names):
             chosen += names[int(span[1]) - 1 : int(span[2] or span[1])]
         else:
-            raise no_such_column(table, part.strip())
+            raise table.no_such_column(part.strip())
     return list(dict.fromkeys(chosen))
 
 
-def no_such_column(table: Table, name: str) -> ValueError:
-    names = table.names
-    listed = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
-    return ValueError(f"{table.path} has no column {name!r}; its {len(names)} are {listed}")
-
-
-def matching(readers: Sequence[NumberReader], features: Sequence[str] | None) -> list[str]:
+def matching(tables: Sequence[Table], features: Sequence[str] | None) -> list[str]:
     """The columns that stand for a model's features: by name, or in order if a side has none."""
-    table = readers[0].table
+    table = tables[0]
     if features is None or all(re.fullmatch(r"column \d+", name) for name in features):
         if features and all(map(table.find, features)):
             return list(features)
-        return usable(readers)[0]
+        return usable(tables)[0]
     if table.headings is None:
-        return table.names if len(table.names) == len(features) else usable(readers)[0]
+        return table.names if len(table.names) == len(features) else usable(tables)[0]
     return sources(features, table.find)
 
 

@@ -1,20 +1,33 @@
-"""Gather the chosen columns of all the files into one matrix."""
+"""The one place where parsed batches become the rows of a fit."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from gpukmeans._core.problem import LARGEST_VALUE, Array
+from gpukmeans._backends.partitioned.spill import stored
+from gpukmeans._core.progress import tell
+from gpukmeans._core.shards import ArrayShard, DecodedShard, Shard, Shards
 
-from ..dataframes import side_by_side
-from .columns import no_such_column
-from .numbers import NumberReader
+from .matrices import ArrayTable
+from .reader import ParsedBatch, Reader
 from .table import Table
 
-BLOCK_VALUES = 1 << 18
+
+class Transform(NamedTuple):
+    """How a batch becomes a block of the matrix. A NaN in the block marks a missing value.
+
+    `apply` may be given the same batch several times, and must give the same block.
+    """
+
+    names: Sequence[str]
+    dtype: np.dtype
+    apply: Callable[[ParsedBatch], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -22,114 +35,118 @@ class Features:
     """What is clustered.
 
     Attributes:
-        names: One for each column of X. A column of vectors gives `name[0]`, `name[1]`...
-        X: The rows with no value missing. If they are a whole .npy file, its `NpyShard`, of
-            which a slice reads the rows.
-        complete: For each row of the files, whether it is in X.
+        names: One for each column of X.
+        X: The rows with no value missing. It has one shard for each table.
+        complete: For each row of the tables, whether it is in X.
+        edges: Where each table starts among those rows, and where the last one ends.
         missing: How many values each column of X lacks, if any.
-        decimal: The mark that the first file's numbers are written with.
     """
 
-    tables: list[Table]
+    reader: Reader
     names: list[str]
-    X: Array
+    X: Shards
     complete: np.ndarray
+    edges: np.ndarray
     missing: dict[str, int]
-    decimal: str
+
+    @property
+    def tables(self) -> list[Table]:
+        return self.reader.tables
 
     def where(self, row: int) -> str:
         """The file and line of a row of X."""
-        return _where(self.tables, np.flatnonzero(self.complete)[row])
+        row = int(np.flatnonzero(self.complete)[row])
+        at = int(self.edges.searchsorted(row, "right")) - 1
+        return self.tables[at].where(row - int(self.edges[at]))
 
 
-def gather(readers: Sequence[NumberReader], columns: Sequence[str]) -> Features:
-    tables = [reader.table for reader in readers]
-    _check_widths(tables, [table.array for table in tables if table.array is not None])
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        names, parts = zip(*(_matrix(reader, columns, pool) for reader in readers), strict=True)
-    _check_widths(tables, parts)
-    X = parts[0] if len(parts) == 1 else _joined(parts)
-    complete, gaps = _value_range(X, tables, names[0])
-    missing = {name: int(count) for name, count in zip(names[0], gaps, strict=True) if count}
-    if not complete.all():
-        X = np.concatenate([X[block][complete[block]] for block in blocks(X)])
-    return Features(tables, names[0], X, complete, missing, readers[0].usual_mark())
+def gather(reader: Reader, skip_missing: bool, transform: Transform | None = None) -> Features:
+    """A missing value is an error, unless its row is to be skipped.
+
+    If the number of rows is known, the files are read when the fit asks for them. If it takes a
+    pass to count them, the pass also keeps them, in a temporary file unless they are few.
+    """
+    blocks = _Blocks(reader, skip_missing, transform)
+    tables = reader.tables
+    in_memory = all(table.in_memory for table in tables)
+    kept = None
+    if skip_missing or in_memory or any(table.length is None for table in tables):
+        if all(map(blocks.are_stored_in, tables)):
+            for _ in blocks.counting():
+                pass  # A copy would be no quicker to read than the matrices themselves.
+        else:
+            kept = stored(blocks.counting(), blocks.dtype, len(blocks.names), in_memory)
+        pa.default_memory_pool().release_unused()
+        masks = blocks.masks
+    else:
+        masks = [np.broadcast_to(True, table.length or 0) for table in tables]
+
+    shards = []
+    ends = np.cumsum([0, *map(np.count_nonzero, masks)])
+    for table, mask, (start, stop) in zip(tables, masks, pairwise(ends), strict=True):
+        if kept is None:
+            shards.append(blocks.as_shard(table, int(stop - start), bool(mask.all())))
+        else:
+            shards.append(ArrayShard(kept[start:stop], table.name))
+    edges = np.cumsum([0, *map(len, masks)])
+    complete = np.concatenate(masks) if ends[-1] < edges[-1] else np.broadcast_to(True, edges[-1])
+    missing = {name: blocks.gaps[at] for at, name in enumerate(blocks.names) if blocks.gaps[at]}
+    return Features(reader, blocks.names, Shards(shards), complete, edges, missing)
 
 
-def blocks(X: Array) -> list[slice]:
-    """The rows in pieces that take little memory."""
-    step = max(1, BLOCK_VALUES // max(1, X.shape[1]))
-    return [slice(start, start + step) for start in range(0, len(X), step)]
+class _Blocks:
+    """The complete rows of each batch."""
 
+    def __init__(self, reader: Reader, skip_missing: bool, transform: Transform | None) -> None:
+        self._reader, self._skip_missing, self._transform = reader, skip_missing, transform
+        self.names = list(transform.names if transform else reader.features)
+        self.dtype = transform.dtype if transform else reader.dtype
+        self.masks: list[np.ndarray] = []  # each table's complete rows
+        self.gaps: Counter[int] = Counter()  # each column's missing values
 
-def _joined(parts: Sequence[Array]) -> np.ndarray:
-    """Only one file's rows are read at a time."""
-    dtype = np.result_type(*{part.dtype for part in parts})
-    X, start = np.empty((sum(map(len, parts)), parts[0].shape[1]), dtype), 0
-    for part in parts:
-        X[start : start + len(part)] = part[:]
-        start += len(part)
-    return X
+    def are_stored_in(self, table: Table) -> bool:
+        return self._transform is None and self._reader.takes_whole(table)
 
+    def counting(self) -> Iterator[np.ndarray]:
+        """A pass over all the tables, which fills `masks` and `gaps`."""
+        count = 0
+        for table in self._reader.tables:
+            masks = [np.ones(0, bool)]
+            for batch in self._reader.batches_of(table):
+                block, absent = self._complete_rows(batch)
+                if absent is None:
+                    masks.append(np.ones(len(block), bool))
+                else:
+                    masks.append(~absent.any(axis=1))
+                    self.gaps.update(dict(enumerate(absent.sum(axis=0).tolist())))
+                count += len(masks[-1])
+                tell(f"reading: {count:,} rows")
+                yield block
+            self.masks.append(np.concatenate(masks))
 
-def _check_widths(tables: list[Table], parts: Sequence[Array]) -> None:
-    for table, part in zip(tables, parts, strict=False):
-        if part.shape[1] != parts[0].shape[1]:
-            raise ValueError(
-                f"{table.path} has {part.shape[1]} values in a row, "
-                f"but {tables[0].path} has {parts[0].shape[1]}"
-            )
+    def as_shard(self, table: Table, rows: int, all_complete: bool) -> Shard:
+        if isinstance(table, ArrayTable) and self.are_stored_in(table) and all_complete:
+            return table.shard
+        shape, blocks = (rows, len(self.names)), partial(self._from, table)
+        if all_complete:
+            return DecodedShard(table.name, shape, self.dtype, blocks, table.restart_row)
+        # Past a skipped row the table's row numbers are not the shard's, so reads start from 0.
+        return DecodedShard(table.name, shape, self.dtype, blocks)
 
+    def _from(self, table: Table, start: int) -> Iterator[np.ndarray]:
+        for batch in self._reader.batches_of(table, start):
+            block, _ = self._complete_rows(batch)
+            yield block
 
-def _matrix(
-    reader: NumberReader, columns: Sequence[str], pool: ThreadPoolExecutor
-) -> tuple[list[str], Array]:
-    table = reader.table
-    if table.array is not None:
-        positions = {name: at for at, name in enumerate(table.names)}
-        chosen = [positions[name] for name in columns]
-        if chosen == list(positions.values()):
-            return list(columns), table.array
-        return list(columns), _joined([table.array[at][:, chosen] for at in blocks(table.array)])
-
-    own = []
-    for name in columns:
-        if (found := table.find(name)) is None:
-            raise no_such_column(table, name)
-        own.append(found)
-    parts = list(pool.map(reader.read, own))
-    names = []
-    for name, part in zip(columns, parts, strict=True):
-        names += [name] if part.ndim == 1 else [f"{name}[{i}]" for i in range(part.shape[1])]
-    if len(parts) == 1:
-        return names, parts[0].reshape(len(table), -1)
-    return names, side_by_side([column for part in parts for column in np.atleast_2d(part.T)])
-
-
-def _value_range(X: Array, tables: list[Table], names: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows are complete, and each column's count of gaps. Refuses an infinite value."""
-    complete, gaps = np.ones(len(X), bool), np.zeros(X.shape[1], np.int64)
-    if X.dtype.kind != "f":
-        return complete, gaps
-    limit = min(LARGEST_VALUE, float(np.finfo(X.dtype).max))
-    for rows in blocks(X):
-        block, start = X[rows], rows.start
-        if (np.abs(block) <= limit).all():
-            continue
-        for row, column in np.argwhere(np.abs(block) > limit)[:1]:
-            raise ValueError(
-                f"{_where(tables, start + row, names[column])}: {block[row, column]:g} is too "
-                "large to cluster; correct the cell, or count it as missing with --missing WORD"
-            )
-        absent = np.isnan(block)
-        complete[rows] = ~absent.any(axis=1)
-        gaps += absent.sum(axis=0)
-    return complete, gaps
-
-
-def _where(tables: list[Table], row: int, name: str | None = None) -> str:
-    for table in tables:
-        if row < len(table):
-            break
-        row -= len(table)
-    return table.where(row, name)
+    def _complete_rows(self, batch: ParsedBatch) -> tuple[np.ndarray, np.ndarray | None]:
+        """They come with a mask of the missing values, if there are any."""
+        block = self._transform.apply(batch) if self._transform else batch.numbers
+        absent = None
+        if block.dtype.kind == "f" and np.isnan(block.max()):
+            absent = np.isnan(block)
+            if not self._skip_missing:
+                row, column = np.argwhere(absent)[0]
+                where = batch.table.where(batch.first_row + int(row), self.names[column])
+                raise ValueError(f"{where}: the value is missing or NaN")
+            block = block[~absent.any(axis=1)]
+        return np.ascontiguousarray(block, self.dtype), absent

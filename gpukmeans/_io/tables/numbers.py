@@ -2,138 +2,156 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .spelling import GROUPERS, OTHER_MARK, UNIT, VECTOR, missing_words, number_pattern
-from .table import SAMPLE_CELLS, SAMPLE_VECTORS, Hints, Table
-from .vectors import WHOLE_VECTOR, as_lists, has_fractions, lengths_of
+from .samples import SAMPLE_CELLS, Samples, share
+from .spelling import GROUPERS, OTHER_MARK, UNIT, VECTOR, number_pattern
+from .table import CellBatch, ColumnCells, Table
+from .vectors import (
+    WHOLE_VECTOR,
+    as_lists,
+    has_fractions,
+    holds_numbers,
+    holds_text,
+    holds_vectors,
+    lengths_of,
+    value_type,
+)
 
+SAMPLE_VECTORS = 100
 # Text with whole numbers in brackets is a list of tags, unless this share of them are equally long.
 EVEN_SHARE = 0.9
 
 
-def holds_text(kind: pa.DataType) -> bool:
-    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+Answer = TypeVar("Answer")
+Question = Callable[["NumberReader", str], Answer]
 
 
-def holds_numbers(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+def _once_per_column(method: Question[Answer]) -> Question[Answer]:
+    """Unlike `functools.cache`, it lets the reader and its samples go when the file is done."""
 
+    @functools.wraps(method)
+    def cached(reader: "NumberReader", name: str) -> Answer:
+        if (method, name) not in reader._answers:
+            reader._answers[method, name] = method(reader, name)
+        return reader._answers[method, name]
 
-def holds_vectors(kind: pa.DataType) -> bool:
-    lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
-    return isinstance(kind, lists) and (
-        holds_numbers(kind.value_type) or kind.value_type == pa.bool_()
-    )
-
-
-def share(cells: pa.Array, pattern: str) -> float:
-    """How many of the cells match, from 0 to 1."""
-    return pc.mean(pc.match_substring_regex(cells, pattern)).as_py() or 0.0
+    return cached
 
 
 class NumberReader:
-    """Reads the columns of one table."""
+    """Reads the columns of one table. How a column is spelt is settled once, for all its batches.
 
-    def __init__(self, table: Table, hints: Hints) -> None:
-        self.table, self.hints = table, hints
-        self.missing = pa.array(sorted(missing_words(hints.missing)))
-        self.sample = functools.cache(self._sample)
-        self.vectors = functools.cache(self._vectors)
+    Several threads may read batches at once.
+    """
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.samples = Samples(table)
+        # The units seen in each column, each with a cell that has it.
+        self._units: dict[str, dict[str, str]] = {}
         self._marks_used: set[str] = set()
+        self._answers: dict[tuple[Callable, str], Any] = {}
 
-    def _sample(self, name: str) -> pa.Array:
-        """Cells that are not missing, from all over a text file's column, or from the top of a
-        Parquet file's. Empty only if all are missing."""
-        if self.table.dialect is None:
-            first = self.table.first_values(name)
-            if not holds_text(first.type):
-                return first
-            if len(present := self._present(first).drop_null()) or not len(first):
-                return present
-        cells = self.table.column(name)
-        for step in (1 + len(cells) // SAMPLE_CELLS, 1):
-            spread = cells.take(np.arange(0, len(cells), step))
-            if len(present := self._present(spread).drop_null()):
-                break
-        return present
-
-    def _present(self, cells: pa.Array) -> pa.Array:
-        cells = pc.utf8_trim_whitespace(cells)
-        return pc.if_else(pc.is_in(pc.ascii_lower(cells), self.missing), None, cells)
-
+    @_once_per_column
     def looks_numeric(self, name: str) -> bool:
-        return share(self.sample(name), number_pattern(".,")) >= 0.5
+        return share(self.samples.of(name), number_pattern(".,")) >= 0.5
 
-    def _vectors(self, name: str) -> pa.Array | None:
-        """A sample of the column as lists, if it holds vectors."""
+    @_once_per_column
+    def looks_like_vectors(self, name: str) -> bool:
         if not holds_text(kind := self.table.kind(name)):
-            return self.sample(name) if holds_vectors(kind) else None
-        sample = self.sample(name)[:SAMPLE_VECTORS]
-        if share(sample, VECTOR) < 0.5:
+            return holds_vectors(kind)
+        return share(self.samples.of(name)[:SAMPLE_VECTORS], VECTOR) >= 0.5
+
+    @_once_per_column
+    def vectors(self, name: str) -> pa.Array | None:
+        """A sample of the column as lists, if it holds vectors."""
+        if not self.looks_like_vectors(name):
             return None
+        sample = self.samples.of(name)[:SAMPLE_VECTORS]
+        if not holds_text(sample.type):
+            return as_lists(sample)
         lists = as_lists(sample.filter(pc.match_substring_regex(sample, WHOLE_VECTOR)))
-        if not len(lists):
-            self._check_vectors(name, self._present(self.table.column(name)))
+        for batch in () if len(lists) else self.table.batches([name]):
+            self._lists(batch.column(name))  # This names the first broken vector.
         lengths, usual = lengths_of(lists)
         even = np.mean(lengths[lengths > 0] == usual) >= EVEN_SHARE if usual else False
         return lists if even or has_fractions(lists) else None
 
-    def read(self, name: str) -> np.ndarray:
-        """(n,) values, or (n, d) from a column of vectors. NaN marks the missing ones."""
-        cells = self.table.column(name)
-        if holds_text(cells.type):
-            if share(self.sample(name)[:SAMPLE_VECTORS], VECTOR) >= 0.5:
-                self._check_vectors(name, cells := self._present(cells))
-                return self._from_vectors(name, as_lists(cells))
-            return self._from_text(name).to_numpy()
-        if holds_vectors(cells.type):
-            return self._from_vectors(name, cells)
-        if holds_numbers(cells.type) or cells.type in (pa.bool_(), pa.null()):
-            return _as_floats(cells)
-        raise ValueError(f"{self.table.path}: column {name!r} holds {cells.type}, not numbers")
+    def whole_column(self, name: str) -> np.ndarray:
+        return np.concatenate([self.read(batch, name) for batch in self.table.batches([name])])
 
-    def _check_vectors(self, name: str, cells: pa.Array) -> None:
+    def read(self, batch: CellBatch, name: str, length: int | None = None) -> np.ndarray:
+        """(rows,) values, or (rows, length) from a column of vectors. NaN marks the missing ones."""
+        column = batch.column(name)
+        if length is not None:
+            return self._from_vectors(column, length)
+        return as_numpy(self._from_text(column) if holds_text(column.cells.type) else column.cells)
+
+    def _lists(self, column: ColumnCells) -> pa.Array:
+        if column.cells.type == pa.null():
+            return column.cells.cast(pa.list_(pa.float32()))
+        if not holds_text(column.cells.type):
+            return as_lists(column.cells)
+        cells = self.samples.present(column.cells)
         row = pc.index(pc.match_substring_regex(cells, WHOLE_VECTOR), False).as_py()
         if row >= 0:
             cell = cells[row].as_py()
             cause = "; the ... stands for values that were not saved" * ("..." in cell)
             raise ValueError(
-                f"{self.table.where(row, name)}: {cell!r:.60} is not a whole vector{cause}; "
+                f"{column.where(row)}: {cell!r:.60} is not a whole vector{cause}; "
                 "correct the cell, or leave the column out with --ignore"
             )
+        return as_lists(cells)
 
-    def _from_vectors(self, name: str, cells: pa.Array) -> np.ndarray:
-        lengths, d = lengths_of(cells)
+    def _from_vectors(self, column: ColumnCells, d: int) -> np.ndarray:
+        lists = self._lists(column)
+        lengths, _ = lengths_of(lists)
         present = lengths > 0
-        if len(odd := np.flatnonzero(present & (lengths != d))):
-            where = self.table.where(odd[0], name)
-            raise ValueError(f"{where}: the vector has {lengths[odd[0]]} values, and most have {d}")
-        values = _as_floats(pc.list_flatten(cells)).reshape(np.count_nonzero(present), d)
+        for row in np.flatnonzero(present & (lengths != d))[:1]:
+            where = column.where(row)
+            raise ValueError(f"{where}: the vector has {lengths[row]} values, and most have {d}")
+        values = as_numpy(lists.flatten()).reshape(np.count_nonzero(present), d)
         if present.all():
             return values
-        padded = np.full((len(cells), d), np.nan, values.dtype)
+        padded = np.full((len(lists), d), np.nan, np.result_type(values.dtype, np.float16))
         padded[present] = values
         return padded
 
-    def _from_text(self, name: str) -> pa.Array:
-        cells, mark = self.table.column(name), self._decimal_mark(name)
+    def _from_text(self, column: ColumnCells) -> pa.Array:
+        cells, mark = column.cells, self._decimal_mark(column)
         self._marks_used.add(mark)
-        # Arrow's own parser is ten times as quick as the patterns, and most columns need no more.
-        if mark == "." or not pc.any(pc.match_substring(cells, ".")).as_py():
-            for gaps in (False, True)[bool(self.hints.missing) :]:
-                plain = self._present(cells) if gaps else cells
-                plain = plain if mark == "." else pc.replace_substring(plain, ",", ".")
-                with contextlib.suppress(pa.ArrowInvalid):
-                    # A failing cast is slow, so the first cells go ahead.
-                    plain[:SAMPLE_CELLS].cast(pa.float64())
-                    return plain.cast(pa.float64())
+        if (values := self._from_plain(cells, mark)) is None:
+            return self._from_spelt_out(column, mark)
+        if values.null_count < len(values):
+            self._check_unit(column, "", pc.index(values.is_valid(), True).as_py())
+        return values
 
-        cells = self._present(cells)
-        self._check_spelling(name, cells, mark)
+    def _from_plain(self, cells: pa.Array, mark: str) -> pa.Array | None:
+        """Arrow's own parser is ten times as quick as the patterns, and serves most columns."""
+        if mark == "," and pc.any(pc.match_substring(cells, ".")).as_py():
+            return None
+        for has_gaps in (True,) if self.table.hints.missing else (False, True):
+            plain = self.samples.present(cells) if has_gaps else cells
+            plain = plain if mark == "." else pc.replace_substring(plain, ",", ".")
+            with contextlib.suppress(pa.ArrowInvalid):
+                # A failing cast is slow, so the first cells go ahead.
+                plain[:SAMPLE_CELLS].cast(pa.float64())
+                return plain.cast(pa.float64())
+        return None
+
+    def _from_spelt_out(self, column: ColumnCells, mark: str) -> pa.Array:
+        """Numbers with units, marks between thousands, or an accountant's signs."""
+        cells = self.samples.present(column.cells)
+        _check_spelling(column._replace(cells=cells), mark)
+        units = pc.replace_substring_regex(cells, r"[^$€£¥￥₹₩₽%R]+", "")
+        for unit in pc.unique(units).drop_null().to_pylist():
+            self._check_unit(column, unit, pc.index(units, unit).as_py())
         for pattern, replacement in [
             (f"{UNIT}|[{OTHER_MARK[mark]}{GROUPERS})]", ""),
             ("[(−]", "-"),
@@ -143,65 +161,84 @@ class NumberReader:
             cells = pc.replace_substring_regex(cells, pattern, replacement)
         return cells.cast(pa.float64())
 
-    def _check_spelling(self, name: str, cells: pa.Array, mark: str) -> None:
-        row = pc.index(pc.match_substring_regex(cells, number_pattern(mark)), False).as_py()
-        if row >= 0:
-            cell, where = cells[row].as_py(), self.table.where(row, name)
-            if share(cells[row : row + 1], number_pattern(OTHER_MARK[mark])):
+    def _check_unit(self, column: ColumnCells, unit: str, row: int) -> None:
+        """Beside 12%, is 0.5 half a per cent or a half? Beside $5, a bare 7 is plainly dollars."""
+        cell, seen = column.cells[row].as_py(), self._units.setdefault(column.name, {})
+        seen.setdefault(unit, cell)
+        for other, example in seen.copy().items():
+            if other != unit and ("%" in (unit, other) or (unit and other)):
                 raise ValueError(
-                    f"{where}: {cell!r} does not fit the decimal mark {mark!r}; correct the cell, "
-                    "or check --decimal"
+                    f"{column.where(row)}: {cell!r} is in another unit than {example!r}; "
+                    "use one unit in a column"
                 )
-            raise ValueError(
-                f"{where}: {cell!r:.60} is not a number; correct the cell, count it as missing "
-                "with --missing WORD, or leave the column out with --ignore"
-            )
-        # Beside 12%, is 0.5 half a per cent or a half? Beside $5, a bare 7 is plainly dollars.
-        units = pc.replace_substring_regex(cells, r"[^$€£¥￥₹₩₽%R]+", "")
-        found = [unit for unit in pc.unique(units).to_pylist() if unit is not None]
-        if len(found := found if "%" in found else list(filter(None, found))) > 1:
-            one, other = (pc.index(units, unit).as_py() for unit in found[:2])
-            raise ValueError(
-                f"{self.table.where(other, name)}: {cells[other].as_py()!r} is in another unit "
-                f"than {cells[one].as_py()!r} above it; use one unit in a column"
-            )
 
     def usual_mark(self) -> str:
         """The decimal mark for numbers that are added to the table, given the columns read."""
         return "," if "," in self._marks_used else "."
 
-    def _decimal_mark(self, name: str) -> str:
-        """What the column's own cells show, or else the other columns, or else the delimiter."""
-        if mark := self.hints.decimal or _shown_mark(self.sample(name)):
+    def _decimal_mark(self, column: ColumnCells) -> str:
+        if mark := self.table.hints.decimal or self._mark_in_sample(column.name):
             return mark
-        cells = self.table.column(name)
-        marked = pc.or_(pc.match_substring(cells, "."), pc.match_substring(cells, ","))
-        doubtful = self._present(cells.filter(marked))
-        if mark := _shown_mark(doubtful):
-            return mark
-        doubtful = doubtful.filter(pc.match_substring_regex(doubtful, number_pattern(".")))
-        if not len(doubtful):
-            return "."
-        if len(self._shown_marks) == 1:
-            return next(iter(self._shown_marks))
-        # Only 1.234 or 1,234 is left. Programs write the first; spreadsheets may mean either.
-        delimiter = self.table.dialect.delimiter if self.table.dialect else ","
-        all_marked = share(self.sample(name), "[.]") == 1
+        return self._mark_past_sample(column.name) if len(_with_marks(column.cells)) else "."
+
+    @_once_per_column
+    def _mark_in_sample(self, name: str) -> str | None:
+        return _shown_mark(self.samples.of(name))
+
+    @_once_per_column
+    def _mark_past_sample(self, name: str) -> str:
+        """The first batch whose numbers have a point or a comma decides."""
+        for batch in self.table.batches([name]):
+            column = batch.column(name)
+            marked = self.samples.present(_with_marks(column.cells))
+            if mark := _shown_mark(marked):
+                return mark
+            doubtful = marked.filter(pc.match_substring_regex(marked, number_pattern(".")))
+            if len(doubtful):
+                return self._mark_from_context(column, doubtful)
+        return "."
+
+    def _mark_from_context(self, column: ColumnCells, doubtful: pa.Array) -> str:
+        """For cells such as 1.234 or 1,234: what the other columns show, or else the delimiter."""
+        if len(self._marks_in_samples) == 1:
+            return next(iter(self._marks_in_samples))
+        # Programs write the first of those. Spreadsheets may mean either.
+        delimiter = self.table.delimiter or ","
+        all_marked = share(self.samples.of(column.name), "[.]") == 1
         if not share(doubtful, ",") and (delimiter == "," or (delimiter != ";" and all_marked)):
             return "."
         cell = doubtful[0].as_py()
-        where = self.table.where(pc.index(self._present(cells), cell).as_py(), name)
+        where = column.where(pc.index(self.samples.present(column.cells), cell).as_py())
         raise ValueError(
             f"{where}: {cell!r} could have a decimal mark or a thousands separator; give the "
             "file's decimal mark with --decimal . or --decimal ,"
         )
 
     @functools.cached_property
-    def _shown_marks(self) -> set[str]:
+    def _marks_in_samples(self) -> set[str]:
         """The decimal marks that the columns of numbers show beyond doubt."""
-        text = [field.name for field in self.table.cells.schema if holds_text(field.type)]
-        shown = (_shown_mark(self.sample(name)) for name in text if self.looks_numeric(name))
-        return set(filter(None, shown))
+        text = [name for name in self.table.names if holds_text(self.table.kind(name))]
+        return set(filter(None, map(self._mark_in_sample, filter(self.looks_numeric, text))))
+
+
+def _check_spelling(column: ColumnCells, mark: str) -> None:
+    row = pc.index(pc.match_substring_regex(column.cells, number_pattern(mark)), False).as_py()
+    if row < 0:
+        return
+    cell, where = column.cells[row].as_py(), column.where(row)
+    if share(column.cells[row : row + 1], number_pattern(OTHER_MARK[mark])):
+        raise ValueError(
+            f"{where}: {cell!r} does not fit the decimal mark {mark!r}; correct the cell, "
+            "or check --decimal"
+        )
+    raise ValueError(
+        f"{where}: {cell!r:.60} is not a number; correct the cell, count it as missing "
+        "with --missing WORD, or leave the column out with --ignore"
+    )
+
+
+def _with_marks(cells: pa.Array) -> pa.Array:
+    return cells.filter(pc.or_(pc.match_substring(cells, "."), pc.match_substring(cells, ",")))
 
 
 def _shown_mark(cells: pa.Array) -> str | None:
@@ -213,7 +250,19 @@ def _shown_mark(cells: pa.Array) -> str | None:
     return "." if share(cells, number_pattern(".,")) > point else None
 
 
-def _as_floats(cells: pa.Array) -> np.ndarray:
-    if not pa.types.is_floating(cells.type):
-        cells = cells.cast(pa.float64(), safe=False)
-    return cells.to_numpy()
+def as_numpy(values: pa.Array) -> np.ndarray:
+    """Floats, and integers of up to 32 bits with none missing, keep their type."""
+    kind = values.type
+    is_narrow = (pa.types.is_integer(kind) or kind == pa.bool_()) and kind.bit_width <= 32
+    if not (pa.types.is_floating(kind) or (is_narrow and not values.null_count)):
+        values = values.cast(pa.float64(), safe=False)
+    return values.to_numpy(zero_copy_only=False)
+
+
+@functools.cache
+def dtype_of(kind: pa.DataType) -> np.dtype | None:
+    """That of a column's numbers. None if it can hold none."""
+    kind = value_type(kind) or kind
+    if not (holds_numbers(kind) or holds_text(kind) or kind in (pa.bool_(), pa.null())):
+        return None
+    return as_numpy(pa.nulls(0, kind)).dtype

@@ -8,11 +8,10 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from .spelling import is_numeric, is_vector, is_word, missing_words
-from .table import Hints
+from ...input_file import Hints
+from ...tables.spelling import is_numeric, is_vector, is_word, missing_words
+from ...tables.table import DELIMITERS
 
-# Of two that fit equally well, the earlier is the less likely to be there by chance.
-DELIMITERS = "\t;|,"
 NO_DELIMITER = "\N{INFORMATION SEPARATOR ONE}"
 SAMPLE_RECORDS = 200
 LINE_END = re.compile(r"\r\n?|\n")
@@ -71,6 +70,24 @@ def find_delimiter(head: str, hints: Hints) -> str:
     if even == [","]:
         raise ValueError(f"either ',' or {best!r} could separate the fields; use --delimiter")
     return even[0]
+
+
+def squeezed(text: bytes, delimiter: str) -> bytes:
+    """With one delimiter for each run of them, and none at the ends of a line."""
+    mark = delimiter.encode()
+    while 2 * mark in text:
+        text = text.replace(2 * mark, mark)
+    for end in (b"\n", b"\r"):
+        text = text.replace(mark + end, end).replace(end + mark, end)
+    return text.strip(mark)
+
+
+def has_doubled_tabs(head: str, hints: Hints) -> bool:
+    """Whether rows differ in width only by empty fields, of which the narrowest have none."""
+    sample = records(head, "\t", hints, 1 + (hints.skip or 0))
+    rows = [record for record in sample if record.filled > 1 and any(map(is_numeric, record.cells))]
+    widths = {len(row.cells) for row in rows}
+    return len(widths) > 1 and {row.filled for row in rows} == {min(widths)}
 
 
 def _characters_in_numbers(sample: list[Record]) -> int:

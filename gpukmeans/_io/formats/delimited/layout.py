@@ -4,9 +4,9 @@ import re
 from itertools import pairwise
 from typing import NamedTuple
 
-from .fields import NO_DELIMITER, Record, first_records, usual_width
-from .spelling import is_numeric, is_word, missing_words
-from .table import Hints
+from .fields import LINE_END, NO_DELIMITER, Record, first_records, usual_width
+from ...input_file import Hints
+from ...tables.spelling import is_numeric, is_word, missing_words
 
 # At most this many lines of titles and export details stand above a header.
 LONGEST_PREAMBLE = 50
@@ -19,6 +19,7 @@ class TextLayout(NamedTuple):
     headings: list[str] | None
     first_line: int
     notes: list[str]
+    has_row_names: bool = False
 
 
 def find_layout(head: str, delimiter: str, hints: Hints) -> TextLayout:
@@ -34,8 +35,13 @@ def find_layout(head: str, delimiter: str, hints: Hints) -> TextLayout:
     shape = _Shape(rows, width, missing_words(hints.missing))
 
     header = shape.header(hints)
+    has_row_names = False
     if header is None and start and hints.header is not False:
-        header = _uneven_header(sample[start - 1], rows, delimiter, hints)
+        above_rows = sample[start - 1]
+        if has_row_names := _is_written_by_r(head, above_rows, rows, delimiter):
+            header = Record(above_rows.line, ["", *above_rows.cells])
+        else:
+            header = _uneven_header(above_rows, rows, delimiter, hints)
     body = [row for row in rows if header is None or row.line > header.line]
     notes = []
     if above := sum(record.line < (header or body[0]).line for record in sample):
@@ -54,7 +60,17 @@ def find_layout(head: str, delimiter: str, hints: Hints) -> TextLayout:
         notes.append(f"skipped line {after.pop(0).line}, which holds units or subheadings")
     if not after:
         raise ValueError("there is a header, but no rows")
-    return TextLayout(delimiter, width, header.cells, after[0].line, notes)
+    return TextLayout(delimiter, width, header.cells, after[0].line, notes, has_row_names)
+
+
+def _is_written_by_r(head: str, header: Record, rows: list[Record], delimiter: str) -> bool:
+    """R's `write.table` quotes the headings and the row names, and puts no heading over those."""
+    lines = LINE_END.split(head)
+    return (
+        len(header.cells) == len(rows[0].cells) - 1
+        and lines[header.line - 1] == delimiter.join(f'"{cell}"' for cell in header.cells)
+        and all(lines[row.line - 1].startswith('"') for row in rows)
+    )
 
 
 def _uneven_header(
@@ -63,14 +79,18 @@ def _uneven_header(
     """The line above the rows, which has another width than they: a header, or just a title."""
     cells, width = record.cells, len(rows[0].cells)
     comment = cells[0].startswith("#")
-    if not hints.header and (record.filled < 2 or comment or delimiter == " "):
+    one_short = len(cells) == width - 1 and not any(map(is_numeric, cells))
+    # Between spaces every title has several fields, so it takes more to be a header.
+    named_rows = rows[0].cells[0] == "1" or not is_numeric(rows[0].cells[0])
+    adjoins = one_short and named_rows and rows[0].line == record.line + 1
+    if not hints.header and (record.filled < 2 or comment or (delimiter == " " and not adjoins)):
         return None
     if len(cells) > width and not "".join(cells[width:]).strip():
         return Record(record.line, cells[:width])
     if len(cells) < width and not any("".join(row.cells[len(cells) :]).strip() for row in rows):
         return Record(record.line, cells + [""] * (width - len(cells)))
-    # R writes no heading over its row names. With commas, a decimal comma would look the same.
-    if len(cells) == width - 1 and delimiter != "," and not any(map(is_numeric, cells)):
+    # Row names have no heading. With commas, a decimal comma would look the same.
+    if one_short and delimiter != ",":
         return Record(record.line, ["", *cells])
     raise ValueError(
         f"line {record.line} has {len(cells)} fields, but the rows below it have {width}. If it "
