@@ -16,7 +16,7 @@ WORK_IN_FLOAT64 = {
     *("measure_drifts", "rank_scores", "all_distances"),
     *("gather", "prepare_centers", "verify", "recheck", "take_means", "measure", "summarise"),
     *(
-        "approach",
+        "add_seeds",
         "draw",
         "estimate_gains",
         "move_rows, weighted",
