@@ -39,7 +39,7 @@ def choose_k(
     random_state: RandomState = None,
     backend: Backend = "auto",
     n_threads: int | None = None,
-    memory_limit: int | None = None,
+    memory_limit: int | str | None = None,
     callback: Callable[[Step], object] | None = None,
     progress: bool = False,
 ) -> Choice[ArrayT]:

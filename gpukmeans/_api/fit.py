@@ -33,7 +33,7 @@ def fit(
     random_state: RandomState = None,
     backend: Backend = "auto",
     n_threads: int | None = None,
-    memory_limit: int | None = None,
+    memory_limit: int | str | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     callback: Callable[[Step], object] | None = None,
     progress: bool = False,
@@ -45,8 +45,8 @@ def fit(
     Args:
         X: (n, d) real numbers: a NumPy, CuPy, PyTorch or JAX array, a pandas, polars or Arrow
             table, or anything `np.asarray` takes. A flat array is one column. X is never changed.
-            For more than memory holds: a .npy or Parquet path, a memory-mapped array, a list of
-            such shards, or a Dask array.
+            For more than memory holds: a file, folder or pattern; a memory-mapped, Zarr or HDF5
+            array; a list of such shards; or a Dask array.
         k: The number of clusters, from 1 to n.
         init: "auto" for a start that needs no restarts, "k-means++" for greedy k-means++,
             "random" for k random rows, or a (k, d) array of centres.
@@ -61,7 +61,8 @@ def fit(
             "numpy" for the slow reference.
         n_threads: The most CPU threads to use. By default, one for each available core.
         memory_limit: The most bytes of rows and caches to hold, on the host and on each GPU or
-            worker. What does not fit is streamed. By default it follows from the free memory.
+            worker, as a number or as text such as "1GB". What does not fit is streamed. By default
+            it follows from the free memory.
         checkpoint: A file in which the fit saves its place. If it exists, the same call goes on
             from there, to the same result.
         callback: Called with a `Step` after each round. Returning True stops the fit.

@@ -1,5 +1,6 @@
 """Check the options that the public calls share."""
 
+import contextlib
 import numbers
 from typing import Any
 
@@ -42,13 +43,24 @@ def as_config(k: int, max_iter: object, tol: object, n_init: object, random_stat
     return Config(k, as_count(max_iter, "max_iter"), float(tol), as_count(n_init, "n_init"), rng)
 
 
-def as_request(backend: Backend, n_threads: object, memory_limit: object = None) -> Request:
-    if isinstance(memory_limit, float) and memory_limit.is_integer():
+def as_bytes(memory_limit: object) -> int:
+    """From a count, or from text such as "1GB" or "512 MiB"."""
+    if isinstance(memory_limit, str):
+        import bitmath
+
+        with contextlib.suppress(ValueError, OverflowError):
+            size = bitmath.parse_string(memory_limit, system=bitmath.SI, strict=False)
+            memory_limit = int(size.bytes)
+    elif isinstance(memory_limit, float) and memory_limit.is_integer():
         memory_limit = int(memory_limit)  # 4e9 is how many write it
+    return as_count(memory_limit, 'memory_limit, in bytes or as text such as "1GB",')
+
+
+def as_request(backend: Backend, n_threads: object, memory_limit: object = None) -> Request:
     return Request(
         tuple(backend) if isinstance(backend, list) else backend,
         None if n_threads is None else as_count(n_threads, "n_threads"),
-        None if memory_limit is None else as_count(memory_limit, "memory_limit, in bytes,"),
+        None if memory_limit is None else as_bytes(memory_limit),
     )
 
 

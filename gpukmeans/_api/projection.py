@@ -5,8 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukmeans._core.placement import beside, to_host
+from gpukmeans._core.problem import Array
+from gpukmeans._core.shards import Shards
 from gpukmeans._io.arrays import as_data
 from gpukmeans._io.conversion import on_host
+from gpukmeans._io.dask_arrays import is_dask
+from gpukmeans._io.sources import as_source
 from gpukmeans._io.sparse import is_sparse
 
 from .options import as_count
@@ -30,12 +34,13 @@ def project(X: object, result: Clustering, most_rows: int) -> View:
     k, d = centers.shape
     if is_sparse(X):
         raise ValueError("X is sparse; draw some of its rows, such as X[:1000].toarray()")
-    rows = as_data(X, width=d, columns=result.columns).rows
+    rows = (as_data if is_dask(X) else as_source)(X, width=d, columns=result.columns).rows
     if not len(rows):
         raise ValueError("X has no rows to draw")
     labels = to_host(result.predict(rows))
     chosen = _sample(labels, k, as_count(most_rows, "most_rows"))
-    points, labels = to_host(rows[beside(rows, chosen)]).astype(np.float64), labels[chosen]
+    points = _take(rows, chosen).astype(np.float64)
+    labels = labels[chosen]
 
     names = result.columns or tuple(f"column {at + 1}" for at in range(d))
     if d > 2 or result.metric == "cosine":
@@ -56,6 +61,13 @@ def project(X: object, result: Clustering, most_rows: int) -> View:
         points, centers = (points - mean) @ plane, (centers - mean) @ plane
         names = tuple(f"component {i} ({s:.0%} of the variance)" for i, s in enumerate(shares, 1))
     return View(points, labels, centers, names, len(rows))
+
+
+def _take(rows: Array, indices: np.ndarray) -> np.ndarray:
+    if isinstance(rows, Shards):
+        rising, places = np.unique(indices, return_inverse=True)
+        return rows.take(rising)[places]
+    return to_host(rows[beside(rows, indices)])
 
 
 def _sample(labels: np.ndarray, k: int, most_rows: int) -> np.ndarray:

@@ -165,7 +165,7 @@ def load(
     *,
     backend: Backend = "auto",
     n_threads: int | None = None,
-    memory_limit: int | None = None,
+    memory_limit: int | str | None = None,
 ) -> Clustering[np.ndarray]:
     """Read a file that `Clustering.save` wrote. Its arrays come back in NumPy; no GPU is needed.
 

@@ -1,6 +1,5 @@
 """Point out what in the data may make a correct fit a useless one."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,6 +10,7 @@ from .spread import moments
 from .text import listed
 
 SAMPLE_VALUES = 1 << 20
+MOST_SPREADSHEET_ROWS = 1 << 20
 # The share of the variance past which one, two or three columns swamp the rest.
 DOMINANT_SHARES = {1: 0.9, 2: 0.99, 3: 0.99}
 
@@ -27,14 +27,18 @@ def advice(features: Features, scaled: bool) -> Iterator[str]:
 
 
 def _ends_with_totals(features: Features) -> bool:
-    last = features.tables[-1]
-    if not (last.dialect and len(X := features.X[-len(last) :]) > 4 and X[-1].all()):
+    rows = features.X.shards[-1].shape[0]
+    if not (features.tables[-1].delimiter and 4 < rows <= MOST_SPREADSHEET_ROWS):
         return False
-    return np.allclose(X[:-1].sum(axis=0), X[-1], rtol=1e-4, atol=0)
+    X = features.X
+    last = X[-1:][0]
+    above = (X[window].sum(axis=0) for _, window in X.windows(slice(len(X) - rows, len(X) - 1)))
+    return bool(last.all()) and np.allclose(sum(above), last, rtol=1e-4, atol=0)
 
 
 def _swamping(features: Features) -> Iterator[str]:
-    _, variance = moments(features.X[:: 1 + math.prod(features.X.shape) // SAMPLE_VALUES])
+    X = features.X
+    _, variance = moments(X.take(np.arange(0, len(X), 1 + X.size // SAMPLE_VALUES)))
     widest = np.argsort(-variance)
     for count, least in DOMINANT_SHARES.items():
         held = variance[widest[:count]].sum()

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import NoReturn
 
+from gpukmeans._api.options import as_bytes
 from gpukmeans._core.metric import METRICS
 
 DELIMITER_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}
@@ -32,6 +33,7 @@ def parser() -> Parser:
     add("--metric", choices=METRICS, default="euclidean")
     add("--init", default="auto", help="auto, k-means++, random, or a file of starting centres")
     add("--seed", type=_whole_number, default=0, help="for the random choices (default: 0)")
+    add("--max-iter", type=_count, default=300, metavar="N", help="the most rounds (default: 300)")
     add("--model", type=Path, metavar="FILE", help="save the model, for predict")
     add("--checkpoint", type=Path, metavar="FILE", help="save progress there, and resume from it")
     add("--plot", type=Path, metavar="FILE", help="draw the clusters to a .png, .svg or .pdf")
@@ -56,7 +58,7 @@ def parser() -> Parser:
 
 
 def _add_files(command: Parser) -> None:
-    about = "CSV, TSV, Parquet or .npy files, or folders of them"
+    about = "tables or arrays (CSV, Parquet, .npy, .xlsx and more), folders, patterns or -"
     command.add_argument("files", type=Path, nargs="+", metavar="FILE", help=about)
 
 
@@ -64,8 +66,12 @@ def _add_shared(command: Parser) -> None:
     add = command.add_argument
     about = "write the rows with their cluster and distance: .csv, .tsv, .parquet; labels: .npy"
     add("-o", "--output", type=Path, metavar="FILE", help=about)
+    add("--keep", metavar="A,B", help="the columns to write (default: all but the vectors)")
     add("--json", action="store_true", help="print the summary as JSON")
     add("--backend", default="auto", help="auto, cpu, cuda, cuda:N or numpy")
+    about = "such as 2GB; the rows that do not fit are streamed (default: half of what is free)"
+    add("--memory-limit", type=_size, metavar="SIZE", help=about)
+    add("--sheet", metavar="NAME", help="the sheet of a workbook, or the array of a .npz file")
 
     add = command.add_argument_group("text files (all worked out, unless given)").add_argument
     add("--encoding", type=_encoding, help="such as utf-8, gbk or shift_jis")
@@ -92,6 +98,19 @@ def _whole_number(text: str) -> int:
     if not re.fullmatch("[0-9]+", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 0")
     return int(text)
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch("0*[1-9][0-9]*", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+    return int(text)
+
+
+def _size(text: str) -> int:
+    try:
+        return as_bytes(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500MB or 2GiB") from None
 
 
 def _encoding(name: str) -> str:

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 import gpukmeans
 from gpukmeans import plot
 from gpukmeans._algorithms.starts import STARTS
+from gpukmeans._core.problem import center_dtype
 from gpukmeans._core.progress import Progress, tell
-from gpukmeans._io.tables.columns import ColumnsInDoubtError, named, usable
+from gpukmeans._io.paths import expand
 from gpukmeans._io.tables.features import Features, gather
-from gpukmeans._io.tables.files import expand
-from gpukmeans._io.tables.numbers import NumberReader
-from gpukmeans._io.tables.output import Output
+from gpukmeans._io.tables.output import Output, kept_columns
+from gpukmeans._io.tables.reader import Reader
 
 from . import summary
 from .advice import advice
-from .rows import check_directions, gather_like, open_files
+from .rows import check_directions, choose_columns, open_files, reader_like
 from .spread import standardizing
 from .targets import check_picture, check_targets, save_picture
 from .text import counted, listed
@@ -31,9 +31,11 @@ def run(options: Namespace) -> None:
     files = expand(options.files)
     _check(options, files)
     with Progress("reading", quiet=True):
-        readers = open_files(files, options, flat_is_a_row=len(files) > 1)
-        columns, left_out = _choose_columns(readers, options)
-        features = gather(readers, columns)
+        tables = open_files(files, options, flat_is_a_row=len(files) > 1)
+        columns, left_out = choose_columns(tables, options)
+        reader = Reader(tables, columns)
+        kept = kept_columns(reader, options.keep)
+        features = gather(reader, skip_missing=True)
         _check_row_count(features, options.k)
         warnings = list(advice(features, options.scale))
 
@@ -44,7 +46,7 @@ def run(options: Namespace) -> None:
         if options.model:
             model.save(options.model, labels=False)
         if options.output:
-            Output(features, model.labels, model.distances).save(options.output)
+            Output(features, model.labels, model.distances, kept).save(options.output)
         if options.plot:
             save_picture(_picture(features, model, choice), options.plot)
 
@@ -67,52 +69,28 @@ def _check(options: Namespace, files: list[Path]) -> None:
     if options.checkpoint and not isinstance(options.k, int):
         raise ValueError("--checkpoint needs one number for -k")
     check_targets({**targets, "--checkpoint": options.checkpoint}, files)
+    if options.keep and not options.output:
+        raise ValueError("--keep chooses the columns of --output, which is not given")
     if options.plot:
         check_picture(options.plot)
-
-
-def _choose_columns(
-    readers: list[NumberReader], options: Namespace
-) -> tuple[list[str], dict[str, str]]:
-    table = readers[0].table
-    ignored = named(table, options.ignore) if options.ignore else []
-    if options.columns is None:
-        try:
-            columns, left_out = usable(readers, ignored)
-        except ColumnsInDoubtError as doubt:
-            raise ValueError(f"{doubt}; to choose, use --columns or --ignore") from None
-    else:
-        columns = [name for name in named(table, options.columns) if name not in ignored]
-        left_out = {name: "not asked for" for name in table.names if name not in columns}
-    if not columns:
-        reasons = listed([f"{name}: {reason}" for name, reason in left_out.items()])
-        raise ValueError(
-            f"{table.path} has no column to cluster ({reasons}); name some with --columns, or "
-            "check --delimiter"
-        )
-    return columns, left_out
 
 
 def _check_row_count(features: Features, k: int | range | None) -> None:
     most = k[-1] if isinstance(k, range) else k or 1
     if most > len(features.X):
-        gaps = f" with no value missing (see {listed([*features.missing])})" * bool(
-            features.missing
-        )
+        lacking = listed([*features.missing])
+        gaps = f" with no value missing (see {lacking})" if lacking else ""
         raise ValueError(f"k = {most} is more than the {counted(len(features.X), 'row')}{gaps}")
 
 
 def _cluster(
     features: Features, options: Namespace
 ) -> tuple[gpukmeans.Clustering, "gpukmeans.Choice | None"]:
-    X, init = features.X, options.init
-    if init not in STARTS:
-        start = gather_like(open_files([Path(init)], options, False), features.names, X.shape[1])
-        if len(init := start.X[:]) != options.k:
-            raise ValueError(f"{options.init} has {len(init)} complete rows, but k = {options.k}")
-    scaling = standardizing(X := X[:]) if options.scale else None
+    X, init = features.X, _start(features, options)
+    scaling = standardizing(X) if options.scale else None
     if scaling:
-        X, init = scaling.apply(X), init if isinstance(init, str) else scaling.apply(init)
+        X = scaling.scaled_rows(X, center_dtype(X))
+        init = init if isinstance(init, str) else scaling.apply(init)
     if options.metric == "cosine":
         check_directions(features, X)
 
@@ -120,17 +98,29 @@ def _cluster(
         "init": init,
         "metric": options.metric,
         "random_state": options.seed,
+        "max_iter": options.max_iter,
         "backend": options.backend,
+        "memory_limit": options.memory_limit,
     }
     choice = None if isinstance(options.k, int) else gpukmeans.choose_k(X, options.k, **settings)
     if choice:
         result = choice.clustering
     else:
         result = gpukmeans.fit(X, options.k, checkpoint=options.checkpoint, **settings)
-    first = features.tables[0]
-    nameless = first.headings is None and features.names == first.names
-    names = None if nameless else tuple(features.names)
+    names = tuple(features.names) if features.reader.has_names else None
     return dataclasses.replace(result, columns=names, scaling=scaling), choice
+
+
+def _start(features: Features, options: Namespace) -> Any:
+    """The name of a start, or the centres in the file that --init names."""
+    if options.init in STARTS:
+        return options.init
+    tables = open_files([Path(options.init)], options, flat_is_a_row=False)
+    reader = reader_like(tables, features.names, len(features.names))
+    centers = gather(reader, skip_missing=True).X[:]
+    if len(centers) != options.k:
+        raise ValueError(f"{options.init} has {len(centers)} complete rows, but k = {options.k}")
+    return centers
 
 
 def _findings(model: gpukmeans.Clustering, choice: "gpukmeans.Choice | None") -> dict[str, Any]:

@@ -6,42 +6,60 @@ from pathlib import Path
 
 import numpy as np
 
-from gpukmeans._core.problem import Array
-from gpukmeans._io.tables.columns import ColumnsInDoubtError, matching
-from gpukmeans._io.tables.features import Features, blocks, gather
-from gpukmeans._io.tables.files import read_tables
-from gpukmeans._io.tables.numbers import NumberReader
-from gpukmeans._io.tables.table import Hints
+from gpukmeans._core.shards import Shards
+from gpukmeans._io.input_file import Hints
+from gpukmeans._io.reading import open_tables
+from gpukmeans._io.tables.columns import ColumnsInDoubtError, matching, named, usable
+from gpukmeans._io.tables.features import Features
+from gpukmeans._io.tables.reader import Reader
+from gpukmeans._io.tables.table import Table
 
 from .text import counted, listed
 
 
-def open_files(
-    files: Sequence[Path], options: Namespace, flat_is_a_row: bool
-) -> list[NumberReader]:
+def open_files(files: Sequence[Path], options: Namespace, flat_is_a_row: bool) -> list[Table]:
     hints = Hints(*(getattr(options, name) for name in Hints._fields))
-    return [NumberReader(table, hints) for table in read_tables(files, hints, flat_is_a_row)]
+    return open_tables(files, hints, flat_is_a_row)
 
 
-def gather_like(readers: list[NumberReader], names: Sequence[str] | None, d: int) -> Features:
-    """The d columns that stand for `names`."""
+def choose_columns(tables: list[Table], options: Namespace) -> tuple[list[str], dict[str, str]]:
+    """The columns to cluster, and the reason for leaving out each of the others."""
+    table = tables[0]
+    ignored = named(table, options.ignore) if options.ignore else []
+    if options.columns is None:
+        try:
+            columns, left_out = usable(tables, ignored)
+        except ColumnsInDoubtError as doubt:
+            raise ValueError(f"{doubt}; to choose, use --columns or --ignore") from None
+    else:
+        columns = [name for name in named(table, options.columns) if name not in ignored]
+        left_out = {name: "not asked for" for name in table.names if name not in columns}
+    if not columns:
+        reasons = listed([f"{name}: {reason}" for name, reason in left_out.items()])
+        raise ValueError(
+            f"{table.name} has no column to cluster ({reasons}); name some with --columns, or "
+            "check --delimiter"
+        )
+    return columns, left_out
+
+
+def reader_like(tables: list[Table], names: Sequence[str] | None, d: int) -> Reader:
+    """For the d columns that stand for `names`."""
     try:
-        columns = matching(readers, names)
+        reader = Reader(tables, matching(tables, names))
     except ColumnsInDoubtError as doubt:
         raise ValueError(f"{doubt}; save a file with only the columns to use") from None
-    features = gather(readers, columns) if columns else None
-    if features is None or len(features.names) != d:
-        found = features.names if features else []
+    if len(reader.features) != d:
         raise ValueError(
-            f"{readers[0].table.path} has {counted(len(found), 'column')} of numbers "
-            f"({listed(found)}), but the centres have {d}"
+            f"{tables[0].name} has {counted(len(reader.features), 'column')} of numbers "
+            f"({listed(reader.features)}), but the centres have {d}"
             + (f" ({listed(names)})" if names else "")
         )
-    return features
+    return reader
 
 
-def check_directions(features: Features, X: Array) -> None:
+def check_directions(features: Features, X: Shards) -> None:
     """The library refuses such a row too, but cannot name its line."""
-    for block in blocks(X):
-        for row in block.start + np.flatnonzero(~X[block].any(axis=1))[:1]:
+    for _, window in X.windows(slice(0, len(X))):
+        for row in window.start + np.flatnonzero(~X[window].any(axis=1))[:1]:
             raise ValueError(f"{features.where(row)}: a row of zeros has no cosine distance")

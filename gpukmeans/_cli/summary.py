@@ -23,7 +23,7 @@ def account(features: Features) -> dict[str, Any]:
         "incomplete_rows": len(features.complete) - len(features.X),
         "missing": features.missing,
         "columns": features.names,
-        "notes": [f"{table.path}: {note}" for table in features.tables for note in table.notes],
+        "notes": [f"{table.name}: {note}" for table in features.tables for note in table.notes],
     }
 
 

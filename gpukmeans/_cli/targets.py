@@ -6,21 +6,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpukmeans._io.atomic import IN_USE, replacing
+from gpukmeans._io.formats import SUFFIXES
+from gpukmeans._io.input_file import COMPRESSED_SUFFIXES, STANDARD_INPUT
 from gpukmeans.plot import new_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".gz", ".zip", ".npz", ".feather")
+WRITTEN = (".csv", ".tsv", ".parquet", ".pq", ".npy")
+# Any other name gets delimited text, unless it promises another format.
+NOT_WRITTEN = {*SUFFIXES, *COMPRESSED_SUFFIXES, ".zip", ".feather"}.difference(WRITTEN)
 
 
 def check_targets(targets: dict[str, Path | None], inputs: Sequence[Path]) -> None:
     """`targets` are keyed by their option."""
     taken: dict[Path, str] = {}
+    sources = [Path("/dev/stdin") if str(path) == STANDARD_INPUT else path for path in inputs]
+    sources = list(filter(Path.exists, sources))
     for option, path in targets.items():
         if path is None:
             continue
-        if path.exists() and any(path.samefile(source) for source in inputs):
+        if path.exists() and any(path.samefile(source) for source in sources):
             raise ValueError(f"{option} {path} would replace an input; choose another name")
         if (other := taken.setdefault(real := path.resolve(), option)) != option:
             raise ValueError(f"{other} and {option} both name {path}")

@@ -1,9 +1,11 @@
 """pandas, polars, Arrow and other tables: their column names, and their columns by name."""
 
 import functools
+import re
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence, Sized
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +14,16 @@ from .conversion import as_real
 
 Names = tuple[str, ...] | None
 
+# How pandas, polars and Arrow spell the types of columns that have several values in a cell.
+NESTED_TYPE = re.compile("(large_|fixed_size_)?list|array|struct|.*tensor", re.IGNORECASE)
+# So many cells at the top of a column of objects show what it holds.
+OBJECTS_SAMPLED = 100
+
 
 class Frame(NamedTuple):
     labels: list[Any]
     column: Callable[[int], Any]
+    types: Sequence[Any] = ()
     block: Callable[[], np.ndarray] | None = None  # all the columns at once, if they share a type
 
     def names(self, wanted: Names) -> Names:
@@ -47,19 +55,49 @@ class Frame(NamedTuple):
 def as_frame(value: Any) -> Frame | None:
     """None for anything but a table. Whoever holds one has imported its library."""
     if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame):
-        dtypes = set(value.dtypes)
+        dtypes = set(types := list(value.dtypes))
         plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
         block = value.to_numpy if plain and len(dtypes) == 1 else None
-        return Frame(list(value.columns), lambda at: value.iloc[:, at], block)
+        return Frame(list(value.columns), lambda at: value.iloc[:, at], types, block)
     if (polars := sys.modules.get("polars")) and isinstance(value, polars.DataFrame):
-        return Frame(value.columns, value.to_series)
+        return Frame(value.columns, value.to_series, value.dtypes)
     if (arrow := sys.modules.get("pyarrow")) and isinstance(value, arrow.Table | arrow.RecordBatch):
-        return Frame(value.column_names, value.column)
+        return Frame(value.column_names, value.column, value.schema.types)
     if hasattr(value, "columns") and hasattr(value, "__array__") and getattr(value, "ndim", 0) == 2:
         # Another library's, such as Modin's or Dask's.
         whole = functools.cache(lambda: np.asarray(value))
         return Frame(list(value.columns), lambda at: whole()[:, at])
     return None
+
+
+def frame_with_lists(value: Any, wanted: Names) -> Frame | None:
+    """A table or a lone column that has lists, arrays or the like in a `wanted` column."""
+    if isinstance(value, np.ndarray):
+        return None
+    frame = as_frame(value)
+    if frame is None and type(value).__module__.partition(".")[0] in (
+        "pandas",
+        "polars",
+        "pyarrow",
+    ):
+        kind = getattr(value, "dtype", getattr(value, "type", None))
+        frame = Frame([getattr(value, "name", None) or "X"], lambda at: value, [kind])
+    if frame is None or frame.block is not None:
+        return None
+    spelt = {kind: str(kind) for kind in set(frame.types)}
+    nested = [
+        at
+        for at, kind in enumerate(frame.types)
+        if NESTED_TYPE.match(spelt[kind])
+        or (spelt[kind] == "object" and _has_lists(frame.column(at)))
+    ]
+    plain = {str(label) for at, label in enumerate(frame.labels) if at not in nested}
+    return frame if nested and not (wanted and plain.issuperset(wanted)) else None
+
+
+def _has_lists(objects: Any) -> bool:
+    cells = islice(objects, OBJECTS_SAMPLED)
+    return any(isinstance(cell, Sized) and not isinstance(cell, str | bytes) for cell in cells)
 
 
 def as_matrix(frame: Frame, name: str, wanted: Names) -> np.ndarray:

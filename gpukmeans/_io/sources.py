@@ -7,28 +7,25 @@ from typing import Any
 import numpy as np
 
 from gpukmeans._core.placement import to_host
-from gpukmeans._core.shards import (
-    ArrayShard,
-    FileShard,
-    LazyRows,
-    Shard,
-    Shards,
-    check_widths,
-    shared_mapping,
-)
+from gpukmeans._core.shards import ArrayShard, LazyRows, Shard, Shards, check_widths, shared_mapping
 
 from . import dask_arrays
 from .arrays import Data, as_array, as_data
 from .conversion import as_rows
-from .dataframes import Names, as_frame
+from .dataframes import Names, as_frame, frame_with_lists
+from .formats import open_file
+from .input_file import Hints
 from .libraries import Home
+from .paths import expand
+from .stored_arrays import StoredShard, is_stored_array
 
 
 def as_source(X: Any, width: int | None = None, columns: Names = None) -> Data:
     """Like `as_data`, but what is not one array in memory is left where it lies."""
-    rows: LazyRows
-    several = isinstance(X, list | tuple) and X and (_is_file(X[0]) or _is_matrix(X[0]))
-    if not (several or _is_file(X) or dask_arrays.is_dask(X) or shared_mapping(X) is not None):
+    if isinstance(X, Shards):
+        return _as_data(X, width, columns)
+    several = isinstance(X, list | tuple) and X and (_is_path(X[0]) or _is_matrix(X[0]))
+    if not (several or _is_elsewhere(X) or frame_with_lists(X, columns)):
         return as_data(X, width=width, columns=columns)
     given = {f"X[{at}]": value for at, value in enumerate(X)} if several else {"X": X}
     if columns is None:
@@ -36,23 +33,35 @@ def as_source(X: Any, width: int | None = None, columns: Names = None) -> Data:
     if dask_arrays.is_dask_array(X) or _can_stay_on_dask(list(given.values())):
         from .dask_rows import as_dask_rows
 
-        rows, columns = as_dask_rows(given, width, columns)
-    elif dask_arrays.is_dask(X):
+        rows, names = as_dask_rows(given, width, columns)
+        return _as_data(rows, width, names)
+    if dask_arrays.is_dask(X):
         return as_data(X, width=width, columns=columns)
-    else:
-        rows, columns = _as_shards(given, columns)
+    shards, names = _as_shards(given, columns)
+    check_widths([(shard.name, shard.shape) for shard in shards])
+    filled = [shard for shard in shards if shard.shape[0]]
+    return _as_data(Shards(filled or shards or [ArrayShard(np.empty((0, 1)))]), width, names)
+
+
+def _as_data(rows: LazyRows, width: int | None, columns: Names) -> Data:
     if rows.shape[0] == 0:
         return as_data(np.empty((0, width or rows.shape[1])), width=width)
     name = "X" if width in (None, rows.shape[1]) else rows.locate(0)[0]
     return Data(as_rows(rows, name, width), Home(np.empty(0)), columns)
 
 
-def _is_file(value: object) -> bool:
-    return isinstance(value, str | os.PathLike | FileShard)
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
 
 
 def _is_matrix(value: object) -> bool:
     return len(getattr(value, "shape", ())) == 2
+
+
+def _is_elsewhere(value: object) -> bool:
+    if isinstance(value, np.ndarray):
+        return shared_mapping(value) is not None
+    return _is_path(value) or dask_arrays.is_dask(value) or is_stored_array(value)
 
 
 def _check_in_order(given: dict[str, Any], fitting: bool) -> None:
@@ -66,35 +75,40 @@ def _check_in_order(given: dict[str, Any], fitting: bool) -> None:
 
 def _can_stay_on_dask(values: Sequence[object]) -> bool:
     """Workers cannot be assumed to see this machine's files."""
-    on_dask = any(map(dask_arrays.is_dask, values)) and not any(map(_is_file, values))
+    on_dask = any(map(dask_arrays.is_dask, values)) and not any(map(_is_path, values))
     return on_dask and dask_arrays.current_client() is not None
 
 
-def _as_shards(given: dict[str, Any], columns: Names) -> tuple[Shards, Names]:
+def _as_shards(given: dict[str, Any], columns: Names) -> tuple[list[Shard], Names]:
     """The first names among the shards, if the caller has none, choose and order all columns."""
-    from .files import ParquetShard, choose_columns, open_file
-
-    files = {
-        name: value if isinstance(value, FileShard) else open_file(value)
-        for name, value in given.items()
-        if _is_file(value)
-    }
-    shards: list[Shard] = []
-    names: Names = None
-    chosen = None
+    parts: list[tuple[Any, str]] = []
+    # The parts that are read as tables, by their place. Their columns are chosen together.
+    tables: dict[int, tuple[Any, str]] = {}
     for name, value in given.items():
-        if (file := files.get(name)) is None:
+        if _is_path(value):
+            for path in expand([value]):
+                parts.append((open_file(path, Hints()), name))
+                if not isinstance(parts[-1][0], Shard):
+                    tables[len(parts) - 1] = parts[-1]
+            continue
+        if frame := frame_with_lists(value, columns):
+            tables[len(parts)] = frame, name
+        parts.append((StoredShard(value, name) if is_stored_array(value) else value, name))
+
+    shards: dict[int, Shard] = {}
+    names: Names = None
+    for at, (value, name) in enumerate(parts):
+        own_names = None
+        if at == next(iter(tables), None):
+            from .reading import read_tables
+
+            from_tables, own_names = read_tables(tables, columns or names)
+            shards |= from_tables
+        elif isinstance(value, Shard):
+            shards[at] = value
+        elif at not in tables:
             name = os.fspath(getattr(value, "filename", None) or name)
-            array, _, own = as_array(value, name, columns or names, sets_order=True)
-            shards.append(ArrayShard(to_host(as_rows(array, name, any_length=True)), name))
-        else:
-            if isinstance(file, ParquetShard):
-                if not (columns or names) and chosen is None:
-                    tables = [each for each in files.values() if isinstance(each, ParquetShard)]
-                    chosen = choose_columns(tables)
-                file.select(columns or names or chosen or ())
-            shards.append(file)
-            own = file.columns
-        names = names or own
-    check_widths([(shard.name, shard.shape) for shard in shards])
-    return Shards([shard for shard in shards if shard.shape[0]] or shards[:1]), names
+            array, _, own_names = as_array(value, name, columns or names, sets_order=True)
+            shards[at] = ArrayShard(to_host(as_rows(array, name, any_length=True)), name)
+        names = names or own_names
+    return [shards[at] for at in sorted(shards)], names

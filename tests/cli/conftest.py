@@ -1,3 +1,4 @@
+import dataclasses
 import shlex
 from pathlib import Path
 from typing import NamedTuple
@@ -5,11 +6,11 @@ from typing import NamedTuple
 import pytest
 
 from gpukmeans._cli import main
+from gpukmeans._io.input_file import Hints
+from gpukmeans._io.reading import open_tables
 from gpukmeans._io.tables.columns import usable
 from gpukmeans._io.tables.features import gather
-from gpukmeans._io.tables.files import read_tables
-from gpukmeans._io.tables.numbers import NumberReader
-from gpukmeans._io.tables.table import Hints
+from gpukmeans._io.tables.reader import Reader
 
 
 class Done(NamedTuple):
@@ -62,9 +63,9 @@ def read(tmp_path):
     def read_content(content, **hints):
         path = tmp_path / "table.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        (table,) = read_tables([path], Hints(**hints), flat_is_a_row=False)
-        readers = [NumberReader(table, Hints(**hints))]
-        columns, left_out = usable(readers)
-        return gather(readers, columns), left_out
+        tables = open_tables([path], Hints(**hints))
+        columns, left_out = usable(tables)
+        features = gather(Reader(tables, columns), skip_missing=True)
+        return dataclasses.replace(features, X=features.X[:]), left_out
 
     return read_content

@@ -67,7 +67,7 @@ def test_a_pandas_index_is_left_out(command, index):
         {"tags": [[1], [2, 3], []] * 8},
         {"tags": list(V[:, :2])},
         {"tags": list(V), "embedding": list(V)},
-        {"tags": pa.FixedShapeTensorArray.from_numpy_ndarray(V)},
+        {"tags": pa.FixedShapeTensorArray.from_numpy_ndarray(V[:, :2].copy())},
         {"tags": [str(list(row)) for row in V]},
         {"tags": ["tensor([0.5, 1.5])"] * N},
         {"tags": [{"type": 1, "values": list(row)} for row in V]},

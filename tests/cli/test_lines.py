@@ -10,6 +10,10 @@ import pytest
 ROWS = [f"{at % 7}.5,{at % 5},pipe" for at in range(1000)]
 
 
+def cells(table, name):
+    return [cell for batch in table.batches([name]) for cell in batch.cells[0].to_pylist()]
+
+
 def table(changes=(), rows=ROWS, end="\n"):
     lines = ["x,y,name", *rows]
     for line, text in dict(changes).items():
@@ -67,7 +71,7 @@ def test_a_quote_among_word_vectors_is_a_character(read, words, delimiter):
     lines = [f"{word} {x} {y}\n" for word, (x, y) in zip(words, vectors, strict=True)]
     features, _ = read("".join(lines).replace(" ", delimiter))
     assert features.X.tolist() == vectors
-    assert features.tables[0].cells[0].to_pylist() == list(words)
+    assert cells(features.tables[0], "column 1") == list(words)
     assert "read quotes as ordinary characters" in features.tables[0].notes[0]
 
 
@@ -80,7 +84,7 @@ def test_proper_cells_of_several_lines_stay_whole(read, delimiter, place):
         row.insert(place, text)
     csv.writer(file := io.StringIO(), delimiter=delimiter).writerows(rows)
     (found,) = read(file.getvalue())[0].tables
-    assert (found.cells["text"].to_pylist(), found.notes) == (texts, [])
+    assert (cells(found, "text"), found.notes) == (texts, [])
 
 
 def test_each_skipped_line_is_counted(read):

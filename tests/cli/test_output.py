@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gpukmeans._io.tables import output
+from gpukmeans._io.formats import text as text_files
+from gpukmeans._io.tables import delimited_writer
 
 FIT = "fit shops.csv -k 2 --init start.csv"
 
@@ -22,7 +23,8 @@ def rows_of(path, **options):
 
 
 def test_rows_keep_their_cells_and_their_order(command, shops, monkeypatch):
-    monkeypatch.setattr(output, "BATCH_CELLS", 14)
+    monkeypatch.setattr(text_files, "BLOCK_BYTES", 30)
+    monkeypatch.setattr(text_files, "TAIL_BYTES", 1)
     command(f"{FIT} -o out.csv")
     added = ["cluster,distance", "0,1", "0,1", ",", "1,1", "1,1"]
     lines = zip(shops.read_text().splitlines(), added, strict=True)
@@ -115,7 +117,7 @@ def test_a_failed_write_leaves_the_old_file(command, shops, monkeypatch):
         raise OSError(28, "No space left on device")
 
     Path("out.csv").write_text("old")
-    monkeypatch.setattr(output, "_as_text", fill_the_disk)
+    monkeypatch.setattr(delimited_writer, "as_text", fill_the_disk)
     assert "out.csv: No space left" in command(f"{FIT} -o out.csv", status=1).err
     assert Path("out.csv").read_text() == "old"
     assert sorted(os.listdir()) == ["out.csv", "shops.csv", "start.csv"]

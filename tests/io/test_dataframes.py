@@ -54,7 +54,7 @@ def test_columns_are_matched_by_name(table):
     [
         (["1", "2", "3", "4"], "column 'bad' of X must hold real numbers, but holds text"),
         ([datetime.datetime(2000, 1, 1)] * 4, "column 'bad' of X must hold real numbers"),
-        ([[1, 2]] * 4, "column 'bad' of X must hold"),
+        ([[1, 2]] * 4, "could be the lists in 'bad', or the columns .*columns="),
         ([1, 2, None, 4], "NaN at row 2, column 'bad'"),
     ],
     ids=["text", "dates", "lists", "missing"],

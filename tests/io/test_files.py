@@ -15,9 +15,11 @@ import gpukmeans
 from gpukmeans import _cli, fit
 from gpukmeans._backends.partitioned import spill
 from gpukmeans._core.shards import ArrayShard, Shards
-from gpukmeans._io import files as file_shards
-from gpukmeans._io import npy
+from gpukmeans._io.formats import binary, open_file
+from gpukmeans._io.formats import parquet as parquet_files
+from gpukmeans._io.input_file import Hints
 from gpukmeans._io.scaling import Scaling
+from gpukmeans._io.tables.reader import Reader
 from tests.support import ROOT, problems
 
 X = problems.blobs(np.random.default_rng(0), 3000, 4).astype(np.float32)
@@ -58,7 +60,7 @@ def shards_of(rows, folder, form, cuts=(1000, 1000, 1010, 1030)):
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(file_shards, "BATCH_BYTES", 4000)
+    monkeypatch.setattr(parquet_files, "BATCH_BYTES", 4000)
 
 
 @pytest.mark.parametrize("limit", [SMALL, {}], ids=["streamed", "loaded"])
@@ -77,10 +79,8 @@ def test_files_on_each_backend(tmp_path, backend):
 
 
 def test_parquet_is_decoded_once_if_the_disk_has_room(tmp_path, monkeypatch):
-    files, decoded, as_rows = shards_of(X, tmp_path, "lists"), [], file_shards.ParquetShard._as_rows
-    monkeypatch.setattr(
-        file_shards.ParquetShard, "_as_rows", lambda *a: decoded.append(len(a[1])) or as_rows(*a)
-    )
+    files, decoded, parse = shards_of(X, tmp_path, "lists"), [], Reader._parse
+    monkeypatch.setattr(Reader, "_parse", lambda *a: decoded.append(len(a[-1].cells)) or parse(*a))
     expected = fit(files, 5, random_state=0, **SMALL)
     assert sum(decoded) == len(X)
     usage = spill.shutil.disk_usage(tmp_path)._replace(free=1000)
@@ -126,9 +126,16 @@ def test_a_bad_value_is_named_by_file_and_row(tmp_path, form, limit):
     rows, model = X.copy(), fit(X, 3, X[:3], **limit)
     rows[2030], rows[2530, 2] = 0, np.nan
     files = shards_of(rows, tmp_path, form)
+    message = {
+        "npy": r"part4\.npy holds NaN at row 1500, column 2",
+        "columns": r"part4\.parquet, row 1500, column 'c': the value is missing or NaN",
+        "lists": r"part4\.parquet, row 1500, column 'vector\[2\]': the value is missing or NaN",
+    }
     for call in (model.predict, lambda files: fit(files, 3, **limit)):
-        with pytest.raises(ValueError, match=r"part4\.\w+ holds NaN at row 1500, column (2|'c')"):
+        with pytest.raises(ValueError, match=message[form]):
             call(files)
+    rows[2530, 2] = 1
+    files = shards_of(rows, tmp_path, form)
     with pytest.raises(ValueError, match=r"row 1000 of \S+part4\.\w+ is all zeros"):
         fit(files, 3, metric="cosine", **limit)
 
@@ -145,8 +152,8 @@ def zeroed(path, start, count):
     return path
 
 
-def with_text(path):
-    path.write_text("1,2,3,4\n")
+def with_bytes(path):
+    path.write_bytes(np.arange(99.0).tobytes())
     return path
 
 
@@ -160,15 +167,18 @@ def with_text(path):
         (lambda path: zeroed(as_npy(path, X), 12, 9), "has a broken header"),
         (lambda path: as_npy(path, X[None]), r"must have shape \(rows, columns\)"),
         (lambda path: as_npy(path, X.astype(object)), "must hold real numbers, but holds object"),
-        (lambda path: as_lists(path, [*X[:900], X[0, :3]]), "has 3 values, not 4"),
-        (lambda path: as_lists(path, [*X[:900], None]), "has 0 values, not 4"),
-        (lambda path: as_lists(path, [None, *X[:9]]), "has no values"),
-        (lambda path: as_lists(path, [*X[:900], [1, None, 3, 4]]), "value at row 900, column 1"),
+        (lambda path: as_lists(path, [*X[:900], X[0, :3]]), "row 900.* 3 values, and most have 4"),
+        (lambda path: as_lists(path, [*X[:900], None]), "row 900, .*is missing"),
+        (lambda path: as_lists(path, [None, *X[:9]]), "row 0, .*is missing"),
+        (
+            lambda path: as_lists(path, [*X[:900], [1, None, 3, 4]]),
+            r"900, column .vector\[1.*missing",
+        ),
         (lambda path: as_table(path, a=[1, 2], b=[1, 2], c=[1, None], d=[1, 2]), "1, column 'c'"),
-        (lambda path: as_table(path, a=["x"]), "must hold numbers, but holds string"),
+        (lambda path: as_table(path, a=["x"]), r"no column to cluster: 'a' \(text\)"),
         (lambda path: as_table(path, a=[[1]], b=[[1]]), "must have one column of lists"),
-        (lambda path: path.mkdir() or path, "is a folder; pass a list of its files"),
-        (with_text, "is neither a .npy file nor a Parquet file"),
+        (lambda path: path.mkdir() or path, "the folder has no .csv"),
+        (with_bytes, "is not a CSV"),
     ],
 )
 def test_a_bad_shard_is_named(tmp_path, write, message):
@@ -200,17 +210,17 @@ def test_a_file_that_is_saved_anew_during_the_fit(tmp_path, form, anew):
 
 
 def test_a_change_in_the_middle_of_a_read(tmp_path, monkeypatch):
-    path, fill = as_npy(tmp_path / "rows", X), npy.NpyShard._fill
-    monkeypatch.setattr(npy.NpyShard, "_fill", lambda *a: truncated(path) and fill(*a))
+    path, fill = as_npy(tmp_path / "rows", X), binary.BinaryShard._fill
+    monkeypatch.setattr(binary.BinaryShard, "_fill", lambda *a: truncated(path) and fill(*a))
     with pytest.raises(ValueError, match=r"rows\.npy was changed during the call"):
         fit(path, 3)
 
 
 @pytest.mark.parametrize("form", ["npy", "fortran", "big-endian"])
 def test_scattered_rows_are_taken_from_a_file(tmp_path, form, monkeypatch):
-    monkeypatch.setattr(npy, "BYTES_WORTH_A_SEEK", 100)
-    monkeypatch.setattr(npy, "TAKING_BYTES", 2000)
-    shard, rng = npy.NpyShard(WRITERS[form](tmp_path / "rows", X)), np.random.default_rng(0)
+    monkeypatch.setattr(binary, "BYTES_WORTH_A_SEEK", 100)
+    monkeypatch.setattr(binary, "TAKING_BYTES", 2000)
+    shard, rng = open_file(WRITERS[form](tmp_path / "rows", X), Hints()), np.random.default_rng(0)
     for count in (1, 30, 300, 5000):
         indices = np.sort(rng.integers(len(X), size=count))
         np.testing.assert_array_equal(shard.take(indices), X[indices])
@@ -220,7 +230,7 @@ def test_a_parquet_page_that_fails_its_checksum(tmp_path, capsys):
     plain = {"compression": "none", "use_dictionary": False, "write_page_checksum": True}
     parquet.write_table(pa.table({"x": X[:, 0]}), path := tmp_path / "faulty.parquet", **plain)
     zeroed(path, 6000, 40)
-    with pytest.raises(ValueError, match=r"faulty\.parquet is truncated or damaged.*checksum"):
+    with pytest.raises(ValueError, match=r"faulty\.parquet: it is truncated or damaged.*checksum"):
         fit(path, 3)
     with pytest.raises(SystemExit):
         _cli.main(["fit", str(path), "-k", "3"])

@@ -48,7 +48,7 @@ def stored(
         return np.frombuffer(first, dtype).reshape(-1, width)
 
     spill, size = _SpillFile(), 0
-    for data in chain([first], map(_bytes_of, blocks)):
+    for data in chain([memoryview(first)], map(_bytes_of, blocks)):
         if size + len(data) <= spill.room:
             spill.write(size, data)
         size += len(data)
@@ -70,7 +70,7 @@ class _SpillFile:
         self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
-    def write(self, offset: int, data: bytearray | memoryview) -> None:
+    def write(self, offset: int, data: memoryview) -> None:
         """Not through the mapping: a full disk would then kill the process."""
         try:
             self._file.seek(offset)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
+from .matrices import ArrayTable
 from .numbers import NumberReader
 from .samples import SAMPLE_CELLS, may_hold_numbers, share
-from .matrices import ArrayTable
 from .table import Table
 from .vectors import has_fractions, holds_text, lengths_of
 

@@ -47,7 +47,9 @@ def _as_arrow(column: Any) -> pa.Array | pa.ChunkedArray:
 
 def _from_objects(cells: np.ndarray) -> pa.Array:
     """Other libraries' vectors, such as tensors and Spark's; or else cells of mixed types."""
-    present = [cell is not None and not (isinstance(cell, float) and cell != cell) for cell in cells]
+    present = [
+        cell is not None and not (isinstance(cell, float) and cell != cell) for cell in cells
+    ]
     values = cells[present]
     if all(np.ndim(cell) == 1 for cell in values):
         column = pa.array([np.asarray(cell, np.float64) for cell in values])

@@ -87,7 +87,7 @@ class NumberReader:
         return np.concatenate([self.read(batch, name) for batch in self.table.batches([name])])
 
     def read(self, batch: CellBatch, name: str, length: int | None = None) -> np.ndarray:
-        """(rows,) values, or (rows, length) from a column of vectors. NaN marks the missing ones."""
+        """(rows,) values, or (rows, length) from vectors. NaN marks the missing ones."""
         column = batch.column(name)
         if length is not None:
             return self._from_vectors(column, length)

@@ -1,78 +1,97 @@
-"""Write the input's rows with their cluster and distance."""
+"""Write the input's rows with their cluster and distance, a batch at a time."""
 
-import codecs
 import contextlib
-import re
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from pyarrow.parquet import write_table
+from pyarrow.parquet import ParquetWriter
 
 from ..atomic import replacing
-from .delimited import BOM
+from ..input_file import format_suffix
+from .columns import named
+from .delimited_writer import as_text, write_delimited
 from .features import Features
-from .fields import DELIMITERS
-from .files import PARQUET_SUFFIXES
-from .numbers import holds_numbers
-from .spelling import GROUPERS, UNIT
-from .table import Dialect, Table, folded
+from .matrices import ArrayTable
+from .reader import Reader
+from .table import DELIMITERS, CellBatch, Dialect, Table, folded
+from .vectors import value_type
 
-BATCH_CELLS = 1 << 19
-# What a spreadsheet would run, unless it is only a signed number or a dash.
-FORMULA = r"^(\s*[=+@-]|[\t\r])"
-HARMLESS = rf"^\s*(-+|\+|[+-]({UNIT})?[0-9.,{GROUPERS}]+([eE][+-]?[0-9]+)?({UNIT})?|-nan)\s*$"
+# For rows of which no cell is copied.
+BATCH_ROWS = 1 << 16
+# What can be kept besides the columns: a row's number in its file, from 0, and that file's name.
+ORIGINS = {"row": pa.int64(), "file": pa.string()}
+
+
+class KeptColumns(NamedTuple):
+    copied: list[str]
+    origins: list[str]
+
+
+def kept_columns(reader: Reader, keep: str | None) -> KeptColumns:
+    """`keep` is a list such as `id,url`. By default it is every column but the vectors."""
+    tables, first = reader.tables, reader.tables[0]
+    if keep is not None:
+        parts = [keep] if first.find(keep) else [part.strip() for part in keep.split(",")]
+        origins = [
+            part for part in dict.fromkeys(parts) if part in ORIGINS and not first.find(part)
+        ]
+        names = [name for part in parts if part not in origins for name in named(first, part)]
+        return KeptColumns(list(dict.fromkeys(names)), origins)
+    wanted: dict[str, bool] = {}
+    for table in () if isinstance(first, ArrayTable) else tables:
+        for own in table.names:
+            name, values = first.find(own) or own, value_type(table.kind(own))
+            is_embedding = values is not None and pa.types.is_floating(values)
+            wanted[name] = wanted.get(name, True) and not (is_embedding or name in reader.lengths)
+    names = [name for name, is_wanted in wanted.items() if is_wanted]
+    return KeptColumns(names, ["row"] * (not names) + ["file"] * (len(tables) > 1))
 
 
 class Output:
     """The rows of all the files, and what was found for the complete ones."""
 
-    def __init__(self, features: Features, labels: np.ndarray, distances: np.ndarray) -> None:
-        tables, complete = features.tables, features.complete
-        self.tables, self.decimal, self.numeric = tables, features.decimal, set(features.names)
-        self.cells = _joined(tables)
-        self.headings = [*(tables[0].headings or ())]
-        self.headings += self.cells.column_names[len(self.headings) :]
-        if len(tables) > 1:
-            sources = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
-            self._append("file", pa.array([_printable(t.path) for t in tables]).take(sources))
-        for name, found in (("cluster", labels), ("distance", distances)):
-            values = np.zeros(len(complete), found.dtype)
-            values[complete] = found
-            self._append(name, pa.array(values, mask=~complete))
-        self.labels = self.cells.columns[-2]
+    def __init__(
+        self, features: Features, labels: np.ndarray, distances: np.ndarray, kept: KeptColumns
+    ) -> None:
+        self._features, self._labels, self._distances = features, labels, distances
+        self._copied, self._origins = kept
+        added = {name: ORIGINS[name] for name in self._origins}
+        added |= {"cluster": pa.int32(), "distance": pa.float64()}
+        self._schema = _common_schema(features.tables, self._copied)
+        for stem, kind in added.items():
+            self._schema = self._schema.append(pa.field(_unused(stem, self._schema.names), kind))
 
-    def _append(self, stem: str, values: pa.Array) -> None:
-        taken, name, copy = set(map(folded, self.cells.column_names)), stem, 1
-        while name in taken:
-            copy += 1
-            name = f"{stem}_{copy}"
-        self.cells = self.cells.append_column(name, values)
-        self.headings.append(name)
+    def all_labels(self) -> np.ndarray:
+        """For every row of the files, with -1 for those that have no cluster."""
+        labels = np.full(len(self._features.complete), -1, np.int32)
+        labels[self._features.complete] = self._labels
+        return labels
 
     def save(self, path: Path) -> None:
         """In the format that its suffix names."""
         suffix = path.suffix.lower()
         with replacing(path) as partial, partial.open("wb") as file:
-            if suffix in PARQUET_SUFFIXES:
-                write_table(self.cells, file, write_page_checksum=True)
+            if suffix in (".parquet", ".pq"):
+                with ParquetWriter(file, self._schema, write_page_checksum=True) as writer:
+                    for batch in self._batches():
+                        writer.write_table(batch)
             elif suffix == ".npy":
-                np.save(file, self.labels.fill_null(-1).to_numpy())
+                np.save(file, self.all_labels())
             else:
                 self.write(file, self.dialect(suffix))
 
     def dialect(self, suffix: str) -> Dialect:
         """The input's, so that the same program opens it, and a wrong guess at the encoding
         gives the same bytes back."""
-        first = self.tables[0]
-        dialect = first.dialect or Dialect()
-        if len({(table.dialect or Dialect()).encoding for table in self.tables}) > 1:
+        tables = self._features.tables
+        dialect = tables[0].dialect()
+        if len({table.dialect().encoding for table in tables}) > 1:
             dialect = dialect._replace(encoding="utf-8", bom=True)
-        renamed = suffix == ".csv" != first.path.suffix.lower() and dialect.delimiter == "\t"
+        renamed = suffix == ".csv" != format_suffix(tables[0].name) and dialect.delimiter == "\t"
         if suffix == ".tsv":
             return dialect._replace(delimiter="\t")
         if renamed or dialect.delimiter not in DELIMITERS:
@@ -80,86 +99,74 @@ class Output:
         return dialect
 
     def write(self, file: BinaryIO, dialect: Dialect) -> None:
-        def lines(start: int) -> pa.Buffer | bytes:
-            batch = self.cells.slice(start, step)
-            fields = []
-            for name, cells in zip(batch.column_names, batch.columns, strict=True):
-                text = _as_text(cells.combine_chunks(), self.decimal)
-                inert = name in self.numeric or holds_numbers(cells.type)
-                fields.append(_quoted(text if inert else _defused(text), dialect))
-            return _encoded(fields, dialect)
+        reader, first = self._features.reader, self._features.tables[0]
+        headings = [
+            first.heading(name) if name in self._copied and first.find(name) else name
+            for name in self._schema.names
+        ]
+        numeric = {name for name in reader.columns if name not in reader.lengths}
+        write_delimited(file, headings, self._batches(), dialect, reader.decimal, numeric)
 
-        headings = _quoted(_defused(pa.array(self.headings)), dialect)
-        file.write((BOM * dialect.bom).encode(dialect.encoding))
-        file.write(_encoded([headings[at : at + 1] for at in range(len(headings))], dialect))
-        step = max(1, BATCH_CELLS // self.cells.num_columns)
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            file.writelines(pool.map(lines, range(0, len(self.cells), step)))
+    def _batches(self) -> Iterator[pa.Table]:
+        features = self._features
+        done = 0  # of the complete rows
+        for at, table in enumerate(features.tables):
+            complete = features.complete[features.edges[at] : features.edges[at + 1]]
+            for _, start, cells in self._cell_batches(table, len(complete)):
+                own = complete[start : start + len(cells)]
+                found = slice(done, done + int(np.count_nonzero(own)))
+                done = found.stop
+                columns = [self._copy(name, table, cells) for name in self._copied]
+                columns += [_origin(name, table, start, len(cells)) for name in self._origins]
+                columns += [_spread(self._labels[found], own), _spread(self._distances[found], own)]
+                yield pa.table(columns, schema=self._schema)
+
+    def _cell_batches(self, table: Table, rows: int) -> Iterator[CellBatch]:
+        """A file is not read again if none of its cells are copied."""
+        if names := dict.fromkeys(filter(None, map(table.find, self._copied))):
+            return table.batches(list(names))
+        no_cells = pa.table({"none": pa.nulls(rows)})
+        starts = range(0, rows, BATCH_ROWS)
+        return (CellBatch(table, start, no_cells.slice(start, BATCH_ROWS)) for start in starts)
+
+    def _copy(self, name: str, table: Table, cells: pa.Table) -> pa.Array | pa.ChunkedArray:
+        kind, own = self._schema.field(name).type, table.find(name)
+        if own is None:
+            return pa.nulls(len(cells), kind)
+        if cells[own].type == kind:
+            return cells[own]
+        return (
+            as_text(cells[own], ".") if kind == pa.string() else cells[own].cast(kind, safe=False)
+        )
 
 
-def _joined(tables: Sequence[Table]) -> pa.Table:
-    """One table, with columns matched by name. All become text beside a text file, or if the
-    files disagree on a column's type."""
-    parts = [
-        table.cells.rename_columns([tables[0].find(n) or n for n in table.cells.column_names])
-        for table in tables
-    ]
-    if not any(table.dialect for table in tables):
+def _common_schema(tables: Sequence[Table], names: Sequence[str]) -> pa.Schema:
+    """All the columns are text beside a text file, or if the files disagree on a column's type."""
+    if not any(table.delimiter for table in tables):
+        schemas = [
+            pa.schema({name: table.kind(own) for name in names if (own := table.find(name))})
+            for table in tables
+        ]
         with contextlib.suppress(pa.ArrowTypeError, pa.ArrowInvalid):
-            return pa.concat_tables(parts, promote_options="permissive")
-    pairs = zip(parts, tables, strict=True)
-    texts = [part if table.dialect else _all_text(part) for part, table in pairs]
-    return pa.concat_tables(texts, promote_options="permissive")
+            common = pa.unify_schemas(schemas, promote_options="permissive")
+            return pa.schema(map(common.field, names))
+    return pa.schema(dict.fromkeys(names, pa.string()))
 
 
-def _all_text(cells: pa.Table) -> pa.Table:
-    columns = [_as_text(column.combine_chunks(), ".") for column in cells.columns]
-    return pa.table(columns, cells.column_names)
+def _unused(stem: str, names: Sequence[str]) -> str:
+    taken = set(map(folded, names))
+    candidates = itertools.chain([stem], (f"{stem}_{copy}" for copy in itertools.count(2)))
+    return next(name for name in candidates if name not in taken)
 
 
-def _printable(path: Path) -> str:
-    return str(path).encode(errors="backslashreplace").decode()
+def _origin(name: str, table: Table, start: int, count: int) -> pa.Array:
+    if name == "row":
+        return pa.array(np.arange(start, start + count))
+    return pa.repeat(table.name.encode(errors="backslashreplace").decode(), count)
 
 
-def _as_text(cells: pa.Array, decimal: str) -> pa.Array:
-    # Arrow casts no lists, and takes every kind of bytes, UUIDs too, for UTF-8.
-    if pa.types.is_nested(cells.type) or re.search("binary|^extension", str(cells.type)):
-        cells = pa.array([cell if cell is None else str(cell) for cell in cells.to_pylist()])
-    text = cells.cast(pa.string()).fill_null("")
-    if decimal != "." and holds_numbers(cells.type):
-        return pc.replace_substring(text, ".", decimal)
-    return text
-
-
-def _defused(text: pa.Array) -> pa.Array:
-    """A leading apostrophe keeps a spreadsheet from running the cell."""
-    risky = pc.match_substring_regex(text, FORMULA)
-    if not pc.any(risky).as_py():
-        return text
-    risky = pc.and_not(risky, pc.match_substring_regex(text, HARMLESS))
-    return pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
-
-
-def _quoted(text: pa.Array, dialect: Dialect) -> pa.Array:
-    """Quotes only where needed. Arrow's own writer would put them round every typed number."""
-    special = '"\r\n\t;' + dialect.delimiter
-    everything = _bytes(text).to_pybytes()
-    if not any(character.encode() in everything for character in special):
-        return text
-    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-    return pc.if_else(pc.match_substring_regex(text, f"[{special}]"), quoted, text)
-
-
-def _encoded(fields: list[pa.Array], dialect: Dialect) -> pa.Buffer | bytes:
-    last = pc.binary_join_element_wise(fields[-1], dialect.newline, "")
-    utf8 = _bytes(pc.binary_join_element_wise(*fields[:-1], last, dialect.delimiter))
-    if dialect.encoding == "utf-8":
-        return utf8
-    return codecs.decode(utf8).encode(dialect.encoding, "backslashreplace")
-
-
-def _bytes(text: pa.Array) -> pa.Buffer:
-    """The strings end to end, which is how Arrow holds them."""
-    _, offsets, data = text.buffers()
-    start, stop = np.frombuffer(offsets, np.int32)[[text.offset, text.offset + len(text)]]
-    return data[start:stop] if data else pa.py_buffer(b"")
+def _spread(values: np.ndarray, complete: np.ndarray) -> pa.Array:
+    """The complete rows' values among all the rows, with null for the others."""
+    spread = np.zeros(len(complete), values.dtype)
+    spread[complete] = values
+    return pa.array(spread, mask=~complete)

@@ -44,6 +44,7 @@ class Reader:
     Attributes:
         columns: Those that are read as numbers.
         features: One name for each number in a row. Vectors give `name[0]`, `name[1]` and so on.
+        lengths: For each column of vectors, their length.
         dtype: One that holds the numbers of all the tables.
         decimal: The mark that the first table's numbers are written with, once they are read.
     """
@@ -54,10 +55,10 @@ class Reader:
         """Every table's head is checked for the columns, before any row is read."""
         self.tables, self.columns, self.text = list(tables), list(columns), list(text)
         self.decimal = "."
-        self._lengths = _vector_lengths(tables, columns)
+        self.lengths = _vector_lengths(tables, columns)
         self.features = []
         for name in columns:
-            length = self._lengths.get(name)
+            length = self.lengths.get(name)
             self.features += [name] if length is None else [f"{name}[{i}]" for i in range(length)]
         dtypes = {dtype for table in tables for dtype in self._dtypes(table)}
         self.dtype = np.result_type(*dtypes) if dtypes else np.dtype(np.float64)
@@ -82,6 +83,11 @@ class Reader:
         if table is self.tables[0]:
             self.decimal = reader.usual_mark()
 
+    @property
+    def has_names(self) -> bool:
+        """False if the columns are all those of a table with no headings."""
+        return self.tables[0].headings is not None or self.features != self.tables[0].names
+
     def takes_whole(self, table: Table) -> bool:
         """Whether the table is a matrix whose rows are used as they are."""
         return isinstance(table, ArrayTable) and self._positions is None
@@ -96,12 +102,12 @@ class Reader:
         return [places[_find(first, name)] for name in self.columns]
 
     def _sources(self, table: Table) -> Sources:
-        """A table with none of the columns may have one of vectors, which is matched by position."""
+        """A table with none of the columns may have one of vectors, matched by position."""
         if not any(map(table.find, self.columns)) and self.columns:
             lists = [name for name in table.names if holds_vectors(table.kind(name))]
             if len(lists) == 1:
                 return [(lists[0], len(self.features))]
-        return [(_find(table, name), self._lengths.get(name)) for name in self.columns]
+        return [(_find(table, name), self.lengths.get(name)) for name in self.columns]
 
     def _dtypes(self, table: Table) -> Iterator[np.dtype]:
         if isinstance(table, ArrayTable):
@@ -122,7 +128,7 @@ class Reader:
         if len(parts) > 1:
             numbers = side_by_side([column for part in parts for column in np.atleast_2d(part.T)])
         else:
-            numbers = (parts[0] if parts else np.empty(0)).reshape(len(batch.cells), -1)
+            numbers = np.reshape(parts[0] if parts else [], (len(batch.cells), len(self.features)))
         strings = [_strings(reader, batch.column(name).cells) for name in text]
         return self._checked(ParsedBatch(batch.table, batch.first_row, numbers, strings))
 

@@ -58,7 +58,7 @@ class Samples:
 
     @functools.cached_property
     def _later(self) -> dict[str, pa.Array]:
-        """For the columns that are empty in the head: from the first batch in which they are not."""
+        """For the columns that are empty in the head: from their first batch with a value."""
         empty = [name for name in self.head.cells.column_names if not len(self._of_head(name))]
         found = {}
         for batch in self._table.batches(empty):

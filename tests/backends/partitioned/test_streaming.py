@@ -162,7 +162,7 @@ def test_the_limit_bounds_what_is_allocated():
 
 @pytest.mark.parametrize(
     ("limit", "message"),
-    [(256, r"is 256 bytes, but 3 centres and a block of rows need \d+"), ("1GB", "in bytes")],
+    [(256, r"is 256 bytes, but 3 centres and a block of rows need \d+"), ("plenty", "in bytes")],
 )
 def test_a_limit_that_cannot_be_kept(limit, message):
     with pytest.raises(ValueError, match=f"^memory_limit.*{message}"):

@@ -4,9 +4,9 @@ import re
 from itertools import pairwise
 from typing import NamedTuple
 
-from .fields import LINE_END, NO_DELIMITER, Record, first_records, usual_width
 from ...input_file import Hints
 from ...tables.spelling import is_numeric, is_word, missing_words
+from .fields import LINE_END, NO_DELIMITER, Record, first_records, usual_width
 
 # At most this many lines of titles and export details stand above a header.
 LONGEST_PREAMBLE = 50

@@ -121,7 +121,9 @@ class RowParser(NamedTuple):
 
     def _ends_with(self, footer: list[str], data: bytes) -> bool:
         tail = re.split("[\r\n]", data[-TAIL_BYTES:].decode(errors="ignore"))
-        return footer == [line.strip() for line in tail if not self._is_filler(line)][-len(footer) :]
+        return (
+            footer == [line.strip() for line in tail if not self._is_filler(line)][-len(footer) :]
+        )
 
     def _first_uneven_row(self, chunk: Chunk) -> str | None:
         width = len(self.names)

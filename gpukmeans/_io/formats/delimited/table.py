@@ -82,7 +82,7 @@ class DelimitedTable(FileTable):
         return whole_records(chunks, self.delimiter, trusted=bool(hints.quotes))
 
     def _read(self, names: Sequence[str], start: int) -> Iterator[pa.Table]:
-        skipped, last_notes = Skipped(blank=self._blank_above), []
+        skipped = Skipped(blank=self._blank_above)
         chunks = self._chunks(self._first_line, self.hints)
         for cells, own, is_last in map_in_order(self._parser.parse, chunks):
             skipped += own

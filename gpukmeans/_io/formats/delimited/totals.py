@@ -35,7 +35,11 @@ def last_row_sums_up(table: Table, last_cells: pa.Table) -> bool:
                 continue  # It is reported later, if the column is used.
             above = values[:-1][~np.isnan(values[:-1])]
             summaries = above.sum() / np.array([1, max(1, len(above))])
-            if len(values) > 2 and above.any() and np.isclose(summaries, values[-1], TOLERANCE, 0).any():
+            if (
+                len(values) > 2
+                and above.any()
+                and np.isclose(summaries, values[-1], TOLERANCE, 0).any()
+            ):
                 return True
     return False
 
