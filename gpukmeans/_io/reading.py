@@ -76,8 +76,11 @@ def read_tables(
 def _choose(tables: Sequence[Table]) -> Reader:
     first = tables[0]
     chosen, left_out = columns.usable(tables)
-    reasons = {name: why for name, why in left_out.items() if first.find(name) not in first.index}
-    told = ", ".join(f"{name!r} ({why})" for name, why in reasons.items())
+    told = ", ".join(
+        f"{name!r} ({why})"
+        for name, why in left_out.items()
+        if first.find(name) and name not in first.index
+    )
     if not chosen:
         raise ValueError(f"{first.name} has no column to cluster: {told:.500}; {HOW_TO_CHOOSE}")
     reader = Reader(tables, chosen)

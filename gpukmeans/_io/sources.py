@@ -1,6 +1,7 @@
 """X for `fit` and `predict`: besides arrays and tables, it may be files, shards or on Dask."""
 
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ from .input_file import Hints
 from .libraries import Home
 from .paths import expand
 from .stored_arrays import StoredShard, is_stored_array
+
+WITHOUT_OPTIONS = "(in the gpukmeans command; from Python, load the data yourself and pass that)"
 
 
 def as_source(X: Any, width: int | None = None, columns: Names = None) -> Data:
@@ -37,7 +40,12 @@ def as_source(X: Any, width: int | None = None, columns: Names = None) -> Data:
         return _as_data(rows, width, names)
     if dask_arrays.is_dask(X):
         return as_data(X, width=width, columns=columns)
-    shards, names = _as_shards(given, columns)
+    try:
+        shards, names = _as_shards(given, columns)
+    except ValueError as error:
+        if not re.search(" --[a-z]", str(error)):
+            raise
+        raise ValueError(f"{error} {WITHOUT_OPTIONS}") from None
     check_widths([(shard.name, shard.shape) for shard in shards])
     filled = [shard for shard in shards if shard.shape[0]]
     return _as_data(Shards(filled or shards or [ArrayShard(np.empty((0, 1)))]), width, names)

@@ -59,6 +59,16 @@ def shops(command):
 
 
 @pytest.fixture
+def small_chunks(monkeypatch):
+    """A few lines at a time, of which only the first chunk is the head."""
+    monkeypatch.setattr("gpukmeans._io.formats.text.BLOCK_BYTES", 61)
+    monkeypatch.setattr("gpukmeans._io.formats.text.TAIL_BYTES", 40)
+    monkeypatch.setattr("gpukmeans._io.formats.text.COUNTING_BYTES", 16)
+    monkeypatch.setattr("gpukmeans._io.formats.arff.BATCH_CELLS", 20)
+    monkeypatch.setattr("gpukmeans._io.tables.samples.HEAD_ROWS", 1)
+
+
+@pytest.fixture
 def read(tmp_path):
     def read_content(content, **hints):
         path = tmp_path / "table.csv"

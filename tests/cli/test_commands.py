@@ -175,6 +175,8 @@ def test_predict_matches_names_and_scales(command, shops):
         ("fit shops.csv -k 2 --encoding utf-32", "check --encoding"),
         ("fit shops.csv -k 2 --plot p.doc", r"\.png"),
         ("fit shops.csv -k 2 -o out.xlsx", r"must end in \.csv"),
+        ("fit shops.csv -k 2 --keep name", "--keep chooses the columns of --output"),
+        ("fit shops.csv -k 2 --keep url -o out.csv", "no column 'url'"),
         ("fit shops.csv -k 2 -o no/out.csv", "there is no folder"),
         ("fit shops.csv -k 2 -o x --model x", "both name x"),
         ("fit shops.csv zero.csv -k 2", "shops.csv has no column 'x'"),

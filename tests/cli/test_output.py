@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gpukmeans._io.formats import text as text_files
 from gpukmeans._io.tables import delimited_writer
 
 FIT = "fit shops.csv -k 2 --init start.csv"
@@ -22,9 +21,7 @@ def rows_of(path, **options):
         return list(csv.reader(file, **options))
 
 
-def test_rows_keep_their_cells_and_their_order(command, shops, monkeypatch):
-    monkeypatch.setattr(text_files, "BLOCK_BYTES", 30)
-    monkeypatch.setattr(text_files, "TAIL_BYTES", 1)
+def test_rows_keep_their_cells_and_their_order(command, shops, small_chunks):
     command(f"{FIT} -o out.csv")
     added = ["cluster,distance", "0,1", "0,1", ",", "1,1", "1,1"]
     lines = zip(shops.read_text().splitlines(), added, strict=True)
@@ -133,3 +130,46 @@ def test_an_output_that_is_locked_is_refused_before_the_fit(command, shops, monk
     monkeypatch.setattr(Path, "open", open_unless_locked)
     monkeypatch.delattr("gpukmeans.fit")
     assert "out.csv cannot be written; it may be open" in command(f"{FIT} -o out.csv", status=1).err
+
+
+@pytest.fixture
+def pages(command):
+    """Two partitions of embeddings, and a row that has none."""
+    vectors = [[0.5, 0.0], [0.5, 2.0], None, [0.5, 4.0], [0.5, 2.0]]
+    table = pa.table(
+        {"id": [7, 3, 9, 4, 1], "url": list("abcde"), "embedding": vectors, "lang": list("ddeee")}
+    )
+    pq.write_to_dataset(table, "pages", ["lang"], basename_template="part-{i}.parquet")
+    return table
+
+
+def test_vectors_are_written_only_if_they_are_asked_for(command, pages):
+    command("fit pages -k 1 -o out.parquet --model m")
+    assert pq.read_schema("out.parquet").names == [
+        "id",
+        "url",
+        "lang",
+        "file",
+        "cluster",
+        "distance",
+    ]
+    command("fit pages -k 1 -o out.parquet --keep embedding,id")
+    found = pq.read_table("out.parquet")
+    assert found.column_names == ["embedding", "id", "cluster", "distance"]
+    assert found["embedding"].to_pylist() == pages["embedding"].to_pylist()
+    kept = "url,lang,row,cluster,distance\na,d,0,0,2\nb,d,1,0,0\nc,e,0,,\nd,e,1,0,2\ne,e,2,0,0\n"
+    assert command("predict m pages --keep URL,lang,row").out == kept
+    assert command("predict m pages --keep lang").out.split()[1:3] == ["d,0,2", "d,0,0"]
+
+
+def test_rows_that_are_only_vectors_are_numbered(command):
+    Path("t.csv").write_text('v\n"[0.5, 1]"\n"[0.5, 3]"\n')
+    command("fit t.csv -k 1 -o out.csv")
+    assert Path("out.csv").read_text() == "row,cluster,distance\n0,0,1\n1,0,1\n"
+
+
+def test_an_identifier_is_not_rounded_to_another_files_type(command):
+    pq.write_table(pa.table({"x": [1.5], "id": [2**60 + 1]}), "a.parquet")
+    pq.write_table(pa.table({"x": [3.5], "id": [7.0]}), "b.parquet")
+    error = command("fit a.parquet b.parquet -k 1 -o out.csv", status=1).err
+    assert "a.parquet: column 'id' would lose digits" in error

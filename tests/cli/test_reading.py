@@ -11,7 +11,7 @@ CLEAN = "name,height,income\nAda,1.75,52000.5\nBo,-1.62,1234567.25\nCy,1.8,900\n
 VALUES = [[1.75, 52000.5], [-1.62, 1234567.25], [1.8, 900], [0.5, 7.25]]
 HEADER, BODY = CLEAN.split("\n", 1)
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
-
+R_TABLE = re.sub(r"([A-Za-z]+)", r'"\1"', CLEAN.replace("name,", "").replace(",", " "))
 
 SAME = {
     "clean": CLEAN,
@@ -59,6 +59,11 @@ SAME = {
     "trailing commas on rows": HEADER + "\n" + BODY.replace("\n", ",\n"),
     "a trailing comma on the header": f"{HEADER},\n{BODY}",
     "R's row names": CLEAN.replace("name,", "").replace(",", "\t"),
+    "R's write.table": R_TABLE,
+    "R's write.table with commas": R_TABLE.replace(" ", ","),
+    "R's write.table with no quotes": R_TABLE.replace('"', ""),
+    "R's numbered rows": re.sub(r'"[A-D]\w+"', lambda name: f'"{ord(name[0][1]) ** 2}"', R_TABLE),
+    "doubled tabs": CLEAN.replace(",", "\t").replace("Ada", "Ada\t").replace("\t9", "\t\t\t9"),
 }
 
 
@@ -159,6 +164,7 @@ def test_headers_and_marks(read, content, hints, names, values):
         ("land,2020\nA,5\nB,7\n", "--header or --no-header"),
         (",x\nA,oops\nB,1\nC,2\nD,5\n", "line 2, column 'x': 'oops'"),
         ("x\ty\n1\t2\n3\t4\n5\n", "is 1 on line 4"),
+        ("x\ty\tz\n1\t\t3\n4\t5\t\t6\n7\t8\t9\n", "is 4 on line 3"),
         ("1;2\n3;4;5\n6;7;8\n", "line 1 has 2 fields"),
         ("Survey, second wave\nA;1,5\nB;2,5\n", "--delimiter"),
         ("400,410,420\n0.5,0.7,0.1\n0.2,0.3,0.9\n", "--header or --no-header"),

@@ -136,3 +136,42 @@ def test_a_mask_counts_whatever_holds_it():
     for X in (list(masked), Variable()):
         with pytest.raises(ValueError, match="masked value at row 2, column 1"):
             fit(X, 2)
+
+
+VECTORS = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
+
+
+@pytest.mark.parametrize("beside", [{}, {"id": range(6), "text": list("abcdef")}])
+def test_a_column_of_vectors_is_the_data(table, beside):
+    frame = table({**beside, "v": VECTORS.tolist()})
+    result, expected = fit(frame, 2, VECTORS[:2]), fit(VECTORS.astype(float), 2, VECTORS[:2])
+    assert (result.centers.tobytes(), result.columns) == (expected.centers.tobytes(), None)
+    for rows in (frame, frame["v"], [frame, VECTORS[:0]]):
+        assert result.predict(rows).tolist() == expected.labels.tolist()
+
+
+def test_lists_beside_the_fitted_columns_are_left_out(table):
+    result = fit(table(COLUMNS), 4, MATRIX)
+    assert result.predict(table({**COLUMNS, "v": [[0.5, 1.5]] * 4})).tolist() == [0, 1, 2, 3]
+
+
+def test_a_missing_vector_is_named(table):
+    with pytest.raises(ValueError, match=r"X, row 1, column 'v\[0\]': the value is missing"):
+        fit(table({"v": [[0.5, 1.5], None]}), 1)
+
+
+def test_cells_may_be_arrays_of_any_library():
+    class Vector:
+        def __init__(self, values):
+            self.values = values
+
+        def __len__(self):
+            return len(self.values)
+
+        def __array__(self, dtype=None, copy=None):
+            return self.values
+
+    arrays = pd.DataFrame({"v": list(VECTORS), "mixed": [1, "a", None, 2.5, "b", "c"]})
+    assert fit(arrays, 6, VECTORS).centers.tobytes() == VECTORS.tobytes()
+    others = pd.DataFrame({"v": list(map(Vector, VECTORS))})
+    assert fit(others, 6, VECTORS).nearest(others)[1].max() == 0

@@ -287,3 +287,54 @@ def test_blocks_cover_the_rows_and_only_small_shards_share_one():
         ]
         assert all(0 < block.stop - block.start <= 100 for block in blocks)
         assert len(blocks) <= 1 + (stop - start) // 20
+
+
+class Stored:
+    """Like a Zarr or HDF5 array. It notes how many rows each read takes."""
+
+    def __init__(self, rows):
+        self.shape, self.dtype, self._rows, self.reads = rows.shape, rows.dtype, rows, []
+
+    def __getitem__(self, rows):
+        self.reads.append(len(self._rows[rows]))
+        return self._rows[rows].copy()
+
+    def __array__(self, dtype=None, copy=None):
+        return self[:]
+
+
+def test_anything_with_row_slices_streams(monkeypatch):
+    monkeypatch.setattr(spill, "WINDOW_BYTES", 10_000)
+    expected, whole = problems.trace(X, 3, X[:3], "cpu"), Stored(X)
+    assert problems.trace(whole, 3, X[:3], "cpu", **SMALL) == expected
+    assert max(whole.reads) < len(X) / 4
+    assert problems.trace([Stored(X[:70]), Stored(X[70:])], 3, X[:3], "cpu") == expected
+    with pytest.raises(ValueError, match="masked value at row 2, column 1"):
+        fit(Stored(np.ma.masked_equal(X, X[2, 1])), 3)
+
+
+def test_folders_and_patterns_are_read_in_name_order(tmp_path):
+    names = ["lang=de/part-2", "lang=de/part-10", "lang=en/year=1/part-0", "_temporary/part-0"]
+    for name, rows in zip(names, [*np.split(X, 3), -X], strict=True):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        as_lists(tmp_path / name, rows)
+    (tmp_path / "dataset_info.json").write_text("{}")
+    expected = fit(X, 3, X[:3]).labels.tolist()
+    for source in (tmp_path, f"{tmp_path}/lang=*/**/*.parquet", [f"{tmp_path}/lang*"]):
+        assert fit(source, 3, X[:3]).labels.tolist() == expected
+    (tmp_path / "source.xlsx").touch()
+    with pytest.warns(UserWarning, match=r"passed over \S+source\.xlsx"):
+        assert fit(tmp_path, 3, X[:3]).labels.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "size"), [("1GB", 10**9), ("512 MiB", 2**29), ("1.5g", 1.5e9), ("150000", 150_000)]
+)
+def test_a_memory_limit_may_be_text(text, size):
+    assert fit(X[:9], 1, memory_limit=text, backend="numpy")._request.memory_limit == size
+
+
+@pytest.mark.parametrize("text", ["", "GB", "-1GB", "0", "inf", "nan", "1 furlong"])
+def test_a_memory_limit_that_is_no_size(text):
+    with pytest.raises(ValueError, match=r"memory_limit.*1GB.* but is"):
+        fit(X[:9], 1, memory_limit=text)

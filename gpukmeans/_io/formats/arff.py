@@ -8,13 +8,11 @@ from itertools import islice
 import pyarrow as pa
 
 from ..input_file import Hints, InputFile
-from ..tables.table import FileTable
+from ..tables.table import CATEGORY, FileTable
 from .text import TextFile
 
 ATTRIBUTE = re.compile(r"""\s*@attribute\s+(?:'([^']*)'|"([^"]*)"|([^\s{]+))\s*(\S*)""", re.I)
 NUMERIC = ("numeric", "real", "integer")
-# Other attributes are categories, even if their values are 1, 2 and 3.
-CATEGORY = pa.dictionary(pa.int32(), pa.string())
 OPENING_QUOTE = re.compile(r"""(?:^|,)\s*(['"])""")
 BATCH_CELLS = 1 << 18
 

@@ -1,6 +1,8 @@
 """JSON Lines: an object on each line."""
 
+import contextlib
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -23,46 +25,53 @@ class JsonLinesTable(FileTable):
 
     def __init__(self, file: InputFile, hints: Hints) -> None:
         self._text = TextFile(file, hints.encoding or "utf-8")
-        self._stored: pa.Schema | None = None
         schema, length = pa.schema([]), 0
-        for cells in map_in_order(self._parse, self._text.chunks()):
+        for cells in self._parsed(None):
             length += len(cells)
+            own = pa.schema(map(_with_dates_as_text, cells.schema))
             try:
-                own = pa.schema(map(_with_dates_as_text, cells.schema))
                 schema = pa.unify_schemas([schema, own], promote_options="permissive")
             except pa.ArrowTypeError as error:
                 raise ValueError(f"a key has values of two types: {error}") from None
-        self._stored = schema
         super().__init__(file, hints, schema.names, schema.types)
         self.length = self.most_rows = length
 
-    def _parse(self, chunk: Chunk) -> pa.Table:
-        if not chunk.data.strip():
-            return pa.schema(self._stored or []).empty_table()
-        if chunk.line == 1 and re.match(rb"\s*\[", chunk.data):
-            raise ValueError("it is a JSON array; save it as JSON Lines, an object on each line")
-        try:
-            return pyarrow.json.read_json(
-                pa.BufferReader(chunk.data),
-                pyarrow.json.ReadOptions(use_threads=False, block_size=len(chunk.data) + 1),
-                pyarrow.json.ParseOptions(explicit_schema=self._stored),
-            )
-        except pa.ArrowInvalid as error:
-            cause, _, row = str(error).partition(" in row ")
-            line = self._line_of(int(row), chunk.line) if row.isdecimal() else None
-            where = f"line {line}" if line else f"from line {chunk.line} on"
-            raise ValueError(f"{where}: {cause}") from None
-
     def _read(self, names: Sequence[str], start: int) -> Iterator[pa.Table]:
-        for cells in map_in_order(self._parse, self._text.chunks()):
-            yield cells.rename_columns(self.names).select(names)
+        for cells in self._parsed(pa.schema({self.heading(n): self.kind(n) for n in names})):
+            yield cells.rename_columns(names)
 
-    def _line_of(self, row: int, first_line: int = 1) -> int | None:
-        filled = (number for number, line in self._text.lines(first_line) if line.strip())
-        return next(islice(filled, row, None), None)
+    def _parsed(self, schema: pa.Schema | None) -> Iterator[pa.Table]:
+        """The keys in the schema, or else all of them."""
+        others = "infer" if schema is None else "ignore"
+        options = pyarrow.json.ParseOptions(schema, unexpected_field_behavior=others)
+        chunks = (chunk for chunk in self._text.chunks() if chunk.data.strip())
+        return map_in_order(lambda chunk: _parse(chunk, options), chunks)
 
     def place(self, row: int) -> str:
-        return f"line {self._line_of(row)}"
+        filled = (number for number, line in self._text.lines() if line.strip())
+        return f"line {next(islice(filled, row, None))}"
+
+
+def _parse(chunk: Chunk, options: pyarrow.json.ParseOptions) -> pa.Table:
+    def read(data: bytes) -> pa.Table:
+        whole = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+        return pyarrow.json.read_json(pa.BufferReader(data), whole, options)
+
+    def fails_by(line: int) -> bool:
+        with contextlib.suppress(pa.ArrowInvalid):
+            read(b"".join(lines[: line + 1]))
+            return False
+        return True
+
+    if chunk.line == 1 and re.match(rb"\s*\[", chunk.data):
+        raise ValueError("it is a JSON array; save it as JSON Lines, an object on each line")
+    try:
+        return read(chunk.data)
+    except pa.ArrowInvalid as error:
+        # Arrow does not name the line, so it is found by bisection.
+        lines = chunk.data.splitlines(keepends=True)
+        line = chunk.line + bisect_left(range(len(lines)), True, key=fails_by)
+        raise ValueError(f"line {line}: {str(error).partition(' in row ')[0]}") from None
 
 
 def _with_dates_as_text(field: pa.Field) -> pa.Field:

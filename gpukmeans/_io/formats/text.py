@@ -19,6 +19,8 @@ BLOCK_BYTES = 1 << 22
 # The last chunk is at least this long, so that it holds all the notes below a table.
 TAIL_BYTES = 1 << 16
 EVIDENCE_BYTES = 1 << 22
+COUNTING_BYTES = 1 << 17
+FEED, RETURN = b"\n\r"
 COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY&SY": "bz2", rb"\x28\xb5\x2f\xfd": "zstd"}
 # The first bytes of workbooks and archives, which would decode as nonsense.
 PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\xfd7zXZ")
@@ -43,13 +45,18 @@ class Chunk(NamedTuple):
 
 
 def count_line_ends(data: bytes) -> int:
-    # NumPy counts several times as fast as `bytes.count`, and releases the GIL.
+    # NumPy counts several times as fast as `bytes.count`, in pieces that stay in the cache.
     codes = np.frombuffer(data, np.uint8)
-    feeds = codes == ord("\n")
-    if b"\r" not in data:
-        return int(np.count_nonzero(feeds))
-    returns = codes == ord("\r")
-    return int(np.count_nonzero(feeds | returns) - np.count_nonzero(returns[:-1] & feeds[1:]))
+    has_returns, count = b"\r" in data, 0
+    for start in range(0, len(codes), COUNTING_BYTES):
+        piece = codes[start : start + COUNTING_BYTES]
+        count += int(np.count_nonzero(piece == FEED))
+        if has_returns:
+            following = codes[start + 1 : start + 1 + COUNTING_BYTES]
+            is_return = piece == RETURN
+            is_return[: len(following)] &= following != FEED
+            count += int(np.count_nonzero(is_return))
+    return count
 
 
 class TextFile:

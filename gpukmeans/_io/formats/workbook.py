@@ -25,7 +25,7 @@ def open_file(file: InputFile, hints: Hints) -> DelimitedTable:
     if calamine is None:
         raise ImportError("workbooks need python-calamine; run `pip install 'gpukmeans[excel]'`")
     try:
-        with calamine.CalamineWorkbook.from_path(file.path) as workbook:
+        with calamine.CalamineWorkbook.from_path(file.path, load_merged_cells=False) as workbook:
             sheet = _choose(workbook, hints.sheet)
             rows = sheet.to_python(skip_empty_area=True, preserve_errors=True)
     except calamine.CalamineError as error:
@@ -44,8 +44,8 @@ def open_file(file: InputFile, hints: Hints) -> DelimitedTable:
 
 
 def _choose(workbook: Any, wanted: str | None) -> Any:
-    if wanted in workbook.sheet_names:
-        return workbook.get_sheet_by_name(wanted)
+    if wanted in workbook.sheet_names and (named := workbook.get_sheet_by_name(wanted)).height:
+        return named
     visible = [
         workbook.get_sheet_by_name(sheet.name)
         for sheet in workbook.sheets_metadata
@@ -57,7 +57,9 @@ def _choose(workbook: Any, wanted: str | None) -> Any:
         raise ValueError("the workbook is empty")
     if wanted is None and len(filled) == 1:
         return filled[0]
-    raise ValueError(f"its sheets are {[s.name for s in filled]!s:.300}; name one with --sheet")
+    raise ValueError(
+        f"its sheets with data are {[s.name for s in filled]!s:.300}; name one with --sheet"
+    )
 
 
 def _as_text(cell: object, decimal: str) -> str:

@@ -65,7 +65,8 @@ def usable(
                 owners = [(r, own) for r in readers if (own := r.table.find(name))]
                 reasons[name] = _reason_in_all(owners)
 
-    if tables[0].names[-2:] == ["cluster", "distance"] and len(tables[0].names) > 2:
+    stored = [name for name in tables[0].names if name not in tables[0].index]
+    if stored[-2:] == ["cluster", "distance"] and len(tables[0].names) > 2:
         reasons["cluster"] = reasons["distance"] = "from an earlier fit"
     used = [name for name, reason in reasons.items() if reason is None]
     if (vector := _vector_among(readers, used)) is not None:

@@ -14,8 +14,7 @@ from gpukmeans._backends.partitioned.spill import stored
 from gpukmeans._core.progress import tell
 from gpukmeans._core.shards import ArrayShard, DecodedShard, Shard, Shards
 
-from .matrices import ArrayTable
-from .reader import ParsedBatch, Reader
+from .reader import ParsedBatch, Reader, is_in_range
 from .table import Table
 
 
@@ -71,7 +70,7 @@ def gather(reader: Reader, skip_missing: bool, transform: Transform | None = Non
     in_memory = all(table.in_memory for table in tables)
     kept = None
     if skip_missing or in_memory or any(table.length is None for table in tables):
-        if all(map(blocks.are_stored_in, tables)):
+        if all(shard and not shard.encoded for shard in map(blocks.whole_shard, tables)):
             for _ in blocks.counting():
                 pass  # A copy would be no quicker to read than the matrices themselves.
         else:
@@ -104,8 +103,8 @@ class _Blocks:
         self.masks: list[np.ndarray] = []  # each table's complete rows
         self.gaps: Counter[int] = Counter()  # each column's missing values
 
-    def are_stored_in(self, table: Table) -> bool:
-        return self._transform is None and self._reader.takes_whole(table)
+    def whole_shard(self, table: Table) -> Shard | None:
+        return None if self._transform else self._reader.whole_shard(table)
 
     def counting(self) -> Iterator[np.ndarray]:
         """A pass over all the tables, which fills `masks` and `gaps`."""
@@ -125,8 +124,8 @@ class _Blocks:
             self.masks.append(np.concatenate(masks))
 
     def as_shard(self, table: Table, rows: int, all_complete: bool) -> Shard:
-        if isinstance(table, ArrayTable) and self.are_stored_in(table) and all_complete:
-            return table.shard
+        if all_complete and (shard := self.whole_shard(table)):
+            return shard
         shape, blocks = (rows, len(self.names)), partial(self._from, table)
         if all_complete:
             return DecodedShard(table.name, shape, self.dtype, blocks, table.restart_row)
@@ -142,7 +141,7 @@ class _Blocks:
         """They come with a mask of the missing values, if there are any."""
         block = self._transform.apply(batch) if self._transform else batch.numbers
         absent = None
-        if block.dtype.kind == "f" and np.isnan(block.max()):
+        if not is_in_range(block) and np.isnan(block).any():
             absent = np.isnan(block)
             if not self._skip_missing:
                 row, column = np.argwhere(absent)[0]

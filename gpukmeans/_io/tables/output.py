@@ -133,11 +133,16 @@ class Output:
         kind, own = self._schema.field(name).type, table.find(name)
         if own is None:
             return pa.nulls(len(cells), kind)
-        if cells[own].type == kind:
-            return cells[own]
-        return (
-            as_text(cells[own], ".") if kind == pa.string() else cells[own].cast(kind, safe=False)
-        )
+        column = cells[own]
+        if column.type != kind == pa.string():
+            return as_text(column, ".")
+        try:
+            return column.cast(kind)
+        except pa.ArrowInvalid:
+            raise ValueError(
+                f"{table.name}: column {own!r} would lose digits as {kind}, its type in other "
+                "files; leave it out with --keep"
+            ) from None
 
 
 def _common_schema(tables: Sequence[Table], names: Sequence[str]) -> pa.Schema:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpukmeans._core.problem import LARGEST_VALUE
+from gpukmeans._core.shards import Shard
 
 from ..dataframes import side_by_side
 from ..threads import map_in_order
@@ -88,9 +89,9 @@ class Reader:
         """False if the columns are all those of a table with no headings."""
         return self.tables[0].headings is not None or self.features != self.tables[0].names
 
-    def takes_whole(self, table: Table) -> bool:
-        """Whether the table is a matrix whose rows are used as they are."""
-        return isinstance(table, ArrayTable) and self._positions is None
+    def whole_shard(self, table: Table) -> Shard | None:
+        """If the table is a matrix of which every column is used, that matrix."""
+        return table.shard if isinstance(table, ArrayTable) and self._positions is None else None
 
     @functools.cached_property
     def _positions(self) -> list[int] | None:
@@ -134,11 +135,8 @@ class Reader:
 
     def _checked(self, batch: ParsedBatch) -> ParsedBatch:
         numbers = batch.numbers
-        if numbers.dtype.kind != "f" or not numbers.size:
-            return batch
-        limit = min(LARGEST_VALUE, float(np.finfo(numbers.dtype).max))
-        if not -limit <= numbers.min() <= numbers.max() <= limit:
-            for row, column in np.argwhere(np.abs(numbers) > limit)[:1]:
+        if not is_in_range(numbers):
+            for row, column in np.argwhere(np.abs(numbers, dtype=np.float64) > LARGEST_VALUE)[:1]:
                 where = batch.table.where(batch.first_row + int(row), self.features[column])
                 cure = "; correct the cell, or count it as missing with --missing WORD"
                 raise ValueError(
@@ -146,6 +144,16 @@ class Reader:
                     + cure * bool(batch.table.delimiter)
                 )
         return batch
+
+
+def is_in_range(values: np.ndarray) -> bool:
+    """Whether none is NaN or too large to cluster."""
+    if values.dtype.kind != "f" or not values.size:
+        return True
+    if values.dtype == np.float16:
+        # NumPy compares halves very slowly. As integers, only NaN and infinity reach 0x7C00.
+        return bool((values.view(np.uint16) & 0x7FFF).max() < 0x7C00)
+    return -LARGEST_VALUE <= float(values.min()) <= float(values.max()) <= LARGEST_VALUE
 
 
 def _find(table: Table, name: str) -> str:

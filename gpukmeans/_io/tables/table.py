@@ -13,6 +13,8 @@ from ..input_file import Hints, InputFile
 
 # Of two that fit a file equally well, the earlier is the less likely to be there by chance.
 DELIMITERS = "\t;|,"
+# The type of a column that is known to hold categories, even if they are 1, 2 and 3.
+CATEGORY = pa.dictionary(pa.int32(), pa.string())
 
 
 class Dialect(NamedTuple):
