@@ -12,7 +12,6 @@ from gpukmeans._io.conversion import on_host
 from gpukmeans._io.dask_arrays import is_dask
 from gpukmeans._io.sources import as_source
 from gpukmeans._io.sparse import is_sparse
-
 from .options import as_count
 from .results import Clustering
 

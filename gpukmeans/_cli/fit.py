@@ -15,7 +15,6 @@ from gpukmeans._io.paths import expand
 from gpukmeans._io.tables.features import Features, gather
 from gpukmeans._io.tables.output import Output, kept_columns
 from gpukmeans._io.tables.reader import Reader
-
 from . import summary
 from .advice import advice
 from .rows import check_directions, choose_columns, open_files, reader_like

@@ -10,7 +10,6 @@ from gpukmeans._core.progress import Progress, tell
 from gpukmeans._io.paths import expand
 from gpukmeans._io.tables.features import gather
 from gpukmeans._io.tables.output import Output, kept_columns
-
 from . import summary
 from .rows import check_directions, open_files, reader_like
 from .targets import check_targets

@@ -13,7 +13,6 @@ from gpukmeans._io.tables.columns import ColumnsInDoubtError, matching, named, u
 from gpukmeans._io.tables.features import Features
 from gpukmeans._io.tables.reader import Reader
 from gpukmeans._io.tables.table import Table
-
 from .text import counted, listed
 
 

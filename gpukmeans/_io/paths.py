@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gpukmeans._core.notices import warn
-
 from .formats import SUFFIXES
 from .input_file import format_suffix
 

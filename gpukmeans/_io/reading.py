@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 
 from gpukmeans._core.notices import warn
 from gpukmeans._core.shards import ArrayShard, Shard, check_widths
-
 from .dataframes import Frame, Names
 from .formats import open_file
 from .input_file import Hints

@@ -9,7 +9,6 @@ import numpy as np
 
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.shards import ArrayShard, LazyRows, Shard, Shards, check_widths, shared_mapping
-
 from . import dask_arrays
 from .arrays import Data, as_array, as_data
 from .conversion import as_rows

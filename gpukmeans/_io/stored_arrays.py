@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from gpukmeans._core.shards import Shard
-
 from .conversion import as_real
 
 # What arrays in memory have, and sparse ones, data frames and Dask's. Each has a way in of its own.

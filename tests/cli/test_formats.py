@@ -179,7 +179,8 @@ def test_standard_input_is_read_as_the_file_is(command, monkeypatch, name):
 
 def test_json_keys_and_types_may_change_down_the_file(command, small_chunks):
     rows = [{"x": 2, "day": "2024-01-31"}] * 20 + [{"x": 0.5, "url": "u"}]
-    Path("x.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    rows.append({"x": None, "url": 'a "NaN" b'})
+    Path("x.jsonl").write_text("\n".join(map(json.dumps, rows)).replace("null", "NaN"))
     command("fit x.jsonl -k 2 -o out.parquet")
     written = pq.read_table("out.parquet", columns=["x", "day", "url"]).to_pylist()
     assert written == [{"day": None, "url": None} | row for row in rows]

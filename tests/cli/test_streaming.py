@@ -12,7 +12,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from gpukmeans._backends.partitioned import spill
-
 from .test_lines import cells
 from .test_reading import SAME, VALUES
 

@@ -53,7 +53,8 @@ def any_gpu():
 
 def screen_of(method):
     """Tests name a tensor-core screen by its tile."""
-    from gpukmeans._backends.cuda.tensor_screen import TensorScreen, Tile
+    from gpukmeans._backends.cuda.tensor_screen import TensorScreen
+    from gpukmeans.kernels.cuda.assign.products import Tile
 
     return TensorScreen(method) if isinstance(method, Tile) else method
 
@@ -98,7 +99,8 @@ def some_tile(size, card):
 
 def without_tensor_cores(size, card):
     """Few columns take the cell screen or the direct one in turn."""
-    from gpukmeans._backends.cuda.choice import CELLS, DIRECT
+    from gpukmeans._backends.cuda.cell_screen import CELLS
+    from gpukmeans._backends.cuda.direct_screen import DIRECT
 
     return CELLS if size.d <= 4 and size.k % 2 else DIRECT
 

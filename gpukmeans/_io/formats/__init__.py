@@ -10,7 +10,6 @@ import os
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpukmeans._core.shards import Shard
-
 from ..input_file import Hints, InputFile
 
 if TYPE_CHECKING:

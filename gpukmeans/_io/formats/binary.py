@@ -6,7 +6,6 @@ from itertools import pairwise
 import numpy as np
 
 from gpukmeans._core.shards import Shard
-
 from ..conversion import as_real
 from ..input_file import InputFile
 

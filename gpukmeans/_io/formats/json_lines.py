@@ -14,6 +14,9 @@ from ..tables.table import FileTable
 from ..threads import map_in_order
 from .text import Chunk, TextFile
 
+# Python writes a missing number as NaN, which is not JSON.
+STRING_OR_NAN = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*")|NaN')
+
 
 def open_file(file: InputFile, hints: Hints) -> "JsonLinesTable":
     return JsonLinesTable(file, hints)
@@ -65,11 +68,14 @@ def _parse(chunk: Chunk, options: pyarrow.json.ParseOptions) -> pa.Table:
 
     if chunk.line == 1 and re.match(rb"\s*\[", chunk.data):
         raise ValueError("it is a JSON array; save it as JSON Lines, an object on each line")
+    data = chunk.data
+    if b"NaN" in data:
+        data = STRING_OR_NAN.sub(lambda match: match[1] or b"null", data)
     try:
-        return read(chunk.data)
+        return read(data)
     except pa.ArrowInvalid as error:
         # Arrow does not name the line, so it is found by bisection.
-        lines = chunk.data.splitlines(keepends=True)
+        lines = data.splitlines(keepends=True)
         line = chunk.line + bisect_left(range(len(lines)), True, key=fails_by)
         raise ValueError(f"line {line}: {str(error).partition(' in row ')[0]}") from None
 

@@ -7,7 +7,6 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from gpukmeans._core.shards import Shard
-
 from ..conversion import REAL_TYPES
 from ..input_file import Hints, InputFile
 from .binary import BinaryShard

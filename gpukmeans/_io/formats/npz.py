@@ -8,7 +8,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpukmeans._core.shards import WINDOW_BYTES, DecodedShard, Shard
-
 from ..conversion import as_real
 from ..input_file import Hints, InputFile
 from .npy import NpyHeader, read_header

@@ -5,7 +5,6 @@ import struct
 import numpy as np
 
 from gpukmeans._core.shards import Shard
-
 from ..input_file import Hints, InputFile
 from .binary import BinaryShard
 

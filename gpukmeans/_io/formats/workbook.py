@@ -5,6 +5,7 @@ units and totals.
 """
 
 import csv
+import functools
 import io
 from typing import Any
 
@@ -25,7 +26,7 @@ def open_file(file: InputFile, hints: Hints) -> DelimitedTable:
     if calamine is None:
         raise ImportError("workbooks need python-calamine; run `pip install 'gpukmeans[excel]'`")
     try:
-        with calamine.CalamineWorkbook.from_path(file.path, load_merged_cells=False) as workbook:
+        with calamine.CalamineWorkbook.from_path(file.path) as workbook:
             sheet = _choose(workbook, hints.sheet)
             rows = sheet.to_python(skip_empty_area=True, preserve_errors=True)
     except calamine.CalamineError as error:
@@ -44,10 +45,11 @@ def open_file(file: InputFile, hints: Hints) -> DelimitedTable:
 
 
 def _choose(workbook: Any, wanted: str | None) -> Any:
-    if wanted in workbook.sheet_names and (named := workbook.get_sheet_by_name(wanted)).height:
+    sheet_named = functools.partial(workbook.get_sheet_by_name, load_merged_cells=False)
+    if wanted in workbook.sheet_names and (named := sheet_named(wanted)).height:
         return named
     visible = [
-        workbook.get_sheet_by_name(sheet.name)
+        sheet_named(sheet.name)
         for sheet in workbook.sheets_metadata
         if sheet.typ == calamine.SheetTypeEnum.WorkSheet
         and sheet.visible == calamine.SheetVisibleEnum.Visible

@@ -13,7 +13,6 @@ import pyarrow as pa
 from gpukmeans._backends.partitioned.spill import stored
 from gpukmeans._core.progress import tell
 from gpukmeans._core.shards import ArrayShard, DecodedShard, Shard, Shards
-
 from .reader import ParsedBatch, Reader, is_in_range
 from .table import Table
 

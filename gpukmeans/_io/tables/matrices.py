@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 
 from gpukmeans._core.shards import Shard
-
 from ..input_file import Hints
 from .table import Table
 

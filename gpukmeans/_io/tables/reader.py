@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 
 from gpukmeans._core.problem import LARGEST_VALUE
 from gpukmeans._core.shards import Shard
-
 from ..dataframes import side_by_side
 from ..threads import map_in_order
 from .columns import representatives

@@ -9,7 +9,8 @@ import pytest
 
 from gpukmeans import fit
 from gpukmeans._backends.cuda import plans, trials
-from gpukmeans._backends.cuda.choice import CELLS, DIRECT, RECHECK_ALONE
+from gpukmeans._backends.cuda.cell_screen import CELLS
+from gpukmeans._backends.cuda.direct_screen import DIRECT, RECHECK_ALONE
 from gpukmeans._backends.cuda.gpu import open_gpu
 from gpukmeans.kernels.cuda.runtime.rows import Kind
 from tests.support.cuda_routes import emulated, forcing, has_card, require_tensor_cores, screen_of
