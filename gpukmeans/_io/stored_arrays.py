@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukmeans._core.placement import device_of
 from gpukmeans._core.shards import Shard
 from .conversion import as_real
 
@@ -19,7 +20,8 @@ def is_stored_array(value: Any) -> bool:
     """Whether it has only a matrix's shape, a dtype and slices."""
     kind = type(value)
     return (
-        not any(hasattr(kind, name) for name in OTHER_PROTOCOLS)
+        device_of(value) is None
+        and not any(hasattr(kind, name) for name in OTHER_PROTOCOLS)
         and hasattr(kind, "__getitem__")
         and isinstance(getattr(value, "dtype", None), np.dtype)
         and len(getattr(value, "shape", None) or ()) == 2
