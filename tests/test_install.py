@@ -1,7 +1,10 @@
 """The package as users get it: built, installed elsewhere, and run away from the checkout."""
 
+import contextlib
+import io
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -9,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from gpukmeans import _cli
 from tests.support import ROOT
 
 MAIN_JOB = """
@@ -85,9 +89,15 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 )
 def test_the_examples_print_what_they_say(page, capsys, tmp_path, monkeypatch):
     """A `print` in an example is followed by a comment with its output."""
-    code = "".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
+    blocks = re.findall(r"```(python|sh)\n(.*?)```", page.read_text("utf-8"), re.S)
     monkeypatch.chdir(tmp_path)
-    promised = re.findall(r"print\(.*\)  # (.*)", code)
-    exec(code, {})
+    promised, names = [], {}
+    for language, code in blocks:
+        if language == "python":
+            promised += re.findall(r"print\(.*\)  # (.*)", code)
+            exec(code, names)
+        elif page.name == "recipes.md":  # Its commands write files that its Python reads.
+            with contextlib.redirect_stdout(io.StringIO()):
+                _cli.main(shlex.split(code)[1:])
     assert promised
     assert capsys.readouterr().out.splitlines() == promised

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 import numpy as np
 
+from gpukmeans._core.shards import Shards
+
 StartName = Literal["auto", "k-means++", "random"]
 GpuName = Literal["cuda:0", "cuda:1", "cuda:2", "cuda:3", "cuda:4", "cuda:5", "cuda:6", "cuda:7"]
 # A list takes any GPUs' names, such as [f"cuda:{rank}"].
@@ -46,5 +48,5 @@ class _ChunkedArray(Protocol):
 
 
 _InMemory = _TorchTensor[ArrayT] | _JaxArray[ArrayT] | np.ndarray | _DataFrame | _SparseArray
-Input = _InMemory[ArrayT] | _ChunkedArray | Sequence[Any] | os.PathLike[str]
+Input = _InMemory[ArrayT] | _ChunkedArray | Shards | Sequence[Any] | os.PathLike[str]
 Init = StartName | _InMemory[Any] | list[Any] | tuple[Any, ...]
