@@ -89,6 +89,10 @@ class Dataset(Protocol):
         """
         return None
 
+    def compiled_search(self) -> "CompiledSearch | None":
+        """None, unless the backend has one for these rows and this metric."""
+        return None
+
 
 class SparseDataset(Dataset, Protocol):
     """What a dataset adds if its `problems.sparse`."""
@@ -183,6 +187,22 @@ class Seeding(Protocol):
 
         An estimate will do, if it is the same on every run and thread count, and resolves the
         distances within a group that lies far from the rest.
+        """
+
+
+class CompiledSearch(Protocol):
+    """Searches for starting centres that run whole inside a backend, in approximate arithmetic.
+
+    Their answers are the same on every run and thread count. They may be None for rows that the
+    arithmetic cannot tell apart.
+    """
+
+    def breathe(
+        self, rows: np.ndarray, weights: np.ndarray, edges: np.ndarray, k: int, seeds: np.ndarray
+    ) -> np.ndarray | None:
+        """(problems, k, d) centres for these rows, which `edges` part into problems.
+
+        Weights are positive. None also means that the problems are too large for this search.
         """
 
 
