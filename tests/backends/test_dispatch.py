@@ -10,6 +10,7 @@ import pytest
 
 from gpukmeans import fit
 from gpukmeans._backends import devices, plan
+from gpukmeans._core.problem import Problems
 from tests.support.cuda_routes import emulated
 
 X = np.random.default_rng(0).normal(size=(300, 4)).astype(np.float32)
@@ -110,3 +111,18 @@ def test_a_gpu_that_was_asked_for_is_an_error(monkeypatch):
 def test_a_misspelt_backend(backend):
     with pytest.raises(ValueError, match=r"^backend must be"):
         fit(X, 3, backend=backend)
+
+
+@pytest.mark.parametrize(
+    ("backend", "limit", "passes", "expected"),
+    [
+        ("auto", None, 25, ("cuda", (None,), False)),
+        ("auto", None, 1, ("cpu", (), False)),
+        ("cpu", 1 << 30, 25, ("cpu", (), True)),
+        (("cuda:2", "cuda:0"), None, 1, ("cuda", (2, 0), False)),
+    ],
+)
+def test_a_plan_needs_no_device(large, monkeypatch, backend, limit, passes, expected):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    problems = Problems(X, None, np.array([0, len(X)]), 10, X.dtype)
+    assert plan.plan(problems, plan.Request(backend, None, limit), passes)[:3] == expected

@@ -10,7 +10,6 @@ import numpy as np
 from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.protocols import ValueRange
 from gpukmeans._core.totals import TotalsChange
-
 from ..common.layouts import TotalsLayout
 from .parts import Part, PerRow
 
@@ -61,4 +60,4 @@ class Executor(ABC):
     def totals(
         self, centers: np.ndarray, before: np.ndarray | None, layout: TotalsLayout
     ) -> TotalsChange | None:
-        """Every part's moves in a `Round`, added up."""
+        """Every part's moves in a `PartsRound`, added up."""

@@ -5,7 +5,8 @@ import pytest
 
 from gpukmeans import fit
 from gpukmeans._backends.cuda import choice, plans
-from gpukmeans._backends.cuda.choice import CELLS, DIRECT, RECHECK_ALONE
+from gpukmeans._backends.cuda.cell_screen import CELLS
+from gpukmeans._backends.cuda.direct_screen import DIRECT, RECHECK_ALONE
 from gpukmeans._backends.cuda.gpu import Properties
 from gpukmeans._backends.cuda.plans import NARROW, SQUARE, TALL, WIDE, Size
 from gpukmeans._backends.reference import nearest

@@ -6,7 +6,8 @@ import pytest
 from gpukmeans._backends.common.centering import Centering
 from gpukmeans._backends.cuda import first_use, plans
 from gpukmeans._backends.cuda.bounds import YinyangBounds
-from gpukmeans._backends.cuda.choice import CELLS, DIRECT, RECHECK_ALONE
+from gpukmeans._backends.cuda.cell_screen import CELLS
+from gpukmeans._backends.cuda.direct_screen import DIRECT, RECHECK_ALONE
 from gpukmeans._backends.reference import nearest
 from gpukmeans.kernels.cuda.assign import centers, halves
 from tests.support.cuda_datasets import label, open_batch

@@ -15,7 +15,8 @@ from gpukmeans._algorithms.starts import kmeans_plus_plus
 from gpukmeans._algorithms.starts.moves import WeightedCenters, merge
 from gpukmeans._algorithms.starts.neighbours import find_neighbours, search_by
 from gpukmeans._backends.cuda import largest, plans
-from gpukmeans._backends.cuda.choice import CELLS, DIRECT
+from gpukmeans._backends.cuda.cell_screen import CELLS
+from gpukmeans._backends.cuda.direct_screen import DIRECT
 from gpukmeans._backends.factory import open_dataset
 from gpukmeans._backends.plan import Request
 from gpukmeans._backends.reference import nearest
