@@ -42,6 +42,17 @@ class Summary(NamedTuple):
     inertia: list[Fraction]  # each problem's exact sum of weight times cost; half for cosine
 
 
+class SmallSearch(NamedTuple):
+    """One problem for `Dataset.search_small`, and the effort that it is worth."""
+
+    rows: np.ndarray  # indices
+    weights: np.ndarray  # theirs, all positive
+    fewest_rounds: int
+    most_rounds: int
+    nanoseconds: float  # about how long those take
+    seed: int
+
+
 class Dataset(Protocol):
     """The rows, where they lie: on the CPU, on a GPU, or in parts."""
 
@@ -89,8 +100,11 @@ class Dataset(Protocol):
         """
         return None
 
-    def compiled_search(self) -> "CompiledSearch | None":
-        """None, unless the backend has one for these rows and this metric."""
+    def search_small(self, searches: list[SmallSearch], k: int) -> np.ndarray | None:
+        """(problems, k, d) starting centres, from a local search that runs whole in the backend.
+
+        None if it has no such search, or if its arithmetic is too coarse for these rows.
+        """
         return None
 
 
@@ -187,22 +201,6 @@ class Seeding(Protocol):
 
         An estimate will do, if it is the same on every run and thread count, and resolves the
         distances within a group that lies far from the rest.
-        """
-
-
-class CompiledSearch(Protocol):
-    """Searches for starting centres that run whole inside a backend, in approximate arithmetic.
-
-    Their answers are the same on every run and thread count. They may be None for rows that the
-    arithmetic cannot tell apart.
-    """
-
-    def breathe(
-        self, rows: np.ndarray, weights: np.ndarray, edges: np.ndarray, k: int, seeds: np.ndarray
-    ) -> np.ndarray | None:
-        """(problems, k, d) centres for these rows, which `edges` part into problems.
-
-        Weights are positive. None also means that the problems are too large for this search.
         """
 
 

@@ -16,6 +16,7 @@ from .plain import kmeans_plus_plus
 from .remote_coreset import remote_coreset
 from .rescue import rescue_far_rows
 from .samples import Population, as_valid_centers
+from .small import search_if_small
 
 # Mini-batches leave the centres noisy, so this many full Lloyd rounds follow.
 FINAL_ROUNDS = 8
@@ -40,6 +41,9 @@ def searched_centers(
     population = Population.of(dataset)
     if dataset.remote:
         return searched_centers(remote_coreset(population, k, rng), rng, k, briefly=briefly)
+
+    if (centers := search_if_small(population, k, rng)) is not None:
+        return as_valid_centers(centers, problems)
 
     rough = None
     if is_diffuse(population, k, rng):

@@ -148,6 +148,11 @@ class Population:
         """The dataset's numbers for these places in the population."""
         return places if self._rows is None else self._rows[places]
 
+    def weights_at(self, places: np.ndarray) -> np.ndarray:
+        if isinstance(self.weights, np.ndarray):
+            return self.weights[places]
+        return np.full(places.shape, self.weights)
+
     def own(self, values: np.ndarray) -> np.ndarray:
         """The population's part of a value for each of the dataset's rows."""
         return values if self._rows is None else values[self._rows]
@@ -195,6 +200,5 @@ class Population:
         """Every row. A shorter problem is filled out with rows of no weight."""
         steps, lengths = np.arange(self.longest), self.lengths[:, None]
         places = (self.firsts[:, None] + steps % lengths).repeat(copies, axis=0)
-        weights = self.weights[places] if isinstance(self.weights, np.ndarray) else self.weights
-        weights = weights * (steps < lengths).repeat(copies, axis=0)
+        weights = self.weights_at(places) * (steps < lengths).repeat(copies, axis=0)
         return Sample.weighted(self.dataset, self.rows(places), weights, k, passes)

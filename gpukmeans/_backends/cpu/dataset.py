@@ -7,13 +7,21 @@ from typing import cast
 import numpy as np
 
 from gpukmeans._core.problem import Array, Problems
-from gpukmeans._core.protocols import Dataset, Ranking, Seeding, SparseDataset, ValueRange
+from gpukmeans._core.protocols import (
+    Dataset,
+    Ranking,
+    Seeding,
+    SmallSearch,
+    SparseDataset,
+    ValueRange,
+)
 from ..common.host import PlainSeeding
 from ..common.memory import check_room, fit_bytes
 from .manhattan import ManhattanAssigner
 from .ranking import CpuRanking
 from .screened import ScreenedAssigner
 from .seeding import TiledSeeding
+from .small_search import search_small
 from .sparse import SparseAssigner, SparseRanking, SparseTable
 from .table import Blocks, CpuTable
 
@@ -92,6 +100,9 @@ class ScreenedDataset(CpuDataset):
         subset = cast(ScreenedDataset, super().subset(indices, weights, k, passes))
         subset.assigner.follow(self.assigner)
         return subset
+
+    def search_small(self, searches: list[SmallSearch], k: int) -> np.ndarray | None:
+        return search_small(self.table, searches, k)
 
     def seeding(self) -> Seeding:
         self.assigner.drop_screens()  # The last run's copy of the rows makes room for the tiles.

@@ -1,42 +1,65 @@
-"""Lay out a small problem for the compiled local search, and read its answer."""
+"""Lay out small problems for the compiled local search, and read its answers."""
 
 import numpy as np
 
+from gpukmeans._core.protocols import SmallSearch
 from gpukmeans.kernels.cpu.runtime.rows import padded
 from gpukmeans.kernels.cpu.seeding import hartigan, local_search
-from gpukmeans.kernels.cpu.seeding.hartigan import LANES, TILE_ROWS
+from gpukmeans.kernels.cpu.seeding.hartigan import CENTERS_AT_ONCE, LANES, TILE_ROWS
+from .table import CpuTable, aligned_zeros
 
-from .table import aligned_zeros
-
-P = np.array([1, .05, .4, 2, 2, 4, 12, 1, 3, 3e-4, 2, .2, .01, 1e-4, 2, .5, 0.01, 2, .06, 9])
+# The search takes an inertia as a difference of float64 sums of squares, and cannot be trusted
+# with one below this share of them. Such are those of far outliers, and of repeated rows.
 RESOLUTION = 1e-10
+# With weights further apart, a light row is lost in the rounding of a heavy cluster's sum.
+WIDEST_WEIGHTS = 2.0**24
 
 
-def search_small(rows, weights, k, rounds, seed, raw=False):
-    n, d = rows.shape
-    rt = n * (2 + d / 8 + k * (d + 2) / 50) + k * k * (d + 16) / 30 + 300
-    fewest = int((150e3 + 30e3 * k) / rt); rounds = int(fewest + 40 + .8 * k)
-    origin = np.einsum("n,nd->d", weights / (total_weight := weights.sum()), rows)
-    rows -= origin
-    scale = max(rows.max(), -rows.min())
-    if not scale > 0:
-        return None
-    padded_rows = aligned_zeros((padded(n, TILE_ROWS), padded(d + 1, LANES)), np.float32)
-    np.divide(rows, scale, out=padded_rows[:n, :d], casting="same_kind")
-    padded_rows[:n, d] = 1
-    tiles = aligned_zeros((len(padded_rows) // TILE_ROWS, d, TILE_ROWS), np.float32)
-    tiles[:] = padded_rows[:, :d].reshape(-1, TILE_ROWS, d).transpose(0, 2, 1)
-    most, pitch = 2 * k + 8, padded_rows.shape[1]
-    sums = np.zeros((3, most, pitch))
-    labels, costs = np.zeros((2, len(padded_rows)), np.int32), np.zeros((2, len(padded_rows)), np.float32)
-    r = padded_rows[:n].astype(float)
-    sums[0, 0] = weights @ r
-    sq = weights @ np.einsum('nd,nd->n', r, r)
-    problem = hartigan.SmallProblem(padded_rows[:n], tiles, weights, total_weight / n, sq)
-    partitions = map(hartigan.Partition, labels, costs, sums)
-    means = hartigan.Means(np.zeros((most, pitch), np.float32), *np.zeros((2, most), np.float32))
-    scratch = local_search.SearchScratch(*np.zeros((2, most)), *np.zeros((2, most), np.int64), np.array([seed]))
-    best = sums[2, :k]
-    inertia = local_search.search(problem, *partitions, means, scratch, fewest, rounds, best, P)
-    if raw: return inertia * scale**2
-    return origin + best[:, :d] / best[:, d, None] * scale
+def search_small(table: CpuTable, searches: list[SmallSearch], k: int) -> np.ndarray | None:
+    """`Dataset.search_small`. Each problem has one thread."""
+    centers = np.empty((len(searches), k, table.d))
+    resolved = np.zeros(len(searches), bool)
+
+    def search_some(_: int, first: int, stop: int) -> None:
+        for at in range(first, stop):
+            resolved[at] = _search(table, searches[at], centers[at])
+
+    table.workers.run(search_some, len(searches), sum(one.nanoseconds for one in searches))
+    return centers if resolved.all() else None
+
+
+def _search(table: CpuTable, search: SmallSearch, centers: np.ndarray) -> bool:
+    """Fill in the centres, and return whether they can be trusted."""
+    n, (k, d), lightest = len(search.rows), centers.shape, search.weights.min()
+    if not search.weights.max() < WIDEST_WEIGHTS * lightest:
+        return False
+    weights = search.weights / lightest
+    pitch, tiles = padded(d + 1, LANES), -(-n // TILE_ROWS)
+    most = 2 * k + local_search.FEW_MORE + CENTERS_AT_ONCE
+    problem = hartigan.SmallProblem(
+        rows=aligned_zeros((n, pitch), np.float32),
+        tiles=aligned_zeros((tiles, d, TILE_ROWS), np.float32),
+        weights=weights,
+        mean_weight=weights.sum() / n,
+        squares=0.0,
+    )
+    origin, sums = np.zeros(pitch), np.zeros((3, most, pitch))
+    picks, batch = search.rows.astype(np.int32), np.zeros((min(table.batch_rows, n), pitch))
+    unit, squares = hartigan.lay_out(table.source, picks, problem, batch, origin, sums[0])
+
+    labels = np.zeros((3, tiles * TILE_ROWS), np.int32)
+    costs = np.zeros((3, tiles * TILE_ROWS), np.float32)
+    inertia = local_search.search(
+        problem._replace(squares=squares),
+        tuple(map(hartigan.Partition, labels, costs, sums)),
+        k,
+        (search.fewest_rounds, search.most_rounds),
+        hartigan.Means(np.zeros((most, pitch), np.float32), *np.zeros((2, most), np.float32)),
+        local_search.SearchScratch(
+            *np.zeros((2, most)), *np.zeros((2, most), np.int64), np.array([search.seed])
+        ),
+    )
+    best = sums[-1, :k]
+    # An empty cluster's centre lands on the origin, and Lloyd's loop finds it a row.
+    centers[:] = origin[:d] + best[:, :d] * (unit / np.maximum(best[:, d, None], hartigan.EMPTY))
+    return bool(inertia > RESOLUTION * squares)

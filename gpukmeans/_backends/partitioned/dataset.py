@@ -6,7 +6,7 @@ import numpy as np
 
 from gpukmeans._core.metric import unit_rows
 from gpukmeans._core.problem import Array, Problems
-from gpukmeans._core.protocols import Dataset, Ranking, Seeding, ValueRange
+from gpukmeans._core.protocols import Dataset, Ranking, Seeding, SmallSearch, ValueRange
 from ..plan import Plan, Request
 from .assigner import PartitionedAssigner
 from .executor import Column, Executor
@@ -66,6 +66,11 @@ class PartitionedDataset(Dataset):
     ) -> Dataset:
         chosen = self.problems.sampled(self.given_rows(indices.ravel()), indices.shape, weights, k)
         return self._opener(chosen, self._for_samples, passes)
+
+    def search_small(self, searches: list[SmallSearch], k: int) -> np.ndarray | None:
+        (search,) = searches
+        sample = self.subset(search.rows[None], None, k)
+        return sample.search_small([search._replace(rows=np.arange(len(search.rows)))], k)
 
     def seeding(self) -> Seeding:
         return PartitionedSeeding(self, self._executor)

@@ -12,10 +12,19 @@ import numpy as np
 
 from ..runtime.jit import inline, kernel, routine
 from ..runtime.masks import lowest_lane, mask_bits, where
-from ..runtime.reductions import total
-from ..runtime.reductions import greatest
+from ..runtime.reductions import greatest, total
 from ..runtime.rows import Source, read_picks
-from ..runtime.simd import absolute, convert, lane, load, maximum, minimum, multiply_add, splat, store
+from ..runtime.simd import (
+    absolute,
+    convert,
+    lane,
+    load,
+    maximum,
+    minimum,
+    multiply_add,
+    splat,
+    store,
+)
 from ..runtime.vectors import F32x8, F32x16, F64x8, I32x16
 
 TILE_ROWS, LANES, CENTERS_AT_ONCE = 16, 8, 4
@@ -59,9 +68,12 @@ def lay_out(
 ) -> tuple[float, float]:
     """Fill the rows and tiles with (X[picks] - origin) / unit, and sums[0] with their total.
 
-    `origin` comes as the first row, and becomes the mean. Returns the unit and `squares`.
+    `origin` becomes their mean. Returns the unit and `squares`.
     """
     rows, tiles, weights, mean_weight, _ = problem
+    read_picks(source, picks, 1, batch)
+    for j in range(len(origin)):
+        origin[j] = batch[0, j]
     reach = splat(F64x8, SMALLEST_UNIT)
     for first in range(0, len(picks), len(batch)):
         count = min(len(batch), len(picks) - first)

@@ -30,8 +30,8 @@ NUDGE = 0.04
 FIRST_SHARE = 0.75
 LEAST_SHARE, MORE_SHARE = 0.2, 0.8
 FEW_MORE = 3
-# Ward's merges are greedy, so after a failure each cluster's prices rise by up to this over k.
-NOISE = 3
+# Ward's merges are greedy, so after a failure each cluster's prices rise by up to exp(this / k).
+NOISE = 4
 
 ROUNDS_IN, MOST_ROUNDS_OUT = 3, 12
 # Rounds end when one gains less than this share of the inertia, or when this many such gains would
@@ -119,7 +119,7 @@ def _merge(
     noises, prices, partners, heirs, _ = scratch
     for cluster in range(count):
         prices[cluster] = 0
-        noises[cluster] = 1 + noise * _random(scratch)
+        noises[cluster] = np.exp(noise * _random(scratch))
         partners[cluster] = STALE
         heirs[cluster] = cluster
     left = count

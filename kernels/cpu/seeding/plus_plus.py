@@ -12,7 +12,7 @@ import numpy as np
 
 from ..assign.direct import FARTHEST_ROW_SQUARED, TILE_ROWS, four_distances
 from ..assign.distances import four_in_any_order
-from ..assign.hamerly import CENTER_SCALE, CENTERS_AT_ONCE, OUTSIDE, HamerlyCenters, four_dots
+from ..assign.hamerly import CENTER_SCALE, OUTSIDE, HamerlyCenters, four_dots
 from ..assign.pairs import transpose_rows
 from ..assign.quantize import QuantizedRows, quantize_block
 from ..runtime.jit import inline, kernel, routine
@@ -33,6 +33,7 @@ from ..runtime.simd import (
 )
 from ..runtime.vectors import F32x16, F64x16, I32x16
 from ..runtime.worker_slots import Piece, parallel
+from .hartigan import CENTERS_AT_ONCE
 
 # Rounding to float32 moves a distance by a quarter of the slack. So one of at least this many times
 # the slack is good to 1 / 128.
