@@ -7,7 +7,7 @@ import pytest
 
 import gpukmeans
 from gpukmeans import fit, fit_batch
-from gpukmeans._algorithms.starts import annealing, breathing_plan
+from gpukmeans._algorithms.starts import annealing, breathing_plan, small
 from gpukmeans._algorithms.starts.moves import WeightedCenters, merge
 from gpukmeans._backends.reference import squared_distances
 from gpukmeans._core.metric import EUCLIDEAN
@@ -32,6 +32,7 @@ def missed(means, centers):
 @pytest.fixture(params=["sampled", "annealed"])
 def large_path(request, monkeypatch):
     """Sends a few hundred rows the ways that millions go."""
+    monkeypatch.setattr(small, "LONGEST_ROUND", 0)
     for name in ("SMALL_ROWS", "LARGE_ROWS", "NANOSECONDS_A_ROUND"):
         monkeypatch.setattr(breathing_plan, name, 1)
     monkeypatch.setattr(breathing_plan, "SMALL_ROWS_A_CENTER", 8)
