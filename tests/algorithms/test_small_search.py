@@ -58,7 +58,9 @@ def test_hard_inputs_give_finite_centres(kind, metric):
     if metric == "cosine":
         X[np.abs(X.astype(float)).max(axis=1) < 1e-100] = 1
     weights = problems.random_weights(rng, 199) if rng.random() < 0.5 else None
-    found = problems.trace(X, 6, "auto", "cpu", metric=metric, sample_weight=weights, random_state=0)
+    found = problems.trace(
+        X, 6, "auto", "cpu", metric=metric, sample_weight=weights, random_state=0
+    )
     assert np.isfinite(found["distances"]).all()
 
 
