@@ -49,15 +49,14 @@ def _search(table: CpuTable, search: SmallSearch, centers: np.ndarray) -> bool:
 
     labels = np.zeros((3, tiles * TILE_ROWS), np.int32)
     costs = np.zeros((3, tiles * TILE_ROWS), np.float32)
+    reals, whole = np.zeros((2, most)), np.zeros((2, most), np.int64)
     inertia = local_search.search(
         problem._replace(squares=squares),
         tuple(map(hartigan.Partition, labels, costs, sums)),
         k,
         (search.fewest_rounds, search.most_rounds),
         hartigan.Means(np.zeros((most, pitch), np.float32), *np.zeros((2, most), np.float32)),
-        local_search.SearchScratch(
-            *np.zeros((2, most)), *np.zeros((2, most), np.int64), np.array([search.seed])
-        ),
+        local_search.SearchScratch(reals[0], reals[1], whole[0], whole[1], np.array([search.seed])),
     )
     best = sums[-1, :k]
     # An empty cluster's centre lands on the origin, and Lloyd's loop finds it a row.

@@ -91,7 +91,7 @@ def _split(
         countdown -= np.floor(countdown / spacing) * spacing
     most = min(count + extra, len(centers) - CENTERS_AT_ONCE)
     for row in range(len(problem.rows)):
-        cluster = np.uint32(labels[row])
+        cluster = labels[row]
         countdowns[cluster] -= problem.weights[row] * costs[row]
         if countdowns[cluster] < 0 and count < most:
             countdowns[cluster] -= np.floor(countdowns[cluster] / spacing) * spacing
