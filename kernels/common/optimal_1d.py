@@ -17,7 +17,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
-from .penalty_search import Paths, Points, Search, Sides, cluster, find_best_cuts, find_best_paths
+from .penalty_search import (
+    BestPaths,
+    CutSearch,
+    LinePoints,
+    Sides,
+    cluster,
+    find_best_cuts,
+    find_best_paths,
+)
 
 # The rows of scratch that `workspace` takes, each with room for one item more than the values.
 REAL_ROWS, WHOLE_ROWS = 9, 6
@@ -37,7 +45,7 @@ class Workspace(NamedTuple):
     ends: Any  # int32, for each value: the last value of the bin that starts there; 0 if none does
     starts: Any  # int32, for each cut between points: the first value of its bin
     bounds: Any  # float64, for each cut: first its bin's Σ above, then the best path through it
-    search: Search
+    search: CutSearch
 
 
 def allocate_scratch(most_values: int) -> tuple[np.ndarray, np.ndarray]:
@@ -49,9 +57,9 @@ def allocate_scratch(most_values: int) -> tuple[np.ndarray, np.ndarray]:
 @register_jitable
 def workspace(reals: Any, wholes: Any) -> Workspace:
     """From rows of float64 and of int32. The first two of `reals` are the values and weights."""
-    points = Points(reals[2], reals[3])
-    paths = Paths(reals[4], wholes[0], wholes[1])
-    search = Search(points, paths, Sides(reals[5], reals[6], reals[7]), wholes[2], wholes[3])
+    points = LinePoints(reals[2], reals[3])
+    paths = BestPaths(reals[4], wholes[0], wholes[1])
+    search = CutSearch(points, paths, Sides(reals[5], reals[6], reals[7]), wholes[2], wholes[3])
     return Workspace(reals[0], reals[1], wholes[4], wholes[5], reals[8], search)
 
 

@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 from numba.extending import register_jitable
 
 
-class Points(NamedTuple):
+class LinePoints(NamedTuple):
     """In rising order. Every array in this file has room for one item more than the points."""
 
     weights: Any  # float64, positive
     steps: Any  # float64: how far each lies from the one before; 0 before the first, and at the end
 
 
-class Paths(NamedTuple):
+class BestPaths(NamedTuple):
     """For each cut, the best clustering of the points before it."""
 
     costs: Any  # float64, without the penalties, which could swamp them
@@ -37,9 +37,9 @@ class Sides(NamedTuple):
     costs: Any  # the run's; before the pivot, with that of the best path up to the run
 
 
-class Search(NamedTuple):
-    points: Points
-    paths: Paths
+class CutSearch(NamedTuple):
+    points: LinePoints
+    paths: BestPaths
     sides: Sides
     too_few: Any  # int32: the cuts of the best clustering with the most clusters below k so far
     cuts: Any  # int32: those with the fewest from k up; at the end, the answer's k + 1
@@ -64,7 +64,7 @@ def _extended(run: PointRun, weight: float, step: float) -> PointRun:
 
 
 @register_jitable
-def cluster(points: Points, first: int, stop: int) -> PointRun:
+def cluster(points: LinePoints, first: int, stop: int) -> PointRun:
     run = PointRun(points.weights[first], 0.0, 0.0, 0.0)
     for at in range(first + 1, stop):
         run = _extended(run, points.weights[at], points.steps[at])
@@ -72,7 +72,7 @@ def cluster(points: Points, first: int, stop: int) -> PointRun:
 
 
 @register_jitable
-def _look_ahead(search: Search, pivot: int, last: int, penalty: float) -> int:
+def _look_ahead(search: CutSearch, pivot: int, last: int, penalty: float) -> int:
     """Fill the sides after the pivot, up to `last` or the cut that is returned.
 
     A run that costs more than a penalty for each of its points is in no cluster. Stopping there
@@ -102,7 +102,7 @@ def _cost_across(sides: Sides, begin: int, end: int) -> float:
 
 
 @register_jitable
-def _cross_the_pivot(search: Search, pivot: int, last: int, penalty: float) -> None:
+def _cross_the_pivot(search: CutSearch, pivot: int, last: int, penalty: float) -> None:
     """For the cuts up to `last`, the best paths whose last cluster begins at or before the pivot.
 
     That beginning never moves back as the cut moves on (the Monge property). So the cuts are taken
@@ -130,7 +130,7 @@ def _cross_the_pivot(search: Search, pivot: int, last: int, penalty: float) -> N
 
 
 @register_jitable
-def _look_back(search: Search, pivot: int, settled: int, penalty: float) -> bool:
+def _look_back(search: CutSearch, pivot: int, settled: int, penalty: float) -> bool:
     """Fill the sides before a new pivot. False if its last cluster had better begin after
     `settled`, which is where `_cross_the_pivot` stopped looking.
     """
@@ -151,7 +151,7 @@ def _look_back(search: Search, pivot: int, settled: int, penalty: float) -> bool
 
 
 @register_jitable
-def find_best_paths(search: Search, size: int, penalty: float) -> None:
+def find_best_paths(search: CutSearch, size: int, penalty: float) -> None:
     """Fill `search.paths` for `size` points, about one cluster's length at a time.
 
     By the Monge property, if the last cut of such a stretch has its best path, so have the others.
@@ -172,14 +172,14 @@ def find_best_paths(search: Search, size: int, penalty: float) -> None:
 
 
 @register_jitable
-def _trace(paths: Paths, size: int, cuts: Any) -> None:
+def _trace(paths: BestPaths, size: int, cuts: Any) -> None:
     cuts[paths.counts[size]] = size
     for at in range(paths.counts[size], 0, -1):
         cuts[at - 1] = paths.previous[cuts[at]]
 
 
 @register_jitable
-def _splice(search: Search, few: int, k: int) -> None:
+def _splice(search: CutSearch, few: int, k: int) -> None:
     """No penalty gives k clusters, but this one ties fewer with more. Where a cluster of the
     second path lies inside one of the first, they can trade their ends at no cost.
     """
@@ -191,7 +191,7 @@ def _splice(search: Search, few: int, k: int) -> None:
 
 
 @register_jitable
-def find_best_cuts(search: Search, size: int, k: int, penalty: float) -> tuple[float, float]:
+def find_best_cuts(search: CutSearch, size: int, k: int, penalty: float) -> tuple[float, float]:
     """Fill `search.cuts`. Returns their cost, and the penalty at which they are the best path.
 
     The search begins at `penalty`, unless that is 0. There are at least k points.

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpukmeans._core.problem import Problems
 from gpukmeans.kernels.common.optimal_1d import REAL_ROWS, WHOLE_ROWS
-from gpukmeans.kernels.cuda.seeding.optimal_1d import Columns, ColumnScratch, solve_columns
+from gpukmeans.kernels.cuda.seeding.optimal_1d import ColumnScratch, ColumnValues, solve_columns
 from ..common.optimal_1d import find_on_host
 from . import first_use
 from .gpu import Gpu
@@ -42,7 +42,7 @@ def _blocks(table: CudaTable) -> int:
 def _on_card(rows: CudaRows, k: int, blocks: int) -> np.ndarray:
     table, gpu, room = rows.table, rows.table.gpu, rows.table.longest + 1
     weighted = rows.problems.weights is not None
-    columns = Columns(table.gather(None, np.float64), rows.weights, weighted, table.count)
+    columns = ColumnValues(table.gather(None, np.float64), rows.weights, weighted, table.count)
     reals = gpu.empty((REAL_ROWS, blocks, room), np.float64)
     scratch = ColumnScratch(reals, gpu.empty((WHOLE_ROWS, blocks, room), np.int32), room)
     centers = gpu.empty((table.count, k, 1), np.float64)

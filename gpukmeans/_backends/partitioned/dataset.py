@@ -6,7 +6,7 @@ import numpy as np
 
 from gpukmeans._core.metric import unit_rows
 from gpukmeans._core.problem import Array, Problems
-from gpukmeans._core.protocols import Dataset, Ranking, Seeding, ValueRange
+from gpukmeans._core.protocols import Dataset, Ranking, Seeding, SmallSearch, ValueRange
 from ..common.memory import free_bytes
 from ..plan import Plan, Request
 from .assigner import PartitionedAssigner
@@ -77,6 +77,11 @@ class PartitionedDataset(Dataset):
             return None
         whole = self.problems.with_rows(self.given_rows(np.arange(n)), self.problems.weights)
         return self._opener(whole, self._for_samples, 1).optimal_centers(k)
+
+    def search_small(self, searches: list[SmallSearch], k: int) -> np.ndarray | None:
+        (search,) = searches
+        sample = self.subset(search.rows[None], None, k)
+        return sample.search_small([search._replace(rows=np.arange(len(search.rows)))], k)
 
     def seeding(self) -> Seeding:
         return PartitionedSeeding(self, self._executor)

@@ -23,7 +23,7 @@ from ..runtime.selection import Selection
 from ..runtime.signature import Int32, Int64, Pointer
 
 
-class Columns(NamedTuple):
+class ColumnValues(NamedTuple):
     values: Pointer[np.float64]  # (n,) of all the problems
     weights: Pointer[np.float64]
     weighted: Int32
@@ -77,7 +77,7 @@ def _sort(work: Workspace, n: int) -> None:
 @kernel(threads=warp.LANES)
 def solve_columns(
     every: Selection,
-    columns: Columns,
+    columns: ColumnValues,
     scratch: ColumnScratch,
     k: Int64,
     centers: Pointer[np.float64],
