@@ -69,7 +69,7 @@ class Checkpoint(Observer):
             ) from None
         return state
 
-    def before_round(self, number: int, centers: Array) -> None:
+    def after_start(self, centers: Array, first_round: int, max_iter: int) -> None:
         self._centers = to_host(centers).astype(self._problems.center_dtype)
         if self._state.resume.current is None:
             self._state = self._state._replace(generator=generator_state(self._rng))

@@ -57,8 +57,8 @@ class Observer:
 
     def before_run(self, done: int, runs: int) -> None: ...
 
-    def before_round(self, number: int, centers: Array) -> None:
-        """Called once in a run, before the first round that it makes."""
+    def after_start(self, centers: Array, first_round: int, max_iter: int) -> None:
+        """The run's centres have been drawn, or taken from where it resumes."""
 
     def after_round(self, number: int, moved: np.ndarray, assigner: Assigner) -> bool:
         """True stops the fit."""
@@ -95,7 +95,7 @@ def solve(
             observer.before_run(done, runs)
         centers = replay.centers if replay else _draw_centers(dataset, config, start)
         for observer in observers:
-            observer.before_round(replay.round if replay else 1, centers)
+            observer.after_start(centers, replay.round if replay else 1, config.max_iter)
         latest, replay = run(centers, replay, after_round if observers else None), None
         best = latest if best is None else better_of(best, latest, dataset.assigner)
         if latest.run.interrupted:

@@ -132,7 +132,7 @@ def fit_batch(
     start = _as_starts(init, problems, data, request)
     with showing(progress):
         dataset = open_checked(problems, data, request, config.passes_from(start))
-        solution = solve(dataset, config, start, observers_for(None, data.home, config))
+        solution = solve(dataset, config, start, observers_for(None, data.home))
     warn_of_too_few_rows(solution, problems)
     return Batch(solution, dataset, data, request)
 

@@ -73,7 +73,7 @@ def choose_k(
         return open_checked(replace(problems, k=k), data, request, passes)
 
     with showing(progress):
-        observers = observers_for(callback, data.home, config)
+        observers = observers_for(callback, data.home)
         dataset, scores, best = search_k(
             open_for, config, init, observers, candidates, limit, counted
         )

@@ -112,7 +112,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             raise ValueError(f"n_samples={n} should be >= n_clusters={config.k}.")
         problems = data.problems(_as_weights(sample_weight, n), config.k, as_metric(self.metric))
         start = self._start(data, problems.metric, config, request)
-        observers = observers_for(_print_round if self.verbose else None, data.home, config)
+        observers = observers_for(_print_round if self.verbose else None, data.home)
         dataset = open_checked(problems, data, request, config.passes_from(start))
         solution = solve(dataset, config, start, observers)
         warn_of_too_few_rows(solution, problems, ConvergenceWarning)
@@ -196,16 +196,21 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return as_config(k, self.max_iter, self.tol, n_init, seed)
 
     def _start(self, data: Data, metric: Metric, config: Config, request: Request) -> Start:
-        def checked(init: object) -> Start:
-            return as_start(_dense(init), (config.k, data.rows.shape[1]), data, metric, request)
-
-        if callable(init := self.init):
+        init, shape = self.init, (config.k, data.rows.shape[1])
+        if callable(init):
             state = np.random.RandomState(np.random.default_rng(config.rng).integers(2**32))
             rows = getattr(data.rows, "array", data.rows)  # the Dask array, if the rows are on Dask
-            return lambda: checked(init(rows, config.k, random_state=state))
+
+            def draw() -> Start:
+                drawn = as_array(
+                    _dense(init(rows, config.k, random_state=state)), "init", data.columns
+                )
+                return as_start(drawn.rows, shape, data, metric, request)
+
+            return draw
         if not isinstance(init, str) and config.n_init > 1:
             warn(f"init gives the centres, so n_init={config.n_init} is 1", RuntimeWarning)
-        return checked(init)
+        return as_start(_dense(init), shape, data, metric, request)
 
     def _keep(self, clustering: Any, weights: np.ndarray, steps: int) -> None:
         self.clustering_, self._cluster_weights, self.n_steps_ = clustering, weights, steps

@@ -81,7 +81,7 @@ def fit(
     request = as_request(backend, n_threads, memory_limit)
     start = as_start(init, (k, d), data, problems.metric, request)
     with showing(progress):
-        observers = observers_for(callback, data.home, config)
+        observers = observers_for(callback, data.home)
         dataset = open_checked(problems, data, request, config.passes_from(start))
         if checkpoint is None:
             solution = solve(dataset, config, start, observers)

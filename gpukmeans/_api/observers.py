@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpukmeans._algorithms.solve import Config, Observer
+from gpukmeans._algorithms.solve import Observer
 from gpukmeans._core.problem import Array
 from gpukmeans._core.progress import is_watched, tell, tell_run
 from gpukmeans._core.protocols import Assigner
@@ -10,22 +10,19 @@ from gpukmeans._io.libraries import Home
 from .results import Step
 
 
-def observers_for(callback: object, home: Home, config: Config) -> list[Observer]:
+def observers_for(callback: object, home: Home) -> list[Observer]:
     """With none, a GPU may run several rounds for each read-back."""
-    observers: list[Observer] = [_ProgressNotes(config.max_iter)] if is_watched() else []
+    observers: list[Observer] = [_ProgressNotes()] if is_watched() else []
     return observers if callback is None else [*observers, _Callback(callback, home)]
 
 
 class _ProgressNotes(Observer):
-    def __init__(self, max_iter: int) -> None:
-        self._max_iter = max_iter
-
     def before_run(self, done: int, runs: int) -> None:
         tell_run(done, runs)
 
-    def before_round(self, number: int, centers: Array) -> None:
-        self._k = centers.shape[1]
-        tell(f"k = {self._k}, round {number}", (number - 1) / self._max_iter)
+    def after_start(self, centers: Array, first_round: int, max_iter: int) -> None:
+        self._k, self._max_iter = centers.shape[1], max_iter
+        tell(f"k = {self._k}, round {first_round}", (first_round - 1) / max_iter)
 
     def after_round(self, number: int, moved: np.ndarray, assigner: Assigner) -> bool:
         tell(f"k = {self._k}, round {number}: {moved.sum():,} rows moved", number / self._max_iter)

@@ -17,6 +17,7 @@ from gpukmeans._algorithms.scores.table import Scores
 # For each module that 0.1's pickles name: its classes, and where they are now.
 MIGRATIONS = {
     "gpukmeans._batch": {"Batch": "gpukmeans:Batch"},
+    "gpukmeans._choice": {"Choice": "gpukmeans:Choice"},
     "gpukmeans._choose": {"Choice": "gpukmeans:Choice"},
     "gpukmeans._estimator": {"KMeans": "gpukmeans:KMeans"},
     "gpukmeans._result": {"Clustering": "gpukmeans:Clustering", "Step": "gpukmeans:Step"},
@@ -34,7 +35,7 @@ class _OldScores(Scores):
         index[old["gap"].argmax() + 1 :] = 0
         score = index * np.exp(np.nan_to_num(old["silhouette"])) * (index >= 0.92 * index.max())
         unknown = np.full(len(score), np.nan)
-        vars(self).update(old, valley=unknown, p_value=unknown, score=score)
+        vars(self).update({"valley": unknown, "p_value": unknown, "score": score} | old)
         object.__setattr__(self, "__class__", Scores)
 
 

@@ -67,4 +67,4 @@ class Predictor(NamedTuple):
         problems = data.problems(weights, len(self.centers), self.metric)
         if problems.center_dtype != self.centers.dtype:
             problems = replace(problems, center_dtype=self.centers.dtype)
-        return open_dataset(problems, self.request, passes)
+        return open_dataset(problems, self.request, passes, fitting=passes > 1)

@@ -1,4 +1,4 @@
-"""The one place where rows become a `Dataset`. The partitioned ones import Numba or Dask."""
+"""Open a call's rows as a `Dataset`, as its plan says. Datasets in parts import Numba or Dask."""
 
 from collections.abc import Sequence
 

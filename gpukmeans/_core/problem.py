@@ -1,4 +1,4 @@
-"""What is to be clustered: the rows of one or more problems, and the limits that they must keep."""
+"""What is to be clustered: the rows of one or more problems, and the largest sizes and values."""
 
 import math
 from collections.abc import Callable, Iterator

@@ -228,3 +228,8 @@ def test_scikit_learn_is_needed_only_for_the_estimator():
         [sys.executable, "-c", f"{script}; gpukmeans.KMeans"], capture_output=True, text=True
     )
     assert "gpukmeans.KMeans needs scikit-learn" in done.stderr.splitlines()[-1]
+
+
+def test_an_init_function_must_return_centres():
+    with pytest.raises(ValueError, match="init must hold real numbers"):
+        KMeans(2, init=lambda *_, **__: "random", backend="numpy").fit(np.eye(3))

@@ -54,6 +54,11 @@ class CudaAssigner(Assigner):
     @abstractmethod
     def measure_into(self, costs: DeviceArray) -> None: ...
 
+    def refill(self, source: CudaTable, indices: np.ndarray) -> bool:
+        """Write other rows over these and keep the launches, unless the screen forbids it."""
+        self._table.refill(source, indices)
+        return True
+
     def _on_card(self, centers: Array) -> DeviceArray:
         is_here = device_of(centers) == self._gpu.index
         return centers if is_here else self._gpu.upload(to_host(centers))
@@ -127,7 +132,6 @@ class CudaScreenedAssigner(CudaAssigner):
             self._choices.summation(self._table, summations_for(weighted))
 
     def refill(self, source: CudaTable, indices: np.ndarray) -> bool:
-        """Write other rows over these and keep the launches, unless the screen forbids it."""
         refreshes = [copy.refresh for copy in self._copies.values()]
         if not all(refreshes) or (self.labelling and self.labelling.bounded):
             return False

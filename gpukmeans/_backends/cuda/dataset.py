@@ -50,7 +50,7 @@ class CudaDataset(Dataset):
     def resample(self, sample: Dataset, indices: np.ndarray) -> Dataset:
         """The rows change in place, so the sample keeps its launches, which cost most of a step."""
         assigner = sample.assigner
-        if isinstance(assigner, CudaScreenedAssigner) and assigner.refill(self.rows.table, indices):
+        if isinstance(assigner, CudaAssigner) and assigner.refill(self.rows.table, indices):
             return sample
         return super().resample(sample, indices)
 

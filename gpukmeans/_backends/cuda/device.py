@@ -53,7 +53,6 @@ class CudaDevice(Device):
         self.name, self.gpu, self._plan, self._shares = f"cuda:{gpu.index}", gpu, plan, shares
         self._threads = min(UPLOAD_THREADS, plan.request.n_threads or UPLOAD_THREADS)
         self._window = min(WINDOW_BYTES, (plan.request.memory_limit or 4 * WINDOW_BYTES) // 4)
-        self._emptier: weakref.finalize | None = None
 
     def check_room(self, problems: Problems) -> None:
         """Raises unless the rows are here already, or there is room at least to stream them."""
@@ -94,6 +93,8 @@ class CudaDevice(Device):
         return Prices(needed(0), row, row, LARGEST_BLOCK_BYTES)
 
     def budget(self) -> int:
+        # Parts' blocks would otherwise stay in the pool, for a caller who has no use for it.
+        weakref.finalize(self, self.gpu.empty_the_pool).atexit = False
         free = int(BUDGET_SHARE * self.gpu.free_bytes())
         return min(free, self._plan.request.memory_limit or free) // self._shares
 
@@ -103,9 +104,6 @@ class CudaDevice(Device):
     def bring(self, rows: Shards, span: slice, keep: bool) -> DeviceArray:
         if rows.in_memory and device_of(rows.read(slice(0, 1))) == self.gpu.index:
             return rows.read(span)
-        # The streamed blocks would otherwise stay in the pool, for a caller who has no use for it.
-        self._emptier = self._emptier or weakref.finalize(self, self.gpu.empty_the_pool)
-        self._emptier.atexit = False
         # Blocks that come and go stay in CuPy's pool: `cudaFree` would wait for both streams.
         gpu = self.gpu.for_job(0, "numpy" if keep else "cupy")
         bits = np.dtype(np.uint16) if rows.dtype.name == "bfloat16" else rows.dtype

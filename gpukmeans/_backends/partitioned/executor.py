@@ -1,8 +1,7 @@
 """An executor knows where the parts live, and how calls reach them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,13 +29,11 @@ class Executor(ABC):
     name: str
     problems: Problems
     edges: np.ndarray  # part p has rows edges[p] to edges[p + 1]
+    ranges: Sequence[ValueRange] = ()  # each part's, once `value_range` has been called
     remote = False  # whether rows, and arrays as long as them, are costly to fetch
 
-    @cached_property
-    def ranges(self) -> list[ValueRange]:
-        return self.ask_all(Part.value_range)
-
     def value_range(self) -> ValueRange:
+        self.ranges = self.ranges or self.ask_all(Part.value_range)
         # A part that is all zeros says nothing of the lowest bit.
         lowest_bits = [own.lowest_bit for own in self.ranges if own.largest != 0]
         largest = np.max([own.largest for own in self.ranges])

@@ -26,11 +26,13 @@ from ..common.layouts import TotalsLayout
 
 EVERY = np.ones(1, bool)
 CENTERING_ROWS = 256
-# Margins allow for the relative error of a float64 distance, and for squares that vanish.
-SLACK, LEAST_DISTANCE = 1e-7, 1e-150
-# Finding each row's second centre makes a pass slower. It pays if most of a few rows would then
-# stay settled for some rounds like the last, and until too many have lost their margin to pick out.
-PROBE_ROWS, ROUNDS_TO_REPAY, MOST_STALE = 16, 3, 0.6
+# A float64 distance over d <= 2**24 columns has a relative error under d * 2**-53, which is 2e-9.
+# Below the least distance, squares underflow and that no longer holds.
+RELATIVE_ERROR, LEAST_DISTANCE = 1e-7, 1e-150
+# Finding each row's second centre makes a pass slower. So margins are found only if most of a few
+# probed rows would keep theirs for some more rounds like the last. They are dropped once more than
+# this share of the rows must be read anyway.
+PROBE_ROWS, ROUNDS_TO_REPAY, MOST_REREAD = 16, 3, 0.6
 
 
 class PerRow(NamedTuple):
@@ -56,7 +58,7 @@ class PartsRound:
         """The most that the centres' move takes from the margin of a row in each cluster."""
         assert self.before is not None
         shifts = np.sqrt(EUCLIDEAN.costs(self.centers, self.before))
-        return (shifts + shifts.max()) * (1 + SLACK) + LEAST_DISTANCE
+        return (shifts + shifts.max()) * (1 + RELATIVE_ERROR) + LEAST_DISTANCE
 
     def add(self, device: Device, dataset: Dataset, labels: Array, before: Array | None) -> None:
         self._accumulator = self._accumulator or device.accumulator(
@@ -218,7 +220,7 @@ class KeptPart(Part):
 
 class _Block(NamedTuple):
     rows: Array  # on the device; None if every label stands
-    stale: (
+    reread: (
         np.ndarray | None
     )  # which of the part's rows these are: those with no margin left, or all
     margins: np.ndarray | None  # of all the rows, after the centres' move
@@ -227,9 +229,10 @@ class _Block(NamedTuple):
 class StreamedPart(Part):
     """Its rows are read for each call. Between rounds it keeps their labels, and perhaps margins.
 
-    A row's margin is at most how much farther its second centre is than its own. A move of the
-    centres takes the own centre's shift and the largest shift from it. While some is left, the
-    label stands and the row is not read.
+    This is Hamerly's bound. A row's margin m is a lower bound on d₂ - d₁, where d₁ is its distance
+    from its own centre and d₂ from the nearest other. When the centres move, d₁ grows by at most
+    the own centre's shift, and d₂ falls by at most the largest shift. So both are subtracted from
+    m. While m > 0, the label stands and the row is not read.
     """
 
     _labels: np.ndarray
@@ -243,12 +246,12 @@ class StreamedPart(Part):
     def _fetch(self, round_: PartsRound | None) -> _Block:
         if round_ and self._margins is not None and _same(self._labelled_by, round_.before):
             margins = self._margins - round_.losses[self._labels]
-            if len(stale := np.flatnonzero(margins <= 0)) == 0:
-                return _Block(None, stale, margins)
-            if len(stale) <= MOST_STALE * len(margins):
-                picked = Shards([ArrayShard(self.take(stale))])
+            if len(reread := np.flatnonzero(margins <= 0)) == 0:
+                return _Block(None, reread, margins)
+            if len(reread) <= MOST_REREAD * len(margins):
+                picked = Shards([ArrayShard(self.take(reread))])
                 return _Block(
-                    self.device.bring(picked, slice(0, len(stale)), False), stale, margins
+                    self.device.bring(picked, slice(0, len(reread)), False), reread, margins
                 )
         return _Block(self.device.bring(self._rows, self.span, keep=False), None, None)
 
@@ -273,16 +276,16 @@ class StreamedPart(Part):
         self._forget_seeds()
         if not _has_weight(self._weights):
             return
-        self._held, stale, margins = self._take_block(round_)
+        self._held, reread, margins = self._take_block(round_)
         if self._held is not None:
-            chosen = slice(None) if stale is None else stale
+            chosen = slice(None) if reread is None else reread
             weights = None if self._weights is None else self._weights[chosen]
             dataset = self._open(self._held, weights, 1)
             self._centering = self._centering or choose_centering(
                 dataset.problems, dataset.rows_at, CENTERING_ROWS
             )
             before = None if round_.before is None else self._before(dataset, round_.before)[chosen]
-            labels, found = _assign(dataset, round_, with_margins=stale is not None)
+            labels, found = _assign(dataset, round_, with_margins=reread is not None)
             if _has_weight(weights):
                 round_.add(self.device, dataset, labels, before)
             if margins is None:
@@ -307,7 +310,9 @@ def _assign(dataset: Dataset, round_: PartsRound, with_margins: bool) -> tuple[A
     if not (metric := dataset.problems.metric).takes_root:
         distances = np.sqrt(distances / float(metric.inertia_share))
     own, second = distances.T
-    return indices[:, 0].copy(), second * (1 - SLACK) - own * (1 + SLACK) - LEAST_DISTANCE
+    return indices[:, 0].copy(), second * (1 - RELATIVE_ERROR) - own * (
+        1 + RELATIVE_ERROR
+    ) - LEAST_DISTANCE
 
 
 def _margins_would_last(dataset: Dataset, round_: PartsRound) -> bool:
@@ -320,7 +325,7 @@ def _margins_would_last(dataset: Dataset, round_: PartsRound) -> bool:
     squared += np.einsum("nd,nd->n", rows, rows)[:, None]
     own, second = np.sqrt(np.abs(np.partition(squared, 1)[:, :2])).T
     lost = ROUNDS_TO_REPAY * round_.losses[squared.argmin(axis=1)]
-    return bool(np.mean(second - own <= lost) < MOST_STALE / 2)
+    return bool(np.mean(second - own <= lost) < MOST_REREAD / 2)
 
 
 def _ranking(dataset: Dataset, centers: np.ndarray) -> Ranking:

@@ -1,9 +1,10 @@
 """Int16 quantisation of rows and centres, for the Hamerly and Yinyang screens.
 
-A point x becomes q = round((x - origin) * scale), and its residual is the quantisation error |q -
-(x - origin) * scale|. Within the ball of RADIUS, norms and dot products are exact in int32. A
-centre c has the score |c|² / 2 - q·c for row q, which is (|q - c|² - |q|²) / 2. By the triangle
-inequality, the true scaled distance is within the two residuals of |q - c|.
+A point x becomes q = round((x - origin) * scale). Its residual is the quantisation error,
+|q - (x - origin) * scale|. Within the ball of RADIUS, norms and dot products are exact in int32.
+For a quantised row q, a quantised centre c has the score |c|² // 2 - q·c, which is
+(|q - c|² - |q|²) / 2 rounded down. By the triangle inequality, the true scaled distance is within
+the two residuals of |q - c|.
 
 A row outside the ball is not screened. A centre outside is first projected onto the ball, which
 brings it no farther from any row inside. So its lower bounds hold, but it has no upper bound.
@@ -29,12 +30,12 @@ from ..runtime.simd import convert, load, multiply_add, splat, store, view
 from ..runtime.worker_slots import Piece, parallel
 from .distances import distance_to
 
-# Rounding adds at most √d / 2 = 512 to a norm, for d = 2**20. Half a squared distance is then at
-# most (2 * 32512)² / 2, which is under 2**31.
+# Rounding adds at most √d / 2 = 512 to a norm, since no screen is chosen past d = 2**20. Half a
+# squared distance is then at most (2 * 32512)² / 2, which is under 2**31.
 RADIUS = 32000.0
 LARGEST_SCORE = 2**31 - 1
-# Added to each row's residual. It covers a few float32 roundings, of 2**-8 each, of distances up to
-# 2**16, and the float64 roundings of the centring and scaling.
+# Added to each row's residual. Distances are under 2**16, so a float32 step of the screens (a root,
+# a sum, a difference) rounds by at most 2**-8. This covers 15 such steps, and the float64 centring.
 ROUNDING = 1 / 16
 # Adding this to a float64 rounds it to a whole number, which its low bits then hold.
 TO_INTEGER = 1.5 * 2.0**52

@@ -59,12 +59,13 @@ class ProductBound(NamedTuple):
 def product_bound(columns: int) -> ProductBound:
     """For float16 points x and c, a score starts as |x|² + |c|² and gains each exact -2 x_j c_j.
 
-    No term or partial sum exceeds M = |x|² + |c|² + |x - c|². Tensor cores add at least four
-    products at a time to the running sum. They truncate those five terms and the result, each by at
-    most 2**-23 M, which loses 1.5 d 2**-23 M in all. The norms, summed in float32 by eight lanes,
-    lose d 2**-27 M. Taking 1.75 d covers both, and terms of second order up to MOST_COLUMNS; 24
-    more cover the norms' last sums and the limit's own rounding. Residuals are measured in float32
-    too, and so are enlarged.
+    No term or partial sum exceeds M = |x|² + |c|² + |x - c|². Let u = 2**-23 M. PTX leaves the
+    tensor cores' rounding open, so this model is checked on each card by a trial: they add at least
+    four products at a time to the running sum, and truncate those five terms and the result by at
+    most u each. That is 6u for 4 columns, or 1.5 d u in all. The norms, summed in float32 by eight
+    lanes, lose d u / 16. So 1.75 d u covers both, and terms of second order up to MOST_COLUMNS. A
+    further 24u covers the norms' last sums and the limit's own rounding. Residuals are measured in
+    float32 too, and are enlarged by more than that can lose.
     """
     accumulation = (1.75 * columns + 24) * 2.0**-23
     residual = 1 + 2 * accumulation + 2.0**-9
@@ -138,18 +139,19 @@ def limit_and_upper(
 ) -> tuple[float, float]:
     """From a row's two best scores: a limit on scores, and an upper bound on its least distance.
 
-    Let X be the true row, A the best-scoring centre, and B any centre as near to X. Their float16
-    copies x, a and b have residuals e, r_a and r_b. Let F = r_a + r_b, and ε = `accumulation`.
+    Let X be the true row, A the best-scoring centre, and B any centre at least as near to X as A.
+    Their float16 copies x, a and b have residuals e, r_a and r_b. Let F = r_a + r_b, and
+    ε = `accumulation`.
 
     1. a's score s gives |x - a|² <= T = (s + ε (|x|² + |a|²)) (1 + 2ε), so |X - a| <= p = √T + e.
     2. |X - B| <= |X - A| <= p + r_a, which is the upper bound. So |B| <= |x| + e + p + r_a, which
        bounds |b| and r_b. If B might thus be a far centre, with no score, both are infinite.
-    3. |X - b| <= |X - a| + F, so |X - b|² - |X - a|² <= F (2p + F). Putting x for X adds
+    3. |X - b| <= |X - a| + F, so |X - b|² - |X - a|² <= F (2p + F). With x for X, that gap grows by
        2 (x - X)·(a - b) <= 2e |a - b|, where |a - b| <= min(|a| + |b|, 2p + F).
     4. So |x - b|² <= U = T + F (2p + F) + 2e |a - b|, and b scores at most the limit,
        U + ε (|x|² + |b|² + U).
 
-    `place` is a's, and is read only if the two scores differ: after a tie it may be neither's.
+    `place` is a's index. It is read only if the two scores differ, since a tie can garble it.
     """
     one, two, eps = f32(1), f32(2), bound.accumulation
     (score, second), problem = scores, cuda.blockIdx.x
@@ -158,6 +160,7 @@ def limit_and_upper(
     (x_squared, x, e, ratio), score = errors, ptx.max_f32(score, f32(0))
 
     # If it is not known which centre a is, |a|² <= 2|x|² + 2|x - a|² stands in for its norm.
+    # Putting step 1's T for |x - a|², and solving for |a|², gives the factor 1 + 8ε.
     a_squared = two * (x_squared + score) * (one + f32(8) * eps)
     if named:
         a_squared = centers.norms[problem * centers.padded + place]
@@ -166,14 +169,15 @@ def limit_and_upper(
     p = ptx.sqrt_f32(to_a_squared) + e
     a_residual = ratio * (a + f32(NORM_FLOOR))
 
-    reach = (x + e + p + a_residual) * (one + eps + f32(2.0**-10))
-    b = ptx.min_f32(reach, largest)
+    # Rounding B to float16 lengthens it by at most 2**-11 of its length.
+    longest_b = (x + e + p + a_residual) * (one + eps + f32(2.0**-10))
+    b = ptx.min_f32(longest_b, largest)
     residuals = a_residual + ratio * (b + f32(NORM_FLOOR))
     around = two * p + residuals
     to_b_squared = to_a_squared + residuals * around + two * e * ptx.min_f32(a + b, around)
     limit = to_b_squared + eps * (x_squared + b * b + to_b_squared)
     upper = (p + a_residual) * (one + eps)
-    return (limit, upper) if reach < bound.reach else (f32(np.inf), f32(np.inf))
+    return (limit, upper) if longest_b < bound.reach else (f32(np.inf), f32(np.inf))
 
 
 @device_function

@@ -284,3 +284,9 @@ def test_workers_on_cuda(limit):
         rows = da.from_array(X[:900], (300, 6))
         got = shown(fit(rows, 4, X[:4], max_iter=3, backend="cuda", memory_limit=limit))
     assert got == shown(fit(X[:900], 4, X[:4], max_iter=3, backend="cpu"))
+
+
+def test_a_manhattan_step_is_refused_like_its_fit(client):
+    model = gpukmeans.KMeans(3, init=X[:3], metric="manhattan", backend="cpu").fit(X[:50])
+    with pytest.raises(ValueError, match="needs all the rows in the memory of one device"):
+        model.partial_fit(da.from_array(X, (1500, 6)))
