@@ -42,6 +42,17 @@ class Summary(NamedTuple):
     inertia: list[Fraction]  # each problem's exact sum of weight times cost; half for cosine
 
 
+class SmallSearch(NamedTuple):
+    """One problem for `Dataset.search_small`, and the effort that it is worth."""
+
+    rows: np.ndarray  # indices
+    weights: np.ndarray  # theirs, all positive
+    fewest_rounds: int
+    most_rounds: int
+    nanoseconds: float  # about how long those take
+    seed: int
+
+
 class Dataset(Protocol):
     """The rows, where they lie: on the CPU, on a GPU, or in parts."""
 
@@ -86,6 +97,13 @@ class Dataset(Protocol):
         """For each of (m, d) points, the `count` nearest of them, itself included.
 
         None, unless the device compares all the pairs sooner than the host could guess.
+        """
+        return None
+
+    def search_small(self, searches: list[SmallSearch], k: int) -> np.ndarray | None:
+        """(problems, k, d) starting centres, from a local search that runs whole in the backend.
+
+        None if it has no such search, or if its arithmetic is too coarse for these rows.
         """
         return None
 
