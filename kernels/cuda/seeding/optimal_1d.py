@@ -43,7 +43,7 @@ def _own_rows(array: Any, room: int) -> tuple[Any, ...]:
     first = own, pointer_to(own, row), pointer_to(own, 2 * row)
     middle = pointer_to(own, 3 * row), pointer_to(own, 4 * row), pointer_to(own, 5 * row)
     last = pointer_to(own, 6 * row), pointer_to(own, 7 * row), pointer_to(own, 8 * row)
-    return first + middle + last  # noqa: RUF005  Numba has no * in tuples.
+    return first + middle + last
 
 
 assert max(REAL_ROWS, WHOLE_ROWS) <= 9
