@@ -10,7 +10,7 @@ missing waits or fences. Races in global memory show only as results that depend
 
 parser.py reads the PTX; semantics.py and arithmetic.py turn each form of instruction into C that
 runs it for a warp, and native.py builds that; program.py lays out a kernel for scheduler.c to run,
-and traffic.c can count its bank conflicts and atomics.
+and traffic.c can count its bank conflicts, sectors and atomics.
 cupy_stand_in.py, arrays.py and streams.py put CuPy's face on it. It needs GCC 12 or later as `cc`.
 """
 

@@ -47,7 +47,8 @@ typedef struct {
 
 typedef struct {
     u64 shared_passes, ideal_shared_passes;
-    u64 atomic_sectors;
+    u64 atomic_sectors, lines, distinct_sectors;
+    u64 instructions, tensor_tiles;
 } Traffic;
 
 typedef struct {

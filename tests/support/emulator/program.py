@@ -37,6 +37,10 @@ class Traffic(NamedTuple):
     shared_passes: int  # over the banks of shared memory
     ideal_shared_passes: int  # if no access had a bank conflict
     atomic_sectors: int  # once for each instruction that touches them
+    lines: int  # of 128 bytes, likewise, for any access
+    distinct_sectors: int  # once for the whole launch
+    instructions: int  # of PTX, once for a warp
+    tensor_tiles: int  # products of 16 × 8 × 16
 
 
 class Program:

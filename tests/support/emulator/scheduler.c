@@ -86,6 +86,7 @@ static void run_group(Warp *warp, u32 group, int pc, int stop) {
             break;
         }
         instructions_run++;
+        if (launch->traffic) launch->traffic->instructions++;
         launch->reached[warp->current] = 1;
         if (instruction->flow == PLAIN) {
             instruction->execute(warp, instruction->operands, mask);

@@ -45,6 +45,7 @@ static inline Floats add_products(Floats start, const f32 *a, const Floats *b) {
 }
 
 static void multiply_add(Accumulators sums, MatrixA a, MatrixB b) {
+    if (launch->traffic) launch->traffic->tensor_tiles++;
     for (int k = 0; k < DEPTH; k += TILE)
         for (int row = 0; row < ROWS; row++) sums[row] = add_products(sums[row], a[row] + k, b + k);
 }

@@ -4,7 +4,7 @@
  * warp at a time. Different words on one bank take a pass each, and so do atomics on one word. */
 #include "machine.h"
 
-enum { BANKS = 32, SECTOR_BITS = 5 };
+enum { BANKS = 32, SECTOR_BITS = 5, LINE_BITS = 7, REMEMBERED = 1 << 21 };
 
 typedef struct {
     u64 address;
@@ -15,18 +15,33 @@ typedef struct {
 static Note notes[2][LANES]; /* By GLOBAL and SHARED. */
 static u32 note_counts[2];
 
-void reset_traffic(void) { note_counts[GLOBAL] = note_counts[SHARED] = 0; }
+/* The sectors that have been touched, each with the number of its launch in the top bits. */
+static u64 touched[REMEMBERED], launch_mark;
+
+void reset_traffic(void) {
+    note_counts[GLOBAL] = note_counts[SHARED] = 0;
+    launch_mark += 1ul << 48;
+}
 
 void note_access(int lane, Space space, u64 address, u32 size, Access access) {
     if (space != LOCAL) notes[space][note_counts[space]++] = (Note){address, size, lane, access};
 }
 
+/* Whether none of the `earlier` notes before this one is in its sector or line. */
+static int is_first_in_its(int bits, const Note *note, u32 earlier) {
+    for (const Note *other = note - earlier; other < note; other++)
+        if (other->address >> bits == note->address >> bits) return 0;
+    return 1;
+}
+
 static void tally_global(const Note *note, u32 count) {
-    for (u32 i = 0; i < count; i++) {
-        u64 sector = note[i].address >> SECTOR_BITS;
-        u32 first = 0;
-        while (note[first].address >> SECTOR_BITS != sector) first++;
-        launch->traffic->atomic_sectors += first == i && note[i].access == ATOMIC;
+    Traffic *traffic = launch->traffic;
+    for (u32 i = 0; i < count; i++, note++) {
+        u64 sector = note->address >> SECTOR_BITS, *last = touched + sector % REMEMBERED;
+        traffic->atomic_sectors += note->access == ATOMIC && is_first_in_its(SECTOR_BITS, note, i);
+        traffic->lines += is_first_in_its(LINE_BITS, note, i);
+        traffic->distinct_sectors += *last != (sector | launch_mark);
+        *last = sector | launch_mark;
     }
 }
 
