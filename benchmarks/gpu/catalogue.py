@@ -39,7 +39,7 @@ from gpukmeans.kernels.cuda.assign.products import Tile
 from gpukmeans.kernels.cuda.runtime import clear, lengths, maxima, rows, scatter, value_range
 from gpukmeans.kernels.cuda.runtime.kernel import Kernel
 from gpukmeans.kernels.cuda.runtime.rows import Kind
-from gpukmeans.kernels.cuda.seeding import plus_plus
+from gpukmeans.kernels.cuda.seeding import plus_plus, potential, proposals, pull
 from gpukmeans.kernels.cuda.seeding.manhattan_gains import estimate_manhattan_gains
 from gpukmeans.kernels.cuda.update import means, medians, summary, totals
 
@@ -54,12 +54,13 @@ BY_KIND = [
         verify.verify,
     ),
     *(verify.recheck, distances.measure, plus_plus.estimate_gains),
-    *(cells.count_cells, cells.sort_rows),
+    *(cells.count_cells, cells.sort_rows, proposals.measure_proposals),
 ]
 SINGLE = [
     *(bounds.measure_drifts, bounds.list_violations, halves.prepare_centers, tensor.decide),
     *(means.take_means, means.finish_round, lengths.normalise_centers, summary.summarise),
-    *(plus_plus.add_seeds, plus_plus.draw, maxima.take_maxima, scatter.scatter),
+    *(potential.add_seeds, potential.draw, potential.change_values, potential.sum_stretches),
+    *(proposals.compare_proposals, pull.pull_centers, maxima.take_maxima, scatter.scatter),
     *(grouping.halve_groups, cells.lay_out_cells, cells.screen_cells, clear.clear),
     *(medians.count_members, medians.allot_members, medians.place_members),
 ]

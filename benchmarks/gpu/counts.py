@@ -51,9 +51,10 @@ CALL_SECONDS |= {"memset": 4e-6, "copy": 5e-6}
 
 # What a kernel's work grows with, if not with the rows alone.
 BY_CENTER = {"prepare_centers", "measure_drifts", "take_means", "halve_groups", "finish_round"}
-BY_PAIR = {"rank", "collect", "screen_directly", "score_all", "rank_scores", "assign_manhattan"}
+BY_CENTER |= {"pull_centers", "compare_proposals", "allot_members"}
+BY_PAIR = {"rank", "collect", "screen_directly", "score_all", "assign_manhattan"}
 BY_PAIR |= {"estimate_gains"}
-FEW_ROWS, FEW_CENTERS, FEW_ROUNDS = 2048, 256, 5
+FEW_ROWS, FEW_CENTERS, FEW_ROUNDS, FEW_VALUES = 2048, 256, 5, 1 << 17
 
 Call = Callable[[Any, Any, int], object]
 
@@ -116,6 +117,10 @@ def _work(name: str, given: dict[str, Any]) -> float:
     if chosen and "count" not in given:
         problems = len(chosen.edges)
         rows = chosen.rows.shape[-1] if chosen.listed else int(chosen.counts._contents.sum())
+    if name == "take_medians":
+        rows = given["members"].rows.size
+    if name == "draw":
+        return problems * given["draws"].size
     k = next((value.k for value in values if hasattr(value, "k")), 1)
     return problems * k if name in BY_CENTER else rows * k if name in BY_PAIR else rows
 
@@ -174,7 +179,7 @@ class Recorder:
 def record(shape: Shape, call: Call, is_idle: bool) -> tuple[list[Event], list[Traffic]]:
     """The emulator makes the choice of screen that the full size would."""
     small = shape._replace(
-        n=FEW_ROWS // min(shape.problems, 2),
+        n=max(FEW_ROWS, FEW_VALUES // shape.d) // min(shape.problems, 2),
         k=min(shape.k, FEW_CENTERS),
         problems=min(shape.problems, 2),
         rounds=min(shape.rounds, FEW_ROUNDS),

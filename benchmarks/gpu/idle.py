@@ -12,23 +12,27 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.kernels.cuda.runtime.value_range import DEPTH_OF_ONE
+from gpukmeans.kernels.cuda.seeding import potential
 from tests.support.emulator.arrays import DeviceArray
 
 # Larger arrays are never read by the host, and stay untouched, so that they take no memory.
 MOST_FILLED_BYTES = 1 << 25
 _rng = np.random.default_rng(0)
+_LAST_SUMS = [1.0]
 _NORMAL = _rng.standard_normal(1 << 20)
+_POSITIVE = np.exp(_NORMAL / 4)
 
 
 def _fill(array: Any, values: np.ndarray) -> None:
     if array.nbytes <= MOST_FILLED_BYTES:
-        array._contents[...] = np.resize(values, array.shape)
+        array._contents[...] = np.resize(values.ravel()[: array.size], array.shape)
 
 
 def _gather(given: Any) -> None:
     out, rows = given.wide if given.to_float64 else given.narrow, given.rows
     if given.listed:
-        _fill(out, _NORMAL[_rng.integers(1 << 19) :] if out.size <= 1 << 21 else _NORMAL[:0])
+        values = _POSITIVE if rows.columns == 1 else _NORMAL
+        _fill(out, values[_rng.integers(1 << 19) :])
     else:
         source = ctypes.string_at(rows.address, out.size * rows.item_bytes)
         _fill(out, np.frombuffer(source, f"f{rows.item_bytes}"))
@@ -51,8 +55,25 @@ def _label(given: Any) -> None:
 
 
 def _draw(given: Any) -> None:
-    _fill(given.drawn, _rng.integers(given.potential.costs.size, size=given.drawn.size))
-    given.drawn._contents[..., 1] = 1e-9
+    rows, potential = given.draws.rows, given.potential
+    _fill(rows, (given.draws.fractions._contents.clip(0, 0.999) * potential.costs.size).astype(int))
+    _fill(given.draws.costs, np.ones(1))
+
+
+def _change_values(given: Any) -> None:
+    """Each scaling meets its aim at once, and one row in a hundred exceeds a cutoff."""
+    sums, number = given.potential.of_stretches._contents, given.numbers._contents[0]
+    if given.operation == potential.DIVIDE_AND_CAP:
+        sums[:] = (sums if sums.any() else _LAST_SUMS[0]) / number
+    else:
+        share = 0.01 if given.operation == potential.EXCEEDS else 1
+        sums[:] = share * given.potential.stretch_rows
+    _LAST_SUMS[0] = sums.mean()
+
+
+def _sum_stretches(given: Any) -> None:
+    sums = given.potential.of_stretches._contents.sum(axis=1)
+    given.totals._contents[: len(sums)] = sums
 
 
 ANSWERS: dict[str, Callable[[SimpleNamespace], None]] = {
@@ -60,12 +81,17 @@ ANSWERS: dict[str, Callable[[SimpleNamespace], None]] = {
     "value_range": _value_range,
     "finish_round": _finish_round,
     "recheck": _label,
-    "measure": lambda given: _fill(given.squared, given.rows.columns * np.exp(_NORMAL / 4)),
+    "measure": lambda given: _fill(given.squared, given.rows.columns * _POSITIVE),
     "rank_scores": lambda given: _fill(
         given.nearest.indices, _rng.integers(given.exact.k, size=1 << 16)
     ),
     "add_seeds": lambda given: _fill(given.potential.of_stretches, np.ones(1)),
     "draw": _draw,
+    "change_values": _change_values,
+    "sum_stretches": _sum_stretches,
+    "measure_proposals": lambda given: _fill(given.proposals.report, _POSITIVE),
+    "pull_centers": lambda given: [_fill(array, _POSITIVE) for array in given.new],
+    "summarise": lambda given: _fill(given.sizes, np.full(1, given.labels.size // given.k)),
 }
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import allowing_underflow
 from gpukmeans._core.protocols import Dataset
+from gpukmeans._core.steps import as_valid_centers
 from .lloyd import Run
 from .scores.scorer import Scorer
 from .scores.table import Row, Scores
@@ -18,7 +19,6 @@ from .solve import Config, Observer, Solution, Start, better_of, solve
 from .starts import STARTS
 from .starts.auto import searched_centers
 from .starts.moves import WeightedCenters, merge
-from .starts.samples import as_valid_centers
 
 # The range doubles while the best k lies past this share of it.
 EDGE = 0.75

@@ -17,6 +17,8 @@ import numpy as np
 
 from .placement import to_host
 from .problem import Array, Problems
+from .row_values import RowValues
+from .steps import Pull, accepted_among, as_valid_centers, best_trials
 
 
 class ValueRange(NamedTuple):
@@ -75,6 +77,24 @@ class Dataset(Protocol):
     def resample(self, sample: "Dataset", indices: np.ndarray) -> "Dataset":
         """`subset` with no weights, in place of an earlier one of that shape, which is used up."""
         return self.subset(indices, None, sample.problems.k)
+
+    def pull_centers(self, centers: Array, weights: Array, pull: Pull) -> tuple[Array, Array]:
+        """A mini-batch step over these rows, which have no weights: the new centres and weights.
+
+        They may be left on the device, and the next step takes them so. The assigner is left with
+        the rows' labels, and with their means as its centres.
+        """
+        centers, every = as_valid_centers(centers, self.problems), np.ones(len(centers), bool)
+        updater = self.assigner.start(centers)
+        self.assigner.assign(every)
+        updater.update(every)
+        means, labels = to_host(self.assigner.centers()), to_host(self.assigner.labels())
+        return pull.apply(centers, weights, means, labels)
+
+    def row_costs(self) -> RowValues:
+        """The assigner's `costs` and `labels`, for rows that have no weights."""
+        assigner, edges = self.assigner, self.problems.edges
+        return RowValues(to_host(assigner.costs()), edges, lambda: to_host(assigner.labels()))
 
     def seeding(self) -> "Seeding":
         """A state with no seeds yet. This ends the assigner's run."""
@@ -184,6 +204,23 @@ class Seeding(Protocol):
         An estimate will do, if it is the same on every run and thread count, and resolves the
         distances within a group that lies far from the rest.
         """
+
+    def propose(
+        self, dataset: Dataset, fractions: np.ndarray, shares: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(problems, b, d) rows of the dataset, and which of them are accepted.
+
+        Each has the best gain of those drawn at its line of (problems, b, trials) fractions. It is
+        accepted unless an earlier one that was accepted is within its share of its D².
+        """
+        candidates, d2 = self.draw(fractions.reshape(len(fractions), -1))
+        best = best_trials(self.gains(candidates), fractions.shape[2]).reshape(shares.shape)
+        points = dataset.rows_at(candidates.take(best))
+        return points, accepted_among(points, d2.take(best) * shares, dataset.problems.metric)
+
+    def add_accepted(self, seeds: np.ndarray) -> np.ndarray:
+        """`add_seeds` for those that `propose` accepted, which a backend may have added already."""
+        return self.add_seeds(seeds)
 
 
 class Ranking(Protocol):

@@ -11,9 +11,10 @@ import numpy as np
 
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.progress import tell
+from gpukmeans._core.steps import Pull, as_valid_centers
 from .moves import WeightedCenters, merge, split
 from .neighbours import search_by
-from .samples import Clusters, Population, as_valid_centers, spread_fractions
+from .samples import Population, Sample, spread_fractions
 
 # Fewer rows a centre need more passes: one and a bit, and enough to bring each this many rows more.
 BASE_PASSES, MORE_ROWS_A_CENTER = 1.2, 750
@@ -79,17 +80,18 @@ def anneal(population: Population, k: int, rng: np.random.Generator) -> Weighted
     steps = _steps(population, k, passes, *STEPS)
     batches = _batches(population, k, passes, steps, rng)
     moves = {steps * at // (len(MOVES) + 1): move for at, move in enumerate(MOVES, 1)}
-    clusters = None
+    batch = None
     for number, (progress, fractions) in enumerate(batches, 1):
-        weighted, clusters = _step(population, fractions, weighted, progress, clusters)
+        weighted, batch = _step(population, fractions, weighted, progress, batch)
         if number in moves:
+            weighted = _on_host(weighted)
             spare, extra = (math.ceil(share * k) for share in moves[number])
             search = search_by(population.dataset, *weighted)
             weighted, _ = merge(weighted, k + spare, problems.metric, rng, search)
             if extra:
-                added = split(clusters, extra, rng)
+                added = split(batch.clusters(), extra, rng)
                 weighted = weighted.joined(WeightedCenters(added, np.zeros(added.shape[:2])))
-    return weighted
+    return _on_host(weighted)
 
 
 def polish(
@@ -97,10 +99,14 @@ def polish(
 ) -> WeightedCenters:
     """Fit centres that have seen only a sample to all the rows."""
     k = weighted.weights.shape[1]
-    steps, clusters = _steps(population, k, POLISH_PASSES, *POLISH_STEPS), None
+    steps, batch = _steps(population, k, POLISH_PASSES, *POLISH_STEPS), None
     for progress, fractions in _batches(population, k, POLISH_PASSES, steps, rng):
-        weighted, clusters = _step(population, fractions, weighted, progress, clusters)
-    return weighted
+        weighted, batch = _step(population, fractions, weighted, progress, batch)
+    return _on_host(weighted)
+
+
+def _on_host(weighted: WeightedCenters) -> WeightedCenters:
+    return WeightedCenters(*map(to_host, weighted))
 
 
 def _steps(population: Population, k: int, passes: float, fewest: int, most: int) -> int:
@@ -133,27 +139,16 @@ def _step(
     fractions: np.ndarray,
     weighted: WeightedCenters,
     progress: float,
-    last: Clusters | None,
-) -> tuple[WeightedCenters, Clusters]:
+    last: Sample | None,
+) -> tuple[WeightedCenters, Sample]:
+    """The centres may come and go on the dataset's device, so that no step waits for another."""
     tell("start: mini-batches", progress)
-    problems = population.dataset.problems
-    centers = as_valid_centers(weighted.centers, problems)
-    if last and last.centers.shape == centers.shape:
-        batch = population.redrawn(last.sample, fractions)
+    k = weighted.weights.shape[1]
+    if last and last.dataset.problems.k >= k:
+        batch = population.redrawn(last, fractions)
     else:
-        batch = population.drawn(fractions, centers.shape[1], passes=1)
-    clusters = batch.run_lloyd(centers, 1)
-
-    rows = clusters.weights / batch.weights[:, :1]
+        batch = population.drawn(fractions, k, passes=1)
     damping = FIRST_DAMPING * (LAST_DAMPING / FIRST_DAMPING) ** progress**DAMPING_POWER
-    damping *= min(1, population.longest / (FULL_DAMPING_ROWS * centers.shape[1]))
-    rates = rows / (rows / (1 + OVERSHOOT * (1 - progress)) + damping)
-    # Near the end of the range of float32 a step can overflow, and the mean stands in for it.
-    rates = rates.astype(centers.dtype)[..., None]
-    with np.errstate(over="ignore", invalid="ignore"):
-        moved = clusters.centers - centers
-        moved *= rates
-        moved += centers
-    np.copyto(moved, clusters.centers, where=~np.isfinite(moved))
-    weights = WEIGHT_MEMORY * weighted.weights + (1 - WEIGHT_MEMORY) * clusters.weights
-    return WeightedCenters(moved, weights), clusters
+    damping *= min(1, population.longest / (FULL_DAMPING_ROWS * k))
+    pull = Pull(1 + OVERSHOOT * (1 - progress), damping, WEIGHT_MEMORY, batch.weights)
+    return WeightedCenters(*batch.dataset.pull_centers(*weighted, pull)), batch

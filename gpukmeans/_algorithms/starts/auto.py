@@ -7,6 +7,7 @@ import numpy as np
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.progress import tell
 from gpukmeans._core.protocols import Dataset, SparseDataset
+from gpukmeans._core.steps import as_valid_centers
 from ..lloyd import lloyd
 from .annealing import anneal, is_diffuse, polish
 from .breathing import breathe
@@ -15,7 +16,7 @@ from .hashing import HASHED_COLUMNS, hashed, unhashed_centers
 from .plain import kmeans_plus_plus
 from .remote_coreset import remote_coreset
 from .rescue import rescue_far_rows
-from .samples import Population, as_valid_centers
+from .samples import Population
 
 # Mini-batches leave the centres noisy, so this many full Lloyd rounds follow.
 FINAL_ROUNDS = 8

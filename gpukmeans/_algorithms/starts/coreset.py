@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans._core.placement import to_host
+from gpukmeans._core.row_values import RowValues
 from .samples import TINY, Population
 
 # The shares of the sample that are drawn by cost, evenly from each cluster, and by weight alone.
@@ -30,60 +30,43 @@ def draw_coreset(
     population: Population, centers: np.ndarray, size: int, rng: np.random.Generator
 ) -> Coreset:
     """Up to `size` different rows of each problem. This takes one pass over all the rows."""
-    (count, k, _), firsts, weights = centers.shape, population.firsts, population.weights
+    (count, k, _), weights = centers.shape, population.weights
     weighted_costs = population.costs_from(centers)
-    weighted_costs *= weights
-    labels = population.own(to_host(population.dataset.assigner.labels()))
-    labels += population.for_rows(k * np.arange(count, dtype=labels.dtype))
-    uneven = isinstance(weights, np.ndarray)
-    held = np.bincount(labels, weights if uneven else None, count * k).reshape(count, k)
+    weighted_costs.multiply(weights)
+    uneven = weights if isinstance(weights, np.ndarray) else None
+    held = weighted_costs.cluster_weights(k, uneven)
     rates = BY_CLUSTER / k / np.maximum(held, TINY) + BY_WEIGHT / held.sum(axis=1, keepdims=True)
-    odds = rates.take(labels)
-    odds *= weights * size if uneven else size
-    odds += _capped(weighted_costs.copy(), population, BY_COST * size)
-    odds = _capped(odds, population, size)
-    weights, boost = np.broadcast_to(weights, odds.shape), max(1, POOL_ROWS / size)
+    odds = weighted_costs.copy()
+    _cap(odds, BY_COST * size)
+    odds.add_by_cluster(rates, size if uneven is None else uneven * size)
+    _cap(odds, size)
 
     # Evenly spaced draws from sorted rows give each kind of row just its share. Sorting all the
     # rows would be slow, so the sample is drawn from a pool.
-    pool, real = _draw(np.minimum(odds * boost, 1), firsts + population.lengths - 1, rng)
-    costs = weighted_costs[pool] / np.maximum(weights[pool], TINY)
+    least_odds, boosted = min(1, size / POOL_ROWS), odds.copy()
+    boosted.divide_and_cap(np.full(count, least_odds))
+    pool, real = boosted.draw(rng.random((count, 1)))
+    costs = weighted_costs.at(pool) / np.maximum(population.weights_at(pool), TINY)
     rough_costs = (costs.view(np.uint64) >> COST_SHIFT).astype(np.uint16)
-    order = np.lexsort((rough_costs, (labels[pool] % k).astype(np.min_scalar_type(k))))
+    order = np.lexsort((rough_costs, odds.labels_at(pool).astype(np.min_scalar_type(k))))
     pool, real = (np.take_along_axis(part, order, axis=1).ravel() for part in (pool, real))
-    lasts = np.arange(1, count + 1) * order.shape[1] - 1
-    drawn, real = _draw(real * np.maximum(odds[pool], 1 / boost), lasts, rng)
+    pool_odds, edges = odds.at(pool), np.arange(count + 1) * order.shape[1]
+    in_pool = RowValues(real * np.maximum(pool_odds, least_odds), edges)
+    drawn, real = in_pool.draw(rng.random((count, 1)))
     places = pool[drawn]
-    weights = real * weights[places] / np.maximum(odds[places], TINY)
-    weighted_costs[odds == 1] = 0
-    return Coreset(population.rows(places), weights, np.add.reduceat(weighted_costs, firsts))
+    weights = real * population.weights_at(places) / np.maximum(pool_odds[drawn], TINY)
+    weighted_costs.clear_where_certain(odds)
+    return Coreset(population.rows(places), weights, weighted_costs.sums())
 
 
-def _draw(
-    odds: np.ndarray, lasts: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Systematic sampling, which takes each place with just its odds, and at most once.
-
-    Returns (problems, m) places, and which of them were drawn and do not merely fill out a line.
-    The odds are used up.
-    """
-    running = odds.cumsum(out=odds)
-    ends = running[lasts, None]
-    begins = np.vstack([0, ends[:-1]])
-    targets = begins + rng.random(ends.shape) + np.arange(int((ends - begins).max()) + 1)
-    return np.minimum(running.searchsorted(targets, "right"), lasts[:, None]), targets < ends
-
-
-def _capped(odds: np.ndarray, population: Population, size: float) -> np.ndarray:
-    """Scale the odds in place, so that each problem's add up to nearly `size` with none above 1.
+def _cap(odds: RowValues, size: float) -> None:
+    """Scale the odds, so that each problem's add up to nearly `size` with none above 1.
 
     A row that holds most of the inertia then takes just one place in the sample.
     """
-    sums = np.add.reduceat(odds, population.firsts)
+    sums = odds.sums()
     for _ in range(MOST_SCALINGS):
-        odds /= population.for_rows(np.maximum(sums / size, TINY))
-        np.minimum(odds, 1, out=odds)
-        sums = np.add.reduceat(odds, population.firsts)
+        odds.divide_and_cap(np.maximum(sums / size, TINY))
+        sums = odds.sums()
         if (sums >= FILLED * size).all():
             break
-    return odds

@@ -5,7 +5,8 @@ import numpy as np
 from gpukmeans._backends.common.host import safe_weights
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.protocols import Dataset, SparseDataset
-from .samples import TINY, as_valid_centers
+from gpukmeans._core.steps import as_valid_centers
+from .samples import TINY
 
 # Half of these go to the columns with the largest sums of squares, and the rest share the others.
 HASHED_COLUMNS = 2048

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from gpukmeans._core.protocols import Dataset
-from .samples import TINY, as_valid_centers
+from gpukmeans._core.steps import as_valid_centers
+from .samples import TINY
 
 # Centres are compared within blocks of about this many values.
 BLOCK_VALUES = 3072

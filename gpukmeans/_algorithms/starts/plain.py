@@ -15,7 +15,6 @@ import math
 import numpy as np
 
 from gpukmeans._backends.common.host import draw_by_weight
-from gpukmeans._core.metric import Metric
 from gpukmeans._core.problem import Problems
 from gpukmeans._core.progress import tell
 from gpukmeans._core.protocols import Dataset, Seeding
@@ -33,9 +32,6 @@ POOL_COST = 40_000
 SPENT_POOL = 1 / 8
 # Gains on a pool are noisy. This many more candidates make up for that.
 POOL_TRIALS = 4
-
-# Gains this close count as equal, so that rounding, which differs by device, does not choose.
-GAIN_TOLERANCE = 1e-4
 
 
 def random_rows(dataset: Dataset, rng: np.random.Generator, k: int | None = None) -> np.ndarray:
@@ -81,6 +77,11 @@ class _Seeds:
         self.points = np.repeat(first[:, None], k, axis=1)
         self.counts = np.ones(len(first), np.int64)
         self.k = k
+
+    def take(self, problems: np.ndarray, proposals: np.ndarray, accepted: np.ndarray) -> None:
+        places = self.counts[problems, None] + accepted.cumsum(axis=1) - 1
+        self.points[problems[accepted.nonzero()[0]], places[accepted]] = proposals[accepted]
+        self.counts[problems] = places[:, -1] + 1
 
     def since(self, counts: np.ndarray) -> np.ndarray:
         """The seeds added after each problem had `counts`, repeating the last to fill out."""
@@ -131,40 +132,18 @@ def _add_seeds(dataset: Dataset, seeds: _Seeds, rng: np.random.Generator, spent:
         counts = seeds.counts[wanting].tolist()
         tell("start: k-means++", counts[0] / seeds.k)
         batch = max(1, min(min(counts) // BATCH_SHARE, LARGEST_BATCH, seeds.k - max(counts)))
-        candidates, d2 = seeding.draw(rng.random((count, batch * trials)))
-        gains = seeding.gains(candidates).reshape(-1, trials)
-        good = gains >= np.maximum.reduce(gains, axis=1, keepdims=True) * (1 - GAIN_TOLERANCE)
-        best = (good.argmax(axis=1) + np.arange(0, gains.size, trials)).reshape(count, batch)
-        proposals = dataset.rows_at(candidates.take(best))
+        fractions, shares = rng.random((count, batch, trials)), np.zeros((count, batch))
+        if batch > 1:
+            shares[wanting] = rng.random((len(wanting), batch))
+        proposals, accepted = seeding.propose(dataset, fractions, shares)
 
         if batch == 1:
             seeds.points[wanting, counts] = proposals[wanting, 0]
             seeds.counts[wanting] += 1
         else:
             before = seeds.counts.copy()
-            stale_d2, metric = d2.take(best[wanting]), dataset.problems.metric
-            _accept(seeds, wanting, proposals[wanting], stale_d2, metric, rng)
+            seeds.take(wanting, proposals[wanting], accepted[wanting])
             proposals = seeds.since(before)
         if min(seeds.counts.tolist()) == seeds.k:
             break
-        totals = seeding.add_seeds(proposals)
-
-
-def _accept(
-    seeds: _Seeds,
-    problems: np.ndarray,
-    proposals: np.ndarray,
-    stale_d2: np.ndarray,
-    metric: Metric,
-    rng: np.random.Generator,
-) -> None:
-    """Take each proposal that no earlier one brings nearer than a random share of its D²."""
-    limits = stale_d2 * rng.random(stale_d2.shape)
-    accepted = np.ones(stale_d2.shape, bool)
-    earlier, later = np.nonzero(np.tri(proposals.shape[1], k=-1, dtype=bool).T)
-    too_near = metric.costs(proposals[:, earlier], proposals[:, later]) <= limits[:, later]
-    for pair in too_near.any(axis=0).nonzero()[0].tolist():
-        accepted[:, later[pair]] &= ~(too_near[:, pair] & accepted[:, earlier[pair]])
-    places = seeds.counts[problems, None] + accepted.cumsum(axis=1) - 1
-    seeds.points[problems[accepted.nonzero()[0]], places[accepted]] = proposals[accepted]
-    seeds.counts[problems] = places[:, -1] + 1
+        totals = seeding.add_accepted(proposals)

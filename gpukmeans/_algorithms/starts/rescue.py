@@ -3,8 +3,10 @@
 import numpy as np
 
 from gpukmeans._core.progress import tell
+from gpukmeans._core.row_values import RowValues
+from gpukmeans._core.steps import as_valid_centers
 from .moves import WeightedCenters, cheapest_merges, merge
-from .samples import TINY, Population, Sample, as_valid_centers, spread_fractions
+from .samples import TINY, Population, Sample, spread_fractions
 
 # A row is in the tail if it costs twice the mean, and far if it costs four times the mean.
 TAIL, FAR = 2, 4
@@ -29,15 +31,13 @@ def rescue_far_rows(
     tell("start: far rows")
     centers = as_valid_centers(weighted.centers, problems)
     costs = population.costs_from(centers)
-    weighted_costs = costs * population.weights
-    inertias = np.add.reduceat(weighted_costs, firsts)
+    inertias = _weighted_sums(costs, population)
     means = inertias / population.totals
-    places = np.flatnonzero(costs > population.for_rows(TAIL * means))
-    owners = firsts.searchsorted(places, "right") - 1
+    places = costs.above(TAIL * means)
+    owners, tail_costs = firsts.searchsorted(places, "right") - 1, costs.at(places)
+    weighted_costs = tail_costs * population.weights_at(places)
     tail_inertias, far_inertias, outlier_inertias = (
-        np.bincount(
-            owners, weighted_costs[places] * (costs[places] > times * means[owners]), len(means)
-        )
+        np.bincount(owners, weighted_costs * (tail_costs > times * means[owners]), len(means))
         for times in (TAIL, FAR, OUTLYING)
     )
     if (outlier_inertias > LARGE_SHARE * inertias).any():
@@ -50,9 +50,7 @@ def rescue_far_rows(
     if (at_stake <= price).all():
         return centers, True
     # Every problem must have a row to draw.
-    rivals = _cluster_tail(
-        population, np.union1d(places, firsts), weighted_costs, price, centers, rng
-    )
+    rivals = _cluster_tail(population, np.union1d(places, firsts), costs, price, centers, rng)
     # The rivals come first, so that in a merge between equals it is they that go.
     weighted, kept = merge(rivals.joined(weighted), k, problems.metric, rng)
     if kept.min() >= rivals.weights.shape[1]:
@@ -60,10 +58,16 @@ def rescue_far_rows(
     return as_valid_centers(weighted.centers, problems), True
 
 
+def _weighted_sums(costs: RowValues, population: Population) -> np.ndarray:
+    weighted_costs = costs.copy()
+    weighted_costs.multiply(population.weights)
+    return weighted_costs.sums()
+
+
 def _cluster_tail(
     population: Population,
     places: np.ndarray,
-    weighted_costs: np.ndarray,
+    costs: RowValues,
     price: np.ndarray,
     centers: np.ndarray,
     rng: np.random.Generator,
@@ -73,11 +77,10 @@ def _cluster_tail(
     size, extra = max(TAIL_ROWS, TAIL_ROWS_A_CENTER * k), 2 + k // 2
     # A row that is worth a centre alone needs no better odds, which would crowd out the others.
     caps = np.where(price > 0, price, np.inf)[population.firsts.searchsorted(places, "right") - 1]
-    odds = np.maximum(np.minimum(weighted_costs[places], caps), TINY)
+    odds = np.maximum(np.minimum(costs.at(places) * population.weights_at(places), caps), TINY)
     tail = Population(dataset, population.rows(places), odds)
     drawn = tail.places_at(spread_fractions(rng, tail.count, size))
-    weights = np.broadcast_to(population.weights, weighted_costs.shape)[places[drawn]]
-    weights = weights * (tail.totals[:, None] / odds[drawn] / size)
+    weights = population.weights_at(places[drawn]) * (tail.totals[:, None] / odds[drawn] / size)
 
     sample = Sample.weighted(dataset, tail.rows(drawn), weights, k + extra, passes=1)
     clusters = sample.run_lloyd(np.concatenate([centers, tail.points(extra, rng)], axis=1), 1)

@@ -9,24 +9,14 @@ from typing import Self
 import numpy as np
 
 from gpukmeans._backends.common.host import safe_weight, safe_weights
-from gpukmeans._core.metric import unit_rows
 from gpukmeans._core.placement import to_host
-from gpukmeans._core.problem import Problems
 from gpukmeans._core.protocols import Dataset
+from gpukmeans._core.row_values import RowValues
+from gpukmeans._core.steps import as_valid_centers
 
 TINY = np.finfo(float).tiny
 # The backends' exact totals are shorter, and so faster, if a weight has few bits.
 WEIGHT_BITS = 8
-
-
-def as_valid_centers(points: np.ndarray, problems: Problems) -> np.ndarray:
-    """Points that were worked out on the host, as a dataset takes them."""
-    if not problems.metric.unit_length:
-        return points.astype(problems.center_dtype, copy=False)
-    units = unit_rows(points, problems.center_dtype)
-    # Opposite directions cancel. Any will do for what is left, since a start need not be exact.
-    units[np.isnan(units[..., 0])] = np.arange(points.shape[-1]) == 0
-    return units
 
 
 def spread_fractions(rng: np.random.Generator, count: int, size: int) -> np.ndarray:
@@ -92,7 +82,7 @@ class Sample:
 
     def run_lloyd(self, centers: np.ndarray, rounds: int) -> Clusters:
         """Lloyd's rounds. An empty centre stays where it is, for a merge to remove."""
-        dataset, (count, k, _) = self.dataset, centers.shape
+        dataset, count = self.dataset, len(centers)
         updater = dataset.assigner.start(as_valid_centers(centers, dataset.problems))
         running = np.ones(count, bool)
         for _ in range(rounds - 1):
@@ -103,10 +93,14 @@ class Sample:
             # Not `run_rounds`, which may go on to label the rows for the moved centres.
             dataset.assigner.assign(running)
             updater.update(running)
-        labels = (
-            to_host(dataset.assigner.labels()).reshape(count, -1) + k * np.arange(count)[:, None]
-        )
-        return Clusters(self, to_host(dataset.assigner.centers()), labels)
+        return self.clusters()
+
+    def clusters(self) -> Clusters:
+        """As the dataset's assigner has them now."""
+        centers = to_host(self.dataset.assigner.centers())
+        count, k, _ = centers.shape
+        labels = to_host(self.dataset.assigner.labels()).reshape(count, -1)
+        return Clusters(self, centers, labels + k * np.arange(count)[:, None])
 
 
 class Population:
@@ -148,22 +142,27 @@ class Population:
         """The dataset's numbers for these places in the population."""
         return places if self._rows is None else self._rows[places]
 
+    def weights_at(self, places: np.ndarray) -> np.ndarray:
+        if isinstance(self.weights, np.ndarray):
+            return self.weights[places]
+        return np.full(places.shape, self.weights)
+
     def own(self, values: np.ndarray) -> np.ndarray:
         """The population's part of a value for each of the dataset's rows."""
         return values if self._rows is None else values[self._rows]
 
-    def for_rows(self, values: np.ndarray) -> np.ndarray:
-        """A value for each problem, in a form that broadcasts against a value for each row."""
-        return values if self.count == 1 else values.repeat(self.lengths)
-
-    def costs_from(self, centers: np.ndarray) -> np.ndarray:
+    def costs_from(self, centers: np.ndarray) -> RowValues:
         """Each row's cost from its nearest centre.
 
         The dataset is started as for a run, so that Lloyd's loop can go on from this pass.
         """
-        self.dataset.assigner.start(as_valid_centers(centers, self.dataset.problems))
-        self.dataset.assigner.assign(np.ones(self.count, bool))
-        return self.own(to_host(self.dataset.assigner.costs()))
+        assigner = self.dataset.assigner
+        assigner.start(as_valid_centers(centers, self.dataset.problems))
+        assigner.assign(np.ones(self.count, bool))
+        if self._rows is None:
+            return self.dataset.row_costs()
+        costs, edges = self.own(to_host(assigner.costs())), np.append(self.firsts, len(self._rows))
+        return RowValues(costs, edges, lambda: self.own(to_host(assigner.labels())))
 
     def places_at(self, fractions: np.ndarray) -> np.ndarray:
         """What is found at (problems, m) fractions in [0, 1) of each problem's running weight."""

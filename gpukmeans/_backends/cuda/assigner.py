@@ -35,6 +35,8 @@ class Choices(NamedTuple):
 
     screen: Callable[[CudaTable, int, float], CudaScreen]  # for k centres and that many passes
     summation: ChooseSummation
+    # Whether a step of the starts is taken on the card, and not by the host.
+    in_place: Callable[[CudaTable, str], bool] = lambda table, step: True
 
 
 class CudaAssigner(Assigner):
@@ -139,7 +141,7 @@ class CudaScreenedAssigner(CudaAssigner):
         self._take_centers(centers, bounded=False)
         self.assign(np.ones(self._table.count, bool))
 
-    def start(self, centers: Array) -> Updater:
+    def start(self, centers: Array) -> CudaMeans:
         self._assignments, self._rounds_ahead = 0, 2
         self._take_centers(centers, bounded=self._passes > FEW_PASSES)
         if self._means:

@@ -4,14 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpukmeans._core.problem import Problems
+from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.protocols import Dataset, Ranking, Seeding, ValueRange
+from gpukmeans._core.row_values import RowValues
+from gpukmeans._core.steps import Pull, as_valid_centers
 from .assigner import Choices, CudaAssigner, CudaScreenedAssigner
 from .gpu import DeviceArray, Gpu
 from .manhattan import CudaManhattanAssigner, CudaManhattanSeeding
+from .plans import PROPOSING, PULLING, SAMPLING
 from .ranking import CudaRanking
+from .row_values import CudaRowValues
 from .rows import CudaRows
-from .seeding import CudaSeeding
+from .seeding import CudaEuclideanSeeding
 from .table import CudaTable
 
 
@@ -54,9 +58,27 @@ class CudaDataset(Dataset):
             return sample
         return super().resample(sample, indices)
 
+    def _takes(self, step: str) -> bool:
+        return self.choices.in_place(self.rows.table, step)
+
+    def pull_centers(self, centers: Array, weights: Array, pull: Pull) -> tuple[Array, Array]:
+        if not (isinstance(self.assigner, CudaScreenedAssigner) and self._takes(PULLING)):
+            return super().pull_centers(centers, weights, pull)
+        if isinstance(centers, np.ndarray):
+            centers = as_valid_centers(centers, self.problems)
+        means = self.assigner.start(centers)
+        self.assigner.assign(np.ones(len(centers), bool))
+        return means.pull(self._gpu.holding(weights), pull)
+
+    def row_costs(self) -> RowValues:
+        if not self._takes(SAMPLING):
+            return super().row_costs()
+        return CudaRowValues(self.rows.table, self.assigner, self.assigner.costs())
+
     def seeding(self) -> Seeding:
-        kind = CudaManhattanSeeding if self.problems.metric.absolute else CudaSeeding
-        return kind(self.rows, self.assigner)
+        if self.problems.metric.absolute:
+            return CudaManhattanSeeding(self.rows, self.assigner)
+        return CudaEuclideanSeeding(self.rows, self.assigner, lambda: self._takes(PROPOSING))
 
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
         check()

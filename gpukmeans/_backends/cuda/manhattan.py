@@ -9,7 +9,6 @@ from gpukmeans.kernels.cuda.assign import manhattan
 from gpukmeans.kernels.cuda.runtime import warp
 from gpukmeans.kernels.cuda.runtime.clear import clear
 from gpukmeans.kernels.cuda.seeding.manhattan_gains import estimate_manhattan_gains
-from gpukmeans.kernels.cuda.seeding.plus_plus import WHOLE_POTENTIAL
 from gpukmeans.kernels.cuda.update import medians
 from ..common.manhattan import in_float32, rounding_bound, shifts_between, weight_bits
 from .arguments import Launch
@@ -153,7 +152,7 @@ class CudaManhattanSeeding(CudaSeeding):
             estimate_manhattan_gains(table.kind, assigner.real),
             grid,
             *(table.rows, table.every, points, bits, self._potential),
-            *(gpu.upload(self._totals), sums),
+            *(self._stretches.totals, sums),
         )
         gpu.run([transposing, estimating])
-        return gpu.download(sums)[:, :count] / WHOLE_POTENTIAL * self._totals[:, None]
+        return self._as_gains(sums, count)

@@ -23,6 +23,8 @@ WIDE = Tile("wgmma", rows=128, centers=256)
 SQUARE = Tile("wgmma", rows=128, centers=128)
 # The two ways to add up the rows that moved.
 BY_VALUE, BY_PRODUCT = "sums by value", "sums by product"
+# The steps of the starts that the card can take for the host.
+START_STEPS = PULLING, SAMPLING, PROPOSING = "for mini-batches", "for sampling", "for k-means++"
 
 
 # Each block loses this much shared memory: 1 KB to the system, and up to 1 KB to alignment.

@@ -75,5 +75,9 @@ class Running:
             self._active = active.tobytes()
             self._table.gpu.upload(self._table.lengths * active, self.selection.counts)
 
+    def forget(self) -> None:
+        """The card may have paused any problem."""
+        self._active = b""
+
     def note_pauses(self, going_on: np.ndarray, labelled: bool) -> None:
         self._active, self.ahead = going_on.tobytes(), going_on & labelled

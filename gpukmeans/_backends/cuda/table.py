@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpukmeans._core.metric import unit_tolerance
-from gpukmeans._core.problem import Problems
+from gpukmeans._core.problem import Array, Problems
 from gpukmeans.kernels.cuda.assign import distances
 from gpukmeans.kernels.cuda.runtime import lengths
 from gpukmeans.kernels.cuda.runtime.rows import Kind, Matrix, gather
@@ -22,20 +22,31 @@ def converted(
     """As float32 or float64. CuPy's own casts would turn float32's subnormals into zeros."""
     out = gpu.empty(array.shape, real) if out is None else out
     matrix = array.reshape(-1, array.shape[-1])
-    _copy_rows(gpu, Matrix.of(matrix, array.dtype), Kind.of(array.dtype), out, None)
+    gpu.run([_copying(gpu, Matrix.of(matrix, array.dtype), Kind.of(array.dtype), NULL, out)])
     return out
 
 
-def _copy_rows(
-    gpu: Gpu, rows: Matrix, kind: Kind, out: DeviceArray, indices: np.ndarray | None
-) -> None:
+def gathered(gpu: Gpu, values: DeviceArray, places: np.ndarray) -> np.ndarray:
+    """Some values of a flat array, on the host and as float64."""
+    if not places.size:
+        return np.empty(places.shape)
+    out, column = (
+        gpu.empty(places.shape, np.float64),
+        Matrix.of(values.reshape(-1, 1), values.dtype),
+    )
+    gpu.run([_copying(gpu, column, Kind.of(values.dtype), places, out)])
+    return gpu.download(out)
+
+
+def _copying(gpu: Gpu, rows: Matrix, kind: Kind, indices: Array, out: DeviceArray) -> Launch:
+    """`indices` may be on the host or the card. With NULL, the first rows are copied."""
     kernel, count = gather(kind), out.size // rows.columns
     bits = min(bits_to_count(rows.columns), 7)
-    listed = indices is not None
-    chosen = NULL if indices is None else gpu.upload(indices.astype(np.int64, copy=False).ravel())
+    if isinstance(indices, np.ndarray):
+        indices = gpu.upload(indices.astype(np.int64, copy=False).ravel())
     targets = (True, out, NULL) if out.dtype == np.float64 else (False, NULL, out)
     grid = _flat_grid(gpu.properties, kernel.threads, count << bits)
-    gpu.launch(kernel, grid, rows, chosen, listed, count, bits, *targets)
+    return gpu.bind(kernel, grid, rows, indices, indices is not NULL, count, bits, *targets)
 
 
 def _flat_grid(card: Properties, threads: int, items: int) -> tuple[int, int]:
@@ -75,8 +86,7 @@ class CudaTable:
 
     def refill(self, source: "CudaTable", indices: np.ndarray) -> None:
         """Write other rows of `source` over those that were gathered from it."""
-        _copy_rows(self.gpu, source.rows, source.kind, self._array, indices)
-        self.gpu.run(self._scaling)
+        self.gpu.run([source.gathering(indices, self._array), *self._scaling])
 
     def size(self, k: int) -> Size:
         return Size(self.n, self.d, k, self.count)
@@ -106,8 +116,11 @@ class CudaTable:
     def gather(self, indices: np.ndarray, real: type[np.floating]) -> DeviceArray:
         """The chosen rows as a new matrix of np.float32 or np.float64."""
         out = self.gpu.empty((indices.size, self.d), real)
-        _copy_rows(self.gpu, self.rows, self.kind, out, indices)
+        self.gpu.run([self.gathering(indices, out)])
         return out
+
+    def gathering(self, indices: Array, out: DeviceArray) -> Launch:
+        return _copying(self.gpu, self.rows, self.kind, indices, out)
 
     def measure(self, centers: DeviceArray, labels: DeviceArray, squared: DeviceArray) -> None:
         """Squared distances from each row to the one of (problems, k, d) centres that it names."""

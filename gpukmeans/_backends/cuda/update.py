@@ -7,9 +7,11 @@ import numpy as np
 
 from gpukmeans._core.metric import unit_tolerance
 from gpukmeans._core.protocols import Change, Updater
+from gpukmeans._core.steps import Pull
 from gpukmeans.kernels.common.exact import LIMB_BITS, LimbLayout
 from gpukmeans.kernels.cuda.runtime import lengths
 from gpukmeans.kernels.cuda.runtime.selection import Selection
+from gpukmeans.kernels.cuda.seeding.pull import CenterState, PullRates, pull_centers
 from gpukmeans.kernels.cuda.update import sums, totals
 from gpukmeans.kernels.cuda.update.means import finish_round, take_means
 from ..common.layouts import TotalsLayout, totals_layout
@@ -114,7 +116,7 @@ class CudaMeans(Updater):
         self._empty = gpu.empty((count, k), np.uint8)
         counters = gpu.zeros((5, count), np.int32)
         counts, report = counters[:2], counters[2:]
-        target = zero_totals(gpu, layout, centers.shape)
+        self._totals = target = zero_totals(gpu, layout, centers.shape)
         summed = gpu.filled(table.n, np.int32, 0xFF)
         moves = sums.LabelChanges(self._labels, summed, weights, weights is not NULL)
         moving = moving_rows(table, summation, running, moves, target, counts[0])
@@ -127,16 +129,22 @@ class CudaMeans(Updater):
         )
         launches = [moving, averaging]
         if problems.metric.unit_length:
-            kernel, dtype = lengths.normalise_centers, problems.center_dtype
-            means = lengths.MeanRows(centers, k, d, dtype.itemsize)
-            grid = table.team_grid(kernel.threads, lengths.TEAM_BITS, k)
-            arguments = running, means, unit_tolerance(dtype, d), self._empty, self._before
-            launches.append(gpu.bind(kernel, grid, *arguments))
+            launches.append(self._normalising(running, centers))
         blocks = ceil_div(count, finish_round.threads)
         launches.append(gpu.bind(finish_round, blocks, running, count, counts, report))
         self._report, self._rounds = Mailbox(gpu, report), np.zeros(count, np.int64)
         self._emptying = [gpu.filling(target.sums, 0), gpu.filling(summed, 0xFF)]
         return Routine(gpu, launches)
+
+    def _normalising(self, running: Selection, points: DeviceArray) -> Launch:
+        kernel, dtype = lengths.normalise_centers, self._rows.problems.center_dtype
+        _, k, d = points.shape
+        return self._gpu.bind(
+            kernel,
+            self._rows.table.team_grid(kernel.threads, lengths.TEAM_BITS, k),
+            *(running, lengths.MeanRows(points, k, d, dtype.itemsize), unit_tolerance(dtype, d)),
+            *(self._empty, self._before),
+        )
 
     def restart(self) -> None:
         """Take every row out of the totals."""
@@ -164,6 +172,26 @@ class CudaMeans(Updater):
         self._running.note_pauses((change.moved > 0) & (change.empty == 0), assign is not None)
         self._empty_on_host: np.ndarray | None = None
         return change, int(fresh.max())
+
+    def pull(self, weights: DeviceArray, pull: Pull) -> CenterState:
+        """Update every problem, and move the centres before towards the means. Nothing is read."""
+        gpu, table, problems = self._gpu, self._rows.table, self._rows.problems
+        self._routine = self._routine or self._set_up()
+        self._routine.run()
+        self._rounds += 1
+        self._running.forget()
+        rates = PullRates(*pull[:3], gpu.upload(pull.row_weights[:, 0]))
+        new = CenterState(*(gpu.empty(a.shape, np.float64) for a in (self._centers, weights)))
+        bits, narrow = table.column_bits(7), problems.center_dtype == np.float32
+        gpu.launch(
+            pull_centers,
+            table.team_grid(pull_centers.threads, bits, self._totals.k),
+            *(self._totals, self._centers, table.d, bits, narrow, rates),
+            *(CenterState(self._before, weights), new),
+        )
+        if problems.metric.unit_length:
+            gpu.run([self._normalising(table.every, new.centers)])
+        return new
 
     def empty_clusters(self, problem: int) -> np.ndarray:
         if self._empty_on_host is None:

@@ -20,7 +20,8 @@ from ..runtime.kernel import Kernel, kernel
 from ..runtime.rows import Kind, Matrix
 from ..runtime.selection import Selection, own_span, row_at, tiles_of
 from ..runtime.signature import Int32, Pointer
-from .plus_plus import WHOLE_POTENTIAL, Potential
+from .plus_plus import WHOLE_POTENTIAL
+from .potential import Potential
 
 
 @functools.cache

@@ -1,8 +1,6 @@
-"""The steps of greedy k-means++. Floats add in a fixed order, so every run gives the same bits.
+"""The gains of greedy k-means++: how much of the potential each candidate would remove.
 
-A row's cost is D², its squared distance to the nearest seed, and the potential is the sum of the
-weighted costs (Arthur and Vassilvitskii, 2007). It is summed in stretches of about √n rows, so that
-a draw searches the stretches, and then one's rows. A candidate's gain is the potential it removes.
+On the way, each pair of a row and a candidate that may be nearer than the row's D² is marked.
 """
 
 import functools
@@ -13,16 +11,15 @@ import numpy as np
 from ..assign.centers import CenterForms, Real, centering_of
 from ..assign.differences import LANE_ROWS, MOST_THREADS, TILE_ROWS, difference_sweep
 from ..assign.distances import squared_distance
-from ..assign.minima import CHUNK
+from ..assign.minima import CHUNK, CHUNK_BITS
 from ..runtime import ptx, warp
-from ..runtime.compiler import cuda, device_function, f32, f64, i32, i64
+from ..runtime.compiler import cuda, device_function, f32, i32, i64
 from ..runtime.intrinsics import global_address, pointer_to, strided, strided_i64, unrolled
 from ..runtime.kernel import Kernel, kernel
 from ..runtime.rows import Kind, Matrix
 from ..runtime.selection import (
     Selection,
     Span,
-    own_span,
     own_team,
     own_unlisted_span,
     row_at,
@@ -30,109 +27,35 @@ from ..runtime.selection import (
     tile_and_slice,
     tiles_of,
 )
-from ..runtime.signature import Float64, Int32, Pointer
+from ..runtime.signature import Int32, Pointer
+from .potential import Potential
 
-THREADS = 256
-WARPS = THREADS // warp.LANES
 # Gains are added as integers, whose order does not matter. A problem's potential is this many.
 WHOLE_POTENTIAL = 2.0**62
 # A row's gains are taken in float64 if its scaled D² is out of float32's range, or if rounding the
 # row x to float32 moves it by over 2**-12 D. As that move is 2**-24 |x|, this is D² < 2**-24 |x|².
 LARGEST_COST = 2.0**100
 LEAST_COST_TO_NORM = 2.0**-24
-
-
-class Potential(NamedTuple):
-    costs: Pointer[np.float64]  # (n,) D², or NaN before the first seed
-    of_rows: Pointer[np.float64]  # (n,) weighted D²
-    of_stretches: Pointer[np.float64]  # (problems, stretches)
-    stretches: Int32
-    stretch_rows: Int32
-
-
-@kernel(threads=THREADS)
-def add_seeds(
-    every: Selection,
-    potential: Potential,
-    weights: Pointer[np.float64],
-    weighted: Int32,
-    unit: Float64,
-) -> None:
-    """A block takes a stretch. `potential.of_rows` comes in as D² to the new seeds alone."""
-    span, of_warps = own_span(every), cuda.shared.array(WARPS, np.float64)
-    start, total = cuda.blockIdx.y * potential.stretch_rows, 0.0
-    stop = min(start + potential.stretch_rows, span.size)
-    for position in strided_i64(start + cuda.threadIdx.x, stop, THREADS):
-        row = span.first + position
-        old, new = potential.costs[row], potential.of_rows[row]
-        cost = old if old < new else new
-        weighted_cost = cost * (weights[row] if weighted else unit)
-        potential.costs[row], potential.of_rows[row] = cost, weighted_cost
-        total += weighted_cost
-    total = warp.sum_f64(total, warp.LANES)
-    if warp.lane() == 0:
-        of_warps[warp.index()] = total
-    cuda.syncthreads()
-    total = warp.sum_f64(of_warps[warp.lane() % WARPS], WARPS)
-    if cuda.threadIdx.x == 0:
-        potential.of_stretches[span.problem * potential.stretches + cuda.blockIdx.y] = total
+# A candidate within D of such a row has a norm below |x| + D, so rounding moves the two by under
+# (2**-11 + 2**-24) D in all. Their float32 score is then below D² (1 + 2**-9.9 + (d + 3) 2**-24),
+# and for d up to 2**15 below D² (1 + MARK_MARGIN). With more columns, D² may stay a little high.
+MARK_MARGIN = 2.0**-8
 
 
 @device_function
-def _find(terms: Any, count: int, target: float) -> tuple[int, float]:
-    """The first entry above 0 whose running sum passes `target`, or else the last above 0.
-
-    Also returns how far into that entry the target lies. The whole warp calls.
-    """
-    found, rest, before = 0, 0.0, 0.0
-    for start in strided(0, count, warp.LANES):
-        term = terms[start + warp.lane()] if start + warp.lane() < count else 0.0
-        running = before + warp.running_sum_f64(term)
-        holding, past = ptx.ballot(term > 0), ptx.ballot(term > 0 and running > target)
-        if holding:
-            lane = warp.lowest_bit(past) if past else ptx.highest_bit(holding)
-            found, rest = start + lane, target - ptx.shuffle_f64(running - term, lane)
-        if past:
-            break
-        before = ptx.shuffle_f64(running, warp.LANES - 1)
-    return found, rest
-
-
-@kernel(threads=THREADS)
-def draw(
-    every: Selection,
-    potential: Potential,
-    targets: Pointer[np.float64],
-    count: Int32,
-    drawn: Pointer[np.float64],
-) -> None:
-    """A warp takes one of (problems, count) targets, and writes the row found and its D²."""
-    span = own_span(every)
-    of_stretches = pointer_to(potential.of_stretches, span.problem * potential.stretches)
-    own_warp, lane, warps = own_team(warp.LANE_BITS)
-    for number in strided_i64(own_warp, count, warps):
-        place = span.problem * count + number
-        stretch, rest = _find(of_stretches, potential.stretches, targets[place])
-        start = stretch * potential.stretch_rows
-        of_rows = pointer_to(potential.of_rows, span.first + start)
-        offset, _ = _find(of_rows, min(potential.stretch_rows, span.size - start), rest)
-        if lane == 0:
-            row = span.first + start + offset
-            drawn[2 * place], drawn[2 * place + 1] = f64(row), potential.costs[row]
-
-
-@device_function
-def _take_gains(sums: Any, chunk: int, state: tuple[Any, Any, Any]) -> None:
+def _take_gains(sums: Any, chunk: int, state: tuple[Any, Any, Any, Any]) -> None:
     """A candidate at squared distance s removes max(1 - s / D², 0) of a row's weighted D²."""
-    gains, shares, per_cost = state
-    own = f32(0)
+    gains, marks, shares, per_cost = state
+    own, marked = f32(0), i32(0)
     for slot in unrolled(CHUNK):
         gain = f32(0)
         for i in unrolled(LANE_ROWS):
-            removed = ptx.max_f32(ptx.fma_f32(-sums[i * CHUNK + slot], per_cost[i], f32(1)), f32(0))
-            gain = ptx.fma_f32(removed, shares[i], gain)
+            removed = ptx.fma_f32(-sums[i * CHUNK + slot], per_cost[i], f32(1))
+            gain = ptx.fma_f32(ptx.max_f32(removed, f32(0)), shares[i], gain)
+            marked = marked if removed < f32(-MARK_MARGIN) else i32(marked | 1 << i * CHUNK + slot)
         gain = warp.sum_f32(gain, warp.LANES)
         own = gain if warp.lane() == slot else own
+    marks[chunk * warp.LANES + warp.lane()] = marked
     if warp.lane() < CHUNK and own > f32(0):
         ptx.atomic_add_i64(global_address(gains, chunk * CHUNK + warp.lane()), i64(own))
 
@@ -141,6 +64,27 @@ class Gains(NamedTuple):
     totals: Pointer[np.float64]  # (problems,) each one's potential
     squared_norms: Pointer[np.float64]  # (n,) once centred; only for float64 rows
     sums: Pointer[np.int64]  # (problems, chunks * CHUNK), in which WHOLE_POTENTIAL is a total
+    # (tiles, chunks, lanes), with a bit for each of a lane's rows and each candidate of the chunk.
+    marks: Pointer[np.int32]
+
+
+@device_function
+def gain_of(gains: Gains, chunks: int, candidate: int) -> int:
+    return gains.sums[cuda.blockIdx.x * chunks * CHUNK + candidate]
+
+
+@device_function
+def _marks_of(gains: Gains, span: Span, position: int, chunks: int) -> Any:
+    """Those of the position's tile. Each problem has room for a last tile that is not full."""
+    tile = i32(span.first // TILE_ROWS + span.problem + position // TILE_ROWS)
+    return pointer_to(gains.marks, tile * chunks * warp.LANES)
+
+
+@device_function
+def may_be_nearer(gains: Gains, span: Span, position: int, chunks: int, candidate: int) -> int:
+    marks = _marks_of(gains, span, position, chunks)
+    marked = marks[(candidate >> CHUNK_BITS) * warp.LANES + position % warp.LANES]
+    return marked >> (position // warp.LANES % LANE_ROWS * CHUNK + candidate % CHUNK) & 1
 
 
 @device_function
@@ -203,7 +147,7 @@ def estimate_gains(kind: Kind) -> Kernel:
         centering = centering_of(centerings, span.problem, rows.columns)
         shares = cuda.local.array(LANE_ROWS, np.float32)
         per_cost = cuda.local.array(LANE_ROWS, np.float32)
-        state = pointer_to(gains.sums, span.problem * candidates.chunks * CHUNK), shares, per_cost
+        sums = pointer_to(gains.sums, span.problem * candidates.chunks * CHUNK)
         tiles = tiles_of(span, TILE_ROWS) if gains.totals[span.problem] > 0 else 0
         slices = slices_to_fill_grid(tiles, most_slices)
         for item in strided(cuda.blockIdx.y, tiles * slices, cuda.gridDim.y):
@@ -214,7 +158,9 @@ def estimate_gains(kind: Kind) -> Kernel:
                 cost = usable_cost(potential, gains, centering[1], row_at(span, position))
                 share = f32(_share(potential, gains, row_at(span, position)))
                 shares[i] = share if position < span.size and cost > f32(0) else f32(0)
-                per_cost[i] = ptx.divide_f32(f32(1), cost)
+                # A row with no usable cost is marked for every candidate.
+                per_cost[i] = ptx.divide_f32(f32(1), cost) if cost > f32(0) else f32(0)
+            state = sums, _marks_of(gains, span, start, candidates.chunks), shares, per_cost
             sweep(rows, centering, candidates, span, start, (part, slices), team_bits, state)
         add_the_rest(rows, span, centering[1], candidates, potential, gains)
 

@@ -11,6 +11,7 @@ from tests.support.cuda_resources import Resources
 ARCHITECTURES = ["sm_90a", "sm_75", "sm_80", "sm_89", "sm_100", "sm_120"]
 # Consumer cards run float64 at 1/64 of the rate. On float32 rows, only these may use it.
 WORK_IN_FLOAT64 = {
+    *("change_values", "sum_stretches", "compare_proposals", "measure_proposals", "pull_centers"),
     *("assign_manhattan", "assign_manhattan, float64", "estimate_manhattan_gains"),
     *("measure_manhattan", "take_medians", "transpose_points"),
     *("measure_drifts", "rank_scores", "all_distances"),

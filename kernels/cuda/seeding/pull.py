@@ -1,0 +1,58 @@
+"""A mini-batch step's move of the centres, as `_core.steps.Pull` defines it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..runtime.compiler import cuda, device_function, f32, f64
+from ..runtime.intrinsics import strided, strided_i64
+from ..runtime.kernel import kernel
+from ..runtime.selection import own_team
+from ..runtime.signature import Float64, Int32, Pointer
+from ..update.sums import LimbTotals
+
+
+class PullRates(NamedTuple):
+    reach: Float64
+    damping: Float64
+    memory: Float64
+    row_weights: Pointer[np.float64]  # (problems,)
+
+
+class CenterState(NamedTuple):
+    centers: Pointer[np.float64]  # (problems, k, d)
+    weights: Pointer[np.float64]  # (problems, k)
+
+
+@device_function
+def _rounded(value: float, narrow: int) -> float:
+    return f64(f32(value)) if narrow else value
+
+
+@kernel(threads=128)
+def pull_centers(
+    totals: LimbTotals,
+    means: Pointer[np.float64],
+    columns: Int32,
+    team_bits: Int32,
+    narrow: Int32,
+    rates: PullRates,
+    old: CenterState,
+    new: CenterState,
+) -> None:
+    """A team takes a cluster. Centres that are `narrow` are worked out as float32 would."""
+    problem, (team, rank, teams) = cuda.blockIdx.x, own_team(team_bits)
+    for own in strided_i64(team, totals.k, teams):
+        cluster = problem * totals.k + own
+        # With no weights, the lowest limb of the weight column counts the rows.
+        rows = f64(totals.sums[cluster * totals.limbs * (columns + 1) + columns])
+        rate = _rounded(rows / (rows / rates.reach + rates.damping), narrow)
+        if rank == 0:
+            won = (1 - rates.memory) * (rows * rates.row_weights[problem])
+            new.weights[cluster] = rates.memory * old.weights[cluster] + won
+        for column in strided(rank, columns, 1 << team_bits):
+            at = cluster * columns + column
+            step = _rounded(_rounded(means[at] - old.centers[at], narrow) * rate, narrow)
+            moved = _rounded(step + old.centers[at], narrow)
+            new.centers[at] = moved if abs(moved) < math.inf else means[at]
