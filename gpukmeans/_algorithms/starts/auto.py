@@ -17,6 +17,7 @@ from .plain import kmeans_plus_plus
 from .remote_coreset import remote_coreset
 from .rescue import rescue_far_rows
 from .samples import Population
+from .small import search_if_small
 
 # Mini-batches leave the centres noisy, so this many full Lloyd rounds follow.
 FINAL_ROUNDS = 8
@@ -41,6 +42,9 @@ def searched_centers(
     population = Population.of(dataset)
     if dataset.remote:
         return searched_centers(remote_coreset(population, k, rng), rng, k, briefly=briefly)
+
+    if (centers := search_if_small(population, k, rng)) is not None:
+        return as_valid_centers(centers, problems)
 
     rough = None
     if is_diffuse(population, k, rng):

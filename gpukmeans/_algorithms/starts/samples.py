@@ -194,6 +194,5 @@ class Population:
         """Every row. A shorter problem is filled out with rows of no weight."""
         steps, lengths = np.arange(self.longest), self.lengths[:, None]
         places = (self.firsts[:, None] + steps % lengths).repeat(copies, axis=0)
-        weights = self.weights[places] if isinstance(self.weights, np.ndarray) else self.weights
-        weights = weights * (steps < lengths).repeat(copies, axis=0)
+        weights = self.weights_at(places) * (steps < lengths).repeat(copies, axis=0)
         return Sample.weighted(self.dataset, self.rows(places), weights, k, passes)
