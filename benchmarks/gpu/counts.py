@@ -47,7 +47,7 @@ SLACK = 1.3
 KERNEL_SECONDS, BUS_BYTES_A_SECOND = 3e-6, 20e9
 # Estimates of the host's time inside CuPy and the driver, which the idle device does not spend.
 CALL_SECONDS = {"kernel": 6e-6, "graph": 8e-6, "node": 3e-5, "upload": 1e-5, "download": 1.5e-5}
-CALL_SECONDS |= {"memset": 4e-6, "copy": 5e-6}
+CALL_SECONDS |= {"memset": 4e-6, "copy": 5e-6, "allocation": 3e-6}
 
 # What a kernel's work grows with, if not with the rows alone.
 BY_CENTER = {"prepare_centers", "measure_drifts", "take_means", "halve_groups", "finish_round"}
@@ -129,13 +129,27 @@ class Recorder:
     """Stands in for the emulator's log, and times the host between its entries."""
 
     def __init__(self) -> None:
+        self.restart()
+
+    def restart(self) -> None:
         self.events: list[Event] = []
         self._launching, self._since = "kernel", time.thread_time()
 
     def append(self, entry: Any) -> None:
         if entry.kind in CALL_SECONDS and entry.kind != "kernel":
-            with self._noting(entry.kind, entry.detail or 0):
+            size = entry.detail if entry.kind in ("upload", "download") else 0
+            with self._noting(entry.kind, size):
                 pass
+
+    def untimed(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """For a call that logs itself first, and then takes longer in the emulator than in CuPy."""
+
+        def call(*arguments: Any) -> Any:
+            result = function(*arguments)
+            self._since = time.thread_time()
+            return result
+
+        return call
 
     @contextlib.contextmanager
     def _noting(self, kind: str, size: float, kernel: tuple[str, int] = ("", 0)) -> Iterator[None]:
@@ -197,6 +211,8 @@ def record(shape: Shape, call: Call, is_idle: bool) -> tuple[list[Event], list[T
         machine = emulated_gpus((9, 0), sm_count=SM_COUNT if is_idle else 1, memory_bytes=80 << 30)
         cupy = stack.enter_context(machine)
         patches = [(first_use, "_fault_of", lambda *_: None), (Gpu, "bind", watched)]
+        patches += [(cupy, "empty", recorder.untimed(cupy.empty))]
+        patches += [(cupy.ndarray, "set", recorder.untimed(cupy.ndarray.set))]
         patches.append((Gpu, "graph", lambda gpu, launches: recorder.graph(launches)))
         if is_idle:
             idle.make_idle(cupy)
@@ -209,7 +225,8 @@ def record(shape: Shape, call: Call, is_idle: bool) -> tuple[list[Event], list[T
             cupy.traffic = []
         for patch in patches:
             stack.enter_context(mock.patch.object(*patch))
-        recorder = cupy.gpus[0].log = Recorder()
+        cupy.gpus[0].log = recorder
+        recorder.restart()
         call(X, init, (shape if is_idle else small).rounds)
     return recorder.events, [traffic for _, traffic in cupy.traffic or []]
 

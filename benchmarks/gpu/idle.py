@@ -16,7 +16,7 @@ from gpukmeans.kernels.cuda.seeding import potential
 from tests.support.emulator.arrays import DeviceArray
 
 # Larger arrays are never read by the host, and stay untouched, so that they take no memory.
-MOST_FILLED_BYTES = 1 << 25
+MOST_FILLED_BYTES, MOST_FETCHED_VALUES = 1 << 25, 1 << 18
 _rng = np.random.default_rng(0)
 _LAST_SUMS = [1.0]
 _NORMAL = _rng.standard_normal(1 << 20)
@@ -30,6 +30,8 @@ def _fill(array: Any, values: np.ndarray) -> None:
 
 def _gather(given: Any) -> None:
     out, rows = given.wide if given.to_float64 else given.narrow, given.rows
+    if given.listed and rows.columns > 1 and out.size > MOST_FETCHED_VALUES:
+        return
     if given.listed:
         values = _POSITIVE if rows.columns == 1 else _NORMAL
         _fill(out, values[_rng.integers(1 << 19) :])
@@ -66,7 +68,7 @@ def _change_values(given: Any) -> None:
     if given.operation == potential.DIVIDE_AND_CAP:
         sums[:] = (sums if sums.any() else _LAST_SUMS[0]) / number
     else:
-        share = 0.01 if given.operation == potential.EXCEEDS else 1
+        share = {potential.EXCEEDS: 0.01, potential.CLEAR_WHERE_CERTAIN: 0}.get(given.operation, 1)
         sums[:] = share * given.potential.stretch_rows
     _LAST_SUMS[0] = sums.mean()
 

@@ -61,7 +61,7 @@ class CudaEuclideanSeeding(CudaSeeding):
     def __init__(self, rows: CudaRows, assigner: CudaAssigner, in_place: Callable[[], bool]):
         super().__init__(rows, assigner)
         self._in_place = functools.cache(in_place)
-        self._batch: _Batch | None = None
+        self._batch: _ProposalRoutine | None = None
 
     def add_seeds(self, seeds: np.ndarray) -> np.ndarray:
         self._batch = None
@@ -88,7 +88,7 @@ class CudaEuclideanSeeding(CudaSeeding):
         size = plans.round_up(wanted, 1 << max(wanted.bit_length() - 2, 0))
         if self._batch is None or self._batch.shape != (count, size, trials):
             self._batch = None
-            self._batch = _Batch(self, (count, size, trials))
+            self._batch = _ProposalRoutine(self, (count, size, trials))
         points, accepted, self._totals = self._batch.run(fractions, shares)
         return points, accepted
 
@@ -164,7 +164,7 @@ class CudaEuclideanSeeding(CudaSeeding):
         ]
 
 
-class _Batch:
+class _ProposalRoutine:
     """The launches for up to `shape` = (problems, proposals, trials), and their arrays."""
 
     def __init__(self, seeding: CudaEuclideanSeeding, shape: tuple[int, int, int]) -> None:

@@ -180,7 +180,7 @@ def test_peak_memory(method, d, dtype):
     rows = problems.as_dtype(problems.blobs(rng, n, d), np.dtype(dtype))
     options = {"sample_weight": rng.random(n), "n_init": 2, "max_iter": 1, "backend": "cuda"}
     with emulated() as cupy, forcing(method):
-        fit(rows, k, rows[:k], **options)  # Any first-use trial runs now.
+        fit(rows, k, "k-means++", random_state=0, **options)  # Any first-use trial runs now.
         memory = cupy.gpus[0].memory
         memory.peak_bytes = 0
         fit(rows, k, "k-means++", random_state=0, **options)
