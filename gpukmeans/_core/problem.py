@@ -72,13 +72,20 @@ class Problems:
         return "X" if self.count == 1 else f"Xs[{problem}]"
 
     def sampled(
-        self, rows: Array, shape: tuple[int, ...], weights: np.ndarray | None, k: int | None = None
+        self,
+        rows: Array,
+        shape: tuple[int, ...],
+        weights: np.ndarray | None,
+        k: int | None = None,
+        edges: np.ndarray | None = None,
     ) -> "Problems":
-        """Problems like these over other rows, which are (problems, rows in each) end to end."""
-        weights, edges = None if weights is None else weights.ravel(), np.arange(shape[0] + 1)
-        return replace(
-            self, rows=rows, weights=weights, edges=edges * shape[1], k=k or self.k, locate=None
-        )
+        """Problems like these over other rows, which are (problems, rows in each) end to end.
+
+        With `edges`, the problems differ in length, and `shape` is not used.
+        """
+        weights = None if weights is None else weights.ravel()
+        edges = np.arange(shape[0] + 1) * shape[1] if edges is None else edges
+        return replace(self, rows=rows, weights=weights, edges=edges, k=k or self.k, locate=None)
 
     def weighted_rows(self) -> np.ndarray:
         """How many rows of each problem have a positive weight."""

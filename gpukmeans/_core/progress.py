@@ -104,5 +104,11 @@ def tell_run(done: int, runs: int) -> None:
         progress.subject = f"run {done + 1}/{runs}, "
 
 
+def tell_level(done: int, levels: int) -> None:
+    """The same for the levels of a tree or of residual codes."""
+    if progress := _current.get():
+        progress.subject = f"level {done + 1}/{levels}, "
+
+
 def is_watched() -> bool:
     return _current.get() is not None

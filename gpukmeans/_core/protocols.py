@@ -15,8 +15,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from .groups import Groups
 from .placement import to_host
 from .problem import Array, Problems
+from .row_values import RowValues
+from .steps import Pull, accepted_among, as_valid_centers, best_trials
 
 
 class ValueRange(NamedTuple):
@@ -76,16 +79,48 @@ class Dataset(Protocol):
         """The chosen rows as float64, of shape (*indices.shape, d)."""
 
     def subset(
-        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1
+        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1, edges: np.ndarray | None = None
     ) -> "Dataset":
         """A dataset of (any number of problems, m) rows, with new weights, beside this one.
 
         It takes up to `k` centres, by default as many as this one, for about `passes` assignments.
+        With `edges`, the indices are flat, and problem p has those from edges[p] to edges[p + 1].
         """
+
+    def subset_of(self, groups: Groups, passes: int) -> "Dataset":
+        """A problem for each group, with the rows' own weights."""
+        weights = None if self.problems.weights is None else self.problems.weights[groups.rows]
+        return self.subset(groups.rows, weights, int(groups.ks.max()), passes, groups.edges)
+
+    def each_subset(self, groups: Groups, passes: int, use: "UseSubset") -> None:
+        """Call `use` with a subset for each batch of groups that share a k, and their numbers.
+
+        Calls may come from several threads at once.
+        """
+        for numbers in groups.batches(self.problems.rows.shape[1]):
+            use(self.subset_of(groups.only(numbers), passes), numbers)
 
     def resample(self, sample: "Dataset", indices: np.ndarray) -> "Dataset":
         """`subset` with no weights, in place of an earlier one of that shape, which is used up."""
         return self.subset(indices, None, sample.problems.k)
+
+    def pull_centers(self, centers: Array, weights: Array, pull: Pull) -> tuple[Array, Array]:
+        """A mini-batch step over these rows, which have no weights: the new centres and weights.
+
+        They may be left on the device, and the next step takes them so. The assigner is left with
+        the rows' labels, and with their means as its centres.
+        """
+        centers, every = as_valid_centers(centers, self.problems), np.ones(len(centers), bool)
+        updater = self.assigner.start(centers)
+        self.assigner.assign(every)
+        updater.update(every)
+        means, labels = to_host(self.assigner.centers()), to_host(self.assigner.labels())
+        return pull.apply(centers, weights, means, labels)
+
+    def row_costs(self) -> RowValues:
+        """The assigner's `costs` and `labels`, for rows that have no weights."""
+        assigner, edges = self.assigner, self.problems.edges
+        return RowValues(to_host(assigner.costs()), edges, lambda: to_host(assigner.labels()))
 
     def seeding(self) -> "Seeding":
         """A state with no seeds yet. This ends the assigner's run."""
@@ -113,6 +148,9 @@ class Dataset(Protocol):
         None if it has no such search, or if its arithmetic is too coarse for these rows.
         """
         return None
+
+
+UseSubset = Callable[[Dataset, np.ndarray], None]
 
 
 class SparseDataset(Dataset, Protocol):
@@ -209,6 +247,23 @@ class Seeding(Protocol):
         An estimate will do, if it is the same on every run and thread count, and resolves the
         distances within a group that lies far from the rest.
         """
+
+    def propose(
+        self, dataset: Dataset, fractions: np.ndarray, shares: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(problems, b, d) rows of the dataset, and which of them are accepted.
+
+        Each has the best gain of those drawn at its line of (problems, b, trials) fractions. It is
+        accepted unless an earlier one that was accepted is within its share of its D².
+        """
+        candidates, d2 = self.draw(fractions.reshape(len(fractions), -1))
+        best = best_trials(self.gains(candidates), fractions.shape[2]).reshape(shares.shape)
+        points = dataset.rows_at(candidates.take(best))
+        return points, accepted_among(points, d2.take(best) * shares, dataset.problems.metric)
+
+    def add_accepted(self, seeds: np.ndarray) -> np.ndarray:
+        """`add_seeds` for those that `propose` accepted, which a backend may have added already."""
+        return self.add_seeds(seeds)
 
 
 class Ranking(Protocol):

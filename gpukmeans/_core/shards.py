@@ -123,6 +123,20 @@ class ArrayShard(Shard):
         return block
 
 
+class ComputedShard(Shard):
+    """Rows that a function makes whenever a span of them is read."""
+
+    encoded = True
+
+    def __init__(
+        self, name: str, shape: tuple[int, int], dtype: np.dtype, make: Callable[[slice], Array]
+    ) -> None:
+        self.name, self.shape, self.dtype, self._make = name, shape, dtype, make
+
+    def read(self, start: int, stop: int) -> Array:
+        return self._make(slice(start, stop))
+
+
 def _release_pages(mapping: mmap.mmap, start: int, length: int) -> None:
     """The pages leave the process, and stay in the system's cache."""
     if not mapping.closed:

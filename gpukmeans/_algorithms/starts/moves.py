@@ -69,12 +69,19 @@ def cheapest_merges(
     weighted: WeightedCenters, metric: Metric, rng: np.random.Generator
 ) -> np.ndarray:
     """For each problem, about the least that the inertia rises with one centre fewer."""
+    return nearest_merges(weighted, metric, rng)[1].min(axis=1)
+
+
+def nearest_merges(
+    weighted: WeightedCenters, metric: Metric, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each centre a near one, counted through all the problems, and what their merge costs."""
     centers, weights = weighted
     points = centers.reshape(weights.size, -1).astype(np.float64)
     everyone = np.arange(weights.size).reshape(weights.shape)
     others = find_neighbours(points, weights.ravel(), everyone, rng)
     apart = metric.costs(centers, points[others])
-    return _ward(apart, weights, weights.ravel()[others]).min(axis=1)
+    return others, _ward(apart, weights, weights.ravel()[others])
 
 
 def merge(

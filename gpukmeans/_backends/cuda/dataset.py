@@ -4,15 +4,22 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpukmeans._core.problem import Problems
+from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.protocols import Dataset, Ranking, Seeding, ValueRange
+from gpukmeans._core.row_values import RowValues
+from gpukmeans._core.steps import Pull, as_valid_centers
 from .assigner import Choices, CudaAssigner, CudaScreenedAssigner
 from .gpu import DeviceArray, Gpu
 from .manhattan import CudaManhattanAssigner, CudaManhattanSeeding
+<<<<<<< HEAD
 from .optimal_1d import optimal_centers_on_gpu
+=======
+from .plans import PROPOSING, PULLING, SAMPLING
+>>>>>>> main
 from .ranking import CudaRanking
+from .row_values import CudaRowValues
 from .rows import CudaRows
-from .seeding import CudaSeeding
+from .seeding import CudaEuclideanSeeding
 from .table import CudaTable
 
 
@@ -38,14 +45,15 @@ class CudaDataset(Dataset):
         return self.rows.rows_at(indices)
 
     def subset(
-        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1
+        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1, edges: np.ndarray | None = None
     ) -> Dataset:
         array = self.rows.table.gather(indices, self.rows.table.kind.real)
-        problems = self.problems.sampled(array, indices.shape, weights, k)
+        problems = self.problems.sampled(array, indices.shape, weights, k, edges)
         subset = CudaDataset(problems, self._gpu, array, self.choices, passes)
         # Both still hold for a part of the rows, and finding them anew would cost read-backs.
         subset.rows.value_range = self.value_range()
-        subset.rows.parent = self.rows if self.problems.count in (1, len(indices)) else None
+        is_sample = edges is None and self.problems.count in (1, len(indices))
+        subset.rows.parent = self.rows if is_sample else None
         return subset
 
     def resample(self, sample: Dataset, indices: np.ndarray) -> Dataset:
@@ -55,12 +63,32 @@ class CudaDataset(Dataset):
             return sample
         return super().resample(sample, indices)
 
+<<<<<<< HEAD
     def optimal_centers(self, k: int) -> np.ndarray:
         return optimal_centers_on_gpu(self.rows, k)
+=======
+    def _takes(self, step: str) -> bool:
+        return self.choices.in_place(self.rows.table, step)
+
+    def pull_centers(self, centers: Array, weights: Array, pull: Pull) -> tuple[Array, Array]:
+        if not (isinstance(self.assigner, CudaScreenedAssigner) and self._takes(PULLING)):
+            return super().pull_centers(centers, weights, pull)
+        if isinstance(centers, np.ndarray):
+            centers = as_valid_centers(centers, self.problems)
+        means = self.assigner.start(centers)
+        self.assigner.assign(np.ones(len(centers), bool))
+        return means.pull(self._gpu.holding(weights), pull)
+
+    def row_costs(self) -> RowValues:
+        if not self._takes(SAMPLING):
+            return super().row_costs()
+        return CudaRowValues(self.rows.table, self.assigner, self.assigner.costs())
+>>>>>>> main
 
     def seeding(self) -> Seeding:
-        kind = CudaManhattanSeeding if self.problems.metric.absolute else CudaSeeding
-        return kind(self.rows, self.assigner)
+        if self.problems.metric.absolute:
+            return CudaManhattanSeeding(self.rows, self.assigner)
+        return CudaEuclideanSeeding(self.rows, self.assigner, lambda: self._takes(PROPOSING))
 
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
         check()
