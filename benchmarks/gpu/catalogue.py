@@ -39,11 +39,7 @@ from gpukmeans.kernels.cuda.assign.products import Tile
 from gpukmeans.kernels.cuda.runtime import clear, lengths, maxima, rows, scatter, value_range
 from gpukmeans.kernels.cuda.runtime.kernel import Kernel
 from gpukmeans.kernels.cuda.runtime.rows import Kind
-<<<<<<< HEAD
-from gpukmeans.kernels.cuda.seeding import optimal_1d, plus_plus
-=======
-from gpukmeans.kernels.cuda.seeding import plus_plus, potential, proposals, pull
->>>>>>> main
+from gpukmeans.kernels.cuda.seeding import optimal_1d, plus_plus, potential, proposals, pull
 from gpukmeans.kernels.cuda.seeding.manhattan_gains import estimate_manhattan_gains
 from gpukmeans.kernels.cuda.update import means, medians, summary, totals
 

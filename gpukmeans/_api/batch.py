@@ -1,13 +1,15 @@
 """`fit_batch`: many independent problems, in one dataset and one loop."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, overload
 
 import numpy as np
 
-from gpukmeans._algorithms.solve import Solution, Start, solve
+from gpukmeans._algorithms.group_fits import GroupFits
+from gpukmeans._algorithms.solve import Config, Solution, Start, solve
 from gpukmeans._backends.plan import Request
+from gpukmeans._core.groups import Groups
 from gpukmeans._core.metric import MetricName, as_metric
 from gpukmeans._core.placement import device_of, library_of, selecting, to_host
 from gpukmeans._core.problem import Array, Problems, as_float, center_dtype
@@ -28,6 +30,7 @@ class Batch(Sequence[Clustering[ArrayT]]):
 
     Attributes:
         centers: (B, k, d), in the library and on the device of Xs. It serves as a warm `init`.
+            With a k for each problem, this and `sizes` are lists of B arrays.
         labels, distances: (B, n) if every problem has n rows, and otherwise a list of B arrays.
         sizes: (B, k).
         inertia, n_iter, converged: (B,) NumPy arrays.
@@ -36,8 +39,8 @@ class Batch(Sequence[Clustering[ArrayT]]):
 
     def __init__(self, solution: Solution, dataset: Dataset, data: Data, request: Request) -> None:
         (run, summary, centers), home = solution, data.home
-        self.centers: ArrayT = home.give_back_exactly(centers)
-        self.sizes: ArrayT = home.give_back(summary.sizes)
+        self.centers: ArrayT = _each(home.give_back_exactly, centers)
+        self.sizes: ArrayT = _each(home.give_back, summary.sizes)
         self.inertia: np.ndarray = np.array([as_float(value) for value in summary.inertia])
         self.n_iter, self.converged, self.backend = run.n_iter, run.converged, dataset.name
         self._labels = home.give_back(summary.labels)
@@ -88,16 +91,21 @@ class Batch(Sequence[Clustering[ArrayT]]):
         )
 
     def __repr__(self) -> str:
-        count, k, d = self.centers.shape
+        fewest, most = min(map(len, self.centers)), max(map(len, self.centers))
+        k, d = f"{fewest} to {most}" if fewest < most else most, self.centers[0].shape[1]
         return (
-            f"Batch({count} problems, {self._edges[-1]} rows, d={d}, k={k}, "
+            f"Batch({len(self)} problems, {self._edges[-1]} rows, d={d}, k={k}, "
             f"{np.count_nonzero(self.converged)} converged, backend={self.backend!r})"
         )
 
 
+def _each(give_back: Callable[[Array], Any], values: Array) -> Any:
+    return list(map(give_back, values)) if isinstance(values, list) else give_back(values)
+
+
 def fit_batch(
     Xs: Input[ArrayT] | Sequence[Input[ArrayT]],
-    k: int,
+    k: int | Sequence[int] | np.ndarray,
     init: Init = "auto",
     *,
     metric: MetricName = "euclidean",
@@ -117,24 +125,57 @@ def fit_batch(
 
     Args:
         Xs: A (B, n, d) array, or a list of B arrays or tables that share d, a type and a device.
-        k: The number of clusters in every problem.
+        k: The number of clusters in every problem, or B numbers. Problems with the same k run
+            together, so a few different numbers cost little.
         init: The name of a start, (B, k, d) centres or a list of them, or (k, d) centres for all.
         sample_weight: (B, n) weights, a list with each problem's weights or None, or (n,) for all.
     """
     data, edges = _join(Xs) if isinstance(Xs, list | tuple) else _flatten(Xs)
-    lengths, k = np.diff(edges), as_count(k, "k")
-    if k > lengths.min():
-        raise ValueError(f"k = {k} is more than the {lengths.min()} rows of Xs[{lengths.argmin()}]")
+    lengths = np.diff(edges)
+    ks = _as_ks(k, lengths)
     weights = None if sample_weight is None else _as_weights(sample_weight, lengths.tolist())
-    problems = data.problems(weights, k, as_metric(metric), edges)
-    config = as_config(k, max_iter, tol, n_init, random_state)
+    problems = data.problems(weights, int(ks.max()), as_metric(metric), edges)
+    config = as_config(problems.k, max_iter, tol, n_init, random_state)
     request = as_request(backend, n_threads)
-    start = _as_starts(init, problems, data, request)
+    is_ragged = ks.ndim == 1
+    if is_ragged:
+        start = _as_ragged_starts(init, ks, problems, data, request)
+    else:
+        start = _as_starts(init, problems, data, request)
     with showing(progress):
         dataset = open_checked(problems, data, request, config.passes_from(start, problems))
-        solution = solve(dataset, config, start, observers_for(None, data.home))
+        if is_ragged:
+            solution = _solve_ragged(dataset, ks, config, start)
+        else:
+            solution = solve(dataset, config, start, observers_for(None, data.home))
     warn_of_too_few_rows(solution, problems)
     return Batch(solution, dataset, data, request)
+
+
+def _as_ks(k: Any, lengths: np.ndarray) -> np.ndarray:
+    """One number for all the problems, as an array with no axes, or a number for each."""
+    if isinstance(k, list | tuple) or getattr(k, "ndim", 0):
+        each = k if isinstance(k, list | tuple) else on_host(k, "k").tolist()
+        if len(each) != len(lengths):
+            raise ValueError(f"k is for {len(each)} problems, and Xs has {len(lengths)}")
+        ks = np.array([as_count(own, f"k[{at}]") for at, own in enumerate(each)])
+    else:
+        ks = np.array(as_count(k, "k"))
+    if (ks > lengths).any():
+        at = int(np.argmax(ks - lengths))
+        raise ValueError(
+            f"k = {ks[at] if ks.ndim else ks} is more than the {lengths[at]} rows of Xs[{at}]"
+        )
+    return ks
+
+
+def _solve_ragged(dataset: Dataset, ks: np.ndarray, config: Config, start: Start) -> Solution:
+    def setup(_: Dataset, numbers: np.ndarray, own: Config) -> tuple[Config, Start]:
+        return own, start if isinstance(start, str) else np.array([start[at] for at in numbers])
+
+    edges, fits = dataset.problems.edges, GroupFits(dataset, len(ks))
+    fits.solve(Groups(np.arange(edges[-1]), edges, ks), config, setup)
+    return fits.solution()
 
 
 def _flatten(Xs: object) -> tuple[Data, np.ndarray]:
@@ -183,6 +224,21 @@ def _traits(rows: Array) -> dict[str, object]:
         "device": "cpu" if gpu is None else f"cuda:{gpu}",
         "type of centres": center_dtype(rows),
     }
+
+
+def _as_ragged_starts(
+    init: object, ks: np.ndarray, problems: Problems, data: Data, request: Request
+) -> Start:
+    """A name, or a list with each problem's centres."""
+    d = problems.rows.shape[1]
+    if isinstance(init, str):
+        return as_start(init, (), data, problems.metric, request)
+    if not isinstance(init, list | tuple) or len(init) != len(ks):
+        raise ValueError(f"with a k for each problem, init must be a name or {len(ks)} arrays")
+    return [
+        to_host(as_start(own, (k, d), data, problems.metric, request, f"init[{at}]"))[0]
+        for at, (own, k) in enumerate(zip(init, ks.tolist(), strict=True))
+    ]
 
 
 def _as_starts(init: object, problems: Problems, data: Data, request: Request) -> Start:

@@ -52,9 +52,8 @@ def warn_of_too_few_rows(
     if not np.count_nonzero(solution.run.out_of_rows):
         return
     labels, weights = to_host(solution.summary.labels), problems.weights
-    k = solution.centers.shape[1]
     for problem in np.flatnonzero(solution.run.out_of_rows).tolist():
-        span = problems.span(problem)
+        span, k = problems.span(problem), len(solution.centers[problem])
         totals = np.bincount(labels[span], None if weights is None else weights[span])
         if (distinct := np.count_nonzero(totals)) < k:
             warn(

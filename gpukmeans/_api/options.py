@@ -64,17 +64,22 @@ def as_request(backend: Backend, n_threads: object, memory_limit: object = None)
 
 
 def as_start(
-    init: object, shape: tuple[int, ...], data: Data, metric: Metric, request: Request
+    init: object,
+    shape: tuple[int, ...],
+    data: Data,
+    metric: Metric,
+    request: Request,
+    name: str = "init",
 ) -> Start:
     """The name of a start; or centres that are given in this shape, with the problem axis."""
     if isinstance(init, str):
         if init not in STARTS:
             raise ValueError(f"init must be one of {list(STARTS)} or an array, but is {init!r}")
         return init
-    centers, dtype = as_array(init, "init", data.columns).rows, center_dtype(data.rows)
+    centers, dtype = as_array(init, name, data.columns).rows, center_dtype(data.rows)
     if not (metric == EUCLIDEAN and _is_valid_where_it_lies(centers, shape, dtype, request)):
-        centers = as_centers(centers, "init", shape, dtype)
-        centers = as_directions(centers, "init") if metric.unit_length else centers
+        centers = as_centers(centers, name, shape, dtype)
+        centers = as_directions(centers, name) if metric.unit_length else centers
     return centers[None] if len(shape) == 2 else centers
 
 

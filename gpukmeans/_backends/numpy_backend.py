@@ -43,7 +43,12 @@ class NumpyDataset(Dataset):
         return self._rows[indices].astype(np.float64)
 
     def subset(
-        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1, edges: np.ndarray | None = None
+        self,
+        indices: np.ndarray,
+        weights: np.ndarray | None,
+        k: int | None = None,
+        passes: int = 1,
+        edges: np.ndarray | None = None,
     ) -> Dataset:
         rows = self.problems.rows[indices.ravel()]
         return NumpyDataset(self.problems.sampled(rows, indices.shape, weights, k, edges))

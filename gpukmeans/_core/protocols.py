@@ -79,7 +79,12 @@ class Dataset(Protocol):
         """The chosen rows as float64, of shape (*indices.shape, d)."""
 
     def subset(
-        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1, edges: np.ndarray | None = None
+        self,
+        indices: np.ndarray,
+        weights: np.ndarray | None,
+        k: int | None = None,
+        passes: int = 1,
+        edges: np.ndarray | None = None,
     ) -> "Dataset":
         """A dataset of (any number of problems, m) rows, with new weights, beside this one.
 

@@ -174,3 +174,41 @@ def test_each_problem_is_seeded_from_its_own_rows(backend, Xs, pooled, monkeypat
         rows, chosen = set(map(tuple, X.tolist())), set(map(tuple, points.tolist()))
         assert chosen <= rows
         assert len(chosen) == min(K, len(rows))
+
+
+def test_each_problem_may_have_its_own_k(backend):
+    rng, ks = np.random.default_rng(0), [3, 1, 7, 3, 7]
+    Xs = [rng.integers(-9, 9, (n, 3)).astype(np.float32) for n in (40, 5, 90, 23, 31)]
+    weights = [rng.integers(0, 3, len(X)) + (np.arange(len(X)) == 0) for X in Xs]
+    starts = [X[:k] for X, k in zip(Xs, ks, strict=True)]
+    batch = gpukmeans.fit_batch(Xs, ks, starts, sample_weight=weights, backend=backend)
+    assert "k=1 to 7" in repr(batch)
+    for at, result in enumerate(batch):
+        alone = gpukmeans.fit(
+            Xs[at], ks[at], starts[at], sample_weight=weights[at], backend="numpy"
+        )
+        for name in ("centers", "labels", "distances", "sizes", "inertia", "n_iter", "converged"):
+            np.testing.assert_array_equal(getattr(result, name), getattr(alone, name))
+
+
+def test_a_k_for_each_problem_gives_one_answer_on_any_number_of_threads():
+    Xs, ks = np.random.default_rng(0).normal(size=(40, 300, 4)), 2 + np.arange(40) % 20
+    one, three = (gpukmeans.fit_batch(Xs, ks, random_state=0, n_threads=n) for n in (1, 3))
+    assert [len(centers) for centers in one.centers] == ks.tolist()
+    np.testing.assert_array_equal(one.labels, three.labels)
+    assert (gpukmeans.fit_batch(Xs, ks, one.centers).n_iter == 2).all()
+
+
+@pytest.mark.parametrize(
+    ("k", "init", "message"),
+    [
+        ([2], "auto", "k is for 1 problems, and Xs has 2"),
+        ([2, 0], "auto", r"k\[1\] must be a whole number"),
+        ([2, 6], "auto", r"k = 6 is more than the 5 rows of Xs\[1\]"),
+        ([2, 3], np.zeros((2, 2)), "init must be a name or 2 arrays"),
+        ([2, 3], [np.zeros((2, 2))] * 2, r"init\[1\] must have shape"),
+    ],
+)
+def test_bad_numbers_of_clusters_are_refused(k, init, message):
+    with pytest.raises(ValueError, match=message):
+        gpukmeans.fit_batch(np.ones((2, 5, 2)), k, init)

@@ -11,10 +11,10 @@ import numpy as np
 
 from gpukmeans._core.groups import Groups
 from gpukmeans._core.protocols import Dataset
+from gpukmeans._core.steps import as_valid_centers
 from ..group_fits import GroupFits
 from ..solve import Config
 from ..starts.moves import WeightedCenters, nearest_merges
-from ..starts.samples import as_valid_centers
 
 # A split is tried on clusters with this many times the mean inertia.
 COSTLY = 2
@@ -24,7 +24,7 @@ LEAST_GAIN = 0.01
 
 
 class Siblings(NamedTuple):
-    """A level's clusters. Weights and inertias are in the unit of `mass_weights`."""
+    """A level's clusters. Weights and inertias are in the unit of `safe_weights`."""
 
     centers: np.ndarray  # (k, d)
     parents: np.ndarray  # (k,), rising

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from gpukmeans._backends.common.host import mass_weights
+from gpukmeans._backends.common.host import safe_weights
 from gpukmeans._core.groups import Groups
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import allowing_underflow, as_float
@@ -53,7 +53,7 @@ class _Children:
     ) -> None:
         problems, count = dataset.problems, len(above.codebook.centers)
         self._dataset, self._config, self._parent_of_row = dataset, config, above.labels
-        self._weights = mass_weights(problems, dataset.value_range())
+        self._weights = safe_weights(problems, dataset.value_range())
         weighted = above.labels if problems.weights is None else above.labels[problems.weights > 0]
         rows = np.bincount(weighted, minlength=count)
         inertias = self._inertias(above.labels, distances, count)

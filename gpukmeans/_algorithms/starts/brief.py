@@ -3,8 +3,9 @@
 import numpy as np
 
 from gpukmeans._core.protocols import Dataset
+from gpukmeans._core.steps import as_valid_centers
 from .auto import searched_centers
-from .samples import Population, as_valid_centers, spread_fractions
+from .samples import Population, spread_fractions
 from .small import search_if_small
 
 FEWEST_ROWS, ROWS_A_CENTER = 1024, 32

@@ -22,10 +22,15 @@ def _round_time(n: int, d: int, k: int) -> float:
     return 300 + n * (2 + d / 8 + k * (d + 2) / 50) + k * k * (d + 16) / 30
 
 
-def search_if_small(population: Population, k: int, rng: np.random.Generator) -> np.ndarray | None:
-    """None if the problems are too large, or if the dataset has no search that suits them."""
+def search_if_small(
+    population: Population, k: int, rng: np.random.Generator, once: bool = False
+) -> np.ndarray | None:
+    """None if the problems are too large, or if the dataset has no search that suits them.
+
+    With `once`, the search ends after its first clusters, so the problems may be larger.
+    """
     d = population.dataset.problems.rows.shape[1]
-    if k > MOST_CENTERS or _round_time(population.longest, d, k) > LONGEST_ROUND:
+    if k > MOST_CENTERS or (not once and _round_time(population.longest, d, k) > LONGEST_ROUND):
         return None
     more = int(MORE_ROUNDS + MORE_ROUNDS_A_CENTER * k) // (2 if d >= MANY_COLUMNS else 1)
     searches = []
@@ -33,7 +38,7 @@ def search_if_small(population: Population, k: int, rng: np.random.Generator) ->
     for first, n in zip(population.firsts.tolist(), population.lengths.tolist(), strict=True):
         places, round_time = np.arange(first, first + n), _round_time(n, d, k)
         fewest = int((FREE_TIME + FREE_TIME_A_CENTER * k) / round_time) + 1
-        most = fewest + more
+        most = fewest if once else fewest + more
         weights = population.weights_at(places)
         searches.append(
             SmallSearch(population.rows(places), weights, fewest, most, most * round_time, seed)

@@ -56,11 +56,18 @@ class CpuDataset(Dataset):
         return self.table.rows_at(indices)
 
     def subset(
-        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1, edges: np.ndarray | None = None
+        self,
+        indices: np.ndarray,
+        weights: np.ndarray | None,
+        k: int | None = None,
+        passes: int = 1,
+        edges: np.ndarray | None = None,
     ) -> "CpuDataset":
         """A start's sample can take more memory than the fit: it has up to 2k centres."""
         problems, flat, d = self.problems, indices.ravel(), self.table.d
-        sample = problems.sampled(np.broadcast_to(0, (len(flat), d)), indices.shape, weights, k, edges)
+        sample = problems.sampled(
+            np.broadcast_to(0, (len(flat), d)), indices.shape, weights, k, edges
+        )
         needed = fit_bytes(sample, iterating=True)
         needed += START_BYTES_A_VALUE * sample.count * sample.k * d
         is_whole = not problems.sparse and self._are_all_rows(flat)
@@ -130,7 +137,12 @@ class ScreenedDataset(CpuDataset):
         self.assigner = ScreenedAssigner(table, passes)
 
     def subset(
-        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1, edges: np.ndarray | None = None
+        self,
+        indices: np.ndarray,
+        weights: np.ndarray | None,
+        k: int | None = None,
+        passes: int = 1,
+        edges: np.ndarray | None = None,
     ) -> CpuDataset:
         subset = cast(ScreenedDataset, super().subset(indices, weights, k, passes, edges))
         subset.assigner.follow(self.assigner)

@@ -11,11 +11,8 @@ from gpukmeans._core.steps import Pull, as_valid_centers
 from .assigner import Choices, CudaAssigner, CudaScreenedAssigner
 from .gpu import DeviceArray, Gpu
 from .manhattan import CudaManhattanAssigner, CudaManhattanSeeding
-<<<<<<< HEAD
 from .optimal_1d import optimal_centers_on_gpu
-=======
 from .plans import PROPOSING, PULLING, SAMPLING
->>>>>>> main
 from .ranking import CudaRanking
 from .row_values import CudaRowValues
 from .rows import CudaRows
@@ -45,7 +42,12 @@ class CudaDataset(Dataset):
         return self.rows.rows_at(indices)
 
     def subset(
-        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1, edges: np.ndarray | None = None
+        self,
+        indices: np.ndarray,
+        weights: np.ndarray | None,
+        k: int | None = None,
+        passes: int = 1,
+        edges: np.ndarray | None = None,
     ) -> Dataset:
         array = self.rows.table.gather(indices, self.rows.table.kind.real)
         problems = self.problems.sampled(array, indices.shape, weights, k, edges)
@@ -63,10 +65,9 @@ class CudaDataset(Dataset):
             return sample
         return super().resample(sample, indices)
 
-<<<<<<< HEAD
     def optimal_centers(self, k: int) -> np.ndarray:
         return optimal_centers_on_gpu(self.rows, k)
-=======
+
     def _takes(self, step: str) -> bool:
         return self.choices.in_place(self.rows.table, step)
 
@@ -83,7 +84,6 @@ class CudaDataset(Dataset):
         if not self._takes(SAMPLING):
             return super().row_costs()
         return CudaRowValues(self.rows.table, self.assigner, self.assigner.costs())
->>>>>>> main
 
     def seeding(self) -> Seeding:
         if self.problems.metric.absolute:

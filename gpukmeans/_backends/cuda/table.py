@@ -113,17 +113,10 @@ class CudaTable:
         """For kernels that take no notice of problems."""
         return _flat_grid(self.card, threads, items)
 
-<<<<<<< HEAD
     def gather(self, indices: np.ndarray | None, real: type[np.floating]) -> DeviceArray:
         """The chosen rows, or all, as a new matrix of np.float32 or np.float64."""
         out = self.gpu.empty((self.n if indices is None else indices.size, self.d), real)
-        _copy_rows(self.gpu, self.rows, self.kind, out, indices)
-=======
-    def gather(self, indices: np.ndarray, real: type[np.floating]) -> DeviceArray:
-        """The chosen rows as a new matrix of np.float32 or np.float64."""
-        out = self.gpu.empty((indices.size, self.d), real)
         self.gpu.run([self.gathering(indices, out)])
->>>>>>> main
         return out
 
     def gathering(self, indices: Array, out: DeviceArray) -> Launch:

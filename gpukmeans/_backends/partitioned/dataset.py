@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gpukmeans._core.groups import Groups
 from gpukmeans._core.metric import unit_rows
 from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.protocols import Dataset, Ranking, Seeding, SmallSearch, UseSubset, ValueRange
-from gpukmeans._core.groups import Groups
 from gpukmeans._core.shards import ComputedShard, Shards
 from ..common.memory import free_bytes
 from ..plan import Plan, Request
@@ -70,9 +70,16 @@ class PartitionedDataset(Dataset):
         return rows.astype(np.float64, copy=False).reshape(*indices.shape, rows.shape[1])
 
     def subset(
-        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1, edges: np.ndarray | None = None
+        self,
+        indices: np.ndarray,
+        weights: np.ndarray | None,
+        k: int | None = None,
+        passes: int = 1,
+        edges: np.ndarray | None = None,
     ) -> Dataset:
-        chosen = self.problems.sampled(self.given_rows(indices.ravel()), indices.shape, weights, k, edges)
+        chosen = self.problems.sampled(
+            self.given_rows(indices.ravel()), indices.shape, weights, k, edges
+        )
         return self._opener(chosen, self._for_samples, passes)
 
     def each_subset(self, groups: Groups, passes: int, use: UseSubset) -> None:
@@ -96,7 +103,9 @@ class PartitionedDataset(Dataset):
     def _streamed(self, group: Groups, passes: int) -> Dataset:
         rows, weights = self.problems.rows, self.problems.weights
         shape = len(group.rows), rows.shape[1]
-        shard = ComputedShard("X", shape, rows.dtype, lambda span: self.given_rows(group.rows[span]))
+        shard = ComputedShard(
+            "X", shape, rows.dtype, lambda span: self.given_rows(group.rows[span])
+        )
         own = None if weights is None else weights[group.rows]
         problems = self.problems.sampled(Shards([shard]), (1, shape[0]), own, int(group.ks[0]))
         return self._opener(problems, self._for_samples._replace(memory_limit=self._room()), passes)
