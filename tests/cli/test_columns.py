@@ -134,3 +134,11 @@ def test_an_embedding_with_no_brackets_is_not_passed_over(read):
 def test_uneven_lists_of_whole_numbers_are_text(read):
     features, left_out = read('x,genres\n5,"[28, 12]"\n1,"[18, 35, 80]"\n2,[99]\n')
     assert (features.names, left_out) == (["x"], {"genres": "text"})
+
+
+def test_other_vectors_do_not_stand_in_for_a_models_columns(command):
+    pq.write_table(pa.table({**XY, "image": list(V)}), "t.parquet")
+    pq.write_table(pa.table({"text": list(V)}), "other.parquet")
+    for columns, lacking in (("image", "image"), ("x,y", "x")):
+        command(f"fit t.parquet -k 1 --columns {columns} --model m")
+        assert f"no column '{lacking}'" in command("predict m other.parquet", status=1).err

@@ -33,6 +33,12 @@ ARFF = ARFF_HEADER + "".join(f"{line},1, 'it\\'s, say'\n% 1,2,3\n\n" for line in
 JSON_LINES = "".join(json.dumps(dict(zip(NAMES, row, strict=True))) + "\n" for row in X.tolist())
 
 
+@pytest.fixture(autouse=True)
+def workbooks_are_optional(request):
+    if re.search("xlsx|sheet", request.node.name):
+        pytest.importorskip("python_calamine")
+
+
 def saved(save, *arrays, **named):
     save(file := io.BytesIO(), *arrays, **named)
     return file.getvalue()

@@ -232,3 +232,10 @@ def test_random_tables_in_random_forms(read):
         writer.writerows([["A title"], []] * rng.integers(2) + rows)
         expected = [[float(f"{value:.{places}f}") for value in row] for row in X]
         assert read(text.getvalue())[0].X.tolist() == expected, text.getvalue()
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be"])
+@pytest.mark.parametrize("pad", ["", "a"])
+def test_utf_16_whose_head_ends_inside_a_character(read, encoding, pad):
+    content = CLEAN.replace("Cy", pad + "a" * 380 + "\N{WATERMELON}" * 99)
+    assert read(content.encode(encoding))[0].X.tolist() == VALUES

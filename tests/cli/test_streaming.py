@@ -106,8 +106,16 @@ def test_shuffled_row_numbers_are_told_from_measurements(read, small_chunks):
     assert (features.names, left_out) == (["x"], {"n": "row number"})
 
 
-@pytest.mark.parametrize("disk", ["roomy", "full"])
-@pytest.mark.parametrize("suffix", ["csv", "parquet", "npy"])
+@pytest.mark.parametrize(
+    ("suffix", "disk"),
+    [
+        ("csv", "roomy"),
+        ("csv", "full"),
+        ("parquet", "roomy"),
+        ("parquet", "read-only"),
+        ("npy", "roomy"),
+    ],
+)
 def test_a_memory_limit_changes_no_result(command, monkeypatch, suffix, disk):
     X = np.random.default_rng(0).normal(size=(3000, 3)).round(4)
     X[::7, 1] = np.nan
@@ -122,6 +130,8 @@ def test_a_memory_limit_changes_no_result(command, monkeypatch, suffix, disk):
     monkeypatch.setattr(spill, "MOST_BYTES_IN_MEMORY", 1000)
     monkeypatch.setattr("gpukmeans._io.formats.text.BLOCK_BYTES", 20_000)
     monkeypatch.setattr("gpukmeans._io.formats.text.TAIL_BYTES", 100)
+    if disk == "read-only":
+        monkeypatch.setattr(spill.tempfile, "TemporaryFile", lambda dir: open(".", "wb"))  # noqa: SIM115
     if disk == "full":
         usage = spill.shutil.disk_usage(".")._replace(free=20_000)
         monkeypatch.setattr(spill.shutil, "disk_usage", lambda folder: usage)

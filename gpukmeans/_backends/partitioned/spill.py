@@ -1,5 +1,6 @@
 """Decoding a file takes longer than a round, so a fit decodes it once, to a file with no name."""
 
+import contextlib
 import math
 import os
 import shutil
@@ -64,11 +65,13 @@ class _SpillFile:
 
     def __init__(self) -> None:
         by_default = "TMPDIR" in os.environ or not os.access(DISK_FOLDER, os.W_OK)
-        self._folder = tempfile.gettempdir() if by_default else DISK_FOLDER
-        self.room = shutil.disk_usage(self._folder).free // 2
         self.lock = threading.Lock()
-        self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        self.room = 0
+        with contextlib.suppress(OSError):  # A container may have nowhere to write.
+            self._folder = tempfile.gettempdir() if by_default else DISK_FOLDER
+            self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+            self.room = shutil.disk_usage(self._folder).free // 2
 
     def write(self, offset: int, data: memoryview) -> None:
         """Not through the mapping: a full disk would then kill the process."""

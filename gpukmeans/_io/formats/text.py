@@ -95,7 +95,9 @@ class TextFile:
         candidates, evidence = ENCODINGS, b""
         if self._is_wide or self._start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             candidates = WIDE_ENCODINGS
+            # It must not end inside a character, which is two bytes, or four from D8 to DB on.
             evidence = self._start[: len(self._start) // 2 * 2]
+            evidence = re.sub(b"(?s)(?:.[\xd8-\xdb]|[\xd8-\xdb].)\\Z", b"", evidence)
         else:
             # Only the lines that are not ASCII say anything, and they may be few and far between.
             for lines in _whole_lines(self._blocks(BLOCK_BYTES)):

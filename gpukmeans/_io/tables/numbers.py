@@ -128,7 +128,7 @@ class NumberReader:
         self._marks_used.add(mark)
         if (values := self._from_plain(cells, mark)) is None:
             return self._from_spelt_out(column, mark)
-        if values.null_count < len(values):
+        if "" not in self._units.get(column.name, ()) and values.null_count < len(values):
             self._check_unit(column, "", pc.index(values.is_valid(), True).as_py())
         return values
 
@@ -140,8 +140,9 @@ class NumberReader:
             plain = self.samples.present(cells) if has_gaps else cells
             plain = plain if mark == "." else pc.replace_substring(plain, ",", ".")
             with contextlib.suppress(pa.ArrowInvalid):
-                # A failing cast is slow, so the first cells go ahead.
-                plain[:SAMPLE_CELLS].cast(pa.float64())
+                if len(plain) > 2 * SAMPLE_CELLS:
+                    # A failing cast is slow, so the first cells go ahead.
+                    plain[:SAMPLE_CELLS].cast(pa.float64())
                 return plain.cast(pa.float64())
         return None
 
@@ -179,7 +180,10 @@ class NumberReader:
     def _decimal_mark(self, column: ColumnCells) -> str:
         if mark := self.table.hints.decimal or self._mark_in_sample(column.name):
             return mark
-        return self._mark_past_sample(column.name) if len(_with_marks(column.cells)) else "."
+        # Searching the bytes is far quicker than searching each cell.
+        _, _, data = column.cells.buffers()
+        text = data.to_pybytes() if data else b""
+        return self._mark_past_sample(column.name) if b"." in text or b"," in text else "."
 
     @_once_per_column
     def _mark_in_sample(self, name: str) -> str | None:
@@ -190,7 +194,8 @@ class NumberReader:
         """The first batch whose numbers have a point or a comma decides."""
         for batch in self.table.batches([name]):
             column = batch.column(name)
-            marked = self.samples.present(_with_marks(column.cells))
+            has_mark = pc.match_substring_regex(column.cells, "[.,]")
+            marked = self.samples.present(column.cells.filter(has_mark))
             if mark := _shown_mark(marked):
                 return mark
             doubtful = marked.filter(pc.match_substring_regex(marked, number_pattern(".")))
@@ -235,10 +240,6 @@ def _check_spelling(column: ColumnCells, mark: str) -> None:
         f"{where}: {cell!r:.60} is not a number; correct the cell, count it as missing "
         "with --missing WORD, or leave the column out with --ignore"
     )
-
-
-def _with_marks(cells: pa.Array) -> pa.Array:
-    return cells.filter(pc.or_(pc.match_substring(cells, "."), pc.match_substring(cells, ",")))
 
 
 def _shown_mark(cells: pa.Array) -> str | None:

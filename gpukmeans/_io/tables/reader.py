@@ -102,11 +102,11 @@ class Reader:
         return [places[_find(first, name)] for name in self.columns]
 
     def _sources(self, table: Table) -> Sources:
-        """A table with none of the columns may have one of vectors, matched by position."""
-        if not any(map(table.find, self.columns)) and self.columns:
+        """A table with none of the columns may have their values in order, in one of vectors."""
+        if self.columns and not self.lengths and not any(map(table.find, self.columns)):
             lists = [name for name in table.names if holds_vectors(table.kind(name))]
-            if len(lists) == 1:
-                return [(lists[0], len(self.features))]
+            if [*_vector_lengths([table], lists).values()] == [len(self.columns)]:
+                return [(lists[0], len(self.columns))]
         return [(_find(table, name), self.lengths.get(name)) for name in self.columns]
 
     def _dtypes(self, table: Table) -> Iterator[np.dtype]:

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 _VALUE = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:nan|inf))"
 # As JSON, Python and PostgreSQL write them, or with spaces as NumPy does.
 WHOLE_VECTOR = rf"^[\[{{]\s*(?:{_VALUE}(?:(?:\s*,\s*{_VALUE})*|(?:\s+{_VALUE})*))?\s*[\]}}]$"
-SPARK_FIELDS = ["type", "size", "indices", "values"]
+SPARK_FIELDS = {"type", "size", "indices", "values"}
 
 
 def holds_numbers(kind: pa.DataType) -> bool:
@@ -22,7 +22,7 @@ def value_type(kind: pa.DataType) -> pa.DataType | None:
     """The type of the numbers in a column of typed vectors. None for any other column."""
     if isinstance(kind, pa.FixedShapeTensorType):
         kind = kind.storage_type
-    elif pa.types.is_struct(kind) and [field.name for field in kind] == SPARK_FIELDS:
+    elif pa.types.is_struct(kind) and {field.name for field in kind} == SPARK_FIELDS:
         kind = kind["values"].type
     if not isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         return None
@@ -49,7 +49,7 @@ def as_lists(cells: pa.Array) -> pa.Array:
 
 def _from_spark(cells: pa.Array) -> pa.Array:
     """Spark stores each row as it is shorter: dense, or sparse with a `size` and `indices`."""
-    _, sizes, indices, lists = cells.flatten()
+    sizes, indices, lists = (pc.struct_field(cells, name) for name in ("size", "indices", "values"))
     sparse = sizes.is_valid().to_numpy(zero_copy_only=False)
     if not sparse.any():
         return lists
