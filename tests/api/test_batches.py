@@ -181,22 +181,20 @@ def test_each_problem_may_have_its_own_k(backend):
     Xs = [rng.integers(-9, 9, (n, 3)).astype(np.float32) for n in (40, 5, 90, 23, 31)]
     weights = [rng.integers(0, 3, len(X)) + (np.arange(len(X)) == 0) for X in Xs]
     starts = [X[:k] for X, k in zip(Xs, ks, strict=True)]
-    batch = gpukmeans.fit_batch(Xs, ks, starts, sample_weight=weights, backend=backend)
+    batch = fit_batch(Xs, ks, starts, sample_weight=weights, backend=backend)
     assert "k=1 to 7" in repr(batch)
     for at, result in enumerate(batch):
-        alone = gpukmeans.fit(
-            Xs[at], ks[at], starts[at], sample_weight=weights[at], backend="numpy"
-        )
+        alone = fit(Xs[at], ks[at], starts[at], sample_weight=weights[at], backend="numpy")
         for name in ("centers", "labels", "distances", "sizes", "inertia", "n_iter", "converged"):
             np.testing.assert_array_equal(getattr(result, name), getattr(alone, name))
 
 
 def test_a_k_for_each_problem_gives_one_answer_on_any_number_of_threads():
     Xs, ks = np.random.default_rng(0).normal(size=(40, 300, 4)), 2 + np.arange(40) % 20
-    one, three = (gpukmeans.fit_batch(Xs, ks, random_state=0, n_threads=n) for n in (1, 3))
+    one, three = (fit_batch(Xs, ks, random_state=0, n_threads=n) for n in (1, 3))
     assert [len(centers) for centers in one.centers] == ks.tolist()
     np.testing.assert_array_equal(one.labels, three.labels)
-    assert (gpukmeans.fit_batch(Xs, ks, one.centers).n_iter == 2).all()
+    assert (fit_batch(Xs, ks, one.centers).n_iter == 2).all()
 
 
 @pytest.mark.parametrize(
@@ -211,4 +209,4 @@ def test_a_k_for_each_problem_gives_one_answer_on_any_number_of_threads():
 )
 def test_bad_numbers_of_clusters_are_refused(k, init, message):
     with pytest.raises(ValueError, match=message):
-        gpukmeans.fit_batch(np.ones((2, 5, 2)), k, init)
+        fit_batch(np.ones((2, 5, 2)), k, init)
