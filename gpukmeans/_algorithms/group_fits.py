@@ -26,7 +26,8 @@ class GroupFits:
         self.centers: list[np.ndarray] = [np.empty(0)] * count
         self.sizes: list[np.ndarray] = [np.empty(0)] * count
         self.inertia = [Fraction(0)] * count
-        self.run = Run(np.zeros(count, np.int64), *np.zeros((2, count), bool), interrupted=False)
+        converged, out_of_rows = np.zeros((2, count), bool)
+        self.run = Run(np.zeros(count, np.int64), converged, out_of_rows, interrupted=False)
 
     def solve(self, groups: Groups, config: Config, setup: Setup) -> None:
         """Each batch has its own generator, so the order in which they run changes nothing."""

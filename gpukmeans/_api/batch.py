@@ -154,7 +154,7 @@ def fit_batch(
 
 def _as_ks(k: Any, lengths: np.ndarray) -> np.ndarray:
     """One number for all the problems, as an array with no axes, or a number for each."""
-    if isinstance(k, list | tuple) or getattr(k, "ndim", 0):
+    if isinstance(k, list | tuple) or getattr(k, "ndim", 0) > 0:
         each = k if isinstance(k, list | tuple) else on_host(k, "k").tolist()
         if len(each) != len(lengths):
             raise ValueError(f"k is for {len(each)} problems, and Xs has {len(lengths)}")
@@ -169,7 +169,7 @@ def _as_ks(k: Any, lengths: np.ndarray) -> np.ndarray:
     return ks
 
 
-def _solve_ragged(dataset: Dataset, ks: np.ndarray, config: Config, start: Start) -> Solution:
+def _solve_ragged(dataset: Dataset, ks: np.ndarray, config: Config, start: Any) -> Solution:
     def setup(_: Dataset, numbers: np.ndarray, own: Config) -> tuple[Config, Start]:
         return own, start if isinstance(start, str) else np.array([start[at] for at in numbers])
 

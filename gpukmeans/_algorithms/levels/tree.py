@@ -1,6 +1,7 @@
 """A tree of clusters: each level clusters the rows of every cluster in the level above."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 from functools import partial
 
 import numpy as np
@@ -75,7 +76,7 @@ class _Children:
         labels = (ks.cumsum(dtype=np.int32) - ks)[self._parent_of_row] + self.fits.labels
         parents = np.arange(len(ks), dtype=np.int32).repeat(ks)
         codebook = Codebook(np.concatenate(self.fits.centers), parents)
-        return Level(codebook, labels, as_float(sum(self.fits.inertia)))
+        return Level(codebook, labels, as_float(sum(self.fits.inertia, Fraction())))
 
     def exchange_centers(self) -> None:
         rng = np.random.default_rng(self._config.rng)
@@ -84,6 +85,7 @@ class _Children:
             codebook, labels, _ = self.level()
             weights = np.bincount(labels, self._weights, self._config.k)
             inertias = self._inertias(labels, self.fits.distances, self._config.k)
+            assert codebook.parents is not None
             level = Siblings(codebook.centers, codebook.parents, weights, inertias)
             if not (starts := exchange(self._dataset, level, labels, self._weights, rng)):
                 return
