@@ -10,7 +10,7 @@ from gpukmeans._core.progress import tell_level
 from gpukmeans._core.protocols import Dataset
 from gpukmeans._core.shards import ComputedShard, Shards
 from ..solve import Config, Observer, solve
-from .level import Level
+from .codebook import Level
 
 # The centres are gathered for so few values at a time that they stay in the cache.
 BLOCK_VALUES = 1 << 16

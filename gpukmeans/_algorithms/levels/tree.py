@@ -15,8 +15,8 @@ from gpukmeans._core.protocols import Dataset
 from ..group_fits import GroupFits
 from ..solve import Config, Observer, Start, solve
 from ..starts.brief import brief_search
+from .codebook import Codebook, Level
 from .exchange import Siblings, exchange
-from .level import Codebook, Level
 from .shares import shares_by_inertia
 
 MOST_EXCHANGES = 12
@@ -72,10 +72,9 @@ class _Children:
         return np.bincount(labels, masses, count)
 
     def level(self) -> Level:
-        ks = np.array([len(centers) for centers in self.fits.centers], np.int32)
-        labels = (ks.cumsum(dtype=np.int32) - ks)[self._parent_of_row] + self.fits.labels
-        parents = np.arange(len(ks), dtype=np.int32).repeat(ks)
-        codebook = Codebook(np.concatenate(self.fits.centers), parents)
+        edges = np.cumsum([0, *map(len, self.fits.centers)], dtype=np.int32)
+        codebook = Codebook(np.concatenate(self.fits.centers), edges)
+        labels = edges[self._parent_of_row] + self.fits.labels
         return Level(codebook, labels, as_float(sum(self.fits.inertia, Fraction())))
 
     def exchange_centers(self) -> None:
@@ -85,8 +84,7 @@ class _Children:
             codebook, labels, _ = self.level()
             weights = np.bincount(labels, self._weights, self._config.k)
             inertias = self._inertias(labels, self.fits.distances, self._config.k)
-            assert codebook.parents is not None
-            level = Siblings(codebook.centers, codebook.parents, weights, inertias)
+            level = Siblings(codebook.centers, codebook.parents(), weights, inertias)
             if not (starts := exchange(self._dataset, level, labels, self._weights, rng)):
                 return
             self._fit_again(starts)
@@ -98,24 +96,3 @@ class _Children:
         ks = np.zeros(len(self.fits.centers), np.int64)
         ks[list(starts)] = [len(centers) for centers in starts.values()]
         self.fits.solve(Groups.by_label(self._parent_of_row, ks), self._config, setup)
-
-
-@allowing_underflow
-def descend(dataset: Dataset, above: np.ndarray, codebook: Codebook) -> np.ndarray:
-    """Label each row with the nearest child of the cluster that it has in the level `above`."""
-    assert codebook.parents is not None
-    ks = np.bincount(codebook.parents).astype(np.int32)
-    firsts = ks.cumsum(dtype=np.int32) - ks
-    # With k rounded up to three bits there are few batches. The spare places repeat the last child,
-    # and lose the tie to it.
-    steps = 1 << np.maximum(np.frexp(ks)[1] - 3, 0)
-    groups = Groups.by_label(above, np.where(ks > 1, -(-ks // steps) * steps, 0))
-    labels = firsts[above]
-
-    def label_batch(batch: Dataset, parents: np.ndarray) -> None:
-        places = np.minimum(np.arange(batch.problems.k), ks[parents, None] - 1)
-        batch.assigner.label(codebook.centers[firsts[parents, None] + places])
-        labels[groups.only(parents).rows] += to_host(batch.assigner.labels())
-
-    dataset.each_subset(groups, 1, label_batch)
-    return labels

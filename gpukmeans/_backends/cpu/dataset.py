@@ -31,8 +31,6 @@ from .table import Blocks, CpuTable
 # What a start's own arrays add to its sample's, for each value of the centres.
 START_BYTES_A_VALUE = 20
 OPTIMUM_NANOSECONDS_A_ROW = 60
-# A subset gets one thread if it is at most this part of a thread's share of the work.
-SUBSETS_A_THREAD = 4
 # Sparse rows whose largest value lies between these are fit for any metric.
 ORDINARY_MAGNITUDES = 1e-140, 1e140
 
@@ -83,21 +81,23 @@ class CpuDataset(Dataset):
         """Threads gain more from a small subset each than from sharing its short rounds."""
         batches, workers = groups.batches(self.table.d), self.table.workers
         lengths = np.diff(groups.edges)
-        products = [int(lengths[at].sum()) * (groups.ks[at[0]] + 32) for at in batches]
-        most = sum(products) / (SUBSETS_A_THREAD * workers.limit)
-        small = [at for at, own in zip(batches, products, strict=True) if own <= most]
-        for numbers in (at for at, own in zip(batches, products, strict=True) if own > most):
+        # In nanoseconds. Reading a row costs about as much as comparing it with 32 centres.
+        times = np.array([lengths[at].sum() * (groups.ks[at[0]] + 32.0) for at in batches])
+        times *= passes * (self.table.d + 8) / 50
+        longest_first = [batches[at] for at in np.argsort(-times)]
+        # One that is over a thread's share would keep the others waiting, so it gets them all.
+        large = np.count_nonzero(times * workers.limit > times.sum())
+        for numbers in longest_first[:large]:
             use(self.subset_of(groups.only(numbers), passes), numbers)
 
         def use_alone(_: int, first: int, stop: int) -> None:
-            for numbers in small[first:stop]:
+            for numbers in longest_first[large + first : large + stop]:
                 subset = cast(CpuDataset, self.subset_of(groups.only(numbers), passes))
                 subset.table.workers.limit = 1
                 use(subset, numbers)
 
-        if small:
-            small.reverse()  # The largest k comes first, so that the threads end together.
-            workers.run(use_alone, len(small), sum(products) * passes * (self.table.d + 8) / 50)
+        if large < len(batches):
+            workers.run(use_alone, len(batches) - large, times.sum())
 
     def optimal_centers(self, k: int) -> np.ndarray:
         centers = np.empty((self.problems.count, k))
