@@ -21,7 +21,6 @@ PROBES = 16
 
 
 class Grouping(NamedTuple):
-    width: int  # centres in a panel
     size: int  # centres in a group, which shares one lower bound
     groups: int
 
@@ -34,7 +33,7 @@ def choose_grouping(k: int, d: int, width: int) -> Grouping:
     """The smallest groups whose bounds, with the int16 rows, take no more than X as float32."""
     most = min(d + 16, MOST_GROUPS)
     size = padded(-(-k // most), width)
-    return Grouping(width, size, -(-k // size))
+    return Grouping(size, -(-k // size))
 
 
 def order_into_groups(centers: np.ndarray, probes: np.ndarray, size: int) -> np.ndarray:
@@ -56,27 +55,79 @@ def order_into_groups(centers: np.ndarray, probes: np.ndarray, size: int) -> np.
     return order
 
 
-class YinyangScreen(Int16Screen):
+class GroupBoundsScreen(Int16Screen):
+    """What the Elkan and Yinyang screens share: centres in groups, and how far each has drifted."""
+
+    _label: Call
+    _time: float
+    _width = 4
+
+    def _leave_to_float64(self, outside: np.ndarray) -> None:
+        """The rows outside the ball."""
+        blocks = np.ones((len(outside), 4), np.int64)
+        blocks[:, 0] = self._table.problems.edges.searchsorted(outside, "right") - 1
+        blocks[:, 1] = outside
+        self._outside, self._outside_rows = RowByRow(self._table, blocks), len(outside)
+
+    def _start_groups(self, state: IterationState, grouping: Grouping, panel_lines: int) -> YinyangCenters:
+        (count, k, pitch), width = state.centers.shape, self._width
+        in_slots = self._order_centers(state.centers, grouping)
+        slots, filled = np.empty(count * k, np.int32), np.flatnonzero(in_slots >= 0)
+        slots[in_slots[filled]] = filled
+        quantized = YinyangCenters(
+            lanes=tuple(range(width)),
+            centers=in_slots,
+            slots=slots,
+            values=aligned_zeros((len(in_slots), padded(self._columns, 16)), np.int16),
+            panels=aligned_zeros((len(in_slots) // width, panel_lines, LINE), np.int16),
+            half_norms=np.full(len(in_slots), quantize.LARGEST_SCORE, np.int32),
+            residuals=np.zeros(len(in_slots), np.float32),
+            max_residuals=np.zeros((count, grouping.groups), np.float32),
+            previous=np.zeros((count * k, pitch)),
+            drifts=np.zeros(len(in_slots), np.uint16),
+            group_drifts=np.zeros((count, grouping.groups), np.uint16),
+        )
+        self._state, self._fresh = state, np.ones(count, bool)
+        self._outside.start(state)
+        given = state.all_centers, *self._centering, state.active, quantized
+        items = count * grouping.groups
+        self._convert = Call(self._table.workers, quantize_yinyang_centers, items, lambda _: given)
+        return quantized
+
+    def _order_centers(self, centers: np.ndarray, grouping: Grouping) -> np.ndarray:
+        """The centre in each slot, or -1."""
+        table, (count, k, _) = self._table, centers.shape
+        by_problem = np.full((count, grouping.groups * grouping.size), -1, np.int32)
+        by_problem[:, :k] = np.arange(count * k).reshape(count, k)
+        for problem, points in enumerate(centers if grouping.size > 1 else ()):
+            first, stop = table.problems.edges[problem : problem + 2]
+            probes = table.rows_at(np.arange(first, stop, -(-(stop - first) // PROBES)))
+            order = order_into_groups(points[:, : table.d], probes, grouping.size)
+            by_problem[problem, :k] = problem * k + order
+        return by_problem.ravel()
+
+    def assign(self) -> None:
+        self._convert.run(2 * self._state.centers.size)
+        self._label.run(self._time)
+        self._fresh[self._state.active] = False
+        if self._outside_rows:
+            self._outside.assign()
+
+
+class YinyangScreen(GroupBoundsScreen):
     def __init__(self, table: CpuTable, centering: Centering) -> None:
         self._width = panel_width(table.d)
         super().__init__(table, centering, padded(table.d, 2 * LINE // self._width))
         self._rows = self._quantize_all_rows()
-        outside = np.flatnonzero(self._rows.residuals == np.inf)
-        blocks = np.ones((len(outside), 4), np.int64)
-        blocks[:, 0] = table.problems.edges.searchsorted(outside, "right") - 1
-        blocks[:, 1] = outside
-        self._outside, self._outside_rows = RowByRow(table, blocks), len(outside)
+        self._leave_to_float64(np.flatnonzero(self._rows.residuals == np.inf))
 
     def start(self, state: IterationState) -> None:
-        table, (count, k, _) = self._table, state.centers.shape
+        table, k = self._table, state.centers.shape[1]
         grouping = choose_grouping(k, table.d, self._width)
-        self._state, self._fresh = state, np.ones(count, bool)
-        self._quantized = self._lay_out(state.centers, grouping)
-        self._outside.start(state)
-
+        quantized = self._start_groups(state, grouping, self._columns * self._width // LINE)
         blocks, rows, groups = len(table.blocks), table.block_rows, grouping.groups
         given = (
-            *(table.source, table.blocks, self._rows, self._quantized),
+            *(table.source, table.blocks, self._rows, quantized),
             *(state.all_centers, state.active, self._fresh),
             aligned_zeros((blocks, groups, rows), np.uint16),
             aligned_zeros((blocks, rows), np.uint16),
@@ -94,41 +145,5 @@ class YinyangScreen(Int16Screen):
             )
             return *given, scratch, table.recheck_scratch[worker]
 
-        conversion = state.all_centers, *self._centering, state.active, self._quantized
-        kernel = quantize_yinyang_centers
-        self._convert = Call(table.workers, kernel, count * groups, lambda _: conversion)
         self._label = table.call(yinyang.assign_yinyang, arguments)
-
-    def _lay_out(self, centers: np.ndarray, grouping: Grouping) -> YinyangCenters:
-        (count, k, pitch), width = centers.shape, grouping.width
-        by_problem = np.full((count, grouping.groups * grouping.size), -1, np.int32)
-        for problem, points in enumerate(centers):
-            first, stop = self._table.problems.edges[problem : problem + 2]
-            probes = self._table.rows_at(np.arange(first, stop, -(-(stop - first) // PROBES)))
-            order = order_into_groups(points[:, : self._table.d], probes, grouping.size)
-            by_problem[problem, :k] = problem * k + order
-        in_slots = by_problem.ravel()
-        slots, filled = np.empty(count * k, np.int32), np.flatnonzero(in_slots >= 0)
-        slots[in_slots[filled]] = filled
-        panels = (len(in_slots) // width, self._columns * width // LINE, LINE)
-        return YinyangCenters(
-            lanes=tuple(range(width)),
-            centers=in_slots,
-            slots=slots,
-            values=aligned_zeros((len(in_slots), padded(self._columns, 16)), np.int16),
-            panels=aligned_zeros(panels, np.int16),
-            half_norms=np.full(len(in_slots), quantize.LARGEST_SCORE, np.int32),
-            residuals=np.zeros(len(in_slots), np.float32),
-            max_residuals=np.zeros((count, grouping.groups), np.float32),
-            previous=np.zeros((count * k, pitch)),
-            drifts=np.zeros(len(in_slots), np.uint16),
-            group_drifts=np.zeros((count, grouping.groups), np.uint16),
-        )
-
-    def assign(self) -> None:
-        table, (centers, active, _) = self._table, self._state
-        self._convert.run(2 * centers.size)
-        self._label.run(table.n * (10 + centers.shape[1] * table.d / 200))
-        self._fresh[active] = False
-        if self._outside_rows:
-            self._outside.assign()
+        self._time = table.n * (10 + k * table.d / 200)

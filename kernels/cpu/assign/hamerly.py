@@ -131,21 +131,21 @@ def quantize_hamerly_centers(
 
 
 @inline
-def _add_pair(sums: Any, tile: np.ndarray, values: np.ndarray, c: int, j: int) -> tuple[Any, ...]:
+def _add_pair(sums: Any, tile: np.ndarray, values: np.ndarray, c: Any, j: int) -> tuple[Any, ...]:
     rows = view(I16x32, load(I32x16, tile, (j, 0)))
     return (
-        add_pair_products(sums[0], rows, load(I16x2, values, (c, 2 * j))),
-        add_pair_products(sums[1], rows, load(I16x2, values, (c + 1, 2 * j))),
-        add_pair_products(sums[2], rows, load(I16x2, values, (c + 2, 2 * j))),
-        add_pair_products(sums[3], rows, load(I16x2, values, (c + 3, 2 * j))),
+        add_pair_products(sums[0], rows, load(I16x2, values, (c[0], 2 * j))),
+        add_pair_products(sums[1], rows, load(I16x2, values, (c[1], 2 * j))),
+        add_pair_products(sums[2], rows, load(I16x2, values, (c[2], 2 * j))),
+        add_pair_products(sums[3], rows, load(I16x2, values, (c[3], 2 * j))),
     )
 
 
 @inline
-def four_dots(
-    tile: np.ndarray, pairs: int, values: np.ndarray, c: int, ahead: int, step: int
+def four_listed_dots(
+    tile: np.ndarray, pairs: int, values: np.ndarray, c: tuple[Any, ...], ahead: int, step: int
 ) -> tuple[Any, ...]:
-    """A tile's dot products with centres c to c + 3. An odd last pair must be followed by zeros.
+    """A tile's dot products with four centres. An odd last pair must be followed by zeros.
 
     Meanwhile, memory is fetched from the address `ahead` on, `step` bytes for each pair.
     """
@@ -158,6 +158,14 @@ def four_dots(
             odd = _add_pair(odd, tile, values, c, j + 1)
             prefetch(ahead + (j + 1) * step)
     return even[0] + odd[0], even[1] + odd[1], even[2] + odd[2], even[3] + odd[3]
+
+
+@inline
+def four_dots(
+    tile: np.ndarray, pairs: int, values: np.ndarray, c: int, ahead: int, step: int
+) -> tuple[Any, ...]:
+    """The same for centres c to c + 3."""
+    return four_listed_dots(tile, pairs, values, (c, c + 1, c + 2, c + 3), ahead, step)
 
 
 @inline

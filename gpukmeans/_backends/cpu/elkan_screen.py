@@ -1,0 +1,90 @@
+"""The Elkan screen's memory."""
+
+import numpy as np
+
+from gpukmeans.kernels.cpu.assign import elkan, sorted_tiles
+from gpukmeans.kernels.cpu.assign.direct import CENTERS_AT_ONCE, TILE_ROWS
+from gpukmeans.kernels.cpu.runtime.rows import padded
+from ..common.centering import Centering
+from .hamerly_screen import allocate_int16_rows
+from .table import CpuTable, IterationState, aligned_zeros, cut_into_blocks
+from .workers import Call
+from .yinyang_screen import GroupBoundsScreen, Grouping
+
+# Each thread sorts a region in a copy of its own. With this many regions for each, all the copies
+# are a fraction of the tiles.
+REGIONS_A_THREAD = 2
+BLOCK_TILES = 64
+MOST_GROUPS = 1024
+
+
+def choose_shared_margins(k: int, d: int) -> Grouping:
+    """The smallest groups whose margins, with the int16 rows, take no more than X as float32."""
+    most = min(TILE_ROWS * (d + 40), MOST_GROUPS)
+    size = -(-k // most)
+    return Grouping(size, padded(-(-k // size), elkan.MARGIN_LANES))
+
+
+class ElkanScreen(GroupBoundsScreen):
+    def __init__(self, table: CpuTable, centering: Centering) -> None:
+        super().__init__(table, centering, padded(table.d, 8))
+        pivots = min(padded(table.problems.k, CENTERS_AT_ONCE), sorted_tiles.MOST_PIVOTS)
+        time = table.n * (10 + 2 * table.reading_time() + pivots * (table.d + 6) / 80)
+        threads = table.workers.count_for(time)
+        count = padded(-(-table.n // sorted_tiles.MOST_REGION_ROWS), REGIONS_A_THREAD * threads)
+        regions = cut_into_blocks(table.problems.edges, padded(-(-table.n // count), TILE_ROWS))
+        edges = np.append(0, np.cumsum(-(-regions[:, 2] // TILE_ROWS)))
+        regions[:, 3], tiles = edges[:-1], int(edges[-1])
+        first_regions = regions[:, 0].searchsorted(np.arange(table.problems.count + 1))
+        self._blocks = cut_into_blocks(edges[first_regions], min(BLOCK_TILES, table.block_rows // TILE_ROWS))
+        self._tiles = sorted_tiles.SortedTiles(
+            values=aligned_zeros((tiles, (table.d + 1) // 2 + 1, TILE_ROWS), np.int32),
+            rows=np.empty((tiles, TILE_ROWS), np.int32),
+            residuals=np.full(tiles, np.inf, np.float32),
+            outside=np.empty(table.n, bool),
+        )
+        given = table.source, regions, *self._centering, pivots, self._tiles
+        longest = int(regions[:, 2].max()) + TILE_ROWS
+
+        def arguments(worker: int) -> tuple:
+            scratch = sorted_tiles.SortScratch(
+                batch=table.batches[worker],
+                rows=allocate_int16_rows(longest, self._columns),
+                keys=np.empty(longest, np.int32),
+                orders=np.empty((2, longest), np.uint16),
+                counts=np.empty(sorted_tiles.DIGITS, np.int32),
+                tile=aligned_zeros((self._columns // 2, TILE_ROWS), np.int32),
+            )
+            return *given, scratch
+
+        table.workers.share(sorted_tiles.sort_into_tiles, len(regions), time, arguments)
+        self._leave_to_float64(np.flatnonzero(self._tiles.outside))
+
+    def start(self, state: IterationState) -> None:
+        table, k, tiles = self._table, state.centers.shape[1], len(self._tiles.rows)
+        size, groups = grouping = choose_shared_margins(k, table.d)
+        quantized = self._start_groups(state, grouping, panel_lines=0)
+        bounds = elkan.TileBounds(
+            margins=aligned_zeros((tiles, groups), np.uint16),
+            state=np.zeros((tiles, 3), np.uint16),
+            upper=np.full((tiles, TILE_ROWS), np.inf, np.float32),
+            own=np.full((tiles, TILE_ROWS), -1, np.int32),
+        )
+        given = (
+            *(table.source, self._blocks, self._tiles, quantized),
+            *(state.all_centers, state.active, bounds, state.labels),
+        )
+
+        def arguments(worker: int) -> tuple:
+            scratch = elkan.ElkanScratch(
+                lists=np.zeros(BLOCK_TILES * groups + 8, np.uint16),
+                ends=np.empty(BLOCK_TILES, np.int64),
+                slots=np.empty(k + size + 8, np.int32),
+                scores=aligned_zeros((k + CENTERS_AT_ONCE, TILE_ROWS), np.int32),
+                margins=np.zeros(k + 8, np.int32),
+                near=np.empty(k + 8, np.uint16),
+            )
+            return *given, scratch, table.recheck_scratch[worker]
+
+        self._label = Call(table.workers, elkan.assign_elkan, len(self._blocks), arguments)
+        self._time = table.n * (3 + k * (table.d + 10) / 300)
