@@ -15,14 +15,6 @@ from .yinyang_screen import GroupBoundsScreen, Grouping
 # are a fraction of the tiles.
 REGIONS_A_THREAD = 2
 BLOCK_TILES = 64
-MOST_GROUPS = 1024
-
-
-def choose_shared_margins(k: int, d: int) -> Grouping:
-    """The smallest groups whose margins, with the int16 rows, take no more than X as float32."""
-    most = min(TILE_ROWS * (d + 40), MOST_GROUPS)
-    size = -(-k // most)
-    return Grouping(size, padded(-(-k // size), elkan.MARGIN_LANES))
 
 
 class ElkanScreen(GroupBoundsScreen):
@@ -62,13 +54,13 @@ class ElkanScreen(GroupBoundsScreen):
 
     def start(self, state: IterationState) -> None:
         table, k, tiles = self._table, state.centers.shape[1], len(self._tiles.rows)
-        size, groups = grouping = choose_shared_margins(k, table.d)
-        quantized = self._start_groups(state, grouping, panel_lines=0)
+        slots = padded(k, elkan.MARGIN_LANES)
+        quantized = self._start_groups(state, Grouping(size=1, groups=slots), panel_lines=0)
         bounds = elkan.TileBounds(
-            margins=aligned_zeros((tiles, groups), np.uint16),
+            margins=aligned_zeros((tiles, slots), np.uint16),
             state=np.zeros((tiles, 3), np.uint16),
             upper=np.full((tiles, TILE_ROWS), np.inf, np.float32),
-            own=np.full((tiles, TILE_ROWS), -1, np.int32),
+            labels=np.full((tiles, TILE_ROWS), -1, np.int32),
         )
         given = (
             *(table.source, self._blocks, self._tiles, quantized),
@@ -77,10 +69,9 @@ class ElkanScreen(GroupBoundsScreen):
 
         def arguments(worker: int) -> tuple:
             scratch = elkan.ElkanScratch(
-                lists=np.zeros(BLOCK_TILES * groups + 8, np.uint16),
-                ends=np.empty(BLOCK_TILES, np.int64),
-                slots=np.empty(k + size + 8, np.int32),
-                scores=aligned_zeros((k + CENTERS_AT_ONCE, TILE_ROWS), np.int32),
+                lists=np.empty(BLOCK_TILES * (k + 3) + 8, np.uint16),
+                counts=np.empty(BLOCK_TILES, np.int64),
+                scores=aligned_zeros((k + 3, TILE_ROWS), np.int32),
                 margins=np.zeros(k + 8, np.int32),
                 near=np.empty(k + 8, np.uint16),
             )
