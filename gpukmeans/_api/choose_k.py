@@ -38,7 +38,7 @@ def choose_k(
     random_state: RandomState = None,
     backend: Backend = "auto",
     n_threads: int | None = None,
-    memory_limit: int | None = None,
+    memory_limit: int | str | None = None,
     callback: Callable[[Step], object] | None = None,
     progress: bool = False,
 ) -> Choice[ArrayT]:
@@ -73,7 +73,7 @@ def choose_k(
         return open_checked(replace(problems, k=k), data, request, passes)
 
     with showing(progress):
-        observers = observers_for(callback, data.home, config)
+        observers = observers_for(callback, data.home)
         dataset, scores, best = search_k(
             open_for, config, init, observers, candidates, limit, counted
         )

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -175,6 +176,8 @@ def test_predict_matches_names_and_scales(command, shops):
         ("fit shops.csv -k 2 --encoding utf-32", "check --encoding"),
         ("fit shops.csv -k 2 --plot p.doc", r"\.png"),
         ("fit shops.csv -k 2 -o out.xlsx", r"must end in \.csv"),
+        ("fit shops.csv -k 2 --keep name", "--keep chooses the columns of --output"),
+        ("fit shops.csv -k 2 --keep url -o out.csv", "no column 'url'"),
         ("fit shops.csv -k 2 -o no/out.csv", "there is no folder"),
         ("fit shops.csv -k 2 -o x --model x", "both name x"),
         ("fit shops.csv zero.csv -k 2", "shops.csv has no column 'x'"),
@@ -282,3 +285,10 @@ def test_an_array_that_is_saved_anew_during_the_fit(command, monkeypatch):
     shorten = functools.partial(fit, callback=lambda step: np.save("x.npy", -X[:5]))
     monkeypatch.setattr(gpukmeans, "fit", shorten)
     assert facts(command, line) == expected
+
+
+def test_the_demo_draws_its_rounds(command):
+    pytest.importorskip("matplotlib")
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        command("demo --plot")
+    assert Path("watermelon.png").read_bytes().startswith(b"\x89PNG")

@@ -10,6 +10,7 @@ from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.protocols import Dataset, ValueRange
 from gpukmeans._core.shards import Shards
 from gpukmeans._core.totals import Accumulator, TotalsChange, places_in
+from gpukmeans.kernels.cuda.runtime.rows import Kind
 from gpukmeans.kernels.cuda.update import sums
 from ..common.centering import Centering
 from ..common.device import Device, Prices
@@ -20,6 +21,7 @@ from .assigner import Choices
 from .dataset import CudaDataset
 from .gpu import NULL, DeviceArray, Gpu, GpuUnavailableError, spell_bytes
 from .labelling import CudaScreen
+from .start_trials import StartTrial
 from .table import CudaTable
 from .trials import MeansTrial
 from .update import moving_rows, scales_exactly, summations_for, zero_totals
@@ -43,8 +45,17 @@ def _tried_summation(table: CudaTable, ways: list[str]) -> str:
     return first_use.first_sound(ways, table.gpu, lambda way: [MeansTrial(way, table.kind)])
 
 
+def _tried_in_place(table: CudaTable, step: str) -> bool:
+    def trials_of(way: str) -> list[StartTrial]:
+        # Only k-means++ has kernels that read the rows.
+        kind = table.kind if step == plans.PROPOSING else Kind.FLOAT32
+        return [StartTrial(step, kind)] if way == step else []
+
+    return first_use.first_sound([step, "on the host"], table.gpu, trials_of) == step
+
+
 # The fastest kernels that have passed their trials on the card.
-TRIED = Choices(_tried_screen, _tried_summation)
+TRIED = Choices(_tried_screen, _tried_summation, _tried_in_place)
 
 
 class CudaDevice(Device):
@@ -53,7 +64,6 @@ class CudaDevice(Device):
         self.name, self.gpu, self._plan, self._shares = f"cuda:{gpu.index}", gpu, plan, shares
         self._threads = min(UPLOAD_THREADS, plan.request.n_threads or UPLOAD_THREADS)
         self._window = min(WINDOW_BYTES, (plan.request.memory_limit or 4 * WINDOW_BYTES) // 4)
-        self._emptier: weakref.finalize | None = None
 
     def check_room(self, problems: Problems) -> None:
         """Raises unless the rows are here already, or there is room at least to stream them."""
@@ -94,6 +104,8 @@ class CudaDevice(Device):
         return Prices(needed(0), row, row, LARGEST_BLOCK_BYTES)
 
     def budget(self) -> int:
+        # Parts' blocks would otherwise stay in the pool, for a caller who has no use for it.
+        weakref.finalize(self, self.gpu.empty_the_pool).atexit = False
         free = int(BUDGET_SHARE * self.gpu.free_bytes())
         return min(free, self._plan.request.memory_limit or free) // self._shares
 
@@ -103,9 +115,6 @@ class CudaDevice(Device):
     def bring(self, rows: Shards, span: slice, keep: bool) -> DeviceArray:
         if rows.in_memory and device_of(rows.read(slice(0, 1))) == self.gpu.index:
             return rows.read(span)
-        # The streamed blocks would otherwise stay in the pool, for a caller who has no use for it.
-        self._emptier = self._emptier or weakref.finalize(self, self.gpu.empty_the_pool)
-        self._emptier.atexit = False
         # Blocks that come and go stay in CuPy's pool: `cudaFree` would wait for both streams.
         gpu = self.gpu.for_job(0, "numpy" if keep else "cupy")
         bits = np.dtype(np.uint16) if rows.dtype.name == "bfloat16" else rows.dtype
