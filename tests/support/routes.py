@@ -29,10 +29,12 @@ def force_cpu_screen(patch, screen):
     def choose(n, d, k, problems, passes):
         if screen == "cells" and d <= 4:
             return choice.CellScreen
-        if screen in ("cells", "direct"):
+        if screen == "direct" or (screen == "cells" and passes == 1):
             return choice.DirectScreen
         if passes == 1:
             return choice.StreamedScreen
+        if screen in ("cells", "elkan"):  # Rows too wide for cells serve to test this one.
+            return choice.ElkanScreen
         return choice.HamerlyScreen if screen == "hamerly" else choice.YinyangScreen
 
     patch.setattr(screened, "choose_screen", choose)

@@ -3,22 +3,25 @@
 from gpukmeans.kernels.cpu.assign.cells import MOST_COLUMNS
 from gpukmeans.kernels.cpu.runtime.rows import ROW_LANES
 from .cell_screen import CellScreen
+from .elkan_screen import ElkanScreen
 from .hamerly_screen import HamerlyScreen, StreamedScreen
 from .screens import DirectScreen
 from .yinyang_screen import NARROW_PANELS_FROM, YinyangScreen, choose_grouping, panel_width
 
-ScreenKind = type[DirectScreen | CellScreen | HamerlyScreen | YinyangScreen]
+ScreenKind = type[DirectScreen | CellScreen | HamerlyScreen | ElkanScreen | YinyangScreen]
 
 # The screens' error bounds hold up to this many columns, and the float32 ones this many centres.
 MOST_SCREENED = 1 << 20
 # What a screen costs in Python, in nanoseconds: once, and in each round.
 SET_UP = 65_000
 EACH_PASS = 1_500
-# The most centres for the Hamerly screen, with few columns and with many. Past that, Yinyang's
+# The most centres for the Hamerly screen, with few columns and with many. Past that, more
 # bounds save more arithmetic than their upkeep costs. Wider vectors favour the arithmetic.
-MOST_HAMERLY = (128, 40) if ROW_LANES == 8 else (80, 24)
+MOST_HAMERLY = (100, 40) if ROW_LANES == 8 else (64, 24)
 # Grouping a problem's centres takes as long as a Hamerly pass of about this many products.
 GROUPING_PRODUCTS = 4e7
+# Sorting the rows into tiles takes this many rounds to repay.
+FEWEST_ELKAN_PASSES = 4
 # With few columns and centres, float32 differences cost less than keeping margins.
 MOST_DIRECT_COLUMNS = 6
 # In nanoseconds for each problem: what it costs to look for far groups.
@@ -36,16 +39,24 @@ def choose_screen(n: int, d: int, k: int, problems: int, passes: int) -> ScreenK
         return CellScreen if n >= 5000 and passes * (k + 2) >= 300 else DirectScreen
     if passes == 1:
         return StreamedScreen
-    if d <= MOST_DIRECT_COLUMNS and 3 * k <= MOST_HAMERLY[0]:
+    if d <= MOST_DIRECT_COLUMNS and 5 * k <= 2 * MOST_HAMERLY[0]:
         return DirectScreen
-    few = k <= MOST_HAMERLY[d >= NARROW_PANELS_FROM] or n * k * (d + 10) < GROUPING_PRODUCTS
-    return HamerlyScreen if few else YinyangScreen
+    is_wide = d >= NARROW_PANELS_FROM
+    most_hamerly = MOST_HAMERLY[1] if is_wide else MOST_HAMERLY[0] * min(1, 32 / (d + 8))
+    if k <= most_hamerly or n * k * (d + 10) < GROUPING_PRODUCTS:
+        return HamerlyScreen
+    # A tile's margins take k / 8 bytes a row, which with the int16 rows must not outgrow X.
+    if is_wide or k > 16 * (d + 32):
+        return YinyangScreen
+    return ElkanScreen if passes >= FEWEST_ELKAN_PASSES else HamerlyScreen
 
 
 def screen_bytes(kind: ScreenKind | None, n: int, d: int, k: int) -> int:
     """About what a screen keeps for n rows in all: its copy of them, and their bounds."""
     if kind in (DirectScreen, CellScreen):
         return n * (4 * d + (12 if kind is CellScreen else 4))
+    if kind is ElkanScreen:
+        return n * (2 * d + 24 + max(d, k // 8))
     if kind is YinyangScreen:
         return n * (2 * d + 14 + 2 * choose_grouping(k, d, panel_width(d)).groups)
     return n * (2 * d + 12) if kind is HamerlyScreen else 0

@@ -28,7 +28,9 @@ class ElkanScreen(GroupBoundsScreen):
         edges = np.append(0, np.cumsum(-(-regions[:, 2] // TILE_ROWS)))
         regions[:, 3], tiles = edges[:-1], int(edges[-1])
         first_regions = regions[:, 0].searchsorted(np.arange(table.problems.count + 1))
-        self._blocks = cut_into_blocks(edges[first_regions], min(BLOCK_TILES, table.block_rows // TILE_ROWS))
+        self._blocks = cut_into_blocks(
+            edges[first_regions], min(BLOCK_TILES, table.block_rows // TILE_ROWS)
+        )
         self._tiles = sorted_tiles.SortedTiles(
             values=aligned_zeros((tiles, (table.d + 1) // 2 + 1, TILE_ROWS), np.int32),
             rows=np.empty((tiles, TILE_ROWS), np.int32),

@@ -21,6 +21,7 @@ from .choice import (
     screen_bytes,
     tolerable_rechecks,
 )
+from .elkan_screen import ElkanScreen
 from .far_groups import FarGroups, GroupedScreen, find_far_groups
 from .hamerly_screen import HamerlyScreen, Int16Screen, StreamedScreen
 from .means import DenseMeans
@@ -59,7 +60,7 @@ class ScreenedAssigner(CpuAssigner):
 
     def follow(self, parent: Self) -> None:
         """A start's spare centres are no reason to compile a second screen, for runs so short."""
-        if parent._kind is HamerlyScreen and self._kind is YinyangScreen:
+        if parent._kind is HamerlyScreen and self._kind in (ElkanScreen, YinyangScreen):
             self._kind = HamerlyScreen
 
     @cached_property

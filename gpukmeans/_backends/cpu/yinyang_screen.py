@@ -69,7 +69,9 @@ class GroupBoundsScreen(Int16Screen):
         blocks[:, 1] = outside
         self._outside, self._outside_rows = RowByRow(self._table, blocks), len(outside)
 
-    def _start_groups(self, state: IterationState, grouping: Grouping, panel_lines: int) -> YinyangCenters:
+    def _start_groups(
+        self, state: IterationState, grouping: Grouping, panel_lines: int
+    ) -> YinyangCenters:
         (count, k, pitch), width = state.centers.shape, self._width
         in_slots = self._order_centers(state.centers, grouping)
         slots, filled = np.empty(count * k, np.int32), np.flatnonzero(in_slots >= 0)

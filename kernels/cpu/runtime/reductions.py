@@ -6,7 +6,7 @@ from typing import Any
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .vectors import I32, by_kind, emit_maximum, emit_minimum, lanes_of, shuffle, Vector
+from .vectors import I32, Vector, by_kind, emit_maximum, emit_minimum, lanes_of, shuffle
 
 
 def _reduction(emit: Callable[..., Any]) -> Any:
@@ -39,7 +39,10 @@ def least_of_each(_: Any, four: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def fold(value: Any, lanes: int) -> Any:
             while (count := value.type.count) > lanes:
-                halves = lanes_of(builder, value, count // 2), lanes_of(builder, value, count // 2, count)
+                halves = (
+                    lanes_of(builder, value, count // 2),
+                    lanes_of(builder, value, count // 2, count),
+                )
                 value = emit_minimum(builder, vector, *halves)
             return value
 

@@ -14,9 +14,10 @@ from gpukmeans._backends import reference
 from gpukmeans._backends.common.centering import Centering
 from gpukmeans._backends.cpu import workers
 from gpukmeans._backends.cpu.dataset import open_on_cpu
+from gpukmeans._backends.cpu.elkan_screen import ElkanScreen
 from gpukmeans._backends.cpu.screened import ScreenedAssigner
 from gpukmeans._core.problem import Problems
-from gpukmeans.kernels.cpu.assign import direct, hamerly, quantize, yinyang_bounds
+from gpukmeans.kernels.cpu.assign import direct, elkan, hamerly, quantize, yinyang_bounds
 from gpukmeans.kernels.cpu.runtime import jit
 from tests.support import ROOT
 from tests.support.problems import noise, on_bisectors
@@ -136,9 +137,20 @@ def test_rows_residuals(route, unit_scale):
     )
 
 
-def test_centres_residuals_in_yinyang(unit_scale):
+def test_tiles_residuals(unit_scale):
+    def sabotage(patch):
+        start = ElkanScreen.start
+        patch.setattr(
+            ElkanScreen, "start", lambda *args: (no_row_residuals(args[0]._tiles), start(*args))
+        )
+
+    assert_needed("cpu-elkan", many_columns("centres"), sabotage)
+
+
+@pytest.mark.parametrize("route", ["cpu-elkan", "cpu-yinyang"])
+def test_centres_residuals(route, unit_scale):
     sabotage = after(yinyang_bounds, "quantize_yinyang_centers", no_centre_residuals)
-    assert_needed("cpu-yinyang", many_columns("rows"), sabotage)
+    assert_needed(route, many_columns("rows"), sabotage)
 
 
 @pytest.mark.parametrize(
@@ -159,9 +171,9 @@ def test_hamerly_state(part, quantized, unit_scale):
 @pytest.mark.parametrize(
     ("route", "sabotage"),
     [
-        (
-            "cpu-yinyang",
-            after(yinyang_bounds, "quantize_yinyang_centers", far_centres_taken_as_near),
+        *(
+            (route, after(yinyang_bounds, "quantize_yinyang_centers", far_centres_taken_as_near))
+            for route in ("cpu-elkan", "cpu-yinyang")
         ),
         (
             "cpu-hamerly",
@@ -206,6 +218,32 @@ def test_centres_outside_the_ball(route, sabotage, unit_scale):
 )
 def test_moves_of_the_centres(route, sabotage):
     assert_needed(route, drifting(), sabotage)
+
+
+def test_drifts_in_the_elkan_screen():
+    def no_drifts(centers):
+        centers.group_drifts.fill(0)
+
+    sabotage = after(yinyang_bounds, "quantize_yinyang_centers", no_drifts)
+    assert_needed("cpu-elkan", drifting(), sabotage)
+
+
+@pytest.mark.parametrize("column", [elkan.GROWTH, elkan.NEAR_DRIFT], ids=["growth", "near drift"])
+def test_what_a_tile_carries_to_the_next_round(column):
+    X = np.random.default_rng(0).standard_normal((6000, 2)) ** 3
+
+    def sabotage(patch):
+        run = workers.Call.run
+
+        def forgetful(call, *args, **options):
+            run(call, *args, **options)
+            if call._kernel is elkan.assign_elkan:
+                (bounds,) = (arg for arg in call._given[0] if isinstance(arg, elkan.TileBounds))
+                bounds.state[:, column] = 0
+
+        patch.setattr(workers.Call, "run", forgetful)
+
+    assert_needed("cpu-elkan", (X, X[:12], 40), sabotage)
 
 
 # Constants that are compiled into a kernel can be broken only in a new process.

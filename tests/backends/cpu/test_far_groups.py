@@ -95,7 +95,9 @@ def test_a_single_pass_that_gives_up_and_finds_no_groups_goes_on():
     np.testing.assert_array_equal(model.predict(X), reference.nearest(X, model.centers))
 
 
-@pytest.mark.parametrize("route", ["cpu-direct", "cpu-cells", "cpu-hamerly", "cpu-yinyang"])
+@pytest.mark.parametrize(
+    "route", ["cpu-direct", "cpu-cells", "cpu-hamerly", "cpu-elkan", "cpu-yinyang"]
+)
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_every_screen_is_exact_over_groups_in_a_batch(route, metric, monkeypatch):
     found, find = [], screened.find_far_groups
