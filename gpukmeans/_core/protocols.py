@@ -15,6 +15,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from .groups import Groups
 from .placement import to_host
 from .problem import Array, Problems
 from .row_values import RowValues
@@ -78,12 +79,31 @@ class Dataset(Protocol):
         """The chosen rows as float64, of shape (*indices.shape, d)."""
 
     def subset(
-        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1
+        self,
+        indices: np.ndarray,
+        weights: np.ndarray | None,
+        k: int | None = None,
+        passes: int = 1,
+        edges: np.ndarray | None = None,
     ) -> "Dataset":
         """A dataset of (any number of problems, m) rows, with new weights, beside this one.
 
         It takes up to `k` centres, by default as many as this one, for about `passes` assignments.
+        With `edges`, the indices are flat, and problem p has those from edges[p] to edges[p + 1].
         """
+
+    def subset_of(self, groups: Groups, passes: int) -> "Dataset":
+        """A problem for each group, with the rows' own weights."""
+        weights = None if self.problems.weights is None else self.problems.weights[groups.rows]
+        return self.subset(groups.rows, weights, int(groups.ks.max()), passes, groups.edges)
+
+    def each_subset(self, groups: Groups, passes: int, use: "UseSubset") -> None:
+        """Call `use` with a subset for each batch of groups that share a k, and their numbers.
+
+        Calls may come from several threads at once.
+        """
+        for numbers in groups.batches(self.problems.rows.shape[1]):
+            use(self.subset_of(groups.only(numbers), passes), numbers)
 
     def resample(self, sample: "Dataset", indices: np.ndarray) -> "Dataset":
         """`subset` with no weights, in place of an earlier one of that shape, which is used up."""
@@ -113,6 +133,13 @@ class Dataset(Protocol):
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> "Ranking":
         """For one problem and (k, d) centres. It calls `check` if some row may be bad."""
 
+    def optimal_centers(self, k: int) -> np.ndarray | None:
+        """For one column under "euclidean": the (problems, k, 1) centres of least inertia, rising.
+
+        With too few distinct values, the last is repeated. None if the rows are in parts, and
+        cannot be gathered in memory.
+        """
+
     def nearest_others(self, points: np.ndarray, count: int) -> np.ndarray | None:
         """For each of (m, d) points, the `count` nearest of them, itself included.
 
@@ -126,6 +153,9 @@ class Dataset(Protocol):
         None if it has no such search, or if its arithmetic is too coarse for these rows.
         """
         return None
+
+
+UseSubset = Callable[[Dataset, np.ndarray], None]
 
 
 class SparseDataset(Dataset, Protocol):

@@ -6,6 +6,7 @@ from typing import cast
 
 import numpy as np
 
+from gpukmeans._core.groups import Groups
 from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.protocols import (
     Dataset,
@@ -13,10 +14,12 @@ from gpukmeans._core.protocols import (
     Seeding,
     SmallSearch,
     SparseDataset,
+    UseSubset,
     ValueRange,
 )
 from ..common.host import PlainSeeding
 from ..common.memory import check_room, fit_bytes
+from ..common.optimal_1d import find_on_host
 from .manhattan import ManhattanAssigner
 from .ranking import CpuRanking
 from .screened import ScreenedAssigner
@@ -27,6 +30,9 @@ from .table import Blocks, CpuTable
 
 # What a start's own arrays add to its sample's, for each value of the centres.
 START_BYTES_A_VALUE = 20
+OPTIMUM_NANOSECONDS_A_ROW = 60
+# A subset gets one thread if it is at most this part of a thread's share of the work.
+SUBSETS_A_THREAD = 4
 # Sparse rows whose largest value lies between these are fit for any metric.
 ORDINARY_MAGNITUDES = 1e-140, 1e140
 
@@ -50,11 +56,18 @@ class CpuDataset(Dataset):
         return self.table.rows_at(indices)
 
     def subset(
-        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1
+        self,
+        indices: np.ndarray,
+        weights: np.ndarray | None,
+        k: int | None = None,
+        passes: int = 1,
+        edges: np.ndarray | None = None,
     ) -> "CpuDataset":
         """A start's sample can take more memory than the fit: it has up to 2k centres."""
         problems, flat, d = self.problems, indices.ravel(), self.table.d
-        sample = problems.sampled(np.broadcast_to(0, (len(flat), d)), indices.shape, weights, k)
+        sample = problems.sampled(
+            np.broadcast_to(0, (len(flat), d)), indices.shape, weights, k, edges
+        )
         needed = fit_bytes(sample, iterating=True)
         needed += START_BYTES_A_VALUE * sample.count * sample.k * d
         is_whole = not problems.sparse and self._are_all_rows(flat)
@@ -65,6 +78,35 @@ class CpuDataset(Dataset):
         subset = open_on_cpu(sample, self.table.workers.limit, passes)
         subset.table.value_range = self.value_range()  # That of all the rows covers any of them.
         return subset
+
+    def each_subset(self, groups: Groups, passes: int, use: UseSubset) -> None:
+        """Threads gain more from a small subset each than from sharing its short rounds."""
+        batches, workers = groups.batches(self.table.d), self.table.workers
+        lengths = np.diff(groups.edges)
+        products = [int(lengths[at].sum()) * (groups.ks[at[0]] + 32) for at in batches]
+        most = sum(products) / (SUBSETS_A_THREAD * workers.limit)
+        small = [at for at, own in zip(batches, products, strict=True) if own <= most]
+        for numbers in (at for at, own in zip(batches, products, strict=True) if own > most):
+            use(self.subset_of(groups.only(numbers), passes), numbers)
+
+        def use_alone(_: int, first: int, stop: int) -> None:
+            for numbers in small[first:stop]:
+                subset = cast(CpuDataset, self.subset_of(groups.only(numbers), passes))
+                subset.table.workers.limit = 1
+                use(subset, numbers)
+
+        if small:
+            small.reverse()  # The largest k comes first, so that the threads end together.
+            workers.run(use_alone, len(small), sum(products) * passes * (self.table.d + 8) / 50)
+
+    def optimal_centers(self, k: int) -> np.ndarray:
+        centers = np.empty((self.problems.count, k))
+        self.table.workers.run(
+            lambda _, first, stop: find_on_host(self.problems, first, stop, centers),
+            len(centers),
+            OPTIMUM_NANOSECONDS_A_ROW * self.table.n,
+        )
+        return centers[..., None]
 
     def _are_all_rows(self, indices: np.ndarray) -> bool:
         """Whether X itself can serve as a copy of these rows."""
@@ -95,9 +137,14 @@ class ScreenedDataset(CpuDataset):
         self.assigner = ScreenedAssigner(table, passes)
 
     def subset(
-        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1
+        self,
+        indices: np.ndarray,
+        weights: np.ndarray | None,
+        k: int | None = None,
+        passes: int = 1,
+        edges: np.ndarray | None = None,
     ) -> CpuDataset:
-        subset = cast(ScreenedDataset, super().subset(indices, weights, k, passes))
+        subset = cast(ScreenedDataset, super().subset(indices, weights, k, passes, edges))
         subset.assigner.follow(self.assigner)
         return subset
 

@@ -11,6 +11,7 @@ from gpukmeans._core.steps import Pull, as_valid_centers
 from .assigner import Choices, CudaAssigner, CudaScreenedAssigner
 from .gpu import DeviceArray, Gpu
 from .manhattan import CudaManhattanAssigner, CudaManhattanSeeding
+from .optimal_1d import optimal_centers_on_gpu
 from .plans import PROPOSING, PULLING, SAMPLING
 from .ranking import CudaRanking
 from .row_values import CudaRowValues
@@ -41,14 +42,20 @@ class CudaDataset(Dataset):
         return self.rows.rows_at(indices)
 
     def subset(
-        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1
+        self,
+        indices: np.ndarray,
+        weights: np.ndarray | None,
+        k: int | None = None,
+        passes: int = 1,
+        edges: np.ndarray | None = None,
     ) -> Dataset:
         array = self.rows.table.gather(indices, self.rows.table.kind.real)
-        problems = self.problems.sampled(array, indices.shape, weights, k)
+        problems = self.problems.sampled(array, indices.shape, weights, k, edges)
         subset = CudaDataset(problems, self._gpu, array, self.choices, passes)
         # Both still hold for a part of the rows, and finding them anew would cost read-backs.
         subset.rows.value_range = self.value_range()
-        subset.rows.parent = self.rows if self.problems.count in (1, len(indices)) else None
+        is_sample = edges is None and self.problems.count in (1, len(indices))
+        subset.rows.parent = self.rows if is_sample else None
         return subset
 
     def resample(self, sample: Dataset, indices: np.ndarray) -> Dataset:
@@ -57,6 +64,9 @@ class CudaDataset(Dataset):
         if isinstance(assigner, CudaAssigner) and assigner.refill(self.rows.table, indices):
             return sample
         return super().resample(sample, indices)
+
+    def optimal_centers(self, k: int) -> np.ndarray:
+        return optimal_centers_on_gpu(self.rows, k)
 
     def _takes(self, step: str) -> bool:
         return self.choices.in_place(self.rows.table, step)
