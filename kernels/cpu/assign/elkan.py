@@ -76,7 +76,7 @@ def _loosen(bounds: TileBounds, tile: int, drifts: np.ndarray) -> bool:
         store(bounds.margins, (tile, c), after)
         near_drifts = maximum(near_drifts, where(before == 0, drift, splat(U16x16, 0)))
         lowest = minimum(lowest, where(before == 0, UNKNOWN, after))
-    near_drift = min(np.int64(state[NEAR_DRIFT]) + np.int64(greatest(near_drifts)), UNKNOWN)
+    near_drift: Any = min(np.int64(state[NEAR_DRIFT]) + np.int64(greatest(near_drifts)), UNKNOWN)
     state[GROWTH], state[NEAR_DRIFT] = 0, near_drift
     return (np.int64(state[NEAR_MARGIN]) <= 2 * near_drift) | (mask_bits(lowest <= near_drift) != 0)
 

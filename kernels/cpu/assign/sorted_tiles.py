@@ -83,9 +83,9 @@ def _sort_by_digit(scratch: SortScratch, count: int, digit: int) -> None:
     for value in range(DIGITS):
         counts[value], start = start, start + counts[value]
     for at in range(np.uint64(count)):
-        value = np.uint8(keys[given[at]] >> 8 * digit)
-        result[np.uint64(counts[value])] = given[at]
-        counts[value] += 1
+        own = np.uint8(keys[given[at]] >> 8 * digit)
+        result[np.uint64(counts[own])] = given[at]
+        counts[own] += 1
 
 
 @parallel
