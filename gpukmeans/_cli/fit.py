@@ -4,11 +4,11 @@ import dataclasses
 import math
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import gpukmeans
 from gpukmeans import plot
-from gpukmeans._algorithms.starts import STARTS
+from gpukmeans._api.types import StartName
 from gpukmeans._core.problem import center_dtype
 from gpukmeans._core.progress import Progress, tell
 from gpukmeans._io.paths import expand
@@ -24,6 +24,8 @@ from .text import counted, listed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+STARTS = get_args(StartName)
 
 
 def run(options: Namespace) -> None:

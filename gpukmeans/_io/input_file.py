@@ -7,8 +7,10 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence, Sized
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import BinaryIO, NamedTuple, TypeVar
+
+from gpukmeans._backends.partitioned.spill import temporary_folder
 
 STANDARD_INPUT = "-"
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".zst")
@@ -38,7 +40,7 @@ class FileVersion(NamedTuple):
 class InputFile:
     """Everything read inside `reading` comes from the version of the file that was first seen.
 
-    It holds no descriptor, so there may be thousands.
+    A file is not held open, so there may be thousands.
 
     Attributes:
         name: As the user gave it, for messages.
@@ -62,9 +64,16 @@ class InputFile:
             self.magic = file.read(16)
 
     def _copy_of(self, pipe: BinaryIO) -> str:
-        descriptor, path = tempfile.mkstemp(prefix="gpukmeans-")
-        weakref.finalize(self, Path(path).unlink, missing_ok=True)
-        with open(descriptor, "wb") as copy:
+        descriptor, path = tempfile.mkstemp(prefix="gpukmeans-", dir=temporary_folder())
+        if os.path.exists(by_number := f"/proc/self/fd/{descriptor}"):
+            # Linux can open it again with no name, so not even a killed process leaves it behind.
+            os.unlink(path)
+            path = by_number
+            weakref.finalize(self, os.close, descriptor)
+        else:
+            os.close(descriptor)
+            weakref.finalize(self, os.unlink, path)
+        with open(path, "wb") as copy:
             shutil.copyfileobj(pipe, copy)
         return path
 

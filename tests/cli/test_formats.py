@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpukmeans
+from gpukmeans._io.input_file import InputFile
 
 X = np.random.default_rng(0).integers(100, size=(40, 3)).astype(np.float32)
 NAMES = ["a", "b", "c"]
@@ -173,7 +174,7 @@ def test_a_workbook_says_what_to_install(command, monkeypatch):
     assert "gpukmeans[excel]" in command("fit x.xlsx -k 1", status=1).err
 
 
-@pytest.mark.parametrize("name", ["x.csv", "x.csv.gz", "tensor.parquet"])
+@pytest.mark.parametrize("name", ["x.csv", "x.csv.gz", "x.jsonl", "tensor.parquet"])
 def test_standard_input_is_read_as_the_file_is(command, monkeypatch, name):
     Path(name).write_bytes(FILES[name])
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(FILES[name])))
@@ -181,6 +182,14 @@ def test_standard_input_is_read_as_the_file_is(command, monkeypatch, name):
         command("fit - -k 3 -o a.csv --json").out == command(f"fit {name} -k 3 -o b.csv --json").out
     )
     assert Path("a.csv").read_text() == Path("b.csv").read_text()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the copy has a name while in use")
+def test_the_copy_of_a_pipe_has_no_name(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpukmeans._io.input_file.temporary_folder", lambda: tmp_path)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CSV)))
+    file = InputFile("-")
+    assert (Path(file.path).read_bytes(), list(tmp_path.iterdir())) == (CSV, [])
 
 
 def test_json_keys_and_types_may_change_down_the_file(command, small_chunks):

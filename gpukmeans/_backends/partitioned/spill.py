@@ -56,6 +56,11 @@ def stored(
     return spill.mapped(size).view(dtype).reshape(-1, width) if size <= spill.room else None
 
 
+def temporary_folder() -> str:
+    by_default = "TMPDIR" in os.environ or not os.access(DISK_FOLDER, os.W_OK)
+    return tempfile.gettempdir() if by_default else DISK_FOLDER
+
+
 def _bytes_of(block: np.ndarray) -> memoryview:
     return block.reshape(-1).view(np.uint8).data
 
@@ -64,11 +69,10 @@ class _SpillFile:
     """It may take up to half of the free space."""
 
     def __init__(self) -> None:
-        by_default = "TMPDIR" in os.environ or not os.access(DISK_FOLDER, os.W_OK)
         self.lock = threading.Lock()
         self.room = 0
         with contextlib.suppress(OSError):  # A container may have nowhere to write.
-            self._folder = tempfile.gettempdir() if by_default else DISK_FOLDER
+            self._folder = temporary_folder()
             self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
             self.room = shutil.disk_usage(self._folder).free // 2

@@ -26,7 +26,7 @@ class FileFormat(NamedTuple):
 FORMATS = (
     FileFormat("delimited", (".csv", ".tsv")),
     FileFormat("parquet", (".parquet", ".pq"), b"PAR1"),
-    FileFormat("json_lines", (".jsonl", ".ndjson", ".json")),
+    FileFormat("json_lines", (".jsonl", ".ndjson", ".json"), b'{"'),
     FileFormat("arff", (".arff",)),
     FileFormat("workbook", (".xlsx", ".xlsm", ".xls", ".ods")),
     FileFormat("npy", (".npy",), b"\x93NUMPY"),
