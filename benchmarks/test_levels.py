@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import gpukmeans
+from benchmarks.quality import error_of
 
 faiss = pytest.importorskip("faiss")
 TREE, CODEBOOKS = (64, 4096), (256, 256, 256)
@@ -50,8 +51,7 @@ def test_tree(measure, benchmark, load, threads, name, library):
         lambda: grow(X[:10_000], (8, 200), threads),
         shortened=60,
     )
-    model = gpukmeans.fit(leaves, len(leaves), leaves, max_iter=1, backend="cpu")
-    benchmark.extra_info.update(error=float(np.square(model.nearest(X)[1]).sum()))
+    benchmark.extra_info.update(error=error_of(X, leaves))
 
 
 @pytest.mark.parametrize("rows", [1_000_000, 10_000_000])

@@ -48,13 +48,15 @@ def inertia_of(values, labels, weights=None):
 def test_a_million_values(measure, benchmark, load, threads, k, library):
     if (library, k) in OUTRUN:
         pytest.skip("another peer is several times faster")
+    if (library, k) == ("ckmeans", 256):
+        pytest.skip("it takes up to 255 clusters")
     values, run = load("filters").ravel()[:1_000_000].astype(np.float64), LIBRARIES[library]
     found = measure(
         "The optimum of a million values",
         f"ResNet-50's weights, k = {k}",
         library,
         lambda: run(values, k, threads),
-        lambda: run(values[:50_000], k, threads),
+        lambda: run(values[:50_000], min(k, 64), threads),  # fast1dkmeans crashes there at 256
         shortened=20,
     )
     if library == "ckmeans":  # It gives each cluster's values.
