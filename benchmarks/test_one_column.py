@@ -34,7 +34,7 @@ LIBRARIES = {
     "fast1dkmeans": _fast1dkmeans,
 }
 # The time of the first two peers grows with k, and that of the third does not.
-OUTRUN = {("ckwrap", 64), ("ckwrap", 256), ("fast1dkmeans", 4), ("fast1dkmeans", 16)}
+OUTRUN = {("ckwrap", 64), ("ckwrap", 255), ("fast1dkmeans", 4), ("fast1dkmeans", 16)}
 
 
 def inertia_of(values, labels, weights=None):
@@ -44,19 +44,18 @@ def inertia_of(values, labels, weights=None):
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
-@pytest.mark.parametrize("k", [4, 16, 64, 256])
+@pytest.mark.parametrize("k", [4, 16, 64, 255])
 def test_a_million_values(measure, benchmark, load, threads, k, library):
+    """At k = 256 ckmeans refuses, and fast1dkmeans can crash on these values."""
     if (library, k) in OUTRUN:
         pytest.skip("another peer is several times faster")
-    if (library, k) == ("ckmeans", 256):
-        pytest.skip("it takes up to 255 clusters")
     values, run = load("filters").ravel()[:1_000_000].astype(np.float64), LIBRARIES[library]
     found = measure(
         "The optimum of a million values",
         f"ResNet-50's weights, k = {k}",
         library,
         lambda: run(values, k, threads),
-        lambda: run(values[:50_000], min(k, 64), threads),  # fast1dkmeans crashes there at 256
+        lambda: run(values[:50_000], k, threads),
         shortened=20,
     )
     if library == "ckmeans":  # It gives each cluster's values.
