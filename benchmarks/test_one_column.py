@@ -46,9 +46,11 @@ def inertia_of(values, labels, weights=None):
 @pytest.mark.parametrize("library", LIBRARIES)
 @pytest.mark.parametrize("k", [4, 16, 64, 255])
 def test_a_million_values(measure, benchmark, load, threads, k, library):
-    """At k = 256 ckmeans refuses, and fast1dkmeans can crash on these values."""
+    """ckmeans takes up to 255 clusters."""
     if (library, k) in OUTRUN:
         pytest.skip("another peer is several times faster")
+    if (library, k) == ("fast1dkmeans", 255):
+        pytest.skip("it usually crashes on these values")
     values, run = load("filters").ravel()[:1_000_000].astype(np.float64), LIBRARIES[library]
     found = measure(
         "The optimum of a million values",
