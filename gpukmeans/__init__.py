@@ -10,6 +10,7 @@ from ._api.choice import Choice
 from ._api.choose_k import choose_k
 from ._api.fit import fit
 from ._api.results import Clustering, Step, load
+from ._api.silhouette import silhouette
 from ._io.scaling import Scaling
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ __all__ = [
     "fit_batch",
     "load",
     "plot",
+    "silhouette",
 ]
 
 

@@ -39,6 +39,7 @@ from gpukmeans.kernels.cuda.assign.products import Tile
 from gpukmeans.kernels.cuda.runtime import clear, lengths, maxima, rows, scatter, value_range
 from gpukmeans.kernels.cuda.runtime.kernel import Kernel
 from gpukmeans.kernels.cuda.runtime.rows import Kind
+from gpukmeans.kernels.cuda.scores import silhouette
 from gpukmeans.kernels.cuda.seeding import plus_plus
 from gpukmeans.kernels.cuda.seeding.manhattan_gains import estimate_manhattan_gains
 from gpukmeans.kernels.cuda.update import means, medians, summary, totals
@@ -106,6 +107,9 @@ def every_kernel() -> list[Entry]:
     for d in range(1, differences.FEW_COLUMNS + 1):
         kernel = direct.screen_directly(Kind.FLOAT32, d)
         entries.append(Entry(f"screen_directly, d = {d}", kernel, Kind.FLOAT32))
+    for kind, absolute in itertools.product((Kind.FLOAT32, Kind.FLOAT64), (False, True)):
+        kernel = silhouette.sum_distances(kind.real, absolute)
+        entries.append(Entry(kernel.name + ", manhattan" * absolute, kernel, kind))
     for kind in Kind:
         entries += [Entry(make(kind).name, make(kind), kind) for make in BY_KIND]
         entries.append(Entry("move_rows, weighted", totals.move_rows(kind, False), kind))

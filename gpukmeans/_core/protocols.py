@@ -42,6 +42,13 @@ class Summary(NamedTuple):
     inertia: list[Fraction]  # each problem's exact sum of weight times cost; half for cosine
 
 
+class MeanDistances(NamedTuple):
+    """What a row's silhouette is made of, for each row."""
+
+    own: np.ndarray  # the mean distance from the other rows of its cluster; 0 if there are none
+    nearest: np.ndarray  # the least mean distance from the rows of another cluster
+
+
 class Dataset(Protocol):
     """The rows, where they lie: on the CPU, on a GPU, or in parts."""
 
@@ -86,6 +93,13 @@ class Dataset(Protocol):
         """For each of (m, d) points, the `count` nearest of them, itself included.
 
         None, unless the device compares all the pairs sooner than the host could guess.
+        """
+        return None
+
+    def mean_distances(self, order: np.ndarray, sizes: np.ndarray) -> MeanDistances | None:
+        """For the rows in this `order`, in which clusters of these `sizes` follow each other.
+
+        None, unless the backend has a kernel for it. The metric is not "cosine".
         """
         return None
 

@@ -7,13 +7,14 @@ import numpy as np
 from gpukmeans._core.metric import EUCLIDEAN, MANHATTAN
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import as_float
-from gpukmeans._core.protocols import Dataset, Summary
+from gpukmeans._core.protocols import Dataset, MeanDistances, Summary
 
 from ..lloyd import lloyd
 from ..solve import Solution
 from ..starts.samples import TINY, Population
 from .gap_statistic import UniformReference
 from .sample import FEWEST_ROWS, Points, affordable_rows, angular_spread, draw, rounding_steps
+from .silhouette import coefficients
 from .table import SIGNIFICANT, Row
 from .valleys import ValleyFinder
 
@@ -157,5 +158,4 @@ def _silhouette(apart: np.ndarray, labels: np.ndarray) -> float:
     within = sums[own, rows] / np.maximum(sizes[own] - 1, 1)
     sums[own, rows] = np.inf
     nearest = (sums / sizes[:, None]).min(axis=0)
-    scores = (nearest - within) / np.maximum(np.maximum(nearest, within), TINY)
-    return float(np.where(sizes[own] > 1, scores, 0).mean())
+    return float(coefficients(MeanDistances(within, nearest), sizes[own]).mean())

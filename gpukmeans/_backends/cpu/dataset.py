@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
 
 from gpukmeans._core.problem import Array, Problems
-from gpukmeans._core.protocols import Dataset, Ranking, Seeding, SparseDataset, ValueRange
+from gpukmeans._core.protocols import Dataset, MeanDistances, Ranking, Seeding, SparseDataset, ValueRange
 
 from ..common.host import PlainSeeding
 from ..common.memory import check_room, fit_bytes
+from ..common.silhouette import tiled_mean_distances
+from .silhouette import sum_distances
 from .manhattan import ManhattanAssigner
 from .ranking import CpuRanking
 from .screened import ScreenedAssigner
@@ -58,6 +61,11 @@ class CpuDataset(Dataset):
         subset = open_on_cpu(sample, self.table.workers.limit, passes)
         subset.table.value_range = self.value_range()  # That of all the rows covers any of them.
         return subset
+
+    def mean_distances(self, order: np.ndarray, sizes: np.ndarray) -> MeanDistances | None:
+        if self.problems.sparse:
+            return None
+        return tiled_mean_distances(self, order, sizes, partial(sum_distances, self.table))
 
     def _are_all_rows(self, indices: np.ndarray) -> bool:
         """Whether X itself can serve as a copy of these rows."""

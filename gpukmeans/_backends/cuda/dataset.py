@@ -1,12 +1,15 @@
 """Rows on one GPU, with the assigner that suits their metric."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from gpukmeans._core.problem import Problems
-from gpukmeans._core.protocols import Dataset, Ranking, Seeding, ValueRange
+from gpukmeans._core.protocols import Dataset, MeanDistances, Ranking, Seeding, ValueRange
 
+from ..common.silhouette import tiled_mean_distances
+from .silhouette import sum_distances
 from .assigner import Choices, CudaAssigner, CudaScreenedAssigner
 from .gpu import DeviceArray, Gpu
 from .manhattan import CudaManhattanAssigner, CudaManhattanSeeding
@@ -62,6 +65,9 @@ class CudaDataset(Dataset):
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
         check()
         return CudaRanking(self.rows, centers)
+
+    def mean_distances(self, order: np.ndarray, sizes: np.ndarray) -> MeanDistances:
+        return tiled_mean_distances(self, order, sizes, partial(sum_distances, self.rows))
 
     def nearest_others(self, points: np.ndarray, count: int) -> np.ndarray:
         points = points.astype(self.problems.center_dtype)

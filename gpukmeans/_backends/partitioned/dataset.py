@@ -6,7 +6,7 @@ import numpy as np
 
 from gpukmeans._core.metric import unit_rows
 from gpukmeans._core.problem import Array, Problems
-from gpukmeans._core.protocols import Dataset, Ranking, Seeding, ValueRange
+from gpukmeans._core.protocols import Dataset, MeanDistances, Ranking, Seeding, ValueRange
 
 from ..plan import Plan, Request
 from .assigner import PartitionedAssigner
@@ -74,6 +74,10 @@ class PartitionedDataset(Dataset):
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
         check()
         return PartitionedRanking(self._executor, centers)
+
+    def mean_distances(self, order: np.ndarray, sizes: np.ndarray) -> MeanDistances | None:
+        """Rows that are few enough to be compared in pairs also fit on one device."""
+        return self.subset(order[None], None).mean_distances(np.arange(len(order)), sizes)
 
 
 class PartitionedRanking:

@@ -64,18 +64,18 @@ def transpose_points(real: type[np.floating]) -> Kernel:
 
 
 @device_function
-def _four_singles(values: Any, at: int) -> tuple[float, ...]:
+def four_singles(values: Any, at: int) -> tuple[float, ...]:
     return ptx.load_f32x4(global_address(values, at))
 
 
 @device_function
-def _four_doubles(values: Any, at: int) -> tuple[float, ...]:
+def four_doubles(values: Any, at: int) -> tuple[float, ...]:
     first = ptx.load_f64x2(global_address(values, at))
     return first + ptx.load_f64x2(global_address(values, at + 2))
 
 
 def manhattan_sweep(kind: Kind, real: type[np.floating]) -> Callable[..., None]:
-    read, four = READERS[kind], _four_singles if real is np.float32 else _four_doubles
+    read, four = READERS[kind], four_singles if real is np.float32 else four_doubles
 
     @device_function
     def load_tile(

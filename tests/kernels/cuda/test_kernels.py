@@ -13,6 +13,7 @@ ARCHITECTURES = ["sm_90a", "sm_75", "sm_80", "sm_89", "sm_100", "sm_120"]
 WORK_IN_FLOAT64 = {
     *("assign_manhattan", "assign_manhattan, float64", "estimate_manhattan_gains"),
     *("measure_manhattan", "take_medians", "transpose_points"),
+    *("sum_distances", "sum_distances, manhattan"),
     *("measure_drifts", "rank_scores", "all_distances"),
     *("gather", "prepare_centers", "verify", "recheck", "take_means", "measure", "summarise"),
     *(
