@@ -11,8 +11,6 @@ from .workers import PerWorker
 # A block should stay in the L2 cache while the tiles of its partner pass.
 BLOCK_BYTES = 1 << 18
 MOST_BLOCK_TILES = 16
-# With fewer, checking the products would cost what they save.
-FEWEST_PRODUCT_COLUMNS = 32
 
 
 def sum_distances(
@@ -22,11 +20,7 @@ def sum_distances(
     running, own, nearest = aligned_zeros((3, length), np.float64)
     nearest.fill(np.inf)
     sums = DistanceSums(closing_sizes, running, own, nearest)
-    manhattan = table.problems.metric.absolute
-    kernel = compare_blocks(tiles.dtype.type, manhattan)
-    norms = np.empty((0, TILE_ROWS))
-    if not manhattan and table.d >= FEWEST_PRODUCT_COLUMNS:
-        norms = np.einsum("tjr,tjr->tr", tiles, tiles, dtype=np.float64)
+    kernel = compare_blocks(tiles.dtype.type, table.problems.metric.absolute)
     scratch = PerWorker(lambda: aligned_zeros((2, TILE_ROWS, TILE_ROWS), np.float64))
 
     block_tiles = min(max(1, BLOCK_BYTES // tiles[0].nbytes), MOST_BLOCK_TILES)
@@ -36,7 +30,7 @@ def sum_distances(
     def run(step: int) -> None:
         first = max(0, step - blocks + 1)
         pairs = step // 2 - first + 1
-        given = step, first, block_tiles, tiles, norms, sums
+        given = step, first, block_tiles, tiles, sums
         table.workers.share(
             kernel, pairs, pairs * pair_nanoseconds, lambda worker: (*given, scratch[worker])
         )

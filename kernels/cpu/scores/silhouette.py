@@ -3,9 +3,6 @@
 A distance is computed once and serves both of its rows. The tiles are grouped in blocks, and step s
 compares the blocks a <= b with a + b = s. No block is in two pairs of a step, so threads share
 nothing, and from step to step a block meets the others in rising order.
-
-For wide rows, |x|² + |y|² - 2 x·y is faster than the differences, but it cancels where two rows
-are near each other and far from 0. Any pair of tiles that holds such rows takes the differences.
 """
 
 import functools
@@ -15,18 +12,12 @@ import numpy as np
 
 from ...common.silhouette import CHUNK_COLUMNS, TILE_ROWS
 from ..runtime.jit import inline, noinline
-from ..runtime.masks import mask_bits
 from ..runtime.simd import absolute, convert, load, multiply_add, splat, sqrt, store, transposed
 from ..runtime.vectors import F32x16, F64x4, F64x8, F64x16
 from ..runtime.worker_slots import Piece, parallel
 
 # Eight sums in flight hide the wait for a multiply-add, and just fit AVX2's registers.
 ROWS_AT_ONCE = 4
-# The rounding error of |x|² + |y|² - 2 x·y is in proportion to |x|² + |y|². Where the result is at
-# least this share of that, cancellation has cost at most 4 bits.
-LEAST_SHARE_OF_NORMS = 1 / 16
-# What is added up over the columns.
-SQUARES, MAGNITUDES, PRODUCTS = range(3)
 
 
 class DistanceSums(NamedTuple):
@@ -39,50 +30,47 @@ class DistanceSums(NamedTuple):
 
 
 @inline
-def _add_term(total: Any, x: Any, y: Any, terms: int) -> Any:
-    if terms == PRODUCTS:
-        return multiply_add(x, y, total)
-    if terms == MAGNITUDES:
-        return total + absolute(x - y)
-    return multiply_add(x - y, x - y, total)
+def _add_term(total: Any, difference: Any, manhattan: bool) -> Any:
+    if manhattan:
+        return total + absolute(difference)
+    return multiply_add(difference, difference, total)
 
 
 @inline
-def _add_up(
-    vector: Any, wide: Any, lanes: int, a: np.ndarray, b: np.ndarray, terms: int, out: np.ndarray
+def _four_costs(
+    vector: Any, a: np.ndarray, b: np.ndarray, row: int, lane: int, chunk: int, manhattan: bool
+) -> tuple[Any, ...]:
+    """Over a chunk of columns, from four rows of tile `a` to a vector of the rows of `b`."""
+    s0 = s1 = s2 = s3 = splat(vector, 0)
+    r0, r1, r2, r3 = np.uint64(row), np.uint64(row + 1), np.uint64(row + 2), np.uint64(row + 3)
+    for j in range(np.uint64(chunk), np.uint64(min(chunk + CHUNK_COLUMNS, len(a)))):
+        x = load(vector, b, (j, lane))
+        s0 = _add_term(s0, x - a[j, r0], manhattan)
+        s1 = _add_term(s1, x - a[j, r1], manhattan)
+        s2 = _add_term(s2, x - a[j, r2], manhattan)
+        s3 = _add_term(s3, x - a[j, r3], manhattan)
+    return s0, s1, s2, s3
+
+
+@inline
+def _measure(
+    vector: Any, wide: Any, lanes: int, a: Any, b: Any, manhattan: bool, out: np.ndarray
 ) -> None:
-    """out[r, s] = the sum of the terms between row r of tile `a` and row s of tile `b`."""
+    """out[r, s] = the distance from row r of tile `a` to row s of tile `b`.
+
+    A `vector` holds `lanes` of the tiles' values, and a `wide` one as many of float64.
+    """
     for chunk in range(0, len(a), CHUNK_COLUMNS):
         for row in range(0, TILE_ROWS, ROWS_AT_ONCE):
             for lane in range(0, TILE_ROWS, lanes):
-                s0 = s1 = s2 = s3 = splat(vector, 0)
-                for j in range(np.uint64(chunk), np.uint64(min(chunk + CHUNK_COLUMNS, len(a)))):
-                    x, r = load(vector, b, (j, lane)), np.uint64(row)
-                    s0 = _add_term(s0, x, splat(vector, a[j, r]), terms)
-                    s1 = _add_term(s1, x, splat(vector, a[j, r + np.uint64(1)]), terms)
-                    s2 = _add_term(s2, x, splat(vector, a[j, r + np.uint64(2)]), terms)
-                    s3 = _add_term(s3, x, splat(vector, a[j, r + np.uint64(3)]), terms)
-                for i, part in enumerate((s0, s1, s2, s3)):
+                for i, part in enumerate(_four_costs(vector, a, b, row, lane, chunk, manhattan)):
                     total = convert(wide, part)
                     if chunk:
                         total += load(wide, out, (row + i, lane))
                     store(out, (row + i, lane), total)
-
-
-@inline
-def _products_to_costs(norms: np.ndarray, a: int, b: int, costs: np.ndarray) -> None:
-    for r in range(TILE_ROWS):
-        both = load(F64x16, norms, (b, 0)) + norms[a, r]
-        store(costs, (r, 0), both - load(F64x16, costs, (r, 0)) * 2)
-
-
-@inline
-def _suit_products(norms: np.ndarray, a: int, b: int, costs: np.ndarray) -> bool:
-    cancelled = 0
-    for r in range(TILE_ROWS):
-        both = load(F64x16, norms, (b, 0)) + norms[a, r]
-        cancelled |= mask_bits(load(F64x16, costs, (r, 0)) < both * LEAST_SHARE_OF_NORMS)
-    return not cancelled
+    if not manhattan:
+        for row in range(TILE_ROWS):
+            store(out, (row, 0), sqrt(load(F64x16, out, (row, 0))))
 
 
 @inline
@@ -124,7 +112,7 @@ def _add_distances(sums: DistanceSums, tile: int, other: int, distances: np.ndar
 @functools.cache
 def compare_blocks(real: type[np.floating], manhattan: bool) -> Any:
     vector, wide = (F32x16, F64x16) if real is np.float32 else (F64x8, F64x8)
-    lanes, terms = vector.lanes, MAGNITUDES if manhattan else SQUARES
+    lanes = vector.lanes
 
     @parallel
     def compare_blocks(
@@ -133,34 +121,19 @@ def compare_blocks(real: type[np.floating], manhattan: bool) -> Any:
         first_block: int,
         block_tiles: int,
         tiles: np.ndarray,
-        norms: np.ndarray,
         sums: DistanceSums,
         scratch: np.ndarray,
     ) -> None:
-        """Item i is block first_block + i and its partner. `scratch` is (2, 16, 16) float64.
-
-        `norms` is each row's |x|², as (tiles, 16) float64. If it is empty, no products are used.
-        """
-        costs, turned = scratch[0], scratch[1]
+        """Item i is block first_block + i and its partner. `scratch` is (2, 16, 16) float64."""
+        distances, turned = scratch[0], scratch[1]
         for block in range(first_block + piece[0], first_block + piece[1]):
             start, partner = block * block_tiles, (step - block) * block_tiles
-            # Products are tried if they would have served the last pair of tiles.
-            by_products = len(norms) > 0
             for a in range(start, min(start + block_tiles, len(tiles))):
                 for b in range(max(a, partner), min(partner + block_tiles, len(tiles))):
-                    if not manhattan and by_products:
-                        _add_up(vector, wide, lanes, tiles[a], tiles[b], PRODUCTS, costs)
-                        _products_to_costs(norms, a, b, costs)
-                        by_products = _suit_products(norms, a, b, costs)
-                    if not by_products:
-                        _add_up(vector, wide, lanes, tiles[a], tiles[b], terms, costs)
-                        by_products = len(norms) > 0 and _suit_products(norms, a, b, costs)
-                    if not manhattan:
-                        for row in range(TILE_ROWS):
-                            store(costs, (row, 0), sqrt(load(F64x16, costs, (row, 0))))
-                    _add_distances(sums, b, a, costs)
+                    _measure(vector, wide, lanes, tiles[a], tiles[b], manhattan, distances)
+                    _add_distances(sums, b, a, distances)
                     if a != b:
-                        _transpose(costs, turned)
+                        _transpose(distances, turned)
                         _add_distances(sums, a, b, turned)
 
     return compare_blocks
