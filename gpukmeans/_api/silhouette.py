@@ -1,15 +1,13 @@
 """`silhouette`: check the call, leave out the rows with no cluster, and take the mean."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from gpukmeans._algorithms.scores.silhouette import silhouettes
 from gpukmeans._backends.factory import open_dataset
-from gpukmeans._core.metric import MetricName, as_metric
+from gpukmeans._core.metric import as_metric
 from gpukmeans._io.sources import as_source
-from gpukmeans._io.values import check_spread, check_values
 from .options import as_request
 
 

@@ -8,16 +8,22 @@ from typing import cast
 import numpy as np
 
 from gpukmeans._core.problem import Array, Problems
-from gpukmeans._core.protocols import Dataset, MeanDistances, Ranking, Seeding, SparseDataset, ValueRange
-
+from gpukmeans._core.protocols import (
+    Dataset,
+    MeanDistances,
+    Ranking,
+    Seeding,
+    SparseDataset,
+    ValueRange,
+)
 from ..common.host import PlainSeeding
 from ..common.memory import check_room, fit_bytes
 from ..common.silhouette import tiled_mean_distances
-from .silhouette import sum_distances
 from .manhattan import ManhattanAssigner
 from .ranking import CpuRanking
 from .screened import ScreenedAssigner
 from .seeding import TiledSeeding
+from .silhouette import sum_distances
 from .sparse import SparseAssigner, SparseRanking, SparseTable
 from .table import Blocks, CpuTable
 

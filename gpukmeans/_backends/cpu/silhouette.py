@@ -4,7 +4,6 @@ import numpy as np
 
 from gpukmeans.kernels.common.silhouette import TILE_ROWS
 from gpukmeans.kernels.cpu.scores.silhouette import DistanceSums, compare_blocks
-
 from .table import Blocks, aligned_zeros
 from .workers import PerWorker
 

@@ -7,15 +7,14 @@ import numpy as np
 
 from gpukmeans._core.problem import Problems
 from gpukmeans._core.protocols import Dataset, MeanDistances, Ranking, Seeding, ValueRange
-
 from ..common.silhouette import tiled_mean_distances
-from .silhouette import sum_distances
 from .assigner import Choices, CudaAssigner, CudaScreenedAssigner
 from .gpu import DeviceArray, Gpu
 from .manhattan import CudaManhattanAssigner, CudaManhattanSeeding
 from .ranking import CudaRanking
 from .rows import CudaRows
 from .seeding import CudaSeeding
+from .silhouette import sum_distances
 from .table import CudaTable
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from gpukmeans.kernels.cuda.scores import silhouette
-
 from .rows import CudaRows
 
 # Terms in one launch. It should end within a second on any card, for Ctrl-C and a display's watchdog.

@@ -8,7 +8,7 @@ import pytest
 from gpukmeans import fit
 from gpukmeans._backends.cuda import choice, first_use, plans, update
 from gpukmeans._backends.cuda.assigner import CudaAssigner
-from gpukmeans._backends.cuda.choice import DIRECT, RECHECK_ALONE
+from gpukmeans._backends.cuda.direct_screen import DIRECT, RECHECK_ALONE
 from gpukmeans._backends.cuda.gpu import Gpu, GpuUnavailableError, open_gpu
 from gpukmeans.kernels.cuda.assign import halves, tensor
 from gpukmeans.kernels.cuda.runtime.rows import Kind
