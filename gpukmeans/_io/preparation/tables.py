@@ -90,7 +90,7 @@ def reader_for_model(tables: Sequence[Table], preparation: Preparation, d: int) 
 def read_for_fit(
     sources: Sequence[Table | Frame], wanted: Sequence[str | int] | None, missing: Missing
 ) -> RawRows:
-    tables = _with_rows(sources)
+    tables = tables_with_rows(sources)
     if not tables:
         raise ValueError("X has no rows")
     first = tables[0]
@@ -116,7 +116,7 @@ def read_for_fit(
 
 def read_for_model(sources: Sequence[Table | Frame], preparation: Preparation, d: int) -> RawRows:
     count, categories = d - preparation.one_hot_width, preparation.categories or {}
-    if not (tables := _with_rows(sources)):
+    if not (tables := tables_with_rows(sources)):
         rows = np.empty((0, count + len(categories)))
         return RawRows(Data(rows, Home(rows), None), {name: [] for name in categories})
     with reading.hinting_at_columns():
@@ -130,7 +130,7 @@ def read_for_model(sources: Sequence[Table | Frame], preparation: Preparation, d
     return raw
 
 
-def _with_rows(sources: Sequence[Table | Frame]) -> list[Table]:
+def tables_with_rows(sources: Sequence[Table | Frame]) -> list[Table]:
     names = ["X"] if len(sources) == 1 else [f"X[{at}]" for at in range(len(sources))]
     return [table for table in map(reading.as_table, sources, names) if table.length != 0]
 
