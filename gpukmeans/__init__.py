@@ -8,6 +8,7 @@ from ._api import pickles as _pickles  # noqa: F401  It acts on import.
 from ._api.batch import Batch, fit_batch
 from ._api.choice import Choice
 from ._api.choose_k import choose_k
+from ._api.description import Description
 from ._api.fit import fit
 from ._api.results import Clustering, Step, load
 from ._api.silhouette import silhouette
@@ -21,6 +22,7 @@ __all__ = [
     "Batch",
     "Choice",
     "Clustering",
+    "Description",
     "Scaling",
     "Scores",
     "Step",

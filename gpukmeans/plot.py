@@ -11,18 +11,24 @@ import numpy as np
 
 from . import datasets
 from ._api import textbook_example
+from ._api.description import LONGEST_NAME, percent
 from ._api.projection import project
+from ._core.text import shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.axis import Axis
     from matplotlib.figure import Figure
 
-    from . import Choice, Clustering
+    from . import Choice, Clustering, Description
 
-__all__ = ["clusters", "scores", "watermelon"]
+__all__ = ["clusters", "profile", "scores", "watermelon"]
 
 MOST_NUMBERED_CENTERS = 20
+LONGEST_LINE = 54  # in characters, along an axis
+# A profile's limits: for its cells, and for the means written in them.
+MOST_PROFILE_CLUSTERS, MOST_PROFILE_COLUMNS, MOST_ANNOTATED_CLUSTERS = 40, 24, 12
+# In standard deviations.
+DEEPEST_COLOR = 2
 # matplotlib's own font has no Chinese, Japanese or Korean.
 FALLBACK_FONTS = (
     *("Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei", "Microsoft YaHei", "SimHei"),
@@ -46,8 +52,8 @@ def clusters(
     """Draw rows, coloured by their nearest centre, and the centres.
 
     Args:
-        X: (n, d) rows in one dense array or table. With more than two columns, they are
-            projected on their first two principal components.
+        X: Dense rows, as for `predict`. More than two columns are projected on their first two
+            principal components, whose axes name the columns that weigh most.
         result: A fit, or a loaded model. Its `columns` name the axes.
         most_rows: About how many rows to draw at most. Small clusters keep some of theirs.
         ax: Where to draw. By default, on a new figure.
@@ -69,11 +75,64 @@ def clusters(
 
     rows = f"{shown:,} of {view.n:,}" if shown < view.n else f"{shown:,}"
     ax.set_title(f"{rows} rows in {k:,} cluster{'s' * (k > 1)}")
-    _label(ax.xaxis, view.axis_names[0], "first column clustered")
-    _label(ax.yaxis, view.axis_names[1], "second column clustered")
+    for axis, name, heaviest, place in zip(
+        (ax.xaxis, ax.yaxis), view.axis_names, view.heaviest, ("first", "second"), strict=True
+    ):
+        weights = ("   " if len("".join(heaviest)) <= LONGEST_LINE else "\n").join(heaviest)
+        if family := _font_for(text := f"{name}\n{weights}".rstrip()):
+            axis.set_label_text(text, family=family, parse_math=False)
+        else:
+            axis.set_label_text(name if heaviest else f"{place} column clustered")
     if view.axis_names[1] == "cluster":
         ax.locator_params(axis="y", integer=True)
     return _finished([ax])
+
+
+def profile(description: "Description", *, ax: "Axes | None" = None) -> "Figure":
+    """Draw each cluster's means, coloured by how far they lie from those of all the rows.
+
+    Of many clusters it draws the largest, and of many columns those in which they differ most.
+
+    Args:
+        description: From `Clustering.describe`.
+        ax: Where to draw. By default, on a new figure.
+    """
+    k, d = description.means.shape
+    shown = description._largest(MOST_PROFILE_CLUSTERS)
+    columns = description._most_telling(d, MOST_PROFILE_COLUMNS)
+    annotated = len(shown) <= MOST_ANNOTATED_CLUSTERS
+    width = 4.5 + len(shown) * (0.75 if annotated else 0.22)
+    ax = ax or new_figure(width, max(3, 1.5 + 0.32 * len(columns))).subplots()
+    differences = description.differences[shown][:, columns].T
+    # The last column is for all the rows.
+    cells = np.c_[differences, np.zeros(len(columns))] if annotated else differences
+    image = ax.imshow(cells, "RdBu_r", aspect="auto", vmin=-DEEPEST_COLOR, vmax=DEEPEST_COLOR)
+    bar = ax.figure.colorbar(image, ax=ax, extend="both", aspect=30, pad=0.02)
+    bar.set_label("standard deviations from all rows")
+
+    if annotated:
+        ticks = [f"{cluster}\n{percent(description.shares[cluster])}" for cluster in shown]
+        ax.set_xticks(range(len(shown) + 1), [*ticks, "all"])
+        ax.set_xlabel("cluster, and its share of the rows")
+        for y, at in enumerate(columns):
+            for x, mean in enumerate(description._spelt_means(shown, at)):
+                color = "white" if abs(cells[y, x]) > 0.6 * DEEPEST_COLOR else "black"
+                ax.text(x, y, mean, ha="center", va="center", size="small", color=color)
+    else:
+        ax.set_xticks(range(len(shown)), list(map(str, shown)), size="small", rotation=90)
+        ax.set_xlabel("cluster")
+    names = [shortened(description.columns[at], LONGEST_NAME) for at in columns]
+    names = [
+        name if _font_for(name) else f"column {at + 1}"
+        for name, at in zip(names, columns, strict=True)
+    ]
+    ax.set_yticks(range(len(names)), names, family=_font_for("".join(names)), parse_math=False)
+    of_clusters = f"the {len(shown)} largest of {k:,}" if len(shown) < k else f"{k:,}"
+    of_columns = f", in {len(columns)} of {d:,} columns" * (len(columns) < d)
+    ax.set_title(f"Means of {of_clusters} cluster{'s' * (k > 1)}{of_columns}")
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    return ax.figure.figure
 
 
 def scores(choice: "Choice", *, axes: "Sequence[Axes] | None" = None) -> "Figure":
@@ -132,8 +191,8 @@ def _colors(k: int) -> np.ndarray:
     return colormaps["turbo"](np.arange(k) * 0.618034 % 1)
 
 
-def _label(axis: "Axis", name: str, otherwise: str) -> None:
-    """A column's name, as plain text in a font that has all of it. Else words rather than boxes."""
+def _font_for(text: str) -> list[str] | None:
+    """A family that has all of a user's text. With none, other words are better than boxes."""
     from matplotlib import font_manager, rcParams
 
     installed = set(font_manager.get_font_names())
@@ -141,10 +200,9 @@ def _label(axis: "Axis", name: str, otherwise: str) -> None:
         font = font_manager.get_font(
             font_manager.findfont(font_manager.FontProperties(family=family))
         )
-        if all(font.get_char_index(ord(character)) for character in name):
-            axis.set_label_text(name, family=family, parse_math=False)
-            return
-    axis.set_label_text(otherwise)
+        if all(font.get_char_index(ord(character)) for character in text.replace("\n", "")):
+            return family
+    return None
 
 
 def _finished(axes: "Sequence[Axes]") -> "Figure":

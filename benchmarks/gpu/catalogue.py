@@ -108,7 +108,7 @@ def every_kernel() -> list[Entry]:
         kernel = direct.screen_directly(Kind.FLOAT32, d)
         entries.append(Entry(f"screen_directly, d = {d}", kernel, Kind.FLOAT32))
     for kind, absolute in itertools.product((Kind.FLOAT32, Kind.FLOAT64), (False, True)):
-        kernel = silhouette.sum_distances(kind.real, absolute)
+        kernel = silhouette.sum_distances(np.dtype(kind.real), absolute)
         entries.append(Entry(kernel.name + ", manhattan" * absolute, kernel, kind))
     for kind in Kind:
         entries += [Entry(make(kind).name, make(kind), kind) for make in BY_KIND]

@@ -11,10 +11,11 @@ from gpukmeans._algorithms.starts import STARTS
 from gpukmeans._core.metric import MetricName, as_metric
 from gpukmeans._core.progress import showing
 from gpukmeans._core.protocols import Dataset
-from gpukmeans._io.conversion import as_weights
-from gpukmeans._io.sources import as_source
+from gpukmeans._io.preparation.prepared import Prepared, prepare
+from gpukmeans._io.preparation.raw import Columns
+from gpukmeans._io.preparation.record import Missing
 from .choice import Choice
-from .job import as_clustering, open_checked, warn_of_too_few_rows
+from .job import as_clustering, open_checked, warn_of_too_few_rows, with_preparation
 from .observers import observers_for
 from .options import as_config, as_count, as_request
 from .results import Step
@@ -32,6 +33,9 @@ def choose_k(
     *,
     metric: MetricName = "euclidean",
     sample_weight: object = None,
+    columns: Columns = None,
+    scale: bool = False,
+    missing: Missing = "error",
     max_iter: int = 300,
     tol: float = 0.0,
     n_init: int = 1,
@@ -57,11 +61,12 @@ def choose_k(
         ValueError: An argument has a bad value or shape.
         RuntimeError: A GPU was asked for and cannot be used.
     """
-    data = as_source(X)
+    prepared = prepare(X, columns, scale, missing, as_metric(metric), sample_weight)
+    data = prepared.data
     n = data.rows.shape[0]
-    weights = as_weights(sample_weight, n)
+    weights = prepared.weights
     counted = n if weights is None else int(np.count_nonzero(weights))
-    candidates = _default_candidates(counted) if ks is None else _as_candidates(ks, n)
+    candidates = _default_candidates(counted) if ks is None else _as_candidates(ks, prepared)
     if not isinstance(init, str) or init not in STARTS:
         raise ValueError(f"init must be one of {list(STARTS)}, but is {init!r:.60}")
     problems = data.problems(weights, candidates[-1], as_metric(metric))
@@ -78,7 +83,8 @@ def choose_k(
             open_for, config, init, observers, candidates, limit, counted
         )
     warn_of_too_few_rows(best, problems)
-    return Choice(scores.best_k, scores, as_clustering(best, dataset, data, request))
+    clustering = with_preparation(as_clustering(best, dataset, data, request), prepared)
+    return Choice(scores.best_k, scores, clustering)
 
 
 def _default_candidates(n: int) -> list[int]:
@@ -86,13 +92,13 @@ def _default_candidates(n: int) -> list[int]:
     return list(range(1, most + 1))
 
 
-def _as_candidates(ks: object, n: int) -> list[int]:
+def _as_candidates(ks: object, prepared: Prepared) -> list[int]:
     if not isinstance(ks, Iterable):
         raise ValueError(f"ks must list the candidates, as range(2, 11) does, but is {ks!r}")
     candidates = set()
     for value in ks:
-        if (k := as_count(value, "each of ks")) > n:
-            raise ValueError(f"ks holds {k}, which is more than the {n} rows of X")
+        if (k := as_count(value, "each of ks")) > prepared.data.rows.shape[0]:
+            raise ValueError(f"ks holds {k}, which is more than {prepared.spell_rows()}")
         candidates.add(k)
     if not candidates:
         raise ValueError("ks is empty")

@@ -38,8 +38,8 @@ FEWEST_SAMPLED_ROWS = 8
 def row_silhouettes(data: Data, labels: np.ndarray, metric: Metric, request: Request) -> np.ndarray:
     """For labels from 0, of which all are used and there are at least two."""
     # Each value meets every row, or under cosine every cluster, as a fit's meets every centre.
-    uses = int(labels.max()) + 1 if metric.unit_length else len(labels) // 2
-    dataset = open_dataset(data.problems(None, 1, metric), request, 1, uses=uses)
+    passes = int(labels.max()) + 1 if metric.unit_length else len(labels) // 2
+    dataset = open_dataset(data.problems(None, 1, metric), request, passes)
     check_values(dataset, data.columns)
     check_spread(dataset)
     return silhouettes(dataset, labels)

@@ -103,6 +103,11 @@ class Description:
             count, count if count <= MOST_PRINTED_COLUMNS else COLUMNS_IN_A_PREVIEW
         )
 
+    def _spelt_means(self, clusters: np.ndarray, at: int) -> list[str]:
+        """A column's means in these clusters, and then in all the rows."""
+        means = np.append(self.means[clusters, at], self.overall_means[at])
+        return _spelt(means) if at < self._number_count else list(map(percent, means))
+
     def _means_table(self, clusters: np.ndarray) -> TextTable:
         """The last line is of all the rows."""
         sizes = np.append(self.sizes[clusters], self.sizes.sum())
@@ -116,7 +121,8 @@ class Description:
             table.append(["silhouette", *("-" if math.isnan(s) else f"{s:z.2f}" for s in scores)])
         means = np.vstack([self.means[clusters], self.overall_means])
         for at in self._printed_numbers():
-            table.append([shortened(self.columns[at], LONGEST_NAME), *spelt(means[:, at])])
+            name = shortened(self.columns[at], LONGEST_NAME)
+            table.append([name, *self._spelt_means(clusters, at)])
         for name, values in (self.categories or {}).items():
             cells = (_commonest(values, shares) for shares in means[:, self._spans[name]])
             table.append([shortened(name, LONGEST_NAME), *cells])
@@ -176,7 +182,7 @@ def _as_html(table: TextTable, side: str) -> str:
 def _commonest(values: Sequence[str], shares: np.ndarray) -> str:
     if not shares.max() > 0:
         return "-"
-    return f"{shortened(values[shares.argmax()], LONGEST_NAME)} {percent(shares.max()):>4}"
+    return f"{shortened(values[int(shares.argmax())], LONGEST_NAME)} {percent(shares.max()):>4}"
 
 
 def percent(share: float) -> str:
@@ -185,7 +191,7 @@ def percent(share: float) -> str:
     return "<1%" if 1e-9 < share < 0.005 else f"{share:z.0%}"
 
 
-def spelt(values: np.ndarray) -> list[str]:
+def _spelt(values: np.ndarray) -> list[str]:
     """With the same decimals: enough for four digits of the range, and two of each value."""
     known = values[~np.isnan(values)].tolist() or [0.0]
     largest, style = max(map(abs, known)), ".6g"

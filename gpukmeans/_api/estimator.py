@@ -210,7 +210,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _keep(self, clustering: Any, weights: np.ndarray, steps: int) -> None:
         self.clustering_, self._cluster_weights, self.n_steps_ = clustering, weights, steps
         # A copy, so that `clustering_` can tell if the caller has edited it.
-        centers, home, _ = as_array(clustering.centers, "centers")
+        centers, home, *_ = as_array(clustering.centers, "centers")
         self.cluster_centers_ = home.give_back_exactly(to_host(centers).copy())
         self.labels_ = clustering.labels
         self.inertia_, self.n_iter_ = clustering.inertia, clustering.n_iter

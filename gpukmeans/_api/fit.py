@@ -10,9 +10,10 @@ from gpukmeans._algorithms.identity import identify
 from gpukmeans._algorithms.solve import solve
 from gpukmeans._core.metric import MetricName, as_metric
 from gpukmeans._core.progress import showing
-from gpukmeans._io.conversion import as_weights
-from gpukmeans._io.sources import as_source
-from .job import as_clustering, open_checked, warn_of_too_few_rows
+from gpukmeans._io.preparation.prepared import prepare
+from gpukmeans._io.preparation.raw import Columns
+from gpukmeans._io.preparation.record import Missing
+from .job import as_clustering, open_checked, warn_of_too_few_rows, with_preparation
 from .observers import observers_for
 from .options import as_config, as_count, as_request, as_start
 from .results import Clustering, Step
@@ -26,6 +27,9 @@ def fit(
     *,
     metric: MetricName = "euclidean",
     sample_weight: object = None,
+    columns: Columns = None,
+    scale: bool = False,
+    missing: Missing = "error",
     max_iter: int = 300,
     tol: float = 0.0,
     n_init: int = 1,
@@ -48,9 +52,14 @@ def fit(
             array; a list of such shards; or a Dask array.
         k: The number of clusters, from 1 to n.
         init: "auto" for a start that needs no restarts, "k-means++" for greedy k-means++,
-            "random" for k random rows, or a (k, d) array of centres.
+            "random" for k random rows, or a (k, d) array of centres in the units of X.
         metric: "euclidean", "cosine" for spherical k-means, or "manhattan" for k-medians.
         sample_weight: (n,) weights of at least 0. Weight w acts as w copies of a row.
+        columns: The names of the columns to use, or their positions from 0. A text column among
+            them is one-hot encoded, and counts as much as one scaled column.
+        scale: Whether to give each column mean 0 and variance 1 first.
+        missing: What becomes of a row with NaN or null: "error"; "skip", which gives it the label
+            -1; or "mean", which fills in the column's mean.
         max_iter: The most rounds to run.
         tol: If above 0, also stop once the centres' summed squared shift is at most `tol`
             times the mean variance of X's columns.
@@ -71,15 +80,16 @@ def fit(
         ValueError: An argument has a bad value or shape, or the checkpoint is not this call's.
         RuntimeError: A GPU was asked for and cannot be used.
     """
-    data = as_source(X)
+    prepared = prepare(X, columns, scale, missing, as_metric(metric), sample_weight)
+    data = prepared.data
     n, d = data.rows.shape
     k = as_count(k, "k")
     if k > n:
-        raise ValueError(f"k = {k} is more than the {n} rows of X")
-    problems = data.problems(as_weights(sample_weight, n), k, as_metric(metric))
+        raise ValueError(f"k = {k} is more than {prepared.spell_rows()}")
+    problems = data.problems(prepared.weights, k, as_metric(metric))
     config = as_config(k, max_iter, tol, n_init, random_state)
     request = as_request(backend, n_threads, memory_limit)
-    start = as_start(init, (k, d), data, problems.metric, request)
+    start = as_start(prepared.points(init, "init"), (k, d), data, problems.metric, request)
     with showing(progress):
         observers = observers_for(callback, data.home, config)
         dataset = open_checked(problems, data, request, config.passes_from(start))
@@ -92,4 +102,4 @@ def fit(
                 config = config._replace(rng=rng)
                 solution = solve(dataset, config, start, [saver, *observers], resume)
     warn_of_too_few_rows(solution, problems)
-    return as_clustering(solution, dataset, data, request)
+    return with_preparation(as_clustering(solution, dataset, data, request), prepared)

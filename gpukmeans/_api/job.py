@@ -1,5 +1,6 @@
 """The steps before and after `solve` that the public calls share."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import Problems, allowing_underflow, as_float
 from gpukmeans._core.protocols import Dataset
 from gpukmeans._io.arrays import Data
+from gpukmeans._io.preparation.prepared import Prepared
 from gpukmeans._io.values import check_spread, check_values
 from .results import Clustering
 
@@ -42,6 +44,18 @@ def as_clustering(
         metric=dataset.problems.metric.name,
         columns=data.columns,
         _request=request,
+    )
+
+
+def with_preparation(model: Clustering[Any], prepared: Prepared) -> Clustering[Any]:
+    """A fit of the prepared rows, as one of X."""
+    if prepared.data is prepared.raw.data and prepared.preparation.missing == "error":
+        return model
+    return dataclasses.replace(
+        model,
+        labels=prepared.spread(model.labels, -1),
+        distances=prepared.spread(model.distances, np.nan),
+        **prepared.preparation._asdict(),
     )
 
 

@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans._core.placement import beside, to_host
-from gpukmeans._core.problem import Array
-from gpukmeans._core.shards import Shards
-from gpukmeans._io.arrays import as_data
+from gpukmeans._core.placement import to_host
+from gpukmeans._core.text import shortened
 from gpukmeans._io.conversion import on_host
 from gpukmeans._io.dask_arrays import is_dask
-from gpukmeans._io.sources import as_source
+from gpukmeans._io.preparation.blocks import rows_at
+from gpukmeans._io.preparation.record import position_names
 from gpukmeans._io.sparse import is_sparse
 from .options import as_count
 from .results import Clustering
@@ -18,6 +17,9 @@ from .results import Clustering
 LEAST_ROWS_OF_A_CLUSTER = 20
 # Block power iteration. The spare directions hasten the two that are kept.
 DIRECTIONS, ITERATIONS = 10, 6
+# No column of an embedding has this much weight on an axis, and none is worth naming.
+LEAST_NAMED_WEIGHT = 0.25
+MOST_NAMED_COLUMNS, LONGEST_AXIS_NAME = 3, 24
 
 
 class View(NamedTuple):
@@ -25,32 +27,31 @@ class View(NamedTuple):
     labels: np.ndarray  # (shown,)
     centers: np.ndarray  # (k, 2)
     axis_names: tuple[str, ...]
+    heaviest: tuple[list[str], ...]  # for each axis that mixes columns, those that weigh most
     n: int
 
 
 def project(X: object, result: Clustering, most_rows: int) -> View:
-    centers = on_host(result.centers, "centers").astype(np.float64)
-    k, d = centers.shape
+    most_rows = as_count(most_rows, "most_rows")
     if is_sparse(X):
         raise ValueError("X is sparse; draw some of its rows, such as X[:1000].toarray()")
-    rows = (as_data if is_dask(X) else as_source)(X, width=d, columns=result.columns).rows
-    if not len(rows):
+    predictor, prepared = result._query(to_host(X) if is_dask(X) else X)
+    centers, rows = predictor.centers.astype(np.float64), prepared.data.rows
+    k, d = centers.shape
+    if not rows.shape[0]:
         raise ValueError("X has no rows to draw")
-    labels = to_host(result.predict(rows))
-    chosen = _sample(labels, k, as_count(most_rows, "most_rows"))
-    points = _take(rows, chosen).astype(np.float64)
-    labels = labels[chosen]
+    labels = on_host(predictor.labels(prepared.data), "labels")
+    chosen = _sample(labels, k, most_rows)
+    points, labels = rows_at(rows, chosen).astype(np.float64), labels[chosen]
 
-    names = result.columns or tuple(f"column {at + 1}" for at in range(d))
-    if d > 2 or result.metric == "cosine":
-        # As the fit saw them.
-        points = result.scaling.apply(points) if result.scaling else points
-        if result.metric == "cosine":
-            points = points / np.linalg.norm(points, axis=1, keepdims=True)
-            names = tuple(f"{name} (unit rows)" for name in names)
-    elif result.scaling:
-        centers = result.scaling.undo(centers)
+    names = result.columns or position_names(range(d))
+    if result.metric == "cosine":
+        points = points / np.linalg.norm(points, axis=1, keepdims=True)
+        names = tuple(f"{name} (unit rows)" for name in names) if d <= 2 else names
+    elif d <= 2 and result.scaling:
+        points, centers = result.scaling.undo(points), result.scaling.undo(centers)
 
+    heaviest: tuple[list[str], ...] = ([], [])
     if d == 1:
         points, centers = np.c_[points, labels], np.c_[centers, np.arange(k)]
         names = (names[0], "cluster")
@@ -58,24 +59,25 @@ def project(X: object, result: Clustering, most_rows: int) -> View:
         mean = points.mean(axis=0)
         plane, shares = _principal_plane(points - mean)
         points, centers = (points - mean) @ plane, (centers - mean) @ plane
+        heaviest = tuple(_heaviest(axis, names) for axis in plane.T)
         names = tuple(f"component {i} ({s:.0%} of the variance)" for i, s in enumerate(shares, 1))
-    return View(points, labels, centers, names, len(rows))
+    # Shuffled, or the last cluster of a sorted file would cover the others.
+    order = np.random.default_rng(0).permutation(len(points))
+    return View(points[order], labels[order], centers, names, heaviest, rows.shape[0])
 
 
-def _take(rows: Array, indices: np.ndarray) -> np.ndarray:
-    if isinstance(rows, Shards):
-        rising, places = np.unique(indices, return_inverse=True)
-        return rows.take(rising)[places]
-    return to_host(rows[beside(rows, indices)])
+def _heaviest(axis: np.ndarray, names: tuple[str, ...]) -> list[str]:
+    """Such as `+0.71 income`, for the columns with most weight on an axis of unit length."""
+    first = np.argsort(-np.abs(axis), kind="stable")[:MOST_NAMED_COLUMNS]
+    named = [at for at in first if abs(axis[at]) >= LEAST_NAMED_WEIGHT]
+    return [f"{axis[at]:+.2f} {shortened(names[at], LONGEST_AXIS_NAME)}" for at in named]
 
 
 def _sample(labels: np.ndarray, k: int, most_rows: int) -> np.ndarray:
     """The same share of every cluster, but more of one that would otherwise vanish."""
     least = min(LEAST_ROWS_OF_A_CLUSTER, most_rows / k)
     shares = np.maximum(most_rows / len(labels), least / np.bincount(labels).clip(1))
-    rng = np.random.default_rng(0)
-    # Shuffled, or the last cluster of a sorted file would cover the others.
-    return rng.permutation(np.flatnonzero(rng.random(len(labels)) < shares[labels]))
+    return np.flatnonzero(np.random.default_rng(0).random(len(labels)) < shares[labels])
 
 
 def _principal_plane(centered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -87,4 +89,6 @@ def _principal_plane(centered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         basis = np.linalg.qr(centered.T @ (centered @ basis)).Q
     within = centered @ basis
     variances, axes = np.linalg.eigh(within.T @ within)
-    return basis @ axes[:, [-1, -2]], np.abs(variances[[-1, -2]]) / (np.square(centered).sum() or 1)
+    plane = basis @ axes[:, [-1, -2]]
+    plane *= np.sign(plane[np.abs(plane).argmax(axis=0), [0, 1]])  # The heaviest column points up.
+    return plane, np.abs(variances[[-1, -2]]) / (np.square(centered).sum() or 1)

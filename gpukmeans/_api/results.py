@@ -12,12 +12,15 @@ from gpukmeans._core.metric import MetricName, as_metric
 from gpukmeans._core.notices import warn
 from gpukmeans._core.placement import selecting
 from gpukmeans._core.problem import Array
-from gpukmeans._io.arrays import Data, as_array
+from gpukmeans._io.arrays import as_array
 from gpukmeans._io.conversion import on_host
 from gpukmeans._io.dask_arrays import off_the_workers
 from gpukmeans._io.model_file import read_model, write_model
+from gpukmeans._io.preparation.prepared import Prepared, prepare_like
+from gpukmeans._io.preparation.record import Categories, Missing, Preparation
 from gpukmeans._io.scaling import Scaling
-from gpukmeans._io.sources import as_source
+from .describing import describe
+from .description import Description
 from .options import as_count, as_request
 from .predictor import Predictor, own_centers
 from .types import ArrayT, Backend, Input, QueryT
@@ -46,17 +49,21 @@ class Clustering(Generic[ArrayT]):
 
     Attributes:
         centers: (k, d) float32 or float64.
-        labels: (n,) int32. Each row's nearest centre, ties to the lowest.
+        labels: (n,) int32. Each row's nearest centre, ties to the lowest; -1 if it was skipped.
         distances: (n,) float64. From each row to that centre: not squared, and for "cosine"
-            1 - cos.
+            1 - cos. NaN if the row was skipped.
         sizes: (k,) int64. How many rows have each label, whatever their weight.
         inertia: The weighted sum of the distances; for "euclidean", of their squares.
         n_iter: The rounds run, counting a last one that changed nothing.
         converged: False if `max_iter` or the callback ended the fit first.
         backend: What ran: "numpy", "cpu", "dask", or GPUs such as "cuda:0" or "cuda:0,cuda:1".
         metric: "euclidean", "cosine" or "manhattan".
-        columns: The names of the columns, as text, if X was a table that had them.
+        columns: The names of the columns, as text, if X was a table that had them. Those of
+            numbers come first, and then one such as `plan=gold` for each category.
         scaling: What new rows go through first, if the fit was made on scaled rows.
+        missing: What becomes of a row that lacks a value, as for `fit`.
+        imputed: (d,) float64, under missing="mean": what stands in for a missing value.
+        categories: For each text column, the values that have a column, commonest first.
     """
 
     centers: ArrayT
@@ -71,24 +78,22 @@ class Clustering(Generic[ArrayT]):
     columns: tuple[str, ...] | None
     _request: Request
     scaling: Scaling | None = None
+    missing: Missing = "error"
+    imputed: np.ndarray | None = None
+    categories: Categories | None = None
 
     def __post_init__(self) -> None:
-        d = self.centers.shape[1]
-        if self.columns is not None and (
-            len(self.columns) != d or not all(isinstance(name, str) for name in self.columns)
-        ):
-            raise ValueError(f"columns must be {d} names, but is {self.columns!r:.200}")
-        if self.scaling is not None and len(self.scaling.scales) != d:
-            raise ValueError(f"scaling has {len(self.scaling.scales)} columns, and the centres {d}")
+        Preparation.of(self).check(self.centers.shape[1])
 
     def predict(self, X: Input[QueryT]) -> QueryT:
         """The nearest centre of each row of X, as (n,) int32 in X's library, on X's device.
 
         A table's columns are matched by name, if the fit's had names. It runs under the `backend`,
-        `n_threads` and `memory_limit` that the fit was given. X may be all that `fit` takes.
+        `n_threads` and `memory_limit` that the fit was given. X may be all that `fit` takes, and
+        is prepared as the fit's was.
         """
-        predictor, data = self._query(X)
-        return predictor.labels(data)
+        predictor, prepared = self._query(X)
+        return prepared.spread(predictor.labels(prepared.data), -1)
 
     def nearest(self, X: Input[QueryT], n: int = 1) -> tuple[QueryT, QueryT]:
         """The n nearest centres of each row of X, nearest first and ties to the lowest.
@@ -98,8 +103,28 @@ class Clustering(Generic[ArrayT]):
         """
         if (n := as_count(n, "n")) > len(self.centers):
             raise ValueError(f"n = {n} is more than the {len(self.centers)} centres")
-        predictor, data = self._query(X)
-        return predictor.nearest(data, n)
+        predictor, prepared = self._query(X)
+        indices, distances = predictor.nearest(prepared.data, n)
+        return prepared.spread(indices, -1), prepared.spread(distances, np.nan)
+
+    def describe(
+        self, X: object, *, id_column: str | None = None, sample_weight: object = None
+    ) -> Description:
+        """What each cluster is: its size, means, distinctive columns, typical rows and silhouette.
+
+        Args:
+            X: The rows of the fit, or others. They are labelled as by `predict`.
+            id_column: The column that names the rows. By default, it is one with a name such as
+                `customer_id`, or else pandas' index, or else text that differs from row to row.
+            sample_weight: For the means. Sizes and silhouettes count rows.
+        """
+        predictor, prepared = self._query(X, sample_weight)
+        if prepared.data.rows.shape[0] == 0:
+            raise ValueError("X has no rows to describe")
+        labels, distances = (
+            on_host(found, "the result")[:, 0] for found in predictor.nearest(prepared.data, 1)
+        )
+        return describe(X, prepared, predictor, labels, distances, id_column)
 
     def members(self, cluster: int) -> ArrayT:
         """The rows of a cluster, nearest to its centre first and ties to the lowest, as int64."""
@@ -111,7 +136,7 @@ class Clustering(Generic[ArrayT]):
                 "this model has no members: it was saved with labels=False, or got other centres"
             )
         here = self._fetched("call predict on the rows")
-        labels, home, _ = as_array(here.labels, "labels")
+        labels, home, *_ = as_array(here.labels, "labels")
         distances = as_array(here.distances, "distances").rows
         with selecting(labels):
             rows = np.flatnonzero(labels == int(cluster))
@@ -125,7 +150,7 @@ class Clustering(Generic[ArrayT]):
             labels: False leaves out `labels` and `distances`, which take 12 bytes a row.
         """
         model = self._fetched("save with labels=False") if labels else self
-        write_model(path, vars(model), labels)
+        write_model(path, vars(model) | Preparation.of(model)._asdict(), labels)
 
     def _fetched(self, cure: str) -> "Clustering":
         """The same, with nothing left on Dask workers."""
@@ -141,12 +166,10 @@ class Clustering(Generic[ArrayT]):
             warn(f"{LABELS_ARE_GONE}, so the copy has None for them")
         return {**vars(self), "labels": labels, "distances": distances}
 
-    def _query(self, X: object) -> tuple[Predictor, Data]:
-        centers = own_centers(self.centers, self.centers.shape[1])
-        data = as_source(X, width=centers.shape[1], columns=self.columns)
-        if self.scaling is not None:
-            data = data._replace(rows=self.scaling.scaled_rows(data.rows, centers.dtype))
-        return Predictor(centers, as_metric(self.metric), self._request), data
+    def _query(self, X: object, sample_weight: object = None) -> tuple[Predictor, Prepared]:
+        centers, metric = own_centers(self.centers, self.centers.shape[1]), as_metric(self.metric)
+        prepared = prepare_like(X, Preparation.of(self), metric, centers, sample_weight)
+        return Predictor(centers, metric, self._request), prepared
 
     def __repr__(self) -> str:
         k, d = self.centers.shape

@@ -5,11 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans._algorithms.scores.silhouette import silhouettes
-from gpukmeans._backends.plan import Request
-from gpukmeans._core.metric import Metric, MetricName, as_metric
+from gpukmeans._core.metric import MetricName, as_metric
 from gpukmeans._core.placement import to_host
-from gpukmeans._io.arrays import Data
 from gpukmeans._io.libraries import unwrap
 from gpukmeans._io.preparation.blocks import only
 from gpukmeans._io.sources import as_source
@@ -30,7 +27,7 @@ def silhouette(
     """The mean silhouette of all the rows, from -1 to 1, with no sample and no n×n matrix.
 
     A row scores (b - a) / max(a, b), where a is its mean distance from the other rows of its
-    cluster, and b the least such mean of another cluster. One that is alone in its cluster scores 0.
+    cluster, and b the least such mean of another cluster. A row alone in its cluster scores 0.
 
     Args:
         X: As for `fit`.

@@ -9,8 +9,8 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from gpukmeans._core.text import printable
 from .arguments import parser
-from .text import printable
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -27,9 +27,10 @@ def parser() -> Parser:
     add = (fit := command("fit", "cluster the rows of tables or arrays")).add_argument
     _add_files(fit)
     add("-k", required=True, type=_clusters, help="how many clusters: a number, auto, or 2-12")
-    add("--columns", metavar="A,B", help="the columns to use, by name or by place (2,5-9)")
+    add("--columns", metavar="A,B", help="the columns to use, by name or place (2,5-9); text too")
     add("--ignore", metavar="A,B", help="columns to leave out")
     add("--scale", action="store_true", help="give each column mean 0 and variance 1 first")
+    add("--impute", action="store_true", help="fill in a missing value with its column's mean")
     add("--metric", choices=METRICS, default="euclidean")
     add("--init", default="auto", help="auto, k-means++, random, or a file of starting centres")
     add("--seed", type=_whole_number, default=0, help="for the random choices (default: 0)")

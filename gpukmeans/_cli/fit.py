@@ -1,26 +1,28 @@
 """`gpukmeans fit`."""
 
 import dataclasses
-import math
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 import gpukmeans
 from gpukmeans import plot
 from gpukmeans._algorithms.starts import STARTS
-from gpukmeans._core.problem import center_dtype
+from gpukmeans._api.describing import describe
+from gpukmeans._core.metric import as_metric
 from gpukmeans._core.progress import Progress, tell
 from gpukmeans._io.paths import expand
-from gpukmeans._io.tables.features import Features, gather
+from gpukmeans._io.preparation.prepared import Prepared, prepare
+from gpukmeans._io.preparation.record import Missing, position_names
+from gpukmeans._io.preparation.tables import read_raw, reader_of
 from gpukmeans._io.tables.output import Output, kept_columns
 from gpukmeans._io.tables.reader import Reader
 from . import summary
 from .advice import advice
-from .rows import check_directions, choose_columns, open_files, reader_like
-from .spread import standardizing
+from .rows import choose_columns, open_files, reader_like
 from .targets import check_picture, check_targets, save_picture
-from .text import counted, listed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,29 +34,38 @@ def run(options: Namespace) -> None:
     with Progress("reading", quiet=True):
         tables = open_files(files, options, flat_is_a_row=len(files) > 1)
         columns, left_out = choose_columns(tables, options)
-        reader = Reader(tables, columns)
+        reader = reader_of(tables, columns)
         kept = kept_columns(reader, options.keep)
-        features = gather(reader, skip_missing=True)
-        _check_row_count(features, options.k)
-        warnings = list(advice(features, options.scale))
+        prepared = _prepared(reader, options)
+        features = summary.features_of(prepared)
+        warnings = list(advice(prepared, options.scale))
 
         tell("checking the rows (the first fit also compiles)")
-        model, choice = _cluster(features, options)
+        model, choice = _cluster(prepared, options)
+        tell("describing the clusters")
+        description = _describe(model, prepared)
 
         tell("writing")
         if options.model:
-            model.save(options.model, labels=False)
+            # The command always skips an incomplete row. Python does so only when it is asked to.
+            missing: Missing = "mean" if options.impute else "error"
+            dataclasses.replace(model, missing=missing).save(options.model, labels=False)
         if options.output:
             Output(features, model.labels, model.distances, kept).save(options.output)
         if options.plot:
-            save_picture(_picture(features, model, choice), options.plot)
+            save_picture(_picture(prepared, model, description, choice), options.plot)
 
-    facts = {**summary.account(features), "left_out": left_out, **_findings(model, choice)}
+    facts = {
+        **summary.account(prepared),
+        "left_out": left_out,
+        **_findings(model, options.scale, choice),
+    }
+    facts["description"] = _description_facts(description)
     facts["notes"] += warnings
     if choice and choice.k == 1 and (most := choice.scores.k[-1]) > 1:
         facts["notes"].append(f"no clear clusters were found; -k 2-{most} finds the best split")
     written = [path for path in (options.model, options.output, options.plot) if path]
-    summary.show(facts, options.json, written, str(choice.scores) if choice else None)
+    summary.show(facts, options.json, written, description, choice.scores if choice else None)
 
 
 def _check(options: Namespace, files: list[Path]) -> None:
@@ -74,60 +85,61 @@ def _check(options: Namespace, files: list[Path]) -> None:
         check_picture(options.plot)
 
 
-def _check_row_count(features: Features, k: int | range | None) -> None:
-    most = k[-1] if isinstance(k, range) else k or 1
-    if most > len(features.X):
-        lacking = listed([*features.missing])
-        gaps = f" with no value missing (see {lacking})" if lacking else ""
-        raise ValueError(f"k = {most} is more than the {counted(len(features.X), 'row')}{gaps}")
+def _prepared(reader: Reader, options: Namespace) -> Prepared:
+    missing: Missing = "mean" if options.impute else "skip"
+    raw = read_raw(reader, tuple(reader.features) if reader.has_names else None, missing)
+    return prepare(raw, None, options.scale, missing, as_metric(options.metric), None)
 
 
 def _cluster(
-    features: Features, options: Namespace
+    X: Prepared, options: Namespace
 ) -> tuple[gpukmeans.Clustering, "gpukmeans.Choice | None"]:
-    X, init = features.X, _start(features, options)
-    scaling = standardizing(X) if options.scale else None
-    if scaling:
-        X = scaling.scaled_rows(X, center_dtype(X))
-        init = init if isinstance(init, str) else scaling.apply(init)
-    if options.metric == "cosine":
-        check_directions(features, X)
-
+    most = options.k[-1] if isinstance(options.k, range) else options.k or 1
+    if most > X.data.rows.shape[0]:
+        raise ValueError(f"k = {most} is more than {X.spell_rows()}")
     settings = {
-        "init": init,
+        "init": _start(X, options),
         "metric": options.metric,
         "random_state": options.seed,
         "max_iter": options.max_iter,
         "backend": options.backend,
         "memory_limit": options.memory_limit,
     }
-    choice = None if isinstance(options.k, int) else gpukmeans.choose_k(X, options.k, **settings)
-    if choice:
-        result = choice.clustering
-    else:
-        result = gpukmeans.fit(X, options.k, checkpoint=options.checkpoint, **settings)
-    names = tuple(features.names) if features.reader.has_names else None
-    return dataclasses.replace(result, columns=names, scaling=scaling), choice
+    if isinstance(options.k, int):
+        return gpukmeans.fit(X, options.k, checkpoint=options.checkpoint, **settings), None
+    choice = gpukmeans.choose_k(X, options.k, **settings)
+    return choice.clustering, choice
 
 
-def _start(features: Features, options: Namespace) -> Any:
+def _start(prepared: Prepared, options: Namespace) -> Any:
     """The name of a start, or the centres in the file that --init names."""
     if options.init in STARTS:
         return options.init
     tables = open_files([Path(options.init)], options, flat_is_a_row=False)
-    reader = reader_like(tables, features.names, len(features.names))
-    centers = gather(reader, skip_missing=True).X[:]
-    if len(centers) != options.k:
-        raise ValueError(f"{options.init} has {len(centers)} complete rows, but k = {options.k}")
+    preparation, d = prepared.preparation, prepared.data.rows.shape[1]
+    if preparation.columns is None:
+        preparation = preparation._replace(columns=position_names(range(d)))
+    centers = read_raw(reader_like(tables, preparation, d), None, "skip", preparation.categories)
+    if (count := centers.data.rows.shape[0]) != options.k:
+        raise ValueError(f"{options.init} has {count} complete rows, but k = {options.k}")
     return centers
 
 
-def _findings(model: gpukmeans.Clustering, choice: "gpukmeans.Choice | None") -> dict[str, Any]:
+def _describe(model: gpukmeans.Clustering, prepared: Prepared) -> gpukmeans.Description:
+    """As `model.describe` does, but with the labels that the fit has found already."""
+    kept = slice(None) if prepared.kept is None else prepared.kept
+    predictor, _ = model._query(prepared)
+    return describe(None, prepared, predictor, model.labels[kept], model.distances[kept])
+
+
+def _findings(
+    model: gpukmeans.Clustering, scaled: bool, choice: "gpukmeans.Choice | None"
+) -> dict[str, Any]:
     centers = model.scaling.undo(model.centers) if model.scaling else model.centers
     findings = {
         "k": len(centers),
         "metric": model.metric,
-        "scaled": model.scaling is not None,
+        "scaled": scaled,
         "backend": model.backend,
         "n_iter": model.n_iter,
         "converged": model.converged,
@@ -137,21 +149,34 @@ def _findings(model: gpukmeans.Clustering, choice: "gpukmeans.Choice | None") ->
     }
     if choice:
         findings |= {name: getattr(choice, name) for name in ("evidence", "runner_up", "verdict")}
-        # JSON has no NaN or infinity.
-        findings["scores"] = {
-            name: [score if math.isfinite(score) else None for score in column.tolist()]
-            for name, column in dataclasses.asdict(choice.scores).items()
-        }
+        scores = dataclasses.asdict(choice.scores)
+        findings["scores"] = {name: _as_json(column) for name, column in scores.items()}
     return findings
 
 
+def _description_facts(description: gpukmeans.Description) -> dict[str, Any]:
+    arrays = "shares", "means", "overall_means", "differences", "silhouettes"
+    others = "silhouette_rows", "distinctive", "typical_rows", "id_column", "typical_ids"
+    facts = {name: _as_json(getattr(description, name)) for name in arrays}
+    return facts | {name: getattr(description, name) for name in others}
+
+
+def _as_json(values: np.ndarray) -> list[Any]:
+    """JSON has no NaN or infinity."""
+    return np.where(np.isfinite(values), values.astype(object), np.array(None)).tolist()
+
+
 def _picture(
-    features: Features, model: gpukmeans.Clustering, choice: "gpukmeans.Choice | None"
+    prepared: Prepared,
+    model: gpukmeans.Clustering,
+    description: gpukmeans.Description,
+    choice: "gpukmeans.Choice | None",
 ) -> "Figure":
-    if choice is None:
-        return plot.clusters(features.X, model)
-    figure = plot.new_figure(13, 5.5)
-    axes = figure.subplot_mosaic("abbb;acde", width_ratios=(3, 1, 1, 1), height_ratios=(3, 2))
-    plot.clusters(features.X, model, ax=axes.pop("a"))
-    plot.scores(choice, axes=list(axes.values()))
+    """The rows beside the profile, above the scores if k was chosen."""
+    figure = plot.new_figure(14, 11 if choice else 6)
+    parts = figure.subfigures(2 if choice else 1, 2, squeeze=False)
+    plot.clusters(prepared, model, ax=parts[0, 0].subplots())
+    plot.profile(description, ax=parts[0, 1].subplots())
+    if choice:
+        plot.scores(choice, axes=[parts[1, 0].subplots(), *parts[1, 1].subplots(3, 1)])
     return figure

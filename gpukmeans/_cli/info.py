@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpukmeans._backends.cuda.gpu import GpuUnavailableError, open_gpu, spell_bytes
+from gpukmeans._core.text import counted
 from gpukmeans.plot import new_figure
-from .text import counted
 
 
 def run(options: Namespace) -> None:

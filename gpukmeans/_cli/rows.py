@@ -4,16 +4,14 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
-from gpukmeans._core.shards import Shards
+from gpukmeans._core.text import listed
 from gpukmeans._io.input_file import Hints
+from gpukmeans._io.preparation.record import Preparation
+from gpukmeans._io.preparation.tables import reader_for_model
 from gpukmeans._io.reading import open_tables
-from gpukmeans._io.tables.columns import ColumnsInDoubtError, matching, named, usable
-from gpukmeans._io.tables.features import Features
+from gpukmeans._io.tables.columns import ColumnsInDoubtError, named, usable
 from gpukmeans._io.tables.reader import Reader
 from gpukmeans._io.tables.table import Table
-from .text import counted, listed
 
 
 def open_files(files: Sequence[Path], options: Namespace, flat_is_a_row: bool) -> list[Table]:
@@ -42,23 +40,9 @@ def choose_columns(tables: list[Table], options: Namespace) -> tuple[list[str], 
     return columns, left_out
 
 
-def reader_like(tables: list[Table], names: Sequence[str] | None, d: int) -> Reader:
-    """For the d columns that stand for `names`."""
+def reader_like(tables: list[Table], preparation: Preparation, d: int) -> Reader:
+    """For the columns that centres of d columns were made from."""
     try:
-        reader = Reader(tables, matching(tables, names))
+        return reader_for_model(tables, preparation, d)
     except ColumnsInDoubtError as doubt:
         raise ValueError(f"{doubt}; save a file with only the columns to use") from None
-    if len(reader.features) != d:
-        raise ValueError(
-            f"{tables[0].name} has {counted(len(reader.features), 'column')} of numbers "
-            f"({listed(reader.features)}), but the centres have {d}"
-            + (f" ({listed(names)})" if names else "")
-        )
-    return reader
-
-
-def check_directions(features: Features, X: Shards) -> None:
-    """The library refuses such a row too, but cannot name its line."""
-    for _, window in X.windows(slice(0, len(X))):
-        for row in window.start + np.flatnonzero(~X[window].any(axis=1))[:1]:
-            raise ValueError(f"{features.where(row)}: a row of zeros has no cosine distance")

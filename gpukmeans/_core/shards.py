@@ -160,8 +160,10 @@ class Shards(LazyRows):
         at = int(self.edges.searchsorted(row, "right")) - 1
         return self.shards[at].name, row - int(self.edges[at])
 
-    def mapped(self, function: Callable[[Array], Array], dtype: np.dtype) -> Self:
+    def mapped(self, function: Callable[[Array], Array], dtype: np.dtype, width: int = 0) -> Self:
+        """Given a `width`, the function's blocks have that many columns."""
         other = copy.copy(self)
+        other.shape = self.shape[0], width or self.shape[1]
         other.dtype, other.in_memory = dtype, False
         other._function = lambda block: function(self._function(block))
         return other

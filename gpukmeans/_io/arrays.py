@@ -1,5 +1,6 @@
 """The caller's X: its rows as the backends take them, and the way back to its library."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,13 +19,19 @@ class Data(NamedTuple):
     rows: Array  # in NumPy or CuPy, or a SciPy CSR array; from `as_source`, perhaps `LazyRows`
     home: Home
     columns: tuple[str, ...] | None  # a table's names
+    locate: Callable[[int], tuple[str, int]] | None = None  # if the rows are some of X's, or copies
+
+    def locator(self) -> Callable[[int], tuple[str, int]]:
+        """For messages: what holds a row, and the row's number there."""
+        own = self.rows.locate if isinstance(self.rows, LazyRows) else lambda row: ("X", row)
+        return self.locate or own
 
     def problems(
         self, weights: np.ndarray | None, k: int, metric: Metric, edges: np.ndarray | None = None
     ) -> Problems:
         dtype = center_dtype(self.rows)
         edges = np.array([0, self.rows.shape[0]]) if edges is None else edges
-        locate = self.rows.locate if isinstance(self.rows, LazyRows) else None
+        locate = self.locate or (self.rows.locate if isinstance(self.rows, LazyRows) else None)
         return Problems(self.rows, weights, edges, k, dtype, metric, locate, self.home.library)
 
 
@@ -53,5 +60,5 @@ def as_data(
     """(n, d) rows to fit; or, given the centres' `width`, any number of rows to compare."""
     if sparse.is_sparse(X):
         return Data(as_rows(sparse.as_csr(X, name), name, width), Home(np.empty(0)), None)
-    array, home, names = as_array(X, name, columns, sets_order=width is None)
-    return Data(as_rows(array, name, width), home, names)
+    data = as_array(X, name, columns, sets_order=width is None)
+    return Data(as_rows(data.rows, name, width), data.home, data.columns)

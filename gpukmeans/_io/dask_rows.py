@@ -34,7 +34,7 @@ def _as_dask_array(value: Any, name: str, columns: Names) -> tuple[Any, Names]:
     """A Dask array whose chunks' lengths are known, and its columns' names."""
     names = None
     if not is_dask(value):
-        array, _, names = as_array(value, name, columns, sets_order=True)
+        array, _, names, _ = as_array(value, name, columns, sets_order=True)
         return dask.array.from_array(array), names
     if not is_dask_array(value):
         value, names = _from_frame(value, name, columns)

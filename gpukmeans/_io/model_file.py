@@ -12,7 +12,7 @@ from .scaling import Scaling
 from .tensor_file import Format, verify
 from .values import as_centers
 
-FORMAT = Format("model", key="gpukmeans", version=1)
+FORMAT = Format("model", key="gpukmeans", version=2)
 FIELDS: dict[str, Any] = {
     "metric": str,
     "columns": list | None,
@@ -29,9 +29,10 @@ TENSORS = {
     "distances": (("F64",), "n"),
     "offsets": (("F64",), "d"),
     "scales": (("F64",), "d"),
+    "imputed": (("F64",), "d"),
 }
 REQUIRED = {"centers", "sizes", "inertia"}
-OPTIONAL_PAIRS = [{"labels", "distances"}, {"offsets", "scales"}]
+OPTIONAL_GROUPS = [{"labels", "distances"}, {"offsets", "scales"}, {"imputed"}]
 
 
 def write_model(path: str | os.PathLike[str], model: Mapping[str, Any], labels: bool) -> None:
@@ -49,8 +50,12 @@ def write_model(path: str | os.PathLike[str], model: Mapping[str, Any], labels: 
         tensors.update(labels=tensor("labels", np.int32), distances=tensor("distances", np.float64))
     if (scaling := model["scaling"]) is not None:
         tensors.update(offsets=scaling.offsets, scales=scaling.scales)
-    fields = {name: model[name] for name in FIELDS}
-    FORMAT.write(path, {"version": FORMAT.version, **fields}, tensors)
+    if model["imputed"] is not None:
+        tensors.update(imputed=tensor("imputed", np.float64))
+    fields = {"version": 1} | {name: model[name] for name in FIELDS}
+    if model["missing"] != "error" or model["categories"]:
+        fields |= {"version": 2, "missing": model["missing"], "categories": model["categories"]}
+    FORMAT.write(path, fields, tensors)
 
 
 def read_model(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -61,7 +66,8 @@ def read_model(path: str | os.PathLike[str]) -> dict[str, Any]:
     if "checksum" in fields:  # The format does not demand one.
         verify(fields, tensors)
     centers, labels = tensors["centers"], tensors.get("labels")
-    if labels is not None and not 0 <= labels.min() <= labels.max() < len(centers):
+    least = -1 if fields["version"] > 1 else 0  # A skipped row has no cluster.
+    if labels is not None and not least <= labels.min() <= labels.max() < len(centers):
         raise ValueError("some of its labels name no centre")
     return {name: fields[name] for name in FIELDS} | {
         "centers": as_centers(centers, "centers", centers.shape, centers.dtype),
@@ -72,6 +78,21 @@ def read_model(path: str | os.PathLike[str]) -> dict[str, Any]:
         "metric": as_metric(fields["metric"]).name,
         "columns": None if fields["columns"] is None else tuple(fields["columns"]),
         "scaling": Scaling(tensors["offsets"], tensors["scales"]) if "scales" in tensors else None,
+        "imputed": tensors.get("imputed"),
+        **(_read_preparation(fields) if fields["version"] > 1 else {}),
+    }
+
+
+def _read_preparation(fields: dict[str, Any]) -> dict[str, Any]:
+    categories = fields.get("categories") or {}
+    if not isinstance(categories, dict) or not all(
+        isinstance(values, list) and all(isinstance(value, str) for value in values)
+        for values in categories.values()
+    ):
+        raise ValueError("its metadata lacks a valid 'categories'")
+    return {
+        "missing": fields.get("missing", "error"),
+        "categories": {name: tuple(values) for name, values in categories.items()} or None,
     }
 
 
@@ -84,7 +105,7 @@ def _check_fields(fields: dict[str, Any]) -> None:
 def _read_tensors(file: Any) -> dict[str, np.ndarray]:
     """A tensor that is not understood could change predictions, so none is passed over."""
     names = set(file.keys())
-    expected = REQUIRED.union(*(pair for pair in OPTIONAL_PAIRS if pair & names))
+    expected = REQUIRED.union(*(group for group in OPTIONAL_GROUPS if group & names))
     if names != expected:
         name = min(names ^ expected)
         raise ValueError(f"the tensor {name!r} is {'unknown' if name in names else 'missing'}")

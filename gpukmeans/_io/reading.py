@@ -1,7 +1,8 @@
 """From files and data frames to tables, and from tables to the rows of a call from Python."""
 
+import contextlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from gpukmeans._core.notices import warn
 from gpukmeans._core.shards import ArrayShard, Shard, check_widths
@@ -56,11 +57,22 @@ def read_tables(
     if not (filled := {at: table for at, table in opened.items() if table.length != 0}):
         return {}, wanted
     tables = list(filled.values())
+    with hinting_at_columns():
+        reader = Reader(tables, columns.matching(tables, wanted)) if wanted else choose(tables)
+    features = gather(reader, skip_missing=False)
+    warn_of_notes(tables)
+    return dict(zip(filled, features.X.shards, strict=True)), wanted or names_of(reader)
+
+
+@contextlib.contextmanager
+def hinting_at_columns() -> Iterator[None]:
     try:
-        reader = Reader(tables, columns.matching(tables, wanted)) if wanted else _choose(tables)
+        yield
     except columns.ColumnsInDoubtError as doubt:
         raise ValueError(f"{doubt}; {HOW_TO_CHOOSE}") from None
-    features = gather(reader, skip_missing=False)
+
+
+def warn_of_notes(tables: Sequence[Table]) -> None:
     notes = [
         f"{table.name}: {note}"
         for table in tables
@@ -69,10 +81,9 @@ def read_tables(
     ]
     if notes:
         warn(f"{'; '.join(notes):.500}")
-    return dict(zip(filled, features.X.shards, strict=True)), wanted or _names(reader)
 
 
-def _choose(tables: Sequence[Table]) -> Reader:
+def choose(tables: Sequence[Table]) -> Reader:
     first = tables[0]
     chosen, left_out = columns.usable(tables)
     told = ", ".join(
@@ -89,7 +100,7 @@ def _choose(tables: Sequence[Table]) -> Reader:
     return reader
 
 
-def _names(reader: Reader) -> Names:
+def names_of(reader: Reader) -> Names:
     """As they were typed, so that they match a data frame's. Vectors are matched by position."""
     first = reader.tables[0]
     if reader.lengths or not reader.has_names:

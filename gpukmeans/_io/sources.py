@@ -26,7 +26,7 @@ def as_source(X: Any, width: int | None = None, columns: Names = None) -> Data:
     """Like `as_data`, but what is not one array in memory is left where it lies."""
     if isinstance(X, Shards):
         return _as_data(X, width, columns)
-    several = isinstance(X, list | tuple) and X and (_is_path(X[0]) or _is_matrix(X[0]))
+    several = isinstance(X, list | tuple) and X and (is_path(X[0]) or _is_matrix(X[0]))
     if not (several or _is_elsewhere(X) or frame_with_lists(X, columns)):
         return as_data(X, width=width, columns=columns)
     given = {f"X[{at}]": value for at, value in enumerate(X)} if several else {"X": X}
@@ -57,7 +57,7 @@ def _as_data(rows: LazyRows, width: int | None, columns: Names) -> Data:
     return Data(as_rows(rows, name, width), Home(np.empty(0)), columns)
 
 
-def _is_path(value: object) -> bool:
+def is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
@@ -68,7 +68,7 @@ def _is_matrix(value: object) -> bool:
 def _is_elsewhere(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return shared_mapping(value) is not None
-    return _is_path(value) or dask_arrays.is_dask(value) or is_stored_array(value)
+    return is_path(value) or dask_arrays.is_dask(value) or is_stored_array(value)
 
 
 def _check_in_order(given: dict[str, Any], fitting: bool) -> None:
@@ -82,7 +82,7 @@ def _check_in_order(given: dict[str, Any], fitting: bool) -> None:
 
 def _can_stay_on_dask(values: Sequence[object]) -> bool:
     """Workers cannot be assumed to see this machine's files."""
-    on_dask = any(map(dask_arrays.is_dask, values)) and not any(map(_is_path, values))
+    on_dask = any(map(dask_arrays.is_dask, values)) and not any(map(is_path, values))
     return on_dask and dask_arrays.current_client() is not None
 
 
@@ -92,7 +92,7 @@ def _as_shards(given: dict[str, Any], columns: Names) -> tuple[list[Shard], Name
     # The parts that are read as tables, by their place. Their columns are chosen together.
     tables: dict[int, tuple[Any, str]] = {}
     for name, value in given.items():
-        if _is_path(value):
+        if is_path(value):
             for path in expand([value]):
                 parts.append((open_file(path, Hints()), name))
                 if not isinstance(parts[-1][0], Shard):
@@ -115,7 +115,7 @@ def _as_shards(given: dict[str, Any], columns: Names) -> tuple[list[Shard], Name
             shards[at] = value
         elif at not in tables:
             name = os.fspath(getattr(value, "filename", None) or name)
-            array, _, own_names = as_array(value, name, columns or names, sets_order=True)
+            array, _, own_names, _ = as_array(value, name, columns or names, sets_order=True)
             shards[at] = ArrayShard(to_host(as_rows(array, name, any_length=True)), name)
         names = names or own_names
     return [shards[at] for at in sorted(shards)], names

@@ -24,7 +24,7 @@ def as_centers(points: object, name: str, shape: tuple[int, ...], dtype: np.dtyp
     limit = LARGEST_VALUE if dtype.itemsize == 8 else LARGEST_FLOAT32
     if (place := _first_bad_value(centers, limit)) is not None:
         owner = name + "".join(f"[{problem}]" for problem in place[:-2])
-        raise _bad_value(centers[place], owner, spell_position(place[-2:]), limit)
+        raise bad_value(centers[place], owner, spell_position(place[-2:]), limit)
     return np.ascontiguousarray(centers if centers.dtype == dtype else _narrowed(centers, dtype))
 
 
@@ -60,7 +60,7 @@ def check_values(dataset: Dataset, columns: Sequence[str] | None = None) -> None
         if (place := _first_bad_value(values, LARGEST_VALUE)) is None:
             raise _no_direction(values, name, own_row)
         column = place[0] if columns is None else repr(columns[place[0]])
-        raise _bad_value(values[place], name, spell_position((own_row, column)), LARGEST_VALUE)
+        raise bad_value(values[place], name, spell_position((own_row, column)), LARGEST_VALUE)
 
 
 def check_spread(dataset: Dataset) -> None:
@@ -101,7 +101,7 @@ def _first_bad_value(values: np.ndarray, limit: float) -> tuple[int, ...] | None
     return tuple(np.argwhere(~(np.abs(values, dtype=np.float64) <= limit))[0].tolist())
 
 
-def _bad_value(value: float, name: str, position: str, limit: float) -> ValueError:
+def bad_value(value: float, name: str, position: str, limit: float) -> ValueError:
     rule = f"no larger than {limit:g}" if np.isfinite(value) else "finite"
     return ValueError(f"{name} holds {spell_number(value)} at {position}; values must be {rule}")
 

@@ -94,4 +94,5 @@ def _mean_of(dataset: Dataset, members: np.ndarray) -> np.ndarray:
         own = type(rows)((values, rows.indices, rows.indptr), rows.shape)[members]
         return np.bincount(own.indices, own.data, rows.shape[1]) / len(members)
     batches = problems.batches(slice(0, len(members)))
-    return sum(dataset.rows_at(members[batch]).sum(axis=0) for batch in batches) / len(members)
+    sums = (dataset.rows_at(members[batch]).sum(axis=0) for batch in batches)
+    return sum(sums, np.zeros(problems.rows.shape[1])) / len(members)

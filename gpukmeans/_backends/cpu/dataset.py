@@ -23,7 +23,6 @@ from .manhattan import ManhattanAssigner
 from .ranking import CpuRanking
 from .screened import ScreenedAssigner
 from .seeding import TiledSeeding
-from .silhouette import sum_distances
 from .sparse import SparseAssigner, SparseRanking, SparseTable
 from .table import Blocks, CpuTable
 
@@ -71,6 +70,8 @@ class CpuDataset(Dataset):
     def mean_distances(self, order: np.ndarray, sizes: np.ndarray) -> MeanDistances | None:
         if self.problems.sparse:
             return None
+        from .silhouette import sum_distances  # Most processes never need its kernels.
+
         return tiled_mean_distances(self, order, sizes, partial(sum_distances, self.table))
 
     def _are_all_rows(self, indices: np.ndarray) -> bool:

@@ -19,7 +19,7 @@ def sum_distances(
     running, own, nearest = aligned_zeros((3, length), np.float64)
     nearest.fill(np.inf)
     sums = DistanceSums(closing_sizes, running, own, nearest)
-    kernel = compare_blocks(tiles.dtype.type, table.problems.metric.absolute)
+    kernel = compare_blocks(tiles.dtype, table.problems.metric.absolute)
     scratch = PerWorker(lambda: aligned_zeros((2, TILE_ROWS, TILE_ROWS), np.float64))
 
     block_tiles = min(max(1, BLOCK_BYTES // tiles[0].nbytes), MOST_BLOCK_TILES)

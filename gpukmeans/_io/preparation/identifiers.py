@@ -69,10 +69,14 @@ def _tells_rows_apart(reader: NumberReader, name: str) -> bool:
 
 def _cells_at(tables: Sequence[Table], name: str, rows: np.ndarray) -> list[Any]:
     """Reading stops at the last of the rows. A table without the column gives None."""
-    rising, found, start = np.sort(rows), {}, 0
+    found: dict[int, Any] = {}
+    rising, start = np.sort(rows), 0
     for table in tables:
         own = table.find(name)
-        if table.length is not None and not ((rising >= start) & (rising < start + table.length)).any():
+        if (
+            table.length is not None
+            and not ((rising >= start) & (rising < start + table.length)).any()
+        ):
             start += table.length
             continue
         for batch in table.batches([own or table.names[0]]):

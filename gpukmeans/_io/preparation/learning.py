@@ -10,8 +10,7 @@ from ..conversion import spell_position
 from ..scaling import Scaling
 from ..values import bad_value
 from .blocks import blocks_of
-from .raw import RawRows
-from .record import Missing, Preparation, one_hot_names
+from .record import Missing, Preparation, RawRows, one_hot_names
 
 # A value with a smaller share of its column, or with only one row, is rare: it gets no column.
 LEAST_SHARE = 1 / 200

@@ -10,13 +10,14 @@ from gpukmeans._backends.partitioned.spill import decoded_once
 from gpukmeans._core.metric import Metric
 from gpukmeans._core.problem import Array, center_dtype
 from gpukmeans._core.shards import Shards
+from gpukmeans._core.text import counted, listed
 from ..arrays import Data, as_data
 from ..conversion import as_weights, on_host
 from ..sparse import is_sparse
 from .blocks import blocks_of, converted, on_this_machine, only
 from .learning import learn
-from .raw import Columns, RawRows, raw_rows, raw_rows_like, table_sources
-from .record import Preparation, as_missing, one_hot_spans
+from .raw import Columns, raw_rows, raw_rows_like, table_sources
+from .record import Preparation, RawRows, as_missing, one_hot_spans
 
 
 class Prepared(NamedTuple):
@@ -44,6 +45,14 @@ class Prepared(NamedTuple):
         spread[self.kept] = own
         return self.data.home.give_back(spread)
 
+    def spell_rows(self) -> str:
+        """For messages."""
+        rows = f"the {counted(self.data.rows.shape[0], 'row')}"
+        if self.kept is None:
+            return f"{rows} of X"
+        lacking = self.raw.features and listed([*self.raw.features.missing])
+        return f"{rows} with no value missing (see {lacking})" if lacking else f"{rows} not skipped"
+
     def encoder(self) -> Callable[[np.ndarray], np.ndarray]:
         """From a block of raw rows to the centres' columns, in X's units and with its gaps."""
         return _encoder(self.raw, self.preparation, self.data.rows.shape[1])
@@ -51,13 +60,15 @@ class Prepared(NamedTuple):
     def points(self, given: Any, name: str) -> Any:
         """Centres that the caller gives in X's units, as the fit is to see them."""
         preparation, rows = self.preparation, self.data.rows
-        if preparation.scaling is None or given is None or isinstance(given, str):
-            return given
         d, dtype = rows.shape[1], center_dtype(rows)
         if preparation.categories and table_sources(given, need_names=True):
-            strict = preparation._replace(missing="error", imputed=None)
-            return _applied(raw_rows_like(given, strict, d), strict, d, dtype)[:]
-        return preparation.scaling.scaled_rows(_as_points(given, name, preparation, d), dtype)
+            given = raw_rows_like(given, preparation._replace(missing="error"), d)
+        if isinstance(given, RawRows):
+            return _applied(given, preparation, d, dtype)[:]
+        if preparation.scaling is None or given is None or isinstance(given, str):
+            return given
+        points = as_data(given, name, d, preparation.columns).rows
+        return preparation.scaling.scaled_rows(on_this_machine(points), dtype)
 
 
 def prepare(
@@ -72,7 +83,7 @@ def prepare(
     raw, kept = _complete(X if isinstance(X, RawRows) else raw_rows(X, columns, missing), missing)
     weights = _weights_of(sample_weight, raw, kept)
     if raw.data.rows.shape[0] == 0:
-        lacking = f" (see {', '.join(raw.features.missing):.200})" if raw.features else ""
+        lacking = f" (see {listed([*raw.features.missing])})" if raw.features else ""
         raise ValueError(f"every row has a missing value{lacking}")
     if scale or raw.values or missing == "mean":
         raw = _ready_for_passes(raw)
@@ -138,7 +149,7 @@ def _finished(
     data = raw.data
     if preparation.scaling is not None or preparation.missing != "error":
         rows = _applied(raw, preparation, d, dtype)
-        data = Data(rows, data.home, preparation.columns, data.locator())
+        data = Data(rows, data.home, preparation.columns, data.locate)
     if preparation.missing == "skip" and metric.unit_length:
         directed = _rows_with(data.rows, lambda values: values != 0)
         if not directed.all():
@@ -204,7 +215,3 @@ def _rows_with(rows: Array, test: Callable[[np.ndarray], np.ndarray]) -> np.ndar
     for span, block in blocks_of(rows):
         found[span] = test(block).any(axis=1)
     return found
-
-
-def _as_points(given: Any, name: str, preparation: Preparation, d: int) -> np.ndarray:
-    return on_this_machine(as_data(given, name, d, preparation.columns).rows)

@@ -1,11 +1,11 @@
-"""The chosen columns of X as one matrix, before anything is imputed, encoded or scaled."""
+"""Choose the columns of any X, and read them into `RawRows`."""
 
 import numbers
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,29 +20,14 @@ from ..paths import expand
 from ..sources import as_source, is_path
 from ..sparse import is_sparse
 from .blocks import converted
-from .record import Missing, Preparation, position_names
+from .record import Missing, Preparation, RawRows, position_names
 
 if TYPE_CHECKING:
-    from ..tables.features import Features
     from ..tables.table import Table
 
 Columns = str | Iterable[str | int] | None
 
 POSITION_NAME = re.compile("column ([1-9][0-9]*)")
-
-
-class RawRows(NamedTuple):
-    """
-    Attributes:
-        data: Each row's numbers, and then a code for each of its text columns. NaN is missing.
-            Its `columns` name the numbers.
-        values: For each text column, the value that each code stands for. Code -1 is any other.
-        features: How they were read, if X was tables. Then incomplete rows are already skipped.
-    """
-
-    data: Data
-    values: dict[str, list[str]]
-    features: "Features | None" = None
 
 
 def raw_rows(X: Any, columns: Columns, missing: Missing) -> RawRows:

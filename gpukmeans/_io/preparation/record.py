@@ -1,16 +1,35 @@
-"""What a model keeps of how its rows were made."""
+"""Rows as they are read, and what a model keeps of how they were prepared."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
+from ..arrays import Data
 from ..dataframes import Names
 from ..scaling import Scaling
+
+if TYPE_CHECKING:  # It imports Arrow.
+    from ..tables.features import Features
 
 Missing = Literal["error", "skip", "mean"]
 # For each text column, the values that have a one-hot column, commonest first.
 Categories = dict[str, tuple[str, ...]]
+
+
+class RawRows(NamedTuple):
+    """The chosen columns of X, before anything is imputed, encoded or scaled.
+
+    Attributes:
+        data: Each row's numbers, and then a code for each of its text columns. NaN is missing.
+            Its `columns` name the numbers.
+        values: For each text column, the value that each code stands for. Code -1 is any other.
+        features: How they were read, if X was tables. Then incomplete rows are already skipped.
+    """
+
+    data: Data
+    values: dict[str, list[str]]
+    features: "Features | None" = None
 
 
 class Preparation(NamedTuple):
@@ -43,13 +62,17 @@ class Preparation(NamedTuple):
         if self.scaling is not None and len(self.scaling.scales) != d:
             raise ValueError(f"scaling has {len(self.scaling.scales)} columns, and the centres {d}")
         if as_missing(self.missing) == "mean":
-            if np.shape(self.imputed) != (d,) or not np.isfinite(np.asarray(self.imputed)).all():
+            imputed = np.asarray(self.imputed, np.float64)
+            if imputed.shape != (d,) or not np.isfinite(imputed).all():
                 raise ValueError(f'missing="mean" needs {d} finite imputed values')
         elif self.imputed is not None:
             raise ValueError('imputed values need missing="mean"')
         if self.categories:
             names = one_hot_names(self.categories)
-            if not all(self.categories.values()) or tuple(self.columns or ())[-len(names) :] != names:
+            if (
+                not all(self.categories.values())
+                or tuple(self.columns or ())[-len(names) :] != names
+            ):
                 raise ValueError(f"columns must end with the categories, {names!r:.200}")
 
 

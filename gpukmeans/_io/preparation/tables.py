@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpukmeans._core.text import counted, listed
 from .. import reading
 from ..arrays import Data
 from ..dataframes import Frame
@@ -17,8 +18,7 @@ from ..tables.matrices import ArrayTable
 from ..tables.reader import ParsedBatch, Reader
 from ..tables.table import Table
 from ..tables.vectors import holds_text
-from .raw import RawRows
-from .record import Categories, Missing, Preparation
+from .record import Categories, Missing, Preparation, RawRows
 
 # Past this many different values, a column is refused at once, and does not fill the memory.
 MOST_VALUES = 1 << 16
@@ -58,7 +58,7 @@ def read_raw(
     reader: Reader, names: tuple[str, ...] | None, missing: Missing, known: Categories | None = None
 ) -> RawRows:
     """`names` are those that the model is to keep for the reader's numbers."""
-    vocabularies = {name: Vocabulary(name, known and known[name] or None) for name in reader.text}
+    vocabularies = {name: Vocabulary(name, (known or {}).get(name)) for name in reader.text}
 
     def with_codes(batch: ParsedBatch) -> np.ndarray:
         codes = map(Vocabulary.encode, vocabularies.values(), batch.text)
@@ -80,11 +80,18 @@ def reader_of(tables: Sequence[Table], chosen: Sequence[str]) -> Reader:
 
 
 def reader_for_model(tables: Sequence[Table], preparation: Preparation, d: int) -> Reader:
-    """It may have too few or too many numbers."""
+    """For the columns that centres of d columns were made from."""
     count = d - preparation.one_hot_width
     names = preparation.columns and preparation.columns[:count]
     numbers = columns.matching(tables, names) if count else []
-    return Reader(tables, numbers, list(preparation.categories or ()))
+    reader = Reader(tables, numbers, list(preparation.categories or ()))
+    if len(reader.features) != count:
+        raise ValueError(
+            f"{tables[0].name} has {counted(len(reader.features), 'column')} of numbers "
+            f"({listed(reader.features)}), but the centres have {count}"
+            + (f" ({listed(names)})" if names else "")
+        )
+    return reader
 
 
 def read_for_fit(
@@ -121,10 +128,6 @@ def read_for_model(sources: Sequence[Table | Frame], preparation: Preparation, d
         return RawRows(Data(rows, Home(rows), None), {name: [] for name in categories})
     with reading.hinting_at_columns():
         reader = reader_for_model(tables, preparation, d)
-    if len(reader.features) != count:
-        raise ValueError(
-            f"{tables[0].name} has {len(reader.features)} columns of numbers, but the fit had {count}"
-        )
     raw = read_raw(reader, None, preparation.missing, categories)
     reading.warn_of_notes(tables)
     return raw

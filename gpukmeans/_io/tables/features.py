@@ -34,7 +34,7 @@ class Features:
 
     Attributes:
         names: One for each column of X.
-        X: The rows with no value missing. It has one shard for each table.
+        X: The rows that are not skipped. It has one shard for each table.
         complete: For each row of the tables, whether it is in X.
         edges: Where each table starts among those rows, and where the last one ends.
         missing: How many values each column of X lacks, if any.
@@ -51,24 +51,38 @@ class Features:
     def tables(self) -> list[Table]:
         return self.reader.tables
 
+    def locate(self, row: int) -> tuple[str, int]:
+        """The table that holds a row of X, and the row's number there."""
+        table, own_row = self._place(row)
+        return table.name, own_row
+
     def where(self, row: int) -> str:
         """The file and line of a row of X."""
+        table, own_row = self._place(row)
+        return table.where(own_row)
+
+    def _place(self, row: int) -> tuple[Table, int]:
         row = int(np.flatnonzero(self.complete)[row])
         at = int(self.edges.searchsorted(row, "right")) - 1
-        return self.tables[at].where(row - int(self.edges[at]))
+        return self.tables[at], row - int(self.edges[at])
 
 
-def gather(reader: Reader, skip_missing: bool, transform: Transform | None = None) -> Features:
-    """A missing value is an error, unless its row is to be skipped.
+def gather(
+    reader: Reader,
+    skip_missing: bool,
+    transform: Transform | None = None,
+    keep_missing: bool = False,
+) -> Features:
+    """A missing value is an error, unless its row is to be skipped, or it is kept as NaN.
 
     If the number of rows is known, the files are read when the fit asks for them. If it takes a
     pass to count them, the pass also keeps them, in a temporary file unless they are few.
     """
-    blocks = _Blocks(reader, skip_missing, transform)
+    blocks = _Blocks(reader, skip_missing, transform, keep_missing)
     tables = reader.tables
     in_memory = all(table.in_memory for table in tables)
     kept = None
-    if skip_missing or in_memory or any(table.length is None for table in tables):
+    if skip_missing or keep_missing or in_memory or any(table.length is None for table in tables):
         if all(shard and not shard.encoded for shard in map(blocks.whole_shard, tables)):
             for _ in blocks.counting():
                 pass  # A copy would be no quicker to read than the matrices themselves.
@@ -95,7 +109,10 @@ def gather(reader: Reader, skip_missing: bool, transform: Transform | None = Non
 class _Blocks:
     """The complete rows of each batch."""
 
-    def __init__(self, reader: Reader, skip_missing: bool, transform: Transform | None) -> None:
+    def __init__(
+        self, reader: Reader, skip_missing: bool, transform: Transform | None, keep_missing: bool
+    ) -> None:
+        self._keep_missing = keep_missing
         self._reader, self._skip_missing, self._transform = reader, skip_missing, transform
         self.names = list(transform.names if transform else reader.features)
         self.dtype = transform.dtype if transform else reader.dtype
@@ -115,7 +132,7 @@ class _Blocks:
                 if absent is None:
                     masks.append(np.ones(len(block), bool))
                 else:
-                    masks.append(~absent.any(axis=1))
+                    masks.append(~absent.any(axis=1) | self._keep_missing)
                     self.gaps.update(dict(enumerate(absent.sum(axis=0).tolist())))
                 count += len(masks[-1])
                 tell(f"reading: {count:,} rows")
@@ -142,9 +159,10 @@ class _Blocks:
         absent = None
         if not is_in_range(block) and np.isnan(block).any():
             absent = np.isnan(block)
-            if not self._skip_missing:
+            if self._skip_missing:
+                block = block[~absent.any(axis=1)]
+            elif not self._keep_missing:
                 row, column = np.argwhere(absent)[0]
                 where = batch.table.where(batch.first_row + int(row), self.names[column])
                 raise ValueError(f"{where}: the value is missing or NaN")
-            block = block[~absent.any(axis=1)]
         return np.ascontiguousarray(block, self.dtype), absent

@@ -52,7 +52,7 @@ def kept_columns(reader: Reader, keep: str | None) -> KeptColumns:
 
 
 class Output:
-    """The rows of all the files, and what was found for the complete ones."""
+    """The rows of all the files, and what was found for each. A label of -1 stands for none."""
 
     def __init__(
         self, features: Features, labels: np.ndarray, distances: np.ndarray, kept: KeptColumns
@@ -65,12 +65,6 @@ class Output:
         for stem, kind in added.items():
             self._schema = self._schema.append(pa.field(_unused(stem, self._schema.names), kind))
 
-    def all_labels(self) -> np.ndarray:
-        """For every row of the files, with -1 for those that have no cluster."""
-        labels = np.full(len(self._features.complete), -1, np.int32)
-        labels[self._features.complete] = self._labels
-        return labels
-
     def save(self, path: Path) -> None:
         """In the format that its suffix names."""
         suffix = path.suffix.lower()
@@ -80,7 +74,7 @@ class Output:
                     for batch in self._batches():
                         writer.write_table(batch)
             elif suffix == ".npy":
-                np.save(file, self.all_labels())
+                np.save(file, self._labels)
             else:
                 self.write(file, self.dialect(suffix))
 
@@ -109,16 +103,17 @@ class Output:
 
     def _batches(self) -> Iterator[pa.Table]:
         features = self._features
-        done = 0  # of the complete rows
-        for at, table in enumerate(features.tables):
-            complete = features.complete[features.edges[at] : features.edges[at + 1]]
-            for _, start, cells in self._cell_batches(table, len(complete)):
-                own = complete[start : start + len(cells)]
-                found = slice(done, done + int(np.count_nonzero(own)))
-                done = found.stop
+        for table, (first, stop) in zip(
+            features.tables, itertools.pairwise(features.edges), strict=True
+        ):
+            for _, start, cells in self._cell_batches(table, stop - first):
+                own = slice(first + start, first + start + len(cells))
+                skipped = self._labels[own] < 0
                 columns = [self._copy(name, table, cells) for name in self._copied]
                 columns += [_origin(name, table, start, len(cells)) for name in self._origins]
-                columns += [_spread(self._labels[found], own), _spread(self._distances[found], own)]
+                columns += [
+                    pa.array(found[own], mask=skipped) for found in (self._labels, self._distances)
+                ]
                 yield pa.table(columns, schema=self._schema)
 
     def _cell_batches(self, table: Table, rows: int) -> Iterator[CellBatch]:
@@ -168,10 +163,3 @@ def _origin(name: str, table: Table, start: int, count: int) -> pa.Array:
     if name == "row":
         return pa.array(np.arange(start, start + count))
     return pa.repeat(table.name.encode(errors="backslashreplace").decode(), count)
-
-
-def _spread(values: np.ndarray, complete: np.ndarray) -> pa.Array:
-    """The complete rows' values among all the rows, with null for the others."""
-    spread = np.zeros(len(complete), values.dtype)
-    spread[complete] = values
-    return pa.array(spread, mask=~complete)

@@ -110,8 +110,8 @@ def _add_distances(sums: DistanceSums, tile: int, other: int, distances: np.ndar
 
 
 @functools.cache
-def compare_blocks(real: type[np.floating], manhattan: bool) -> Any:
-    vector, wide = (F32x16, F64x16) if real is np.float32 else (F64x8, F64x8)
+def compare_blocks(dtype: np.dtype, manhattan: bool) -> Any:
+    vector, wide = (F32x16, F64x16) if dtype == np.float32 else (F64x8, F64x8)
     lanes = vector.lanes
 
     @parallel

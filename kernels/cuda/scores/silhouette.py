@@ -34,8 +34,8 @@ class RowSums(NamedTuple):
 
 
 @functools.cache
-def sum_distances(real: type[np.floating], manhattan: bool) -> Kernel:
-    single = real is np.float32
+def sum_distances(dtype: np.dtype, manhattan: bool) -> Kernel:
+    real, single = dtype.type, dtype == np.float32
     four = four_singles if single else four_doubles
 
     @device_function

@@ -22,20 +22,33 @@ def listed(items: Sequence[str], most: int = 20) -> str:
     return f"{', '.join(items[:3])}, ... {items[-1]} ({len(items):,} in all)"
 
 
-def aligned(columns: Sequence[Sequence[str]]) -> list[str]:
-    """Right-aligned columns. Those past the terminal's edge go below, after the first again."""
-    first, *others = (_padded([printable(cell) for cell in column]) for column in columns)
+def shortened(text: str, most: int) -> str:
+    """Both ends are kept, since long names often differ only at the end."""
+    end = (most - 3) // 2
+    return text if len(text) <= most else f"{text[: most - 3 - end]}...{text[-end:]}"
+
+
+def aligned(columns: Sequence[Sequence[str]], left: bool = False) -> list[str]:
+    """Columns that are aligned to the right, or else all but the first to the `left`.
+
+    Those past the terminal's edge go below, after the first again.
+    """
+    first, *others = (
+        _padded([printable(cell) for cell in column], left and at > 0)
+        for at, column in enumerate(columns)
+    )
     blocks, room = [first], shutil.get_terminal_size((100, 24)).columns
     for column in others:
         if blocks[-1] is not first and _width(blocks[-1][0] + GAP + column[0]) > room:
             blocks.append(first)
         blocks[-1] = [line + GAP + cell for line, cell in zip(blocks[-1], column, strict=True)]
-    return [line for block in blocks for line in ("", *block)]
+    return [line.rstrip() for block in blocks for line in ("", *block)]
 
 
-def _padded(cells: list[str]) -> list[str]:
+def _padded(cells: list[str], left: bool) -> list[str]:
     widest = max(map(_width, cells))
-    return [" " * (widest - _width(cell)) + cell for cell in cells]
+    gaps = [" " * (widest - _width(cell)) for cell in cells]
+    return [cell + gap if left else gap + cell for cell, gap in zip(cells, gaps, strict=True)]
 
 
 def _width(text: str) -> int:
