@@ -77,8 +77,9 @@ def lines(
         yield from ("", facts["verdict"])
     if "k" in facts:
         ending = "converged after" if facts["converged"] else "stopped, not yet converged, after"
+        chosen = " chosen" * (scores is not None)
         yield (
-            f"\n{counted(facts['k'], 'cluster')}{' chosen' * (scores is not None)} ({facts['metric']}, "
+            f"\n{counted(facts['k'], 'cluster')}{chosen} ({facts['metric']}, "
             f"on {facts['backend']}), {ending} {counted(facts['n_iter'], 'round')}: "
             f"inertia = {facts['inertia']:.7g}{' in scaled units' * facts['scaled']}"
         )

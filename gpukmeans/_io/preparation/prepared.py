@@ -59,13 +59,15 @@ class Prepared(NamedTuple):
 
     def points(self, given: Any, name: str) -> Any:
         """Centres that the caller gives in X's units, as the fit is to see them."""
+        if given is None or isinstance(given, str):
+            return given
         preparation, rows = self.preparation, self.data.rows
         d, dtype = rows.shape[1], center_dtype(rows)
         if preparation.categories and table_sources(given, need_names=True):
             given = raw_rows_like(given, preparation._replace(missing="error"), d)
         if isinstance(given, RawRows):
             return _applied(given, preparation, d, dtype)[:]
-        if preparation.scaling is None or given is None or isinstance(given, str):
+        if preparation.scaling is None:
             return given
         points = as_data(given, name, d, preparation.columns).rows
         return preparation.scaling.scaled_rows(on_this_machine(points), dtype)
