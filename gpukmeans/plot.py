@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 __all__ = ["clusters", "profile", "scores", "watermelon"]
 
 MOST_NUMBERED_CENTERS = 20
-LONGEST_LINE = 54  # in characters, along an axis
+LONGEST_LINE = 44  # in characters, along an axis
 # A profile's limits: for its cells, and for the means written in them.
 MOST_PROFILE_CLUSTERS, MOST_PROFILE_COLUMNS, MOST_ANNOTATED_CLUSTERS = 40, 24, 12
 # In standard deviations.

@@ -93,3 +93,33 @@ def test_the_watermelon_rounds():
     ]
     means = axes[-1].collections[1].get_offsets()
     np.testing.assert_allclose(means, [(0.633, 0.162), (0.335, 0.214), (0.6005, 0.405)], atol=5e-4)
+
+
+def test_the_axes_name_the_columns_that_weigh_most():
+    rng = np.random.default_rng(0)
+    wide, narrow = rng.normal(size=(2, 500))
+    X = np.c_[4 * wide, narrow, -3 * wide, rng.normal(size=500) / 100]
+    X[0, 0] = np.nan
+    result = fit(X, 3, missing="skip")
+    ax, points, _ = drawn(plot.clusters(X, dataclasses.replace(result, columns=tuple("a$cd"))))
+    assert ax.get_xlabel().splitlines()[1].split() == ["+0.80", "a", "-0.60", "c"]
+    assert ax.get_ylabel().splitlines()[1] == "+1.00 $"
+    assert len(points) == 499
+
+
+def test_the_profile():
+    result = dataclasses.replace(fit(MELONS, 3), columns=("$ a $^", "x" * 99))
+    description = result.describe(MELONS)
+    (figure := plot.profile(description)).savefig(io.BytesIO(), format="png")
+    ax = figure.axes[0]
+    np.testing.assert_array_equal(ax.images[0].get_array()[:, :3], description.differences.T)
+    written = np.reshape([float(text.get_text()) for text in ax.texts], (2, 4))
+    np.testing.assert_allclose(written.T, [*result.centers, MELONS.mean(axis=0)], atol=1e-4)
+    assert [len(label.get_text()) for label in ax.get_yticklabels()] == [6, 40]
+
+
+def test_the_profile_of_many_clusters_and_columns():
+    X = np.random.default_rng(0).normal(size=(90, 30))
+    ax = plot.profile(fit(X, 50).describe(X)).axes[0]
+    assert ax.get_title() == "Means of the 40 largest of 50 clusters, in 24 of 30 columns"
+    assert ax.images[0].get_array().shape == (24, 40)

@@ -49,7 +49,9 @@ def project(X: object, result: Clustering, most_rows: int) -> View:
         points = points / np.linalg.norm(points, axis=1, keepdims=True)
         names = tuple(f"{name} (unit rows)" for name in names) if d <= 2 else names
     elif d <= 2 and result.scaling:
-        points, centers = result.scaling.undo(points), result.scaling.undo(centers)
+        own = prepared.encoder()(rows_at(prepared.raw.data.rows, chosen))
+        points = np.where(np.isnan(own), result.scaling.undo(points), own)
+        centers = result.scaling.undo(centers)
 
     heaviest: tuple[list[str], ...] = ([], [])
     if d == 1:

@@ -43,7 +43,12 @@ def run(options: Namespace) -> None:
         tell("checking the rows (the first fit also compiles)")
         model, choice = _cluster(prepared, options)
         tell("describing the clusters")
-        description = _describe(model, prepared)
+        try:
+            description = _describe(model, prepared)
+        except (OSError, ValueError) as error:
+            # It reads the files again, and a change to one must not cost a finished fit.
+            description = None
+            warnings.append(f"the clusters cannot be described: {error}")
 
         tell("writing")
         if options.model:
@@ -52,7 +57,7 @@ def run(options: Namespace) -> None:
             dataclasses.replace(model, missing=missing).save(options.model, labels=False)
         if options.output:
             Output(features, model.labels, model.distances, kept).save(options.output)
-        if options.plot:
+        if options.plot and description:
             save_picture(_picture(prepared, model, description, choice), options.plot)
 
     facts = {
@@ -60,11 +65,13 @@ def run(options: Namespace) -> None:
         "left_out": left_out,
         **_findings(model, options.scale, choice),
     }
-    facts["description"] = _description_facts(description)
+    facts["description"] = description and _description_facts(description)
     facts["notes"] += warnings
     if choice and choice.k == 1 and (most := choice.scores.k[-1]) > 1:
         facts["notes"].append(f"no clear clusters were found; -k 2-{most} finds the best split")
-    written = [path for path in (options.model, options.output, options.plot) if path]
+    written = [
+        path for path in (options.model, options.output, description and options.plot) if path
+    ]
     summary.show(facts, options.json, written, description, choice.scores if choice else None)
 
 
@@ -174,7 +181,7 @@ def _picture(
 ) -> "Figure":
     """The rows beside the profile, above the scores if k was chosen."""
     figure = plot.new_figure(14, 11 if choice else 6)
-    parts = figure.subfigures(2 if choice else 1, 2, squeeze=False)
+    parts = figure.subfigures(2 if choice else 1, 2, squeeze=False, wspace=0.04, hspace=0.04)
     plot.clusters(prepared, model, ax=parts[0, 0].subplots())
     plot.profile(description, ax=parts[0, 1].subplots())
     if choice:

@@ -17,6 +17,8 @@ import numpy as np
 
 from .placement import to_host
 from .problem import Array, Problems
+from .row_values import RowValues
+from .steps import Pull, accepted_among, as_valid_centers, best_trials
 
 
 class ValueRange(NamedTuple):
@@ -47,6 +49,17 @@ class MeanDistances(NamedTuple):
 
     own: np.ndarray  # the mean distance from the other rows of its cluster; 0 if there are none
     nearest: np.ndarray  # the least mean distance from the rows of another cluster
+
+
+class SmallSearch(NamedTuple):
+    """One problem for `Dataset.search_small`, and the effort that it is worth."""
+
+    rows: np.ndarray  # indices
+    weights: np.ndarray  # theirs, all positive
+    fewest_rounds: int
+    most_rounds: int
+    nanoseconds: float  # about how long those take
+    seed: int
 
 
 class Dataset(Protocol):
@@ -83,6 +96,24 @@ class Dataset(Protocol):
         """`subset` with no weights, in place of an earlier one of that shape, which is used up."""
         return self.subset(indices, None, sample.problems.k)
 
+    def pull_centers(self, centers: Array, weights: Array, pull: Pull) -> tuple[Array, Array]:
+        """A mini-batch step over these rows, which have no weights: the new centres and weights.
+
+        They may be left on the device, and the next step takes them so. The assigner is left with
+        the rows' labels, and with their means as its centres.
+        """
+        centers, every = as_valid_centers(centers, self.problems), np.ones(len(centers), bool)
+        updater = self.assigner.start(centers)
+        self.assigner.assign(every)
+        updater.update(every)
+        means, labels = to_host(self.assigner.centers()), to_host(self.assigner.labels())
+        return pull.apply(centers, weights, means, labels)
+
+    def row_costs(self) -> RowValues:
+        """The assigner's `costs` and `labels`, for rows that have no weights."""
+        assigner, edges = self.assigner, self.problems.edges
+        return RowValues(to_host(assigner.costs()), edges, lambda: to_host(assigner.labels()))
+
     def seeding(self) -> "Seeding":
         """A state with no seeds yet. This ends the assigner's run."""
 
@@ -100,6 +131,13 @@ class Dataset(Protocol):
         """For the rows in this `order`, in which clusters of these `sizes` follow each other.
 
         None, unless the backend has a kernel for it. The metric is not "cosine".
+        """
+        return None
+
+    def search_small(self, searches: list[SmallSearch], k: int) -> np.ndarray | None:
+        """(problems, k, d) starting centres, from a local search that runs whole in the backend.
+
+        None if it has no such search, or if its arithmetic is too coarse for these rows.
         """
         return None
 
@@ -198,6 +236,23 @@ class Seeding(Protocol):
         An estimate will do, if it is the same on every run and thread count, and resolves the
         distances within a group that lies far from the rest.
         """
+
+    def propose(
+        self, dataset: Dataset, fractions: np.ndarray, shares: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(problems, b, d) rows of the dataset, and which of them are accepted.
+
+        Each has the best gain of those drawn at its line of (problems, b, trials) fractions. It is
+        accepted unless an earlier one that was accepted is within its share of its D².
+        """
+        candidates, d2 = self.draw(fractions.reshape(len(fractions), -1))
+        best = best_trials(self.gains(candidates), fractions.shape[2]).reshape(shares.shape)
+        points = dataset.rows_at(candidates.take(best))
+        return points, accepted_among(points, d2.take(best) * shares, dataset.problems.metric)
+
+    def add_accepted(self, seeds: np.ndarray) -> np.ndarray:
+        """`add_seeds` for those that `propose` accepted, which a backend may have added already."""
+        return self.add_seeds(seeds)
 
 
 class Ranking(Protocol):

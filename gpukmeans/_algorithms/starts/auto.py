@@ -7,6 +7,7 @@ import numpy as np
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.progress import tell
 from gpukmeans._core.protocols import Dataset, SparseDataset
+from gpukmeans._core.steps import as_valid_centers
 from ..lloyd import lloyd
 from .annealing import anneal, is_diffuse, polish
 from .breathing import breathe
@@ -15,7 +16,8 @@ from .hashing import HASHED_COLUMNS, hashed, unhashed_centers
 from .plain import kmeans_plus_plus
 from .remote_coreset import remote_coreset
 from .rescue import rescue_far_rows
-from .samples import Population, as_valid_centers
+from .samples import Population
+from .small import search_if_small
 
 # Mini-batches leave the centres noisy, so this many full Lloyd rounds follow.
 FINAL_ROUNDS = 8
@@ -40,6 +42,9 @@ def searched_centers(
     population = Population.of(dataset)
     if dataset.remote:
         return searched_centers(remote_coreset(population, k, rng), rng, k, briefly=briefly)
+
+    if (centers := search_if_small(population, k, rng)) is not None:
+        return as_valid_centers(centers, problems)
 
     rough = None
     if is_diffuse(population, k, rng):

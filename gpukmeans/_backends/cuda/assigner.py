@@ -35,6 +35,8 @@ class Choices(NamedTuple):
 
     screen: Callable[[CudaTable, int, float], CudaScreen]  # for k centres and that many passes
     summation: ChooseSummation
+    # Whether a step of the starts is taken on the card, and not by the host.
+    in_place: Callable[[CudaTable, str], bool] = lambda table, step: True
 
 
 class CudaAssigner(Assigner):
@@ -53,6 +55,11 @@ class CudaAssigner(Assigner):
 
     @abstractmethod
     def measure_into(self, costs: DeviceArray) -> None: ...
+
+    def refill(self, source: CudaTable, indices: np.ndarray) -> bool:
+        """Write other rows over these and keep the launches, unless the screen forbids it."""
+        self._table.refill(source, indices)
+        return True
 
     def _on_card(self, centers: Array) -> DeviceArray:
         is_here = device_of(centers) == self._gpu.index
@@ -127,7 +134,6 @@ class CudaScreenedAssigner(CudaAssigner):
             self._choices.summation(self._table, summations_for(weighted))
 
     def refill(self, source: CudaTable, indices: np.ndarray) -> bool:
-        """Write other rows over these and keep the launches, unless the screen forbids it."""
         refreshes = [copy.refresh for copy in self._copies.values()]
         if not all(refreshes) or (self.labelling and self.labelling.bounded):
             return False
@@ -139,7 +145,7 @@ class CudaScreenedAssigner(CudaAssigner):
         self._take_centers(centers, bounded=False)
         self.assign(np.ones(self._table.count, bool))
 
-    def start(self, centers: Array) -> Updater:
+    def start(self, centers: Array) -> CudaMeans:
         self._assignments, self._rounds_ahead = 0, 2
         self._take_centers(centers, bounded=self._passes > FEW_PASSES)
         if self._means:
