@@ -20,7 +20,7 @@ def test_each_check_notices_a_wrong_distance(monkeypatch, capsys):
         return right._replace(distances=right.distances * 1.001 + 1e-3)
 
     monkeypatch.setattr(CpuAssigner, "summary", wrong)
-    assert stress.main(["20"]) == 1
+    assert stress.main([str(len(stress.CHECKS))]) == 1
     failures = capsys.readouterr().out
-    for check in set(stress.SHARES) - {stress.nearest}:  # It has no summary.
+    for check in set(stress.SHARES) - {stress.nearest, stress.silhouette}:  # They have no summary.
         assert f", {check.__name__}:" in failures

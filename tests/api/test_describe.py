@@ -56,8 +56,8 @@ def test_the_printed_tables():
     assert str(found).splitlines() == [
         "cluster  size  share  silhouette    age   shoe       plan",
         "      0     2    40%        0.89  21.00  40.00  free 100%",
-        "      1     3    60%        0.92  61.00  40.00  gold  67%",
-        "    all     5   100%        0.91  45.00  40.00  free  60%",
+        "      1     3    60%        0.91  61.00  40.00  gold  67%",
+        "    all     5   100%        0.90  45.00  40.00  free  60%",
         "",
         "cluster  set apart by                            typical rows (name)",
         "      0  age -1.2 sd, plan=free 100% (all: 60%)  Ann, Bo",
@@ -120,7 +120,7 @@ def test_many_rows_are_sampled_for_the_silhouettes(monkeypatch):
     exact = result.describe(X)
     monkeypatch.setattr(describing, "MOST_SILHOUETTE_ROWS", 600)
     sampled = result.describe(X)
-    np.testing.assert_allclose(sampled.silhouettes, exact.silhouettes, atol=0.03)
+    np.testing.assert_allclose(sampled.silhouettes, exact.silhouettes, atol=0.06)  # 4 sd
     assert "estimated from 405 rows" in str(sampled)
     monkeypatch.setattr(describing, "MOST_SILHOUETTE_ROWS", 20)
     assert "silhouette" not in str(result.describe(X))

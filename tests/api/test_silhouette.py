@@ -22,6 +22,8 @@ def textbook_silhouettes(X, labels, metric="euclidean"):
     for row, own in zip(rows, labels, strict=True):
         with np.errstate(under="ignore"):
             apart = METRICS[metric].distances(METRICS[metric].costs(rows, row))
+        if metric == "cosine":
+            apart[apart < 1e-25] = 0  # Parallel rows differ by their rounding to unit length.
         others = np.count_nonzero(labels == own) - 1
         a = apart[labels == own].sum() / max(others, 1)
         b = min(apart[labels == other].mean() for other in set(labels) - {own})

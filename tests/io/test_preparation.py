@@ -129,10 +129,11 @@ def test_every_kind_of_array_gives_the_same_bits(missing, dtype, tmp_path):
         np.testing.assert_array_equal(expected.predict(rows), expected.labels)
 
 
-@pytest.mark.parametrize("options", [{"scale": True}, {"missing": "skip"}, {"missing": "mean"}])
-def test_rows_on_a_gpu_give_results_there(cupy, options):
+@pytest.mark.parametrize("missing", ["skip", "mean"])
+def test_rows_on_a_gpu_give_results_there(cupy, missing):
     X = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
-    X[4, 1] = np.nan if "missing" in options else 0
+    X[4, 1] = np.nan
+    options = {"scale": True, "missing": missing}
     result = fit(cupy.asarray(X), **options)
     np.testing.assert_array_equal(result.labels.get(), fit(X, **options).labels)
     np.testing.assert_array_equal(result.predict(cupy.asarray(X)).get(), result.labels.get())

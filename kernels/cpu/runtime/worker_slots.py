@@ -55,7 +55,11 @@ def parallel(function: Callable[..., None]) -> Any:
     Calling it only writes a task. It takes a (threads, TASK_WORDS) int64 array, the row to
     write, and the arguments after the piece, which the caller must keep alive.
     """
-
+    # Numba tells the variants of a closure apart by a counter, which starts again in each process.
+    # Two that come from the disk could then share a symbol, and one would run the other's code.
+    function.__qualname__ += "".join(
+        f"_{cell.cell_contents}" for cell in function.__closure__ or ()
+    )
     compiled = functools.cache(functools.partial(compile_callee, function))
 
     @intrinsic

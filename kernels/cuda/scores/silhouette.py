@@ -46,6 +46,10 @@ def sum_distances(dtype: np.dtype, manhattan: bool) -> Kernel:
             return ptx.fma_f32(difference, difference, total)
         return total + difference * difference
 
+    @device_function
+    def as_distance(cost: float) -> float:
+        return cost if manhattan else math.sqrt(cost)
+
     @kernel(threads=THREADS, Real=real)
     def sum_distances(
         tiles: Pointer[Real], n: Int64, d: Int32, first: Int32, stop: Int32, sums: RowSums
@@ -72,9 +76,10 @@ def sum_distances(dtype: np.dtype, manhattan: bool) -> Kernel:
                         costs[i] += f64(parts[i])
 
                 for i in unrolled(TILE_ROWS):
-                    running += costs[i] if manhattan else math.sqrt(costs[i])
+                    running += as_distance(costs[i])
                     last = tile * TILE_ROWS + i
-                    if members := sums.closing_sizes[last]:
+                    members = sums.closing_sizes[last]
+                    if members > 0:
                         if last - members < row <= last:
                             sums.own[row] = running
                         else:

@@ -33,6 +33,29 @@ def test_the_cache_is_used_and_survives_damage(tmp_path):
     assert [run(), run()] == [["7.0", "0"], ["7.0", "1"]]
 
 
+VARIANTS = """
+import sys
+import numpy as np
+from gpukmeans._backends.cpu.workers import Workers
+from gpukmeans.kernels.cpu.runtime.worker_slots import parallel
+def variant(value):
+    @parallel
+    def fill(piece, out):
+        out[0] = value
+    return fill
+for value in map(int, sys.argv[1:]):
+    out = np.zeros(1, int)
+    Workers(1).share(variant(value), 1, 1, lambda worker: (out,))
+    print(out[0])
+"""
+
+
+def test_variants_that_other_processes_compiled_keep_their_own_code(tmp_path):
+    for values in (["1"], ["2"], ["1", "2"]):
+        found = run_python("-c", VARIANTS, *values, GPUKMEANS_CACHE_DIR=str(tmp_path))
+        assert found.split() == values
+
+
 @pytest.mark.filterwarnings("ignore:Could not find source")
 @pytest.mark.parametrize(
     ("setting", "value"),
