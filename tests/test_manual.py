@@ -78,6 +78,7 @@ def test_the_attributes():
     batch = gpukmeans.fit_batch([X], 2, backend="numpy")
     model = gpukmeans.KMeans(2, backend="numpy").fit(pd.DataFrame(X, columns=["a", "b"]))
     samples = [choice, choice.scores, batch, batch[0], steps[0], gpukmeans.Scaling([0], [1]), model]
+    samples.append(batch[0].describe(X))
     found = {
         type(sample).__name__: {
             name for name in dir(sample) if name[0] != "_" and not callable(getattr(sample, name))
@@ -107,10 +108,7 @@ def test_the_customers_recipe_gives_one_answer_both_ways(tmp_path, monkeypatch, 
     _cli.main(shlex.split(re.search("```sh\ngpukmeans (.*)", recipe)[1]))  # It exits if it fails.
     printed = capsys.readouterr()
     assert printed.err == ""
-    assert all(column in printed.out for column in ("age", "income", "visits"))
-    assert gpukmeans.load("segments.model").columns == ("age", "income", "visits")
-    by_command, by_python = (
-        pd.read_csv("segments.csv")["cluster"],
-        names["choice"].clustering.labels,
-    )
-    assert len(set(zip(by_command, by_python, strict=True))) == by_command.nunique() == 4
+    result = names["result"]
+    assert str(result.describe(names["customers"])) in printed.out
+    assert gpukmeans.load("segments.model").columns == result.columns
+    assert pd.read_csv("segments.csv")["cluster"].tolist() == result.labels.tolist()

@@ -92,7 +92,7 @@ def fit(
     start = as_start(prepared.points(init, "init"), (k, d), data, problems.metric, request)
     with showing(progress):
         observers = observers_for(callback, data.home)
-        dataset = open_checked(problems, data, request, config.passes_from(start))
+        dataset = open_checked(problems, data, request, config.passes_from(start, problems))
         if checkpoint is None:
             solution = solve(dataset, config, start, observers)
         else:

@@ -38,6 +38,10 @@ class Metric:
         """What users see for these costs."""
         return np.sqrt(costs) if self.takes_root else costs * self.distance_factor
 
+    def costs_at(self, distances: np.ndarray) -> np.ndarray:
+        """The reverse of `distances`, to within rounding, in a new array."""
+        return np.square(distances) if self.takes_root else distances / self.distance_factor
+
     @property
     def distance_factor(self) -> float:
         """`distances`, for a kernel: what a cost is multiplied by, or 0 to take its root."""

@@ -15,7 +15,7 @@ WORK_IN_FLOAT64 = {
     *("assign_manhattan", "assign_manhattan, float64", "estimate_manhattan_gains"),
     *("measure_manhattan", "take_medians", "transpose_points"),
     *("sum_distances", "sum_distances, manhattan"),
-    *("measure_drifts", "rank_scores", "all_distances"),
+    *("measure_drifts", "rank_scores", "all_distances", "solve_columns"),
     *("gather", "prepare_centers", "verify", "recheck", "take_means", "measure", "summarise"),
     *(
         "add_seeds",
