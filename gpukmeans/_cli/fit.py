@@ -3,14 +3,14 @@
 import dataclasses
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
 import gpukmeans
 from gpukmeans import plot
-from gpukmeans._algorithms.starts import STARTS
 from gpukmeans._api.describing import describe
+from gpukmeans._api.types import StartName
 from gpukmeans._core.metric import as_metric
 from gpukmeans._core.progress import Progress, tell
 from gpukmeans._io.paths import expand
@@ -26,6 +26,8 @@ from .targets import check_picture, check_targets, save_picture
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+STARTS = get_args(StartName)
 
 
 def run(options: Namespace) -> None:
