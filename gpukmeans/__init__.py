@@ -8,8 +8,10 @@ from ._api import pickles as _pickles  # noqa: F401  It acts on import.
 from ._api.batch import Batch, fit_batch
 from ._api.choice import Choice
 from ._api.choose_k import choose_k
+from ._api.description import Description
 from ._api.fit import fit
 from ._api.results import Clustering, Step, load
+from ._api.silhouette import silhouette
 from ._io.scaling import Scaling
 
 if TYPE_CHECKING:
@@ -20,6 +22,7 @@ __all__ = [
     "Batch",
     "Choice",
     "Clustering",
+    "Description",
     "Scaling",
     "Scores",
     "Step",
@@ -29,6 +32,7 @@ __all__ = [
     "fit_batch",
     "load",
     "plot",
+    "silhouette",
 ]
 
 
