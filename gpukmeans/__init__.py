@@ -10,6 +10,8 @@ from ._api.choice import Choice
 from ._api.choose_k import choose_k
 from ._api.description import Description
 from ._api.fit import fit
+from ._api.fit_levels import fit_residual, fit_tree
+from ._api.levels import Levels
 from ._api.results import Clustering, Step, load
 from ._api.silhouette import silhouette
 from ._io.scaling import Scaling
@@ -23,6 +25,7 @@ __all__ = [
     "Choice",
     "Clustering",
     "Description",
+    "Levels",
     "Scaling",
     "Scores",
     "Step",
@@ -30,6 +33,8 @@ __all__ = [
     "datasets",
     "fit",
     "fit_batch",
+    "fit_residual",
+    "fit_tree",
     "load",
     "plot",
     "silhouette",

@@ -15,12 +15,14 @@ from gpukmeans._core.problem import Array
 from gpukmeans._io.arrays import as_array
 from gpukmeans._io.conversion import on_host
 from gpukmeans._io.dask_arrays import off_the_workers
+from gpukmeans._io.levels_file import holds_levels, read_levels
 from gpukmeans._io.model_file import read_model, write_model
 from gpukmeans._io.preparation.prepared import Prepared, prepare_like
 from gpukmeans._io.preparation.record import Categories, Missing, Preparation
 from gpukmeans._io.scaling import Scaling
 from .describing import describe
 from .description import Description
+from .levels import Levels
 from .options import as_count, as_request
 from .predictor import Predictor, own_centers
 from .types import ArrayT, Backend, Input, QueryT
@@ -188,8 +190,8 @@ def load(
     backend: Backend = "auto",
     n_threads: int | None = None,
     memory_limit: int | str | None = None,
-) -> Clustering[np.ndarray]:
-    """Read a file that `Clustering.save` wrote. Its arrays come back in NumPy; no GPU is needed.
+) -> Clustering[np.ndarray] | Levels[np.ndarray]:
+    """Read a file that `save` wrote. Its arrays come back in NumPy; no GPU is needed.
 
     Args:
         path: The file.
@@ -203,6 +205,8 @@ def load(
     """
     request = as_request(backend, n_threads, memory_limit)
     try:
+        if holds_levels(path):
+            return Levels(**read_levels(path), _request=request)
         return Clustering(**read_model(path), _request=request)
     except ValueError as cause:
         raise ValueError(f"cannot load {os.fspath(path)!r}: {cause}") from None

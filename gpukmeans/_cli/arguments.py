@@ -26,7 +26,9 @@ def parser() -> Parser:
 
     add = (fit := command("fit", "cluster the rows of tables or arrays")).add_argument
     _add_files(fit)
-    add("-k", required=True, type=_clusters, help="how many clusters: a number, auto, or 2-12")
+    about = "how many clusters: a number, auto, 2-12, or each level's total as in 64,4096"
+    add("-k", required=True, type=_clusters, help=about)
+    add("--residual", action="store_true", help="each level clusters what the last one left")
     add("--columns", metavar="A,B", help="the columns to use, by name or place (2,5-9); text too")
     add("--ignore", metavar="A,B", help="columns to leave out")
     add("--scale", action="store_true", help="give each column mean 0 and variance 1 first")
@@ -34,7 +36,7 @@ def parser() -> Parser:
     add("--metric", choices=METRICS, default="euclidean")
     add("--init", default="auto", help="auto, k-means++, random, or a file of starting centres")
     add("--seed", type=_whole_number, default=0, help="for the random choices (default: 0)")
-    add("--max-iter", type=_count, default=300, metavar="N", help="the most rounds (default: 300)")
+    add("--max-iter", type=_count, metavar="N", help="the most rounds (default: 300; 3 in levels)")
     add("--model", type=Path, metavar="FILE", help="save the model, for predict")
     add("--checkpoint", type=Path, metavar="FILE", help="save progress there, and resume from it")
     add("--plot", type=Path, metavar="FILE", help="draw the clusters to a .png, .svg or .pdf")
@@ -85,13 +87,18 @@ def _add_shared(command: Parser) -> None:
     add("--missing", action="append", default=[], metavar="WORD", help=about)
 
 
-def _clusters(text: str) -> int | range | None:
-    """A count, or the candidates for one. None is the library's own range."""
+def _clusters(text: str) -> int | range | tuple[int, ...] | None:
+    """A count, the candidates for one, or one for each level. None is the library's own range."""
+    # A 0 after the comma, as in 1,024, is more likely a separator of thousands.
+    if re.fullmatch("[1-9][0-9]*(,[1-9][0-9]*)+", text):
+        return tuple(map(int, text.split(",")))
     if text == "auto":
         return None
     match = re.fullmatch("([0-9]+)(?:-([0-9]+))?", text)
     if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]):
-        raise argparse.ArgumentTypeError(f"{text!r} is not auto, a count from 1, or a range")
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not auto, a count from 1, a range, or levels"
+        )
     return range(int(match[1]), int(match[2]) + 1) if match[2] else int(text)
 
 

@@ -19,7 +19,7 @@ from gpukmeans._io.preparation.record import Missing, position_names
 from gpukmeans._io.preparation.tables import read_raw, reader_of
 from gpukmeans._io.tables.output import Output, kept_columns
 from gpukmeans._io.tables.reader import Reader
-from . import summary
+from . import levels, summary
 from .advice import advice
 from .rows import choose_columns, open_files, reader_like
 from .targets import check_picture, check_targets, save_picture
@@ -43,14 +43,20 @@ def run(options: Namespace) -> None:
         warnings = list(advice(prepared, options.scale))
 
         tell("checking the rows (the first fit also compiles)")
-        model, choice = _cluster(prepared, options)
-        tell("describing the clusters")
-        try:
-            description = _describe(model, prepared)
-        except (OSError, ValueError) as error:
-            # It reads the files again, and a change to one must not cost a finished fit.
-            description = None
-            warnings.append(f"the clusters cannot be described: {error}")
+        model: Any
+        choice = description = distances = None
+        if isinstance(options.k, tuple):
+            model = levels.cluster(prepared, options, _settings(prepared, options))
+            findings = levels.findings(model, options.scale)
+        else:
+            model, choice = _cluster(prepared, options)
+            findings, distances = _findings(model, options.scale, choice), model.distances
+            tell("describing the clusters")
+            try:
+                description = _describe(model, prepared)
+            except (OSError, ValueError) as error:
+                # It reads the files again, and a change to one must not cost a finished fit.
+                warnings.append(f"the clusters cannot be described: {error}")
 
         tell("writing")
         if options.model:
@@ -58,15 +64,11 @@ def run(options: Namespace) -> None:
             missing: Missing = "mean" if options.impute else "error"
             dataclasses.replace(model, missing=missing).save(options.model, labels=False)
         if options.output:
-            Output(features, model.labels, model.distances, kept).save(options.output)
+            Output(features, model.labels, distances, kept).save(options.output)
         if options.plot and description:
             save_picture(_picture(prepared, model, description, choice), options.plot)
 
-    facts = {
-        **summary.account(prepared),
-        "left_out": left_out,
-        **_findings(model, options.scale, choice),
-    }
+    facts = {**summary.account(prepared), "left_out": left_out, **findings}
     facts["description"] = description and _description_facts(description)
     facts["notes"] += warnings
     if choice and choice.k == 1 and (most := choice.scores.k[-1]) > 1:
@@ -78,6 +80,7 @@ def run(options: Namespace) -> None:
 
 
 def _check(options: Namespace, files: list[Path]) -> None:
+    levels.check(options)
     if options.init not in STARTS:
         if not Path(options.init).is_file():
             raise ValueError(f"--init {options.init} is not a file, nor {', '.join(STARTS)}")
@@ -106,18 +109,22 @@ def _cluster(
     most = options.k[-1] if isinstance(options.k, range) else options.k or 1
     if most > X.data.rows.shape[0]:
         raise ValueError(f"k = {most} is more than {X.spell_rows()}")
-    settings = {
-        "init": _start(X, options),
-        "metric": options.metric,
-        "random_state": options.seed,
-        "max_iter": options.max_iter,
-        "backend": options.backend,
-        "memory_limit": options.memory_limit,
-    }
+    settings = _settings(X, options) | {"metric": options.metric}
     if isinstance(options.k, int):
         return gpukmeans.fit(X, options.k, checkpoint=options.checkpoint, **settings), None
     choice = gpukmeans.choose_k(X, options.k, **settings)
     return choice.clustering, choice
+
+
+def _settings(X: Prepared, options: Namespace) -> dict[str, Any]:
+    """Those that every kind of fit takes."""
+    settings = {
+        "init": _start(X, options),
+        "random_state": options.seed,
+        "backend": options.backend,
+        "memory_limit": options.memory_limit,
+    }
+    return settings | ({"max_iter": options.max_iter} if options.max_iter else {})
 
 
 def _start(prepared: Prepared, options: Namespace) -> Any:

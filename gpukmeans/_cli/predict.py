@@ -12,7 +12,7 @@ from gpukmeans._io.paths import expand
 from gpukmeans._io.preparation.record import Preparation
 from gpukmeans._io.preparation.tables import read_raw
 from gpukmeans._io.tables.output import Output, kept_columns
-from . import summary
+from . import levels, summary
 from .rows import open_files, reader_like
 from .targets import check_targets
 
@@ -25,25 +25,33 @@ def run(options: Namespace) -> None:
     )
     if model.missing == "error":
         model = dataclasses.replace(model, missing="skip")
-    k, d = model.centers.shape
+    d = model.centers[0].shape[-1]
     with Progress("reading", quiet=True):
         tables = open_files(files, options, flat_is_a_row=d > 1)
         reader = reader_like(tables, Preparation.of(model), d)
         kept = kept_columns(reader, options.keep)
-        _, prepared = model._query(read_raw(reader, None, model.missing, model.categories))
+        raw = read_raw(reader, None, model.missing, model.categories)
         tell("assigning")
-        labels, distances = (found[:, 0] for found in model.nearest(prepared, 1))
+        if isinstance(model, gpukmeans.Levels):
+            prepared = model._prepared(raw)
+            labels, distances = model.predict(prepared), None
+            found = levels.assigned(model, labels)
+        else:
+            _, prepared = model._query(raw)
+            labels, distances = (part[:, 0] for part in model.nearest(prepared, 1))
+            found = {
+                "sizes": np.bincount(labels + 1, minlength=len(model.centers) + 1)[1:].tolist()
+            }
         output = Output(summary.features_of(prepared), labels, distances, kept)
         if options.output:
             tell("writing")
             output.save(options.output)
 
-    facts = summary.account(prepared)
-    facts["sizes"] = np.bincount(labels + 1, minlength=k + 1)[1:].tolist()
+    facts = summary.account(prepared) | found
     if model.columns and tables[0].headings is None:
         facts["notes"].append("the file has no names to match, so its columns were taken in order")
     if options.json:
-        facts["labels"] = [None if label < 0 else label for label in labels.tolist()]
+        facts["labels"] = np.where(labels < 0, np.array(None), labels).tolist()
     if options.json or options.output:
         summary.show(facts, options.json, [options.output] if options.output else [])
     else:

@@ -83,7 +83,10 @@ def lines(
             f"on {facts['backend']}), {ending} {counted(facts['n_iter'], 'round')}: "
             f"inertia = {facts['inertia']:.7g}{' in scaled units' * facts['scaled']}"
         )
-    yield from _sizes(facts["sizes"]) if description is None else ("", str(description))
+    if "ks" in facts:
+        yield from _levels(facts)
+    else:
+        yield from _sizes(facts["sizes"]) if description is None else ("", str(description))
     if scores is not None:
         yield from ("", str(scores))
     yield ""
@@ -112,6 +115,24 @@ def _input(facts: dict[str, Any]) -> Iterator[str]:
         by_reason[reason].append(name)
     if by_reason:
         yield "Left out: " + "; ".join(f"{listed(of)} ({why})" for why, of in by_reason.items())
+
+
+def _levels(facts: dict[str, Any]) -> Iterator[str]:
+    sizes = facts["sizes"]
+    columns = [
+        ["level", *map(str, range(1, len(sizes) + 1))],
+        ["clusters", *(f"{k:,}" for k in facts["ks"])],
+        ["smallest", *(f"{min(own):,}" for own in sizes)],
+        ["largest", *(f"{max(own):,}" for own in sizes)],
+    ]
+    if "inertia" in facts:
+        kind = "A tree" if facts["kind"] == "tree" else "Residual codes"
+        scaled = ", in scaled units" * facts["scaled"]
+        yield f"\n{kind} ({facts['metric']}, on {facts['backend']}){scaled}"
+        columns.append(["inertia", *(f"{value:.7g}" for value in facts["inertia"])])
+    yield from aligned(columns)
+    if facts["kind"] == "residual" and "collisions" in facts:
+        yield f"Rows with the code of an earlier row: {facts['collisions']:,}"
 
 
 def _sizes(sizes: list[int]) -> list[str]:

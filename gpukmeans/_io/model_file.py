@@ -21,15 +21,14 @@ FIELDS: dict[str, Any] = {
     "backend": str,
 }
 # Each tensor's types, and its axes.
+PREPARATION_TENSORS = dict.fromkeys(["offsets", "scales", "imputed"], (("F64",), "d"))
 TENSORS = {
     "centers": (("F32", "F64"), "kd"),
     "sizes": (("I64",), "k"),
     "inertia": (("F64",), ""),
     "labels": (("I32",), "n"),
     "distances": (("F64",), "n"),
-    "offsets": (("F64",), "d"),
-    "scales": (("F64",), "d"),
-    "imputed": (("F64",), "d"),
+    **PREPARATION_TENSORS,
 }
 REQUIRED = {"centers", "sizes", "inertia"}
 OPTIONAL_GROUPS = [{"labels", "distances"}, {"offsets", "scales"}, {"imputed"}]
@@ -48,21 +47,27 @@ def write_model(path: str | os.PathLike[str], model: Mapping[str, Any], labels: 
     }
     if labels and model["labels"] is not None:
         tensors.update(labels=tensor("labels", np.int32), distances=tensor("distances", np.float64))
-    if (scaling := model["scaling"]) is not None:
-        tensors.update(offsets=scaling.offsets, scales=scaling.scales)
-    if model["imputed"] is not None:
-        tensors.update(imputed=tensor("imputed", np.float64))
+    tensors |= preparation_tensors(model)
     fields = {"version": 1} | {name: model[name] for name in FIELDS}
     if model["missing"] != "error" or model["categories"]:
         fields |= {"version": 2, "missing": model["missing"], "categories": model["categories"]}
     FORMAT.write(path, fields, tensors)
 
 
+def preparation_tensors(model: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    tensors = {}
+    if (scaling := model["scaling"]) is not None:
+        tensors.update(offsets=scaling.offsets, scales=scaling.scales)
+    if model["imputed"] is not None:
+        tensors["imputed"] = np.ascontiguousarray(on_host(model["imputed"], "imputed"), np.float64)
+    return tensors
+
+
 def read_model(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The attributes of a `Clustering`. A ValueError says why the file holds none."""
     with FORMAT.open(path) as (fields, file):
-        _check_fields(fields)
-        tensors = _read_tensors(file)
+        check_fields(fields, FIELDS)
+        tensors = read_tensors(file, TENSORS, REQUIRED, OPTIONAL_GROUPS)
     if "checksum" in fields:  # The format does not demand one.
         verify(fields, tensors)
     centers, labels = tensors["centers"], tensors.get("labels")
@@ -76,14 +81,20 @@ def read_model(path: str | os.PathLike[str]) -> dict[str, Any]:
         "sizes": tensors["sizes"],
         "inertia": float(tensors["inertia"]),
         "metric": as_metric(fields["metric"]).name,
-        "columns": None if fields["columns"] is None else tuple(fields["columns"]),
-        "scaling": Scaling(tensors["offsets"], tensors["scales"]) if "scales" in tensors else None,
-        "imputed": tensors.get("imputed"),
-        **(_read_preparation(fields) if fields["version"] > 1 else {}),
+        **read_preparation(fields, tensors),
     }
 
 
-def _read_preparation(fields: dict[str, Any]) -> dict[str, Any]:
+def read_preparation(fields: dict[str, Any], tensors: dict[str, np.ndarray]) -> dict[str, Any]:
+    return {
+        "columns": None if fields["columns"] is None else tuple(fields["columns"]),
+        "scaling": Scaling(tensors["offsets"], tensors["scales"]) if "scales" in tensors else None,
+        "imputed": tensors.get("imputed"),
+        **(_read_table_fields(fields) if fields["version"] > 1 else {}),
+    }
+
+
+def _read_table_fields(fields: dict[str, Any]) -> dict[str, Any]:
     categories = fields.get("categories") or {}
     if not isinstance(categories, dict) or not all(
         isinstance(values, list) and all(isinstance(value, str) for value in values)
@@ -96,22 +107,24 @@ def _read_preparation(fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _check_fields(fields: dict[str, Any]) -> None:
-    for name, kind in FIELDS.items():
+def check_fields(fields: dict[str, Any], kinds: dict[str, Any]) -> None:
+    for name, kind in kinds.items():
         if name not in fields or not isinstance(fields[name], kind):
             raise ValueError(f"its metadata lacks a valid {name!r}")
 
 
-def _read_tensors(file: Any) -> dict[str, np.ndarray]:
+def read_tensors(
+    file: Any, known: Mapping[str, Any], required: set[str], optional: list[set[str]]
+) -> dict[str, np.ndarray]:
     """A tensor that is not understood could change predictions, so none is passed over."""
     names = set(file.keys())
-    expected = REQUIRED.union(*(group for group in OPTIONAL_GROUPS if group & names))
+    expected = required.union(*(group for group in optional if group & names))
     if names != expected:
         name = min(names ^ expected)
         raise ValueError(f"the tensor {name!r} is {'unknown' if name in names else 'missing'}")
     lengths: dict[str, int] = {}
-    for name in filter(names.__contains__, TENSORS):
-        (dtypes, axes), header = TENSORS[name], file.get_slice(name)
+    for name in filter(names.__contains__, known):
+        (dtypes, axes), header = known[name], file.get_slice(name)
         dtype, shape = header.get_dtype(), header.get_shape()
         agreed = [lengths.setdefault(*pair) for pair in zip(axes, shape, strict=False)]
         if dtype not in dtypes or len(shape) != len(axes) or shape != agreed or 0 in shape:

@@ -39,7 +39,9 @@ def assert_consistent(levels, X, ks, weights=None):
     codes, errors = textbook_codes(levels, X)
     assert [len(centers) for centers in levels.centers] == list(ks)
     np.testing.assert_array_equal(levels.labels, codes)
-    np.testing.assert_allclose(levels.inertia, (np.ones(len(X)) if weights is None else weights) @ errors)
+    np.testing.assert_allclose(
+        levels.inertia, (np.ones(len(X)) if weights is None else weights) @ errors
+    )
     for sizes, column in zip(levels.sizes, codes.T, strict=True):
         np.testing.assert_array_equal(sizes, np.bincount(column, minlength=len(sizes)))
     assert levels.collisions == len(X) - len({*map(tuple, codes)})
@@ -99,7 +101,7 @@ def test_clusters_go_to_the_parents_that_need_them():
 
 
 def test_a_parent_with_few_distinct_rows_leaves_its_share_to_the_others():
-    X = np.vstack([rows(300), np.tile([[900, 0, 0], [1000, 0, 0]], (200, 1)), [[-900, 0, 0]]])
+    X = np.vstack([rows(300), np.tile([[990, 0, 0], [1000, 0, 0]], (200, 1)), [[-900, 0, 0]]])
     tree = fit_tree(X, (3, 40), **CPU)
     assert sorted(np.bincount(tree.parents[1])) == [1, 2, 37]
     assert_consistent(tree, X, (3, 40))
@@ -141,23 +143,24 @@ def test_a_tree_of_sparse_rows():
     np.testing.assert_array_equal(tree.predict(sparse.csr_array(X)), tree.labels)
 
 
-@pytest.mark.parametrize(("kind", "ks"), [("tree", (2, 40, 100)), ("residual", (5, 5, 5))])
-def test_shards_larger_than_the_limit(kind, ks, tmp_path):
+@pytest.mark.parametrize(("kind", "ks"), [("tree", (2, 16, 40)), ("residual", (5, 5, 5))])
+def test_shards_larger_than_the_limit(kind, ks, tmp_path, monkeypatch):
     """The tree's first parents are too large to gather, and its later ones are not."""
-    X, call = rows(20_000, d=64), CALLS[kind][0]
+    monkeypatch.setattr("gpukmeans._backends.partitioned.spill.WINDOW_BYTES", 1 << 18)
+    X, call = rows(12_000, d=128), CALLS[kind][0]
     paths = [tmp_path / f"{at}.npy" for at in range(4)]
     for path, shard in zip(paths, np.split(X, 4), strict=True):
         np.save(path, shard)
-    options = {"init": "random", "memory_limit": 2_000_000, **CPU}
+    options = {"init": "random", "max_iter": 1, "memory_limit": 4_000_000, **CPU}
     levels = call(paths, ks, **options)
     codes, errors = textbook_codes(levels, X[::20])
     np.testing.assert_array_equal(levels.labels[::20], codes)
     assert levels.inertia == pytest.approx(20 * errors.sum(axis=0), rel=0.03)
     tracemalloc.start()
     try:
-        call(paths, ks, **options)
+        assert_same(call(paths, ks, **options), levels)
         np.testing.assert_array_equal(levels.predict(paths), levels.labels)
-        assert tracemalloc.get_traced_memory()[1] < 0.8 * X.nbytes
+        assert tracemalloc.get_traced_memory()[1] < options["memory_limit"] < X.nbytes
     finally:
         tracemalloc.stop()
 

@@ -52,15 +52,26 @@ def kept_columns(reader: Reader, keep: str | None) -> KeptColumns:
 
 
 class Output:
-    """The rows of all the files, and what was found for each. A label of -1 stands for none."""
+    """The rows of all the files, and what was found for each. A label of -1 stands for none.
+
+    Labels in several levels have a column for each, and no distances.
+    """
 
     def __init__(
-        self, features: Features, labels: np.ndarray, distances: np.ndarray, kept: KeptColumns
+        self,
+        features: Features,
+        labels: np.ndarray,
+        distances: np.ndarray | None,
+        kept: KeptColumns,
     ) -> None:
-        self._features, self._labels, self._distances = features, labels, distances
+        self._features, self._labels = features, labels
+        if distances is None:
+            self._found = {f"level{at}": column for at, column in enumerate(labels.T, 1)}
+        else:
+            self._found = {"cluster": labels, "distance": distances}
         self._copied, self._origins = kept
         added = {name: ORIGINS[name] for name in self._origins}
-        added |= {"cluster": pa.int32(), "distance": pa.float64()}
+        added |= {name: pa.from_numpy_dtype(own.dtype) for name, own in self._found.items()}
         self._schema = _common_schema(features.tables, self._copied)
         for stem, kind in added.items():
             self._schema = self._schema.append(pa.field(_unused(stem, self._schema.names), kind))
@@ -108,12 +119,10 @@ class Output:
         ):
             for _, start, cells in self._cell_batches(table, stop - first):
                 own = slice(first + start, first + start + len(cells))
-                skipped = self._labels[own] < 0
+                skipped = self._labels.reshape(len(self._labels), -1)[own, 0] < 0
                 columns = [self._copy(name, table, cells) for name in self._copied]
                 columns += [_origin(name, table, start, len(cells)) for name in self._origins]
-                columns += [
-                    pa.array(found[own], mask=skipped) for found in (self._labels, self._distances)
-                ]
+                columns += [pa.array(found[own], mask=skipped) for found in self._found.values()]
                 yield pa.table(columns, schema=self._schema)
 
     def _cell_batches(self, table: Table, rows: int) -> Iterator[CellBatch]:
