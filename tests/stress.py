@@ -22,7 +22,7 @@ import gpukmeans
 from gpukmeans._backends.partitioned import opening
 from gpukmeans._backends.partitioned.budgets import Partition
 from gpukmeans._core.metric import METRICS, row_scales, unit_rows
-from gpukmeans._core.problem import center_dtype
+from gpukmeans._core.problem import LARGEST_VALUE, center_dtype
 from tests.api.test_batches import assert_equal_single_fits
 from tests.api.test_nearest import assert_textbook, model_of
 from tests.api.test_silhouette import textbook_silhouette
@@ -199,6 +199,47 @@ def prepared_rows(case, backend):
     np.testing.assert_array_equal(result.labels < 0, skipped)
 
 
+def levels(case, backend):
+    """Each level's labels are the reference's, for the parent's rows or for the residuals."""
+    rng, X, k, _, options = case
+    weights, metric = options.get("sample_weight"), options["metric"]
+    options = {"sample_weight": weights, "backend": backend, "random_state": 0}
+    k = min(k, 20, len(X) if weights is None else np.count_nonzero(weights))
+    largest = min(float(np.finfo(center_dtype(X)).max), LARGEST_VALUE)
+    if k > 1 and (metric != "euclidean" or rng.random() < 0.5):
+        ks = int(rng.integers(1, k)), k
+        result = gpukmeans.fit_tree(X, ks, pick(rng, STARTS), metric=metric, **options)
+    elif np.abs(X.astype(float)).max() < largest / 2:  # or a residual could be refused
+        metric = "euclidean"
+        result = gpukmeans.fit_residual(X, (k, k), pick(rng, STARTS), **options)
+    else:
+        return
+    (top, below), (above, labels) = result.centers, result.labels.T
+    np.testing.assert_array_equal(result.predict(X), result.labels)
+    np.testing.assert_array_equal(above, model_of(top, "numpy", metric).predict(X))
+    if result.kind == "residual":
+        left = X.astype(top.dtype) - top[above]
+        np.testing.assert_array_equal(labels, model_of(below, "numpy", metric).predict(left))
+        return
+    for parent in np.unique(above):
+        children, own = np.flatnonzero(result.parents[1] == parent), above == parent
+        nearest_child = model_of(below[children], "numpy", metric).predict(X[own])
+        np.testing.assert_array_equal(labels[own], children[nearest_child])
+
+
+def one_column(case, backend):
+    """No other start ends lower than the default, beyond the rounding of its centres."""
+    _, X, k, _, options = case
+    column, weights = X[:, :1].astype(np.float64), options.get("sample_weight")
+    options = {"sample_weight": weights, "backend": backend, "random_state": 0}
+    best = gpukmeans.fit(column, k, **options)
+    other = gpukmeans.fit(column, k, "k-means++", n_init=3, **options)
+    with np.errstate(all="ignore"):
+        rounding = np.square(4 * np.spacing(column[:, 0])) * (1 if weights is None else weights)
+        assert best.inertia <= other.inertia * (1 + 1e-6) + rounding.sum()
+    assert_belongs_to_its_centres(best, column)
+
+
 # Each check, and how many seeds take it in each turn.
 SHARES = {
     given_start: 5,
@@ -208,6 +249,8 @@ SHARES = {
     sparse_rows: 3,
     nearest: 3,
     chosen_k: 1,
+    one_column: 1,
+    levels: 2,
     silhouette: 1,
     prepared_rows: 1,
 }

@@ -22,5 +22,10 @@ def test_each_check_notices_a_wrong_distance(monkeypatch, capsys):
     monkeypatch.setattr(CpuAssigner, "summary", wrong)
     assert stress.main([str(len(stress.CHECKS))]) == 1
     failures = capsys.readouterr().out
-    for check in set(stress.SHARES) - {stress.nearest, stress.silhouette}:  # They have no summary.
+    unaffected = {
+        stress.nearest,
+        stress.silhouette,
+        stress.levels,
+    }  # They give no distances of a fit.
+    for check in set(stress.SHARES) - unaffected:
         assert f", {check.__name__}:" in failures

@@ -55,7 +55,7 @@ def write_model(path: str | os.PathLike[str], model: Mapping[str, Any], labels: 
 
 
 def preparation_tensors(model: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    tensors = {}
+    tensors: dict[str, np.ndarray] = {}
     if (scaling := model["scaling"]) is not None:
         tensors.update(offsets=scaling.offsets, scales=scaling.scales)
     if model["imputed"] is not None:

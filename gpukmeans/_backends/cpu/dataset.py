@@ -96,7 +96,7 @@ class CpuDataset(Dataset):
         times *= passes * (self.table.d + 8) / 50
         longest_first = [batches[at] for at in np.argsort(-times)]
         # One that is over a thread's share would keep the others waiting, so it gets them all.
-        large = np.count_nonzero(times * workers.limit > times.sum())
+        large = int(np.count_nonzero(times * workers.limit > times.sum()))
         for numbers in longest_first[:large]:
             use(self.subset_of(groups.only(numbers), passes), numbers)
 

@@ -116,7 +116,9 @@ class PartitionedDataset(Dataset):
         )
         own = None if weights is None else weights[group.rows]
         problems = self.problems.sampled(Shards([shard]), (1, shape[0]), own, int(group.ks[0]))
-        return self._opener(problems, self._for_samples._replace(memory_limit=self._room()), passes)
+        # Gathering a block takes a second copy of it.
+        request = self._for_samples._replace(memory_limit=self._room() // 2)
+        return self._opener(problems, request, passes)
 
     def _room(self) -> int:
         """The bytes that gathered rows may take."""
