@@ -12,6 +12,7 @@ from ..lloyd import lloyd
 from .annealing import anneal, is_diffuse, polish
 from .breathing import breathe
 from .breathing_plan import plan_breaths
+from .graph import search_if_large
 from .hashing import HASHED_COLUMNS, hashed, unhashed_centers
 from .plain import kmeans_plus_plus
 from .remote_coreset import remote_coreset
@@ -53,7 +54,11 @@ def searched_centers(
         return as_valid_centers(centers, problems)
 
     rough = None
-    if is_diffuse(population, k, rng):
+    if found := search_if_large(population, k, rng):
+        rough, enough = found
+        if enough:
+            return rough
+    elif is_diffuse(population, k, rng):
         rough, enough = rescue_far_rows(population, anneal(population, k, rng), rng)
         if enough:
             return _after_final_rounds(dataset, rough)

@@ -20,6 +20,7 @@ from gpukmeans._core.protocols import (
 from ..common.host import PlainSeeding
 from ..common.memory import check_room, fit_bytes
 from ..common.optimal_1d import find_on_host
+from .graph_search import search_graph
 from .manhattan import ManhattanAssigner
 from .ranking import CpuRanking
 from .screened import ScreenedAssigner
@@ -150,6 +151,12 @@ class ScreenedDataset(CpuDataset):
 
     def search_small(self, searches: list[SmallSearch], k: int) -> np.ndarray | None:
         return search_small(self.table, searches, k)
+
+    def search_graph(
+        self, rows: np.ndarray, k: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        self.assigner.drop_screens()  # The last run's copy of the rows makes room for the search's.
+        return search_graph(self.table, rows, k, rng)
 
     def seeding(self) -> Seeding:
         self.assigner.drop_screens()  # The last run's copy of the rows makes room for the tiles.

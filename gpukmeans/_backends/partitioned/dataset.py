@@ -126,6 +126,15 @@ class PartitionedDataset(Dataset):
         sample = self.subset(search.rows[None], None, k)
         return sample.search_small([search._replace(rows=np.arange(len(search.rows)))], k)
 
+    def search_graph(
+        self, rows: np.ndarray, k: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        if self._for_samples.backend != "cpu":
+            return (
+                None  # Only the CPU has this search, and the rows are too many to gather in vain.
+            )
+        return self.subset(rows[None], None, k).search_graph(np.arange(len(rows)), k, rng)
+
     def seeding(self) -> Seeding:
         return PartitionedSeeding(self, self._executor)
 

@@ -1,0 +1,34 @@
+"""Hand a large problem to a backend's search on a graph of neighbouring centres."""
+
+import numpy as np
+
+from gpukmeans._core.steps import as_valid_centers
+from .moves import WeightedCenters
+from .rescue import rescue_far_rows
+from .samples import Population, spread_fractions
+
+FEWEST_COLUMNS, FEWEST_CENTERS = 5, 8
+# The search sees all the rows, or this many for each centre.
+MOST_ROWS_A_CENTER = 512
+
+
+def search_if_large(
+    population: Population, k: int, rng: np.random.Generator
+) -> tuple[np.ndarray, bool] | None:
+    """As `rescue_far_rows` answers, or None if the dataset has no search that suits the problem."""
+    dataset, n = population.dataset, population.longest
+    if population.count > 1 or isinstance(population.weights, np.ndarray):
+        return None
+    if dataset.problems.rows.shape[1] < FEWEST_COLUMNS or k < FEWEST_CENTERS or n < 3 * k:
+        return None
+    if n <= 1.25 * MOST_ROWS_A_CENTER * k:
+        places = np.arange(n)
+    else:
+        places = population.places_at(spread_fractions(rng, 1, MOST_ROWS_A_CENTER * k))[0]
+    if (found := dataset.search_graph(population.rows(places), k, rng)) is None:
+        return None
+    centers, sizes = found
+    if sizes.sum() == n:
+        return as_valid_centers(centers[None], dataset.problems), True
+    weights = sizes * (population.totals / len(places))
+    return rescue_far_rows(population, WeightedCenters(centers[None], weights[None]), rng)
