@@ -7,7 +7,7 @@ import pytest
 
 import gpukmeans
 from gpukmeans import fit, fit_batch
-from gpukmeans._algorithms.starts import annealing, breathing_plan, small
+from gpukmeans._algorithms.starts import annealing, breathing_plan, graph, small
 from gpukmeans._algorithms.starts.moves import WeightedCenters, merge
 from gpukmeans._backends.reference import squared_distances
 from gpukmeans._core.metric import EUCLIDEAN
@@ -60,8 +60,10 @@ def test_every_clear_cluster_is_found(n, d, k):
     assert [missed(means, fit(X, k, random_state=seed).centers) for seed in range(5)] == [0] * 5
 
 
-def test_mini_batches_miss_few_of_the_clusters_that_noise_nearly_hides():
+@pytest.mark.parametrize("graph_rows", [0, 300], ids=["mini-batches", "graph"])
+def test_few_are_missed_of_the_clusters_that_noise_nearly_hides(monkeypatch, graph_rows):
     """Of 200 in all the runs."""
+    monkeypatch.setattr(graph, "FEW_ROWS_A_CENTER", graph_rows)
     rng = np.random.default_rng(0)
     X, means = planted(rng, 12_000, 64, 40)
     X += 5 * problems.noise(rng, *X.shape)
@@ -150,7 +152,9 @@ def test_each_problem_of_a_batch_gets_its_own_clusters(repeats):
         assert missed(means, result.centers / scale) == 0
 
 
-@pytest.mark.parametrize(("n", "d", "k"), [(200_000, 3, 20), (40_000, 128, 50), (600, 20_000, 3)])
+@pytest.mark.parametrize(
+    ("n", "d", "k"), [(200_000, 3, 20), (40_000, 128, 50), (600, 20_000, 3), (20_000, 128, 100)]
+)
 def test_the_search_stays_in_the_memory_bound(n, d, k):
     X = np.random.default_rng(0).standard_normal((n, d), np.float32)
     options = {"max_iter": 1, "n_init": 2, "n_threads": 4, "random_state": 5}

@@ -7,9 +7,19 @@ from .moves import WeightedCenters
 from .rescue import rescue_far_rows
 from .samples import Population, spread_fractions
 
-FEWEST_COLUMNS, FEWEST_CENTERS = 5, 8
+# The search takes dozens of cheap rounds. They beat a few exact passes from this k, with few
+# columns and with many. With many they also do where the rows are too few for mini-batches.
+FEWEST_COLUMNS, MANY_COLUMNS = 5, 24
+LARGE_K = 1500, 500
+FEWEST_CENTERS, FEW_ROWS_A_CENTER = 8, 300
 # The search sees all the rows, or this many for each centre.
-MOST_ROWS_A_CENTER = 512
+MOST_ROWS_A_CENTER = 768
+
+
+def _suits(n: int, d: int, k: int) -> bool:
+    if d >= MANY_COLUMNS and k >= FEWEST_CENTERS and n <= FEW_ROWS_A_CENTER * k:
+        return True
+    return d >= FEWEST_COLUMNS and k >= LARGE_K[d >= MANY_COLUMNS]
 
 
 def search_if_large(
@@ -19,7 +29,7 @@ def search_if_large(
     dataset, n = population.dataset, population.longest
     if population.count > 1 or isinstance(population.weights, np.ndarray):
         return None
-    if dataset.problems.rows.shape[1] < FEWEST_COLUMNS or k < FEWEST_CENTERS or n < 3 * k:
+    if not _suits(n, dataset.problems.rows.shape[1], k):
         return None
     if n <= 1.25 * MOST_ROWS_A_CENTER * k:
         places = np.arange(n)

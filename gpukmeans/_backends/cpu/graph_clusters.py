@@ -16,8 +16,10 @@ CANDIDATES_A_ROW, FEWEST_CANDIDATES, MERGE_CANDIDATES = 16, 160, 64
 # A new centre goes this share of the way from its parent to a row, since on the row it would keep
 # little else in many columns. But it goes on a far row: one that has this many times the mean
 # cost, and this share of a cluster's mean inertia.
-NUDGE = 0.04
+NUDGE = 0.15
 FAR_ROW, FAR_SHARE = 8, 0.25
+# Heat and overshoot fade in clusters of fewer rows than this, which they would tear apart.
+STEADY_SIZE = 50
 
 
 class GraphClusters:
@@ -57,10 +59,11 @@ class GraphClusters:
 
         A row adds s / (s + 1) of its cost to a cluster of s others, and takes s / (s - 1) of it
         from its own. The fractions keep empty clusters and lone rows from drawing every row.
+        With `heat`, leaving seems to gain about heat / s more.
         """
         sizes = self.sizes
         joining = (sizes + 0.5) / (sizes + 1.5)
-        leaving = (sizes / np.maximum(sizes - 1, 0.25)) ** (1 + heat)
+        leaving = sizes / np.maximum(sizes - 1, 0.25) + heat * sizes / (sizes**2 + STEADY_SIZE**2)
         self._run_round(np.array([joining, leaving], np.float32), overshoot)
 
     def _run_round(self, factors: np.ndarray, overshoot: float) -> None:
@@ -68,6 +71,7 @@ class GraphClusters:
             self.link()
         k, n, columns = len(self), len(self._used), self._columns
         given = self._rows, self._members, self.centers, self._neighbours, factors
+        overshoot *= n**2 / (n**2 + (STEADY_SIZE * k) ** 2)
 
         def move_arguments(_: int) -> tuple:
             reals = aligned_zeros((graph.ROWS_AT_ONCE + 1, PICKS), np.float32)
@@ -77,7 +81,7 @@ class GraphClusters:
 
         def mean_arguments(_: int) -> tuple:
             point = aligned_zeros((columns,), np.float32)
-            return self._rows.values, self._members, float(overshoot), self.centers, point
+            return self._rows.values, self._members, overshoot, self.centers, point
 
         pairs = n * self._neighbours.shape[1]
         self._workers.share(graph.move_to_neighbours, k, pairs * (1 + columns / 64), move_arguments)

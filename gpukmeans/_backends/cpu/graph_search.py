@@ -14,7 +14,7 @@ from gpukmeans.kernels.cpu.seeding.graph import Int16Points
 from gpukmeans.kernels.cpu.seeding.picked_dots import COLUMNS_AT_ONCE
 from ..common.centering import FRACTIONS, centering_of
 from ..common.memory import check_room
-from .graph_clusters import NEIGHBOURS, GraphClusters
+from .graph_clusters import GraphClusters
 from .hamerly_screen import Int16Centering, allocate_int16_rows
 from .table import CpuTable, cut_into_blocks
 
@@ -24,15 +24,15 @@ WIDER_BALL = 2
 LEAST_MEAN_COST, LEAST_COST_A_COLUMN = 5000, 20
 BYTES_A_ROW = 64  # beside the int16 values
 
-GROWTH = 4
+FIRST_CENTERS, GROWTH = 16, 4
 # While the centres grow and breathe, the rounds are on a sample of this many rows for each.
 GROWING_ROWS, BREATHING_ROWS = 32, 128
 # A breath adds this share of k. It is repeated, past the fewest, while it gains this share.
 SURPLUS = 0.5
-FEWEST_BREATHS, MOST_BREATHS, LARGE_GAIN = 3, 10, 0.01
+FEWEST_BREATHS, MOST_BREATHS, LARGE_GAIN = 2, 10, 0.01
 # Each pass finds about half of the merges that are still wanted.
-MERGE_PASSES = 3
-FINAL_ROUNDS = 4
+MERGE_PASSES = 2
+FINAL_ROUNDS = 6
 # Early rounds treat a row's own centre as this much more biased towards it than it is, and carry
 # the centres past their means. Both shake them out of shallow minima.
 HEAT, OVERSHOOT = 2, 0.6
@@ -44,7 +44,7 @@ def search_graph(
     """`Dataset.search_graph`."""
     points, inside, centering = _quantized(table, rows.astype(np.int32))
     least_cost = LEAST_MEAN_COST + LEAST_COST_A_COLUMN * table.d
-    if len(inside) < 2 * k:
+    if len(inside) < 2 * k:  # The breaths need rows for their surplus.
         return None
     clusters, most = GraphClusters(points, table.workers, rng), k + int(SURPLUS * k)
     sample = _some_of(inside, BREATHING_ROWS * k, rng)
@@ -68,6 +68,9 @@ def search_graph(
     if len(sample) < len(inside):
         clusters.use(inside)
         clusters.run_lloyd()
+        for _ in range(FINAL_ROUNDS // 2):
+            clusters.run_hartigan(HEAT, OVERSHOOT)
+        clusters.link()
     for left in reversed(range(FINAL_ROUNDS)):
         clusters.run_hartigan(HEAT * left / FINAL_ROUNDS, OVERSHOOT if left else 0)
     centers = centering.origins + clusters.centers.values[:, : table.pitch] / centering.scales
@@ -104,7 +107,7 @@ def _grow(
     clusters: GraphClusters, k: int, rows: np.ndarray, sample: np.ndarray, rng: np.random.Generator
 ) -> None:
     """From one cluster to k. The first few centres are all neighbours of each other."""
-    levels = max(0, math.ceil(math.log(k / NEIGHBOURS, GROWTH)))
+    levels = max(0, math.ceil(math.log(k / FIRST_CENTERS, GROWTH)))
     clusters.use(sample)
     for level in reversed(range(levels + 1)):
         count = round(k / GROWTH**level)
