@@ -118,7 +118,8 @@ def test_a_plain_fit_loads_and_shows_nothing():
     [
         ("k-means++", (300, 2), ["k-means++"]),
         ("auto", (300, 2), ["moving centres"]),
-        ("auto", (12_000, 30), ["mini-batches", "far rows", "settling"]),
+        ("auto", (12_000, 30), ["growing centres", "moving centres", "settling"]),
+        ("auto", (32_000, 30), ["mini-batches", "far rows", "settling"]),
     ],
 )
 def test_the_phases_of_each_run_are_named(notes, init, shape, phases):

@@ -20,6 +20,8 @@ NUDGE = 0.15
 FAR_ROW, FAR_SHARE = 8, 0.25
 # Heat and overshoot fade in clusters of fewer rows than this, which they would tear apart.
 STEADY_SIZE = 50
+# A merge that costs up to this many times the dearest one wanted may stand in for one that waits.
+DEAREST_MERGE = 1.05
 
 
 class GraphClusters:
@@ -132,8 +134,9 @@ class GraphClusters:
         """By Ward's cost. Each pass makes those of the cheapest merges that share no cluster."""
         while passes and len(self) > k:
             partners, prices = self.link(MERGE_CANDIDATES)
-            cheapest = prices.argsort(kind="stable")[: max(len(self) - k, k // 50)]
-            gone = _disjoint(cheapest, partners)[: len(self) - k]
+            order, wanted = prices.argsort(kind="stable"), len(self) - k
+            cheap = order[prices[order] <= DEAREST_MERGE * abs(prices[order[wanted - 1]])]
+            gone = _disjoint(cheap, partners)[:wanted]
             heirs = partners[gone]
             shares = self.sizes[gone] / np.maximum(self.sizes[gone] + self.sizes[heirs], 1)
             self._pull(heirs, self.centers.values[gone], shares)
