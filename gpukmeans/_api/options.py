@@ -4,6 +4,7 @@ import contextlib
 import numbers
 from typing import Any
 
+import bitmath
 import numpy as np
 
 from gpukmeans._algorithms.solve import Config, Start
@@ -45,8 +46,6 @@ def as_config(k: int, max_iter: object, tol: object, n_init: object, random_stat
 def as_bytes(memory_limit: object) -> int:
     """From a count, or from text such as "1GB" or "512 MiB"."""
     if isinstance(memory_limit, str):
-        import bitmath
-
         with contextlib.suppress(ValueError, OverflowError):
             size = bitmath.parse_string(memory_limit, system=bitmath.SI, strict=False)
             memory_limit = int(size.bytes)
