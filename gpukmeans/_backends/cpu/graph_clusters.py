@@ -150,7 +150,7 @@ class GraphClusters:
     def _renumber(self, sources: np.ndarray, numbers: np.ndarray, counts: np.ndarray | int) -> None:
         """New centre c is a copy of old centre sources[c].
 
-        Old centre c lives on in counts[c] new ones from numbers[c], the first of which has its rows.
+        Old centre c lives on in counts[c] new ones from numbers[c]. The first has its rows.
         """
         values = aligned_zeros((len(sources), self._columns), np.int16)
         self.centers.values.take(sources, 0, values, "clip")

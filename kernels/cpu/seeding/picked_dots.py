@@ -17,7 +17,7 @@ COLUMNS_AT_ONCE = 32 if processor_has("avx512bw") else 16
 
 
 def _emit_totals(builder: Any, sums: list[Any]) -> Any:
-    """The total of each of eight vectors. Only the last step crosses from one 128 bits to another."""
+    """The total of each of eight vectors. Only the last step moves lanes across 128 bits."""
     if sums[0].type.count > 8:
         sums = [builder.add(lanes_of(builder, v, 8), lanes_of(builder, v, 8, 16)) for v in sums]
     evens, low_halves = (0, 2, 8, 10, 4, 6, 12, 14), (0, 1, 2, 3, 8, 9, 10, 11)
