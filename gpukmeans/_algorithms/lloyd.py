@@ -10,6 +10,7 @@ from gpukmeans._core.position import Position
 from gpukmeans._core.problem import Array
 from gpukmeans._core.protocols import Dataset
 from .empty_clusters import refill_empty_clusters
+from .limits.steps import ConstrainedSteps
 
 # Follows each round, with its number and the rows moved, and ends the run by returning True.
 OnRound = Callable[[int, np.ndarray], bool]
@@ -31,17 +32,19 @@ def lloyd(
     shift_limits: np.ndarray | None = None,
     on_round: OnRound | None = None,
     replay: Position | None = None,
+    steps: ConstrainedSteps | None = None,
 ) -> Run:
     """Run from (problems, k, d) centres, and leave the dataset's assigner with their final labels.
 
     With `replay`, the centres are those of that position, and the run goes on as it first did.
+    `steps` stand in for the assigner's own.
     """
     running = np.ones(len(centers), bool)
     n_iter = np.zeros(len(centers), np.int64)
     cut_short, out_of_rows = np.zeros((2, len(centers)), bool)
     interrupted = False
 
-    assigner = dataset.assigner
+    assigner = steps or dataset.assigner
     updater = assigner.start(centers)
     number = replay.round - 1 if replay else 0
     watched = replay or on_round or shift_limits is not None

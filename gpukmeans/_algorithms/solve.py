@@ -8,11 +8,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from gpukmeans._core.limits import Pricing, SizeLimits
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.position import Position, Resume
 from gpukmeans._core.problem import Array, Problems, allowing_underflow
 from gpukmeans._core.protocols import Assigner, Dataset, Summary
-from .lloyd import OnRound, Run, lloyd
+from .limits.steps import ConstrainedSteps
+from .lloyd import Run, lloyd
 from .starts import STARTS
 from .starts.auto import FINAL_ROUNDS
 
@@ -30,6 +32,8 @@ class Config(NamedTuple):
     n_init: int = 1
     # None stands for fresh entropy, which takes long enough to ask for only if a start needs it.
     rng: np.random.Generator | None = None
+    limits: SizeLimits | None = None
+    fixed: np.ndarray | None = None  # (m, d): every problem's first centres, which never move
 
     def runs_from(self, start: Start) -> int:
         return self.n_init if isinstance(start, str) or callable(start) else 1
@@ -46,10 +50,11 @@ class Solution(NamedTuple):
     run: Run
     summary: Summary
     centers: Array  # (problems, k, d)
+    prices: np.ndarray | None = None  # (problems, k) in the inertia's unit, if there are limits
 
     @classmethod
-    def of(cls, run: Run, assigner: Assigner) -> Self:
-        return cls(run, assigner.summary(), assigner.centers())
+    def of(cls, run: Run, assigner: Assigner, prices: np.ndarray | None = None) -> Self:
+        return cls(run, assigner.summary(), assigner.centers(), prices)
 
 
 class Observer:
@@ -59,6 +64,9 @@ class Observer:
 
     def before_round(self, number: int, centers: Array) -> None:
         """Called once in a run, before the first round that it makes."""
+
+    def note_pricing(self, pricing: Pricing | None) -> None:
+        """Under limits, this comes before each `after_round`, with what the round began from."""
 
     def after_round(self, number: int, moved: np.ndarray, assigner: Assigner) -> bool:
         """True stops the fit."""
@@ -79,25 +87,33 @@ def solve(
     """Each problem's lowest inertia in the runs from `start`, the earliest of equals."""
     shift_limits = config.tol * _mean_column_variances(dataset) if config.tol else None
 
-    def run(centers: Array, replay: Position | None, on_round: OnRound | None) -> Solution:
-        ending = lloyd(dataset, centers, config.max_iter, shift_limits, on_round, replay)
-        return Solution.of(ending, dataset.assigner)
+    def run(centers: Array, replay: Position | None, watchers: Sequence[Observer]) -> Solution:
+        steps = None
+        if config.limits is not None or config.fixed is not None:
+            pricing = replay.pricing if replay else None
+            steps = ConstrainedSteps(dataset, config.limits, config.fixed, pricing)
 
-    def after_round(number: int, moved: np.ndarray) -> bool:
-        # A list, so that every observer sees the round even if an earlier one stops the fit.
-        answers = [observer.after_round(number, moved, dataset.assigner) for observer in observers]
-        return any(answers)
+        def after_round(number: int, moved: np.ndarray) -> bool:
+            stop = False
+            for observer in watchers:
+                observer.note_pricing(steps.round_began_with if steps else None)
+                stop |= observer.after_round(number, moved, dataset.assigner)
+            return stop
+
+        on_round = after_round if watchers else None
+        ending = lloyd(dataset, centers, config.max_iter, shift_limits, on_round, replay, steps)
+        return Solution.of(ending, dataset.assigner, steps.prices() if steps else None)
 
     runs_done, saved_best, replay = resume or Resume()
-    best = run(saved_best.centers, saved_best, None) if saved_best else None
+    best = run(saved_best.centers, saved_best, ()) if saved_best else None
     for done in range(runs_done, runs := config.runs_from(start)):
         for observer in observers:
             observer.before_run(done, runs)
         centers = replay.centers if replay else _draw_centers(dataset, config, start)
         for observer in observers:
             observer.before_round(replay.round if replay else 1, centers)
-        latest, replay = run(centers, replay, after_round if observers else None), None
-        best = latest if best is None else better_of(best, latest, dataset.assigner)
+        latest, replay = run(centers, replay, observers), None
+        best = latest if best is None else better_of(best, latest, dataset)
         if latest.run.interrupted:
             break
         for observer in observers:
@@ -113,16 +129,22 @@ def _draw_centers(dataset: Dataset, config: Config, start: Start) -> Array:
     return start() if callable(start) else start
 
 
-def better_of(old: Solution, new: Solution, assigner: Assigner) -> Solution:
+def better_of(old: Solution, new: Solution, dataset: Dataset) -> Solution:
     """For each problem, the solution with the lower inertia, or the old one of equals."""
     wins = np.array(new.summary.inertia) < np.array(old.summary.inertia)
     n_iter, converged, out_of_rows = np.where(wins, new.run[:3], old.run[:3])
     run = Run(n_iter, converged > 0, out_of_rows > 0, new.run.interrupted)
     if wins.all() or not wins.any():
         return (new if wins[0] else old)._replace(run=run)
-    # Labels follow from the centres, so one pass stands in for merging the rows' arrays.
-    assigner.label(np.where(wins[:, None, None], to_host(new.centers), to_host(old.centers)))
-    return Solution.of(run, assigner)
+    centers = np.where(wins[:, None, None], to_host(new.centers), to_host(old.centers))
+    if old.prices is None or new.prices is None:
+        # Labels follow from the centres, so one pass stands in for merging the rows' arrays.
+        dataset.assigner.label(centers)
+        return Solution.of(run, dataset.assigner)
+    labels = to_host(new.summary.labels), to_host(old.summary.labels)
+    dataset.assigner.start(centers)
+    dataset.assigner.take_labels(np.where(wins.repeat(np.diff(dataset.problems.edges)), *labels))
+    return Solution.of(run, dataset.assigner, np.where(wins[:, None], new.prices, old.prices))
 
 
 _variances: weakref.WeakKeyDictionary[Dataset, np.ndarray] = weakref.WeakKeyDictionary()

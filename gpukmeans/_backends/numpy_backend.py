@@ -21,9 +21,10 @@ from gpukmeans._core.protocols import (
 from gpukmeans._core.shards import Shards
 from . import reference
 from .common.host import PlainSeeding, range_of_values
+from .common.priced import PricedDataset
 
 
-class NumpyDataset(Dataset):
+class NumpyDataset(PricedDataset):
     name = "numpy"
 
     def __init__(self, problems: Problems) -> None:
@@ -51,6 +52,17 @@ class NumpyDataset(Dataset):
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
         check()
         return ReferenceRanking(self, centers)
+
+    def _widened_ranking(self, rows: np.ndarray, centers: np.ndarray) -> Ranking:
+        widened = np.pad(self.rows_at(rows), ((0, 0), (0, 1)))
+        problems = self._widened_problems(widened, len(centers))
+        return ReferenceRanking(NumpyDataset(problems), centers)
+
+    def costs_at(self, rows: np.ndarray, clusters: np.ndarray, centers: np.ndarray) -> np.ndarray:
+        costs, metric = np.empty(len(rows)), self.problems.metric
+        for batch in self._batches(len(rows)):
+            costs[batch] = reference.costs(self._rows[rows[batch]], centers[clusters[batch]], metric)
+        return costs
 
     def seeding(self) -> Seeding:
         return PlainSeeding(self, self._gains)
@@ -97,6 +109,9 @@ class NumpyAssigner(Assigner, Updater):
             self._labels[span] = reference.nearest(
                 self._rows[span], self._centers[problem], self._metric
             )
+
+    def take_labels(self, labels: np.ndarray) -> None:
+        self._labels[:] = labels
 
     def update(self, active: np.ndarray) -> Change:
         self._centers_before = self._centers.copy()

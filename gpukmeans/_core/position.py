@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .limits import Pricing
 from .problem import Array
 
 
@@ -13,6 +14,7 @@ class Position(NamedTuple):
     centers: Array  # (problems, k, d), before that round
     round: int
     moved: np.ndarray  # what the round moved; a new assigner has no earlier labels to count from
+    pricing: Pricing | None = None  # before that round, if size limits had come to bind
 
 
 class Resume(NamedTuple):

@@ -82,6 +82,23 @@ class Dataset(Protocol):
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> "Ranking":
         """For one problem and (k, d) centres. It calls `check` if some row may be bad."""
 
+    def costs_at(self, rows: np.ndarray, clusters: np.ndarray, centers: np.ndarray) -> np.ndarray:
+        """From each of some rows, which never fall, to its one of (k, d) centres."""
+
+    def cheapest(
+        self, rows: np.ndarray, centers: np.ndarray, prices: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For rising rows, the `count` of (k, d) centres with the least cost plus price, and that.
+
+        Ties go to the lowest. The sums are rounded, alike on every backend. An infinite price
+        leaves a centre out.
+        """
+
+    def priced_labels(self, centers: np.ndarray, prices: np.ndarray) -> Array:
+        """Every row's `cheapest` centre."""
+        rows = np.arange(self.problems.rows.shape[0])
+        return self.cheapest(rows, centers, prices, 1)[0].ravel()
+
     def nearest_others(self, points: np.ndarray, count: int) -> np.ndarray | None:
         """For each of (m, d) points, the `count` nearest of them, itself included.
 
@@ -114,6 +131,12 @@ class Assigner(Protocol):
 
     def assign(self, active: np.ndarray) -> None:
         """Label each row with its nearest centre, ties to the lowest."""
+
+    def take_labels(self, labels: np.ndarray) -> None:
+        """In a run, put these labels in place of those of `assign`, for the updater and `summary`.
+
+        A problem whose labels this changes must not be assigned again in this run.
+        """
 
     def run_rounds(self, updater: "Updater", active: np.ndarray, most: int) -> tuple[Change, int]:
         """From 1 to `most` rounds of `assign` and `update`: what the last did, and how many ran.

@@ -37,6 +37,9 @@ class CpuAssigner(Assigner):
             self.label(centers)
         return within
 
+    def take_labels(self, labels: np.ndarray) -> None:
+        self._labels[:] = labels
+
     def move_centers(
         self, problem: int | np.ndarray, clusters: np.ndarray, points: np.ndarray
     ) -> None:

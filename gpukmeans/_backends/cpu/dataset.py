@@ -6,21 +6,26 @@ from typing import cast
 
 import numpy as np
 
-from gpukmeans._core.problem import Array, Problems
+from gpukmeans._core.problem import Array, Problems, center_dtype
 from gpukmeans._core.protocols import Dataset, Ranking, Seeding, SparseDataset, ValueRange
+from gpukmeans.kernels.cpu.assign import distances, manhattan
+from ..common.centering import Centering
+from ..common.priced import PricedDataset
 from ..common.host import PlainSeeding
 from ..common.memory import check_room, fit_bytes
 from .manhattan import ManhattanAssigner
 from .ranking import CpuRanking
 from .screened import ScreenedAssigner
 from .seeding import TiledSeeding
-from .sparse import SparseAssigner, SparseRanking, SparseTable
+from .sparse import SparseAssigner, SparsePoints, SparseRanking, SparseTable
 from .table import Blocks, CpuTable
 
 # What a start's own arrays add to its sample's, for each value of the centres.
 START_BYTES_A_VALUE = 20
 # Sparse rows whose largest value lies between these are fit for any metric.
 ORDINARY_MAGNITUDES = 1e-140, 1e140
+# A screen widens its range by up to this many radii, to take in the centres' prices.
+PRICE_RADII = 8
 
 
 def open_on_cpu(problems: Problems, n_threads: int | None, passes: int) -> "CpuDataset":
@@ -31,7 +36,7 @@ def open_on_cpu(problems: Problems, n_threads: int | None, passes: int) -> "CpuD
     return ManhattanDataset(table) if problems.metric.absolute else ScreenedDataset(table, passes)
 
 
-class CpuDataset(Dataset):
+class CpuDataset(PricedDataset):
     name = "cpu"
     table: Blocks
 
@@ -78,8 +83,30 @@ class CpuDataset(Dataset):
         return copy
 
 
-class ScreenedDataset(CpuDataset):
+class DenseDataset(CpuDataset):
     table: CpuTable
+
+    def costs_at(self, rows: np.ndarray, clusters: np.ndarray, centers: np.ndarray) -> np.ndarray:
+        kernel = manhattan.measure if self.problems.metric.absolute else distances.measure
+        return self.table.measure_rows(kernel, rows, clusters, centers)
+
+    def _widened_table(self, rows: np.ndarray, k: int) -> CpuTable:
+        table, given = self.table, self.problems.rows
+        dtype = np.result_type(center_dtype(given), self.problems.center_dtype)
+        widened = np.empty((len(rows), table.d + 1), dtype)
+        widened[:, -1] = 0
+
+        def copy(_: int, first: int, stop: int) -> None:
+            for at in range(first, stop, table.block_rows):
+                block = slice(at, min(at + table.block_rows, stop))
+                is_plain = not self.problems.metric.unit_length
+                widened[block, :-1] = given[rows[block]] if is_plain else table.rows_at(rows[block])
+
+        table.workers.run(copy, len(rows), 10 * len(rows) + widened.nbytes / 4)
+        return CpuTable(self._widened_problems(widened, k), table.workers.limit)
+
+
+class ScreenedDataset(DenseDataset):
     assigner: ScreenedAssigner
 
     def __init__(self, table: CpuTable, passes: int) -> None:
@@ -100,9 +127,17 @@ class ScreenedDataset(CpuDataset):
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
         return CpuRanking(self.table, centers, check, lambda: self.assigner.centering)
 
+    def _widened_ranking(self, rows: np.ndarray, centers: np.ndarray) -> Ranking:
+        def centering() -> Centering:
+            origins, radii = self.assigner.centering
+            problem = self.problems.edges.searchsorted(rows[0], "right") - 1
+            height = min(centers[:, -1].max(), PRICE_RADII * radii[problem])
+            return Centering(np.append(origins[problem], 0)[None], np.hypot(radii[[problem]], height))
 
-class ManhattanDataset(CpuDataset):
-    table: CpuTable
+        return CpuRanking(self._widened_table(rows, len(centers)), centers, lambda: None, centering)
+
+
+class ManhattanDataset(DenseDataset):
     assigner: ManhattanAssigner
 
     def __init__(self, table: CpuTable) -> None:
@@ -113,6 +148,9 @@ class ManhattanDataset(CpuDataset):
 
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
         return CpuRanking(self.table, centers, check)
+
+    def _widened_ranking(self, rows: np.ndarray, centers: np.ndarray) -> Ranking:
+        return CpuRanking(self._widened_table(rows, len(centers)), centers, lambda: None)
 
 
 class CsrDataset(CpuDataset, SparseDataset):
@@ -144,3 +182,18 @@ class CsrDataset(CpuDataset, SparseDataset):
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
         check()
         return SparseRanking(self.table, centers)
+
+    def costs_at(self, rows: np.ndarray, clusters: np.ndarray, centers: np.ndarray) -> np.ndarray:
+        table = self._picked_table(rows, self.table.d, len(centers))
+        points = SparsePoints.of(table, centers[None])
+        return table.measure(points.refresh(), clusters.astype(np.int32))
+
+    def _widened_ranking(self, rows: np.ndarray, centers: np.ndarray) -> Ranking:
+        return SparseRanking(self._picked_table(rows, self.table.d + 1, len(centers)), centers)
+
+    def _picked_table(self, rows: np.ndarray, columns: int, k: int) -> SparseTable:
+        starts, indices, values, _ = self.table.rows
+        picked = type(self.problems.rows)((values, indices, starts), (self.table.n, columns))[rows]
+        table = SparseTable(self._widened_problems(picked, k), self.table.workers.limit)
+        table.value_range = self.value_range()
+        return table

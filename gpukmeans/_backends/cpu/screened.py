@@ -138,6 +138,10 @@ class ScreenedAssigner(CpuAssigner):
         elif issubclass(self._screen_kind, Int16Screen):
             self._leave_int16_if_too_coarse(rechecks)
 
+    def take_labels(self, labels: np.ndarray) -> None:
+        super().take_labels(labels)
+        self._iterating = False  # The screen's bounds were for its own labels.
+
     def _tolerable_rechecks(self) -> float:
         table, (count, k, _) = self._table, self._centers.shape
         return tolerable_rechecks(table.n, table.d, k, count)

@@ -191,6 +191,20 @@ class CpuTable(Blocks):
         self.share(kernel, 2 * self.reading_time(), lambda worker: (*given, self.batches[worker]))
         return costs
 
+    def measure_rows(
+        self, kernel: Callable[..., None], rows: np.ndarray, labels: np.ndarray, centers: np.ndarray
+    ) -> np.ndarray:
+        """`measure`, for listed rows and (k, d) centres."""
+        order, costs = rows.astype(np.int32), np.empty(len(rows))
+        padded_centers = aligned_zeros((len(centers), self.pitch), np.float64)
+        padded_centers[:, : self.d] = centers
+        blocks = cut_into_blocks(np.array([0, len(rows)]), self.block_rows)
+        source = self.source._replace(order=order.ctypes.data)
+        given = source, blocks, padded_centers, len(centers), labels.astype(np.int32), costs
+        time = 2 * len(rows) * self.reading_time()
+        self.workers.share(kernel, len(blocks), time, lambda worker: (*given, self.batches[worker]))
+        return costs
+
     def allocate_cost_scratch(self, k: int, rows: int = TILE_ROWS) -> CostScratch:
         """In one allocation, which small calls notice."""
         split, end = rows * self.pitch, (rows + TILE_ROWS) * self.pitch

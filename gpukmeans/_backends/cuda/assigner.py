@@ -52,7 +52,16 @@ class CudaAssigner(Assigner):
         """Raises now if a run would find none that works. Trials that passed before load none."""
 
     @abstractmethod
-    def measure_into(self, costs: DeviceArray) -> None: ...
+    def measure(
+        self, table: CudaTable, centers: DeviceArray, labels: DeviceArray, costs: DeviceArray
+    ) -> None:
+        """`CudaTable.measure`, under this assigner's metric."""
+
+    def measure_into(self, costs: DeviceArray) -> None:
+        self.measure(self._table, self._centers, self._labels, costs)
+
+    def take_labels(self, labels: np.ndarray) -> None:
+        self._gpu.upload(labels, self._labels)
 
     def _on_card(self, centers: Array) -> DeviceArray:
         is_here = device_of(centers) == self._gpu.index
@@ -117,6 +126,7 @@ class CudaScreenedAssigner(CudaAssigner):
         self._means: CudaMeans | None = None
         self.labelling: Labelling | None = None
         self._assigning: Routine | None = None
+        self._labels_are_own = True  # The screen's bounds hold only for the labels that it gave.
         self._assignments = self._rounds_ahead = 0  # since the last `start`; for one read-back
 
     def check_kernels(self) -> None:
@@ -156,11 +166,12 @@ class CudaScreenedAssigner(CudaAssigner):
         # The starts label the same rows again and again, and can keep the last launches. Any
         # bounds still hold, since the jump to the new centres counts as a drift.
         reusable = self.labelling is not None and self.labelling.bounded >= bounded
-        if reusable and self._centers.shape == given.shape:
+        if reusable and self._labels_are_own and self._centers.shape == given.shape:
             converted(gpu, given, np.float64, self._centers)
             return
         # The last run's scratch goes first, so that there are never two.
         self.labelling = self._assigning = self._means = None
+        self._labels_are_own = True
         self._centers = converted(gpu, given, np.float64)
         if k == 1:
             gpu.run([gpu.filling(self._labels, 0)])
@@ -203,5 +214,11 @@ class CudaScreenedAssigner(CudaAssigner):
         self._rounds_ahead = 1 if change.empty[0] else min(2 * count, MOST_ROUNDS_AHEAD)
         return change, rounds
 
-    def measure_into(self, costs: DeviceArray) -> None:
-        self._table.measure(self._centers, self._labels, costs)
+    def take_labels(self, labels: np.ndarray) -> None:
+        super().take_labels(labels)
+        self._labels_are_own = False
+
+    def measure(
+        self, table: CudaTable, centers: DeviceArray, labels: DeviceArray, costs: DeviceArray
+    ) -> None:
+        table.measure(centers, labels, costs)

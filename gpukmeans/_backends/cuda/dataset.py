@@ -6,6 +6,7 @@ import numpy as np
 
 from gpukmeans._core.problem import Problems
 from gpukmeans._core.protocols import Dataset, Ranking, Seeding, ValueRange
+from ..common.priced import PricedDataset
 from .assigner import Choices, CudaAssigner, CudaScreenedAssigner
 from .gpu import DeviceArray, Gpu
 from .manhattan import CudaManhattanAssigner, CudaManhattanSeeding
@@ -15,8 +16,9 @@ from .seeding import CudaSeeding
 from .table import CudaTable
 
 
-class CudaDataset(Dataset):
+class CudaDataset(PricedDataset):
     assigner: CudaAssigner
+    batch_values = 1 << 25
 
     def __init__(
         self, problems: Problems, gpu: Gpu, array: DeviceArray, choices: Choices, passes: int
@@ -61,6 +63,25 @@ class CudaDataset(Dataset):
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
         check()
         return CudaRanking(self.rows, centers)
+
+    def _widened_ranking(self, rows: np.ndarray, centers: np.ndarray) -> Ranking:
+        array = self.rows.table.widened(rows)
+        problems = self._widened_problems(array, len(centers))
+        widened = CudaRows(problems, CudaTable.of(self._gpu, array, problems))
+        widened.value_range = self.value_range()
+        return CudaRanking(widened, centers)
+
+    def costs_at(self, rows: np.ndarray, clusters: np.ndarray, centers: np.ndarray) -> np.ndarray:
+        gpu, table, costs = self._gpu, self.rows.table, np.empty(len(rows))
+        points = gpu.upload(centers[None].astype(np.float64))
+        for batch in self._batches(len(rows)):
+            array = table.gather(rows[batch], table.kind.real)
+            picked = CudaTable(gpu, array, array.dtype, np.array([0, len(array)]))
+            measured = gpu.empty(len(array), np.float64)
+            labels = gpu.upload(clusters[batch].astype(np.int32))
+            self.assigner.measure(picked, points, labels, measured)
+            costs[batch] = gpu.download(measured)
+        return costs
 
     def nearest_others(self, points: np.ndarray, count: int) -> np.ndarray:
         points = points.astype(self.problems.center_dtype)

@@ -19,7 +19,7 @@ from .plans import bits_to_count, ceil_div, round_up
 from .routines import Mailbox, Routine, Running
 from .rows import CudaRows
 from .seeding import CudaSeeding
-from .table import converted
+from .table import CudaTable, converted
 
 # A thread should have about this many of a cluster's values to read in each probe.
 VALUES_A_THREAD = 16
@@ -72,10 +72,12 @@ class CudaManhattanAssigner(CudaAssigner):
         self._running.choose(active)
         self._assigning.run()
 
-    def measure_into(self, costs: DeviceArray) -> None:
-        table, kernel = self._table, manhattan.measure_manhattan(self._table.kind)
-        arguments = table.rows, table.every, self._centers, self._centers.shape[1], self._labels
-        self._gpu.launch(kernel, table.team_grid(kernel.threads, 0), *arguments, costs)
+    def measure(
+        self, table: CudaTable, centers: DeviceArray, labels: DeviceArray, costs: DeviceArray
+    ) -> None:
+        kernel = manhattan.measure_manhattan(table.kind)
+        arguments = table.rows, table.every, centers, centers.shape[1], labels, costs
+        self._gpu.launch(kernel, table.team_grid(kernel.threads, 0), *arguments)
 
 
 class CudaMedians(Updater):

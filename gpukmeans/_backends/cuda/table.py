@@ -29,13 +29,14 @@ def converted(
 def _copy_rows(
     gpu: Gpu, rows: Matrix, kind: Kind, out: DeviceArray, indices: np.ndarray | None
 ) -> None:
-    kernel, count = gather(kind), out.size // rows.columns
+    kernel, pitch = gather(kind), out.shape[-1]
+    count = out.size // pitch
     bits = min(bits_to_count(rows.columns), 7)
     listed = indices is not None
     chosen = NULL if indices is None else gpu.upload(indices.astype(np.int64, copy=False).ravel())
     targets = (True, out, NULL) if out.dtype == np.float64 else (False, NULL, out)
     grid = _flat_grid(gpu.properties, kernel.threads, count << bits)
-    gpu.launch(kernel, grid, rows, chosen, listed, count, bits, *targets)
+    gpu.launch(kernel, grid, rows, chosen, listed, count, bits, pitch, *targets)
 
 
 def _flat_grid(card: Properties, threads: int, items: int) -> tuple[int, int]:
@@ -106,6 +107,12 @@ class CudaTable:
     def gather(self, indices: np.ndarray, real: type[np.floating]) -> DeviceArray:
         """The chosen rows as a new matrix of np.float32 or np.float64."""
         out = self.gpu.empty((indices.size, self.d), real)
+        _copy_rows(self.gpu, self.rows, self.kind, out, indices)
+        return out
+
+    def widened(self, indices: np.ndarray) -> DeviceArray:
+        """The chosen rows as a new matrix, with a last column of zeros."""
+        out = self.gpu.zeros((indices.size, self.d + 1), self.kind.real)
         _copy_rows(self.gpu, self.rows, self.kind, out, indices)
         return out
 

@@ -9,7 +9,7 @@ from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.protocols import Dataset, Ranking, Seeding, ValueRange
 from ..plan import Plan, Request
 from .assigner import PartitionedAssigner
-from .executor import Column, Executor
+from .executor import LABELS, Column, Executor
 from .parts import Part
 from .seeding import PartitionedSeeding
 
@@ -73,6 +73,19 @@ class PartitionedDataset(Dataset):
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
         check()
         return PartitionedRanking(self._executor, centers)
+
+    def costs_at(self, rows: np.ndarray, clusters: np.ndarray, centers: np.ndarray) -> np.ndarray:
+        return np.concatenate(self._executor.ask_about(Part.costs_at, rows, [clusters], centers))
+
+    def cheapest(
+        self, rows: np.ndarray, centers: np.ndarray, prices: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        answers = self._executor.ask_about(Part.cheapest, rows, [], centers, prices, count)
+        clusters, priced = map(np.concatenate, zip(*answers, strict=True))
+        return clusters, priced
+
+    def priced_labels(self, centers: np.ndarray, prices: np.ndarray) -> Array:
+        return self._executor.per_row([LABELS], Part.priced_labels, centers, prices)[0][0]
 
 
 class PartitionedRanking:

@@ -50,6 +50,19 @@ class Executor(ABC):
     def ask_some(self, method: Callable[..., Any], own: dict[int, Any], *shared: Any) -> list[Any]:
         """Put `method(own[p], *shared)` to each part p that is named, in that order."""
 
+    def ask_about(
+        self, method: Callable[..., Any], rows: np.ndarray, beside: list[np.ndarray], *shared: Any
+    ) -> list[Any]:
+        """Put `method((its rows, *their values), *shared)` to the parts with any of these rows.
+
+        The rows never fall, and `beside` has arrays as long as they are.
+        """
+        cuts, own = rows.searchsorted(self.edges), {}
+        for part in np.flatnonzero(np.diff(cuts)).tolist():
+            span = slice(cuts[part], cuts[part + 1])
+            own[part] = rows[span] - self.edges[part], *(values[span] for values in beside)
+        return self.ask_some(method, own, *shared)
+
     @abstractmethod
     def per_row(
         self, columns: list[Column], method: Callable[..., PerRow], *arguments: Any

@@ -67,7 +67,12 @@ class LocalExecutor(Executor):
         return self._walk_all(lambda part: method(part, *arguments))
 
     def ask_some(self, method: Callable[..., Any], own: dict[int, Any], *shared: Any) -> list[Any]:
-        return [method(self._parts[at], argument, *shared) for at, argument in own.items()]
+        answers = []
+        for at, argument in own.items():
+            answers.append(method(part := self._parts[at], argument, *shared))
+            part.device.finish()
+            part.release()
+        return answers
 
     def per_row(
         self, columns: list[Column], method: Callable[..., PerRow], *arguments: Any

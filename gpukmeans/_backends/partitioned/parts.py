@@ -16,7 +16,7 @@ import numpy as np
 from gpukmeans._core.metric import EUCLIDEAN, unit_rows
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import Array, Problems
-from gpukmeans._core.protocols import Dataset, Ranking, ValueRange
+from gpukmeans._core.protocols import Dataset, Ranking, Summary, ValueRange
 from gpukmeans._core.shards import ArrayShard, Shards
 from gpukmeans._core.totals import Accumulator, TotalsChange
 from ..common.centering import Centering, choose_centering
@@ -84,8 +84,9 @@ class Part(ABC):
     def read_ahead(self, round_: PartsRound | None) -> None:  # noqa: B027
         """Fetch what the next call will read. This may run beside another part's call."""
 
-    def release(self) -> None:  # noqa: B027
+    def release(self) -> None:
         """After a call, once the device has finished: let go of what was fetched for it."""
+        self._held: Array = None
 
     @abstractmethod
     def _dataset(self) -> Dataset:
@@ -155,6 +156,49 @@ class Part(ABC):
 
     def all_distances(self, centers: np.ndarray, dtype: np.dtype) -> PerRow:
         return PerRow((to_host(_ranking(self._dataset(), centers).all_distances(dtype)),))
+
+    def priced_labels(self, centers: np.ndarray, prices: np.ndarray) -> PerRow:
+        return PerRow((self._dataset().priced_labels(centers, prices),))
+
+    def costs_at(self, pairs: tuple[np.ndarray, np.ndarray], centers: np.ndarray) -> np.ndarray:
+        dataset, rows = self._holding(pairs[0])
+        return dataset.costs_at(rows, pairs[1], centers)
+
+    def cheapest(
+        self, own: tuple[np.ndarray], centers: np.ndarray, prices: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        dataset, rows = self._holding(own[0])
+        return dataset.cheapest(rows, centers, prices, count)
+
+    def _holding(self, rows: np.ndarray) -> tuple[Dataset, np.ndarray]:
+        """A dataset with these rows of the part, and their numbers there."""
+        return self._dataset(), rows
+
+    def _picked(self, rows: np.ndarray) -> Dataset:
+        """Over some rising rows of the part."""
+        picked = Shards([ArrayShard(self.take(rows))])
+        self._held = self.device.bring(picked, slice(0, len(rows)), False)
+        return self._open(self._held, None if self._weights is None else self._weights[rows], 1)
+
+    def given_moves(
+        self, moves: tuple[np.ndarray, ...], centers: np.ndarray, layout: TotalsLayout
+    ) -> TotalsChange | None:
+        """For rows of positive weight, with their labels now and before; -1 stands for none."""
+        (rows, labels, before), round_ = moves, PartsRound(centers, None, layout)
+        self._forget_seeds()
+        is_all = len(rows) == self.span.stop - self.span.start
+        dataset = self._dataset() if is_all else self._picked(rows)
+        round_.add(self.device, dataset, labels, before.copy())
+        return round_.totals()
+
+    def given_summary(self, own: tuple[np.ndarray, np.ndarray], centers: np.ndarray) -> Summary:
+        """For all the part's rows, with the labels that are given."""
+        assigner, self._labelled_by = self._dataset().assigner, None
+        assigner.start(centers[None])
+        assigner.take_labels(own[1])
+        _, distances, sizes, inertia = assigner.summary()
+        inertia = inertia if _has_weight(self._weights) else [Fraction(0)]
+        return Summary(None, to_host(distances), to_host(sizes), inertia)
 
     def total_d2(self, seeds: np.ndarray, heaviest: float, unit: float) -> float:
         """The sum of D² from the seeds, each times its weight in `unit`s of the `heaviest`."""
@@ -268,6 +312,12 @@ class StreamedPart(Part):
 
     def release(self) -> None:
         self._held = self._block = None
+
+    def _holding(self, rows: np.ndarray) -> tuple[Dataset, np.ndarray]:
+        is_new = np.diff(rows, prepend=-1) > 0
+        if np.count_nonzero(is_new) > MOST_STALE * (self.span.stop - self.span.start):
+            return self._dataset(), rows
+        return self._picked(rows[is_new]), is_new.cumsum() - 1
 
     def add_moves(self, round_: PartsRound) -> None:
         self._forget_seeds()

@@ -162,7 +162,10 @@ READERS: dict[Kind, Callable[[Matrix, int, int], float]] = {
 
 @functools.cache
 def gather(kind: Kind) -> Kernel:
-    """Copy the `listed` rows, or the first ones, to `wide` if `to_float64` or else to `narrow`."""
+    """Copy the `listed` rows, or the first ones, to `wide` if `to_float64` or else to `narrow`.
+
+    The copies are `pitch` values apart.
+    """
     read = READERS[kind]
 
     @kernel(threads=256)
@@ -172,6 +175,7 @@ def gather(kind: Kind) -> Kernel:
         listed: Int32,
         count: Int64,
         team_bits: Int32,
+        pitch: Int32,
         to_float64: Int32,
         wide: Pointer[np.float64],
         narrow: Pointer[np.float32],
@@ -181,8 +185,8 @@ def gather(kind: Kind) -> Kernel:
             for column in strided(rank, rows.columns, 1 << team_bits):
                 value = read(rows, indices[position] if listed else position, column)
                 if to_float64:
-                    wide[position * rows.columns + column] = value
+                    wide[position * pitch + column] = value
                 else:
-                    narrow[position * rows.columns + column] = value
+                    narrow[position * pitch + column] = value
 
     return gather

@@ -1,0 +1,1 @@
+"""Limits on the clusters' sizes, and centres that never move."""

@@ -1,0 +1,3 @@
+from .transport import Transport
+
+transport_for = Transport

@@ -1,0 +1,126 @@
+"""The cheapest assignment of one problem's rows within limits, round after round.
+
+It is a transport problem, whose optimum puts each row where its cost plus a cluster's price is
+least (Aurenhammer, Hoffmann and Aronov, 1998). Prices change little between rounds, so the solver
+hears only of the rows that are close to moving. A look at all the rows under the new prices then
+certifies its answer, or gives it the pairs that it missed (column generation).
+"""
+
+import numpy as np
+
+from gpukmeans._backends.limits.pairs import Ledger, Pairs
+from gpukmeans._backends.limits.shortlists import Found, Shortlists
+from gpukmeans._core.limits import Pricing
+from gpukmeans._core.protocols import Dataset
+from .units import Units
+
+# A cluster's reach aims at this many moves, and this many more for each row that it had to trade.
+FEWEST_MOVES, MOVES_A_TRADE = 12, 4
+LEAST_FACTOR, LARGEST_FACTOR = 1 / 4, 2
+
+
+class Transport:
+    def __init__(
+        self, dataset: Dataset, problem: int, units: Units, pricing: Pricing | None = None
+    ) -> None:
+        self.units, self.pricing, self._k = units, pricing, len(units.least)
+        self.shortlists = Shortlists(dataset, problem, self._k)
+
+    def assign(self, centers: np.ndarray) -> np.ndarray:
+        """The labels for (k, d) centres. A row whose weight is split has that of its main part."""
+        self._centers, units = centers, self.units
+        labels, prices, reach = map(np.copy, self.pricing or self._first_pricing())
+        self._labels, self.pairs = labels, Pairs(self._k, units.weights)
+        self.ledger = Ledger(units.loads(labels), units.least, units.most, prices)
+
+        found = self._look(reach)
+        self.pairs.settle(self.ledger)
+        self._relabel()
+        heard = np.bincount(labels[found.rows], minlength=self._k)
+        settled = labels.copy()
+        self._balance(reach.copy())
+
+        traded = np.flatnonzero(settled != labels)
+        trades = np.bincount(np.append(settled[traded], labels[traded]), minlength=self._k)
+        factors = (FEWEST_MOVES + MOVES_A_TRADE * trades) / (heard + 1)
+        largest = np.where((trades > 0) | (prices != 0), LARGEST_FACTOR, 1)
+        self.pricing = Pricing(labels, prices, reach * np.clip(factors, LEAST_FACTOR, largest))
+        return labels
+
+    def _first_pricing(self) -> Pricing:
+        prices, units = np.zeros(self._k), self.units
+        labels, gaps = self.shortlists.rank_all(self._centers, prices)
+        sizes = np.maximum(np.bincount(labels, minlength=self._k), 1)
+        loads = units.loads(labels)
+        off = np.abs(loads - np.clip(loads, units.least, units.most)).mean() / loads.mean()
+        shares = np.minimum(FEWEST_MOVES / sizes + MOVES_A_TRADE * off, 1)
+        reach = np.bincount(labels, gaps / sizes[labels], self._k) * shares
+        return Pricing(labels, prices, np.where(reach > 0, reach, reach.mean()))
+
+    def _balance(self, reach: np.ndarray) -> None:
+        """Each turn of this loop adds pairs, or brings the loads nearer to their limits."""
+        while True:
+            before = self.ledger.prices.copy()
+            closed = self.pairs.balance(self.ledger)
+            self._relabel()
+            if (closed >= 0).any():
+                self._open_up(closed, reach)
+                self.pairs.settle(self.ledger)
+            elif np.array_equal(before, self.ledger.prices):
+                return
+            else:
+                missed = self._look(np.zeros(self._k))
+                if not (len(missed.rows) and self.pairs.settle(self.ledger)):
+                    self._relabel()  # Rows of no weight may still have moved.
+                    return
+
+    def _look(self, reach: np.ndarray) -> Found:
+        """Give the solver the pairs within reach. Returns those that are new to it."""
+        prices = self.ledger.prices
+        found = self.shortlists.within_reach(self._centers, prices, self._labels, reach)
+        return self.pairs.add(*found)
+
+    def _relabel(self) -> None:
+        rows, table = self.pairs.rows, self.pairs.table
+        chosen = self.pairs.main_pairs(self.ledger.prices)
+        self._labels[rows] = table.clusters[chosen]
+        self.shortlists.note_own_costs(rows, table.costs[chosen])
+
+    def _open_up(self, closed: np.ndarray, reach: np.ndarray) -> None:
+        """Find pairs across the borders of the groups of clusters that searches could not leave."""
+        table, stuck = self.pairs.table, (closed >= 0).any(axis=0)
+        stuck[table.clusters[stuck[self._labels[self.pairs.rows]][table.owners]]] = True
+        reach[stuck] *= LARGEST_FACTOR
+        new = self._look(reach)
+        sources, targets = self._labels[new.rows], new.clusters
+        for outwards, groups in zip((True, False), closed, strict=True):
+            inner, outer = (sources, targets) if outwards else (targets, sources)
+            opened = groups[inner][groups[inner] != groups[outer]]
+            if (shut := (groups >= 0) & ~np.isin(groups, opened)).any() and (groups < 0).any():
+                self._add_crossings(groups, shut, outwards)
+
+    def _add_crossings(self, groups: np.ndarray, shut: np.ndarray, outwards: bool) -> None:
+        """The cheapest moves out of, or into, the groups of the `shut` clusters, however far."""
+        (loads, least, most, prices), lists, centers = self.ledger, self.shortlists, self._centers
+        sources, targets = (shut, groups < 0) if outwards else (groups < 0, shut)
+        rows = np.flatnonzero(sources[self._labels])
+        rows = rows[self.pairs.weights_of(rows) > 0]
+        if len(rows) == 0:
+            return
+        count = min(lists.width, np.count_nonzero(targets))
+        clusters, priced = lists.cheapest(rows, centers, np.where(targets, prices, np.inf), count)
+        labels = self._labels[rows]
+        own_costs = lists.costs(rows, labels, centers)
+
+        # Each group takes rows until it has twice the weight that it must trade.
+        wanted = np.where(prices > 0, most, np.where(prices < 0, least, loads.clip(least, most)))
+        needs = np.bincount(groups[shut], np.abs(loads - wanted)[shut], self._k)
+        group = groups[labels if outwards else clusters[:, 0]]
+        order = np.lexsort((priced[:, 0] - own_costs - prices[labels], group))
+        group, weights = group[order], self.pairs.weights_of(rows[order])
+        earlier = weights.cumsum() - weights
+        taken = np.sort(order[earlier - earlier[group.searchsorted(group)] <= 2 * needs[group]])
+
+        listed, clusters = rows[taken].repeat(count), clusters[taken].ravel()
+        others = Found(listed, clusters, lists.costs(listed, clusters, centers))
+        self.pairs.add(others, Found(rows[taken], labels[taken], own_costs[taken]))

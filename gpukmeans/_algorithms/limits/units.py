@@ -1,0 +1,56 @@
+"""Weights and limits as whole numbers, so that loads add exactly and in any order."""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from gpukmeans._core.limits import SizeLimits
+from gpukmeans._core.problem import Problems
+
+# The total weight comes to under 2**TOTAL_BITS units.
+TOTAL_BITS = 60
+# Ten weights of 0.1 add up to a little over 1, and should fit a limit of 1.
+DECIMAL_ROUNDING = 2.0**-50
+
+
+class Units(NamedTuple):
+    """For one problem."""
+
+    weights: np.ndarray | None  # (n,) int64; None means all ones
+    least: np.ndarray  # (k,) int64
+    most: np.ndarray  # (k,) int64
+
+    @classmethod
+    def of(cls, problems: Problems, problem: int, limits: SizeLimits) -> Self:
+        span, least, most = problems.span(problem), limits.least[problem], limits.most[problem]
+        if problems.weights is None:
+            total = span.stop - span.start
+            return cls(None, *_whole(least, most, total))
+        given = problems.weights[span]
+        top = math.frexp(given.max())[1]
+        shift = TOTAL_BITS - top - math.frexp(np.ldexp(given, -top).sum())[1]
+        with np.errstate(over="ignore"):
+            scaled, least, most = (np.ldexp(values, shift) for values in (given, least, most))
+        weights = np.ceil(scaled).astype(np.int64).clip(min=given > 0)
+        rounded = np.count_nonzero(weights != scaled)
+        least, most = least * (1 - DECIMAL_ROUNDING), most * (1 + DECIMAL_ROUNDING) + rounded
+        least, most = _whole(least, most, int(weights.sum()))
+        # Every load is a multiple of this. With equal weights, no row is then ever split.
+        step = np.gcd.reduce(weights)
+        return cls(weights // step, -(-least // step), most // step)
+
+    def loads(self, labels: np.ndarray) -> np.ndarray:
+        if self.weights is None:
+            return np.bincount(labels, minlength=len(self.least))
+        loads = np.zeros(len(self.least), np.int64)
+        np.add.at(loads, labels, self.weights)
+        return loads
+
+    def allow(self, labels: np.ndarray) -> bool:
+        loads = self.loads(labels)
+        return bool(((self.least <= loads) & (loads <= self.most)).all())
+
+
+def _whole(least: np.ndarray, most: np.ndarray, total: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.ceil(least).astype(np.int64), np.floor(most.clip(max=2 * total)).astype(np.int64)

@@ -1,0 +1,94 @@
+"""The pairs of a row and a cluster that one round's solver knows, and the memory of its kernels."""
+
+import numpy as np
+
+from gpukmeans.kernels.cpu.limits import paths
+from gpukmeans.kernels.cpu.limits.arcs import NONE, Graph, PairTable
+from gpukmeans.kernels.cpu.limits.heap import Queue
+from gpukmeans.kernels.cpu.limits.paths import Ledger as Ledger
+from .shortlists import Found
+
+# The solver comes back to Python, where Ctrl-C is seen, once it has searched this many clusters.
+PATIENCE = 1 << 18
+# A path adds moves to the graph, which starts with room for this many for each pair.
+MOVES_A_PAIR, SPARE_MOVES = 3, 1024
+
+
+class Pairs:
+    """A row that has no pair here lies wholly in the cluster of its label."""
+
+    def __init__(self, k: int, weights: np.ndarray | None) -> None:
+        """`weights` are whole numbers, and None means all ones."""
+        self._k, self._weights = k, weights
+        self._keys = np.empty(0, np.int64)  # row * k + cluster, rising
+        self._store(self._keys, np.empty(0), np.empty(0, np.int64))
+
+    def _store(self, keys: np.ndarray, costs: np.ndarray, shares: np.ndarray) -> None:
+        rows = keys // self._k
+        is_first = np.diff(rows, prepend=-1) > 0
+        starts = np.append(np.flatnonzero(is_first), len(keys))
+        owners = is_first.cumsum(dtype=np.int32) - 1
+        self._keys, self.rows = keys, rows[starts[:-1]]
+        clusters = (keys - rows * self._k).astype(np.int32)
+        self.table = PairTable(starts, owners, clusters, costs, shares)
+
+    def weights_of(self, rows: np.ndarray) -> np.ndarray:
+        return np.ones(len(rows), np.int64) if self._weights is None else self._weights[rows]
+
+    def add(self, others: Found, own: Found) -> Found:
+        """`own` has the same rows with their labels. Returns those of `others` that are new."""
+        keys = others.rows * self._k + others.clusters
+        if len(self._keys):
+            new = self._keys.take(self._keys.searchsorted(keys), mode="clip") != keys
+            keys, others = keys[new], Found(*(part[new] for part in others))
+            new = self.rows.take(self.rows.searchsorted(own.rows), mode="clip") != own.rows
+            own = Found(*(part[new] for part in own))
+        if len(keys):
+            keys = np.concatenate([self._keys, own.rows * self._k + own.clusters, keys])
+            costs = np.concatenate([self.table.costs, own.costs, others.costs])
+            nothing = np.zeros(len(others.rows), np.int64)
+            shares = np.concatenate([self.table.shares, self.weights_of(own.rows), nothing])
+            order = keys.argsort(kind="stable")
+            self._store(keys[order], costs[order], shares[order])
+        return others
+
+    def settle(self, ledger: Ledger) -> bool:
+        """Move the rows to their cheapest clusters. Returns whether any weight moved."""
+        before = self.table.shares.copy()
+        paths.settle_rows(self.table, ledger)
+        return not np.array_equal(before, self.table.shares)
+
+    def balance(self, ledger: Ledger) -> np.ndarray:
+        """Returns `closed`, as `paths.balance_loads` leaves it."""
+        k, table = self._k, self.table
+        closed = np.full((2, k), NONE, np.int32)
+        # A row that is split has moves from each of its parts.
+        lengths = np.diff(table.starts)[table.owners[table.shares > 0]]
+        room = MOVES_A_PAIR * int(lengths.sum()) + SPARE_MOVES
+        graph, search = _allocate(k, room)
+        while not paths.balance_loads(graph, table, ledger, search, closed, PATIENCE):
+            if graph.used[1] == NONE:
+                graph, search = _allocate(k, room := 2 * room)
+        return closed
+
+    def main_pairs(self, prices: np.ndarray) -> np.ndarray:
+        """For each of `rows`, the pair that has most of its weight."""
+        chosen = np.empty(len(self.rows), np.int64)
+        paths.main_pairs(self.table, prices, chosen)
+        return chosen
+
+
+def _allocate(k: int, moves: int) -> tuple[Graph, paths.PathSearch]:
+    arcs = min(moves, k * k)
+    graph = Graph(
+        firsts=np.full((2, k), NONE, np.int32),
+        arcs=np.empty((arcs, 5), np.int32),
+        least_losses=np.empty(arcs),
+        slots=np.full(1 << (arcs + arcs // 4).bit_length(), NONE, np.int32),
+        moves=np.empty((moves, 4), np.int32),
+        losses=np.empty(moves),
+        used=np.zeros(2, np.int64),
+    )
+    queue = Queue(np.empty(arcs + 1), np.empty(arcs + 1, np.int32))
+    search = paths.PathSearch(np.full(k, np.inf), *np.empty((2, k), np.int32), queue)
+    return graph, search

@@ -1,0 +1,20 @@
+"""Limits on the clusters' sizes, and what a run within them carries from round to round."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class SizeLimits(NamedTuple):
+    """In rows, or in weight if the rows have weights. Some assignment of parts of rows fits."""
+
+    least: np.ndarray  # (problems, k) float64
+    most: np.ndarray  # (problems, k) float64, perhaps infinite
+
+
+class Pricing(NamedTuple):
+    """One problem's state between two rounds. With the centres, it decides all that follows."""
+
+    labels: np.ndarray  # (n,) int32
+    prices: np.ndarray  # (k,) float64, in the unit of the costs
+    reach: np.ndarray  # (k,) float64: how much dearer a move may be, for the solver to hear of it
