@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukmeans._core.limits import Pricing
 from gpukmeans._core.notices import warn
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.position import Position, Resume
@@ -56,11 +57,11 @@ class Checkpoint(Observer):
     def _read(self) -> Saved:
         try:
             call, state = checkpoint_file.read(self._path)
-            for name, value in self._call.items():
-                if call[name] != value:
+            for name in {**self._call, **call}:
+                if (there := call.get(name)) != (here := self._call.get(name)):
                     raise ValueError(
                         f"it is from another fit, whose {name} differs "
-                        f"({call[name]!r} there, {value!r} here)"
+                        f"({there!r} there, {here!r} here)"
                     )
         except ValueError as cause:
             raise ValueError(
@@ -75,8 +76,11 @@ class Checkpoint(Observer):
             self._state = self._state._replace(generator=generator_state(self._rng))
             self._reach(Position(self._centers, 1, self._problems.weighted_rows()))
 
+    def note_pricing(self, pricing: Pricing | None) -> None:
+        self._pricing = pricing
+
     def after_round(self, number: int, moved: np.ndarray, assigner: Assigner) -> bool:
-        self._reach(Position(self._centers, number, moved.copy()))
+        self._reach(Position(self._centers, number, moved.copy(), self._pricing))
         self._centers = assigner.centers()  # On a GPU the copy stays there, unless it is saved.
         return False
 

@@ -25,6 +25,8 @@ def identify(dataset: Dataset, config: Config, start: Start, request: Request) -
     """JSON values, under the names that a refusal uses, in the order in which to compare them."""
     tell("identifying the rows")
     problems = dataset.problems
+    least, most = config.limits or (None, None)
+    constraints = {"min_size": least, "max_size": most, "fixed": config.fixed}
     return {
         "k": config.k,
         "metric": problems.metric.name,
@@ -37,6 +39,7 @@ def identify(dataset: Dataset, config: Config, start: Start, request: Request) -
         "init": start if isinstance(start, str) else digest([start]),
         "n_init": config.runs_from(start),
         "random_state": config.rng and digest_json(generator_state(config.rng)),
+        **{name: digest([given]) for name, given in constraints.items() if given is not None},
     }
 
 

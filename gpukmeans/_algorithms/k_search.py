@@ -157,4 +157,4 @@ class _RangeSearch:
         if self.stopped:
             return continued
         afresh = self._solve(self._config._replace(k=k, rng=self._rng("finish", k)), self._init)
-        return better_of(continued, afresh, assigner)
+        return better_of(continued, afresh, self.dataset)

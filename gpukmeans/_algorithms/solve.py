@@ -13,6 +13,7 @@ from gpukmeans._core.placement import to_host
 from gpukmeans._core.position import Position, Resume
 from gpukmeans._core.problem import Array, Problems, allowing_underflow
 from gpukmeans._core.protocols import Assigner, Dataset, Summary
+from .limits.starts import merged_with_fixed, with_fixed
 from .limits.steps import ConstrainedSteps
 from .lloyd import Run, lloyd
 from .starts import STARTS
@@ -124,9 +125,14 @@ def solve(
 
 
 def _draw_centers(dataset: Dataset, config: Config, start: Start) -> Array:
-    if isinstance(start, str):
-        return STARTS[start](dataset, np.random.default_rng(config.rng), config.k)
-    return start() if callable(start) else start
+    if not isinstance(start, str):
+        centers = start() if callable(start) else start
+        return centers if config.fixed is None else with_fixed(centers, config.fixed)
+    rng = np.random.default_rng(config.rng)
+    centers = STARTS[start](dataset, rng, config.k)
+    if config.fixed is not None:
+        centers = merged_with_fixed(dataset, centers, config.fixed, rng)
+    return centers
 
 
 def better_of(old: Solution, new: Solution, dataset: Dataset) -> Solution:

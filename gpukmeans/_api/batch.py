@@ -16,6 +16,7 @@ from gpukmeans._core.protocols import Dataset
 from gpukmeans._io.arrays import Data, as_array, as_data
 from gpukmeans._io.conversion import as_weights, check_size, on_host
 from gpukmeans._io.sparse import is_sparse
+from .constraints import as_limits
 from .job import open_checked, warn_of_too_few_rows
 from .observers import observers_for
 from .options import as_config, as_count, as_request, as_start
@@ -30,14 +31,18 @@ class Batch(Sequence[Clustering[ArrayT]]):
         centers: (B, k, d), in the library and on the device of Xs. It serves as a warm `init`.
         labels, distances: (B, n) if every problem has n rows, and otherwise a list of B arrays.
         sizes: (B, k).
+        prices: (B, k), or None without limits.
         inertia, n_iter, converged: (B,) NumPy arrays.
         backend: What ran.
     """
 
+    prices: ArrayT | None = None
+
     def __init__(self, solution: Solution, dataset: Dataset, data: Data, request: Request) -> None:
-        (run, summary, centers), home = solution, data.home
+        (run, summary, centers, prices), home = solution, data.home
         self.centers: ArrayT = home.give_back_exactly(centers)
         self.sizes: ArrayT = home.give_back(summary.sizes)
+        self.prices = None if prices is None else home.give_back_exactly(prices)
         self.inertia: np.ndarray = np.array([as_float(value) for value in summary.inertia])
         self.n_iter, self.converged, self.backend = run.n_iter, run.converged, dataset.name
         self._labels = home.give_back(summary.labels)
@@ -85,6 +90,7 @@ class Batch(Sequence[Clustering[ArrayT]]):
             metric=metric,
             columns=columns,
             _request=request,
+            prices=None if self.prices is None else self.prices[at],
         )
 
     def __repr__(self) -> str:
@@ -102,6 +108,8 @@ def fit_batch(
     *,
     metric: MetricName = "euclidean",
     sample_weight: object = None,
+    min_size: object = None,
+    max_size: object = None,
     max_iter: int = 300,
     tol: float = 0.0,
     n_init: int = 1,
@@ -120,6 +128,7 @@ def fit_batch(
         k: The number of clusters in every problem.
         init: The name of a start, (B, k, d) centres or a list of them, or (k, d) centres for all.
         sample_weight: (B, n) weights, a list with each problem's weights or None, or (n,) for all.
+        min_size, max_size: One number or k for all the problems, or (B, 1) or (B, k) numbers.
     """
     data, edges = _join(Xs) if isinstance(Xs, list | tuple) else _flatten(Xs)
     lengths, k = np.diff(edges), as_count(k, "k")
@@ -128,6 +137,7 @@ def fit_batch(
     weights = None if sample_weight is None else _as_weights(sample_weight, lengths.tolist())
     problems = data.problems(weights, k, as_metric(metric), edges)
     config = as_config(k, max_iter, tol, n_init, random_state)
+    config = config._replace(limits=as_limits(min_size, max_size, problems))
     request = as_request(backend, n_threads)
     start = _as_starts(init, problems, data, request)
     with showing(progress):

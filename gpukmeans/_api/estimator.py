@@ -30,10 +30,11 @@ from gpukmeans._io.dataframes import as_frame
 from gpukmeans._io.sources import as_source
 from gpukmeans._io.sparse import is_sparse
 from gpukmeans._io.values import check_values
+from .constraints import Constraints
 from .job import as_clustering, open_checked, warn_of_too_few_rows
 from .observers import observers_for
 from .options import as_config, as_count, as_request, as_start
-from .predictor import Predictor, own_centers
+from .predictor import Predictor, own_centers, own_prices
 from .reassigned import with_centers
 from .results import Clustering, Step
 from .types import Backend, Init
@@ -58,6 +59,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         copy_x: Has no effect: X is never changed.
         algorithm: "lloyd" or "elkan". Has no effect: both name the same answer.
         metric: "euclidean", "cosine" or "manhattan".
+        min_size, max_size: Limits on each cluster's rows, or on its weight: a number, or one each.
+        fixed: (m, n_features) centres that never move. They are the first m.
         backend: "auto", "cuda" (or "cuda:1"), "cpu" or "numpy".
         n_threads: The most CPU threads to use.
 
@@ -74,6 +77,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     cluster_centers_: Any
     _cluster_weights: np.ndarray
+    min_size = max_size = fixed = None  # for pickles that lack them
 
     def __init__(
         self,
@@ -88,6 +92,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         copy_x: bool = True,
         algorithm: str = "lloyd",
         metric: MetricName = "euclidean",
+        min_size: Any = None,
+        max_size: Any = None,
+        fixed: Any = None,
         backend: Backend = "auto",
         n_threads: int | None = None,
     ) -> None:
@@ -101,6 +108,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.copy_x = copy_x
         self.algorithm = algorithm
         self.metric = metric
+        self.min_size = min_size
+        self.max_size = max_size
+        self.fixed = fixed
         self.backend = backend
         self.n_threads = n_threads
 
@@ -111,6 +121,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if (n := data.rows.shape[0]) < config.k:
             raise ValueError(f"n_samples={n} should be >= n_clusters={config.k}.")
         problems = data.problems(_as_weights(sample_weight, n), config.k, as_metric(self.metric))
+        constraints = Constraints(self.min_size, self.max_size, _dense(self.fixed))
+        config = constraints.added_to(config, problems, data.columns)
         start = self._start(data, problems.metric, config, request)
         observers = observers_for(_print_round if self.verbose else None, data.home, config)
         dataset = open_checked(problems, data, request, config.passes_from(start))
@@ -127,6 +139,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
         The first batch gets a whole `fit`, and so must have at least `n_clusters` rows.
         """
+        if not (self.min_size is self.max_size is self.fixed is None):
+            raise ValueError("partial_fit takes no min_size, max_size or fixed; call fit")
         if not self.__sklearn_is_fitted__():
             self.fit(X, sample_weight=sample_weight).n_steps_ = 1
             return self
@@ -141,8 +155,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return self
 
     def predict(self, X: Any) -> Any:
-        """Each row's nearest centre, ties to the lowest."""
+        """Each row's nearest centre, ties to the lowest; after limits, with prices added."""
         predictor, data = self._query(X)
+        if vars(self)["clustering_"].prices is not None:
+            # `clustering_` puts them in the centres' present order.
+            prices = own_prices(self.clustering_.prices, len(predictor.centers))
+            predictor = predictor._replace(prices=prices)
         return predictor.labels(data)
 
     def transform(self, X: Any) -> Any:

@@ -12,6 +12,7 @@ from gpukmeans._core.metric import MetricName, as_metric
 from gpukmeans._core.progress import showing
 from gpukmeans._io.conversion import as_weights
 from gpukmeans._io.sources import as_source
+from .constraints import Constraints
 from .job import as_clustering, open_checked, warn_of_too_few_rows
 from .observers import observers_for
 from .options import as_config, as_count, as_request, as_start
@@ -26,6 +27,9 @@ def fit(
     *,
     metric: MetricName = "euclidean",
     sample_weight: object = None,
+    min_size: object = None,
+    max_size: object = None,
+    fixed: object = None,
     max_iter: int = 300,
     tol: float = 0.0,
     n_init: int = 1,
@@ -51,6 +55,9 @@ def fit(
             "random" for k random rows, or a (k, d) array of centres.
         metric: "euclidean", "cosine" for spherical k-means, or "manhattan" for k-medians.
         sample_weight: (n,) weights of at least 0. Weight w acts as w copies of a row.
+        min_size, max_size: Limits on each cluster's rows, or with `sample_weight` on its weight:
+            one number, or k. They are never broken.
+        fixed: (m, d) centres that never move. They are the first m of the k.
         max_iter: The most rounds to run.
         tol: If above 0, also stop once the centres' summed squared shift is at most `tol`
             times the mean variance of X's columns.
@@ -67,7 +74,8 @@ def fit(
         progress: Whether to show the phase, the round and the rows moved.
 
     Raises:
-        ValueError: An argument has a bad value or shape, or the checkpoint is not this call's.
+        ValueError: An argument has a bad value or shape, the limits cannot be met, or the
+            checkpoint is not this call's.
         RuntimeError: A GPU was asked for and cannot be used.
     """
     data = as_source(X)
@@ -77,6 +85,7 @@ def fit(
         raise ValueError(f"k = {k} is more than the {n} rows of X")
     problems = data.problems(as_weights(sample_weight, n), k, as_metric(metric))
     config = as_config(k, max_iter, tol, n_init, random_state)
+    config = Constraints(min_size, max_size, fixed).added_to(config, problems, data.columns)
     request = as_request(backend, n_threads, memory_limit)
     start = as_start(init, (k, d), data, problems.metric, request)
     with showing(progress):

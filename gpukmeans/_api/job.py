@@ -29,7 +29,7 @@ def as_clustering(
     solution: Solution, dataset: Dataset, data: Data, request: Request
 ) -> Clustering[Any]:
     """The solution of one problem, in the caller's library."""
-    (run, summary, centers), home = solution, data.home
+    (run, summary, centers, prices), home = solution, data.home
     return Clustering(
         centers=home.give_back_exactly(centers[0]),
         labels=home.give_back(summary.labels),
@@ -42,6 +42,7 @@ def as_clustering(
         metric=dataset.problems.metric.name,
         columns=data.columns,
         _request=request,
+        prices=None if prices is None else home.give_back_exactly(prices[0]),
     )
 
 

@@ -12,6 +12,7 @@ from gpukmeans._core.metric import Metric
 from gpukmeans._core.problem import LARGEST_VALUE, allowing_underflow, as_float, center_dtype
 from gpukmeans._core.protocols import Assigner, Dataset, Ranking
 from gpukmeans._io.arrays import Data, as_array
+from gpukmeans._io.conversion import on_host
 from gpukmeans._io.values import as_centers, check_values
 
 
@@ -21,17 +22,33 @@ def own_centers(centers: object, columns: int) -> np.ndarray:
     return as_centers(given, "centers", (len(given), columns), center_dtype(given))
 
 
+def own_prices(prices: object, k: int) -> np.ndarray | None:
+    """A model's prices on the host, or None if they would change no label."""
+    if prices is None:
+        return None
+    given = on_host(prices, "prices").astype(np.float64)
+    if given.shape != (k,) or not np.isfinite(given).all():
+        raise ValueError(f"prices must be {k} finite numbers, but is {prices!r:.200}")
+    return given if given.any() else None
+
+
 class Predictor(NamedTuple):
     """Centres that are checked once, for any number of queries."""
 
     centers: np.ndarray  # (k, d)
     metric: Metric
     request: Request
+    prices: np.ndarray | None = None  # (k,), in the unit of the inertia; only `labels` adds them
 
+    @allowing_underflow
     def labels(self, data: Data) -> Any:
         if data.rows.shape[0] == 0:
             return data.home.give_back(np.empty(0, np.int32))
-        return data.home.give_back(self._labelled(data).labels())
+        if self.prices is None:
+            return data.home.give_back(self._labelled(data).labels())
+        check_values(dataset := self.open(data), data.columns)
+        prices = self.prices / float(self.metric.inertia_share)
+        return data.home.give_back(dataset.priced_labels(self.centers, prices))
 
     @allowing_underflow
     def nearest(self, data: Data, count: int) -> tuple[Any, Any]:

@@ -27,7 +27,7 @@ def with_centers(
     if old.dtype == new.dtype and np.array_equal(old, new):
         return model, weights
     home = as_array(centers, "cluster_centers_").home
-    changed = dataclasses.replace(model, centers=home.give_back_exactly(new.copy()))
+    changed = dataclasses.replace(model, centers=home.give_back_exactly(new.copy()), prices=None)
     old_order, new_order = np.lexsort(old.T), np.lexsort(new.T)
     if not np.array_equal(old[old_order], new[new_order]):
         sizes = home.give_back(np.zeros(len(new), np.int64))
@@ -43,4 +43,7 @@ def with_centers(
         labels = home.give_back(renumbered[to_host(as_array(labels, "labels").rows)])
     distances = off_the_workers(model.distances)
     reordered = dataclasses.replace(changed, labels=labels, distances=distances, sizes=sizes)
+    if model.prices is not None:
+        prices = home.give_back_exactly(on_host(model.prices, "prices")[was])
+        reordered = dataclasses.replace(reordered, prices=prices)
     return reordered, weights[was]

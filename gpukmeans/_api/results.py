@@ -19,7 +19,7 @@ from gpukmeans._io.model_file import read_model, write_model
 from gpukmeans._io.scaling import Scaling
 from gpukmeans._io.sources import as_source
 from .options import as_count, as_request
-from .predictor import Predictor, own_centers
+from .predictor import Predictor, own_centers, own_prices
 from .types import ArrayT, Backend, Input, QueryT
 
 LABELS_ARE_GONE = "the labels and distances were on Dask workers, and their client is closed"
@@ -46,7 +46,7 @@ class Clustering(Generic[ArrayT]):
 
     Attributes:
         centers: (k, d) float32 or float64.
-        labels: (n,) int32. Each row's nearest centre, ties to the lowest.
+        labels: (n,) int32. Each row's nearest centre, ties to the lowest, unless limits forbid.
         distances: (n,) float64. From each row to that centre: not squared, and for "cosine"
             1 - cos.
         sizes: (k,) int64. How many rows have each label, whatever their weight.
@@ -57,6 +57,8 @@ class Clustering(Generic[ArrayT]):
         metric: "euclidean", "cosine" or "manhattan".
         columns: The names of the columns, as text, if X was a table that had them.
         scaling: What new rows go through first, if the fit was made on scaled rows.
+        prices: (k,) float64, or None without limits. What is added to a row's part of the inertia
+            in each cluster, so that the cheapest cluster keeps within the limits.
     """
 
     centers: ArrayT
@@ -71,6 +73,7 @@ class Clustering(Generic[ArrayT]):
     columns: tuple[str, ...] | None
     _request: Request
     scaling: Scaling | None = None
+    prices: ArrayT | None = None
 
     def __post_init__(self) -> None:
         d = self.centers.shape[1]
@@ -84,6 +87,7 @@ class Clustering(Generic[ArrayT]):
     def predict(self, X: Input[QueryT]) -> QueryT:
         """The nearest centre of each row of X, as (n,) int32 in X's library, on X's device.
 
+        After a fit with limits, it is the centre that is cheapest once `prices` are added.
         A table's columns are matched by name, if the fit's had names. It runs under the `backend`,
         `n_threads` and `memory_limit` that the fit was given. X may be all that `fit` takes.
         """
@@ -146,7 +150,8 @@ class Clustering(Generic[ArrayT]):
         data = as_source(X, width=centers.shape[1], columns=self.columns)
         if self.scaling is not None:
             data = data._replace(rows=self.scaling.scaled_rows(data.rows, centers.dtype))
-        return Predictor(centers, as_metric(self.metric), self._request), data
+        prices = own_prices(self.prices, len(centers))
+        return Predictor(centers, as_metric(self.metric), self._request, prices), data
 
     def __repr__(self) -> str:
         k, d = self.centers.shape

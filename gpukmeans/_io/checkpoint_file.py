@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukmeans._core.limits import Pricing
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.position import Position, Resume
 from .tensor_file import Format, verify
 
-FORMAT = Format("checkpoint", key="gpukmeans.checkpoint", version=1)
+FORMAT = Format("checkpoint", key="gpukmeans.checkpoint", version=2)
+NEW_IN_2 = {"min_size", "max_size", "fixed"}  # A call with none of these is written as format 1.
 
 
 class Saved(NamedTuple):
@@ -18,13 +20,15 @@ class Saved(NamedTuple):
 
 
 def write(path: Path, call: dict[str, Any], saved: Saved) -> None:
-    fields = {"version": FORMAT.version, "call": call, "generator": saved.generator}
+    fields = {"version": 2 if NEW_IN_2 & call.keys() else 1, "call": call, "generator": saved.generator}
     fields |= saved.resume._asdict()
     tensors = {}
     for name in ("best", "current"):
         if (position := getattr(saved.resume, name)) is not None:
             tensors[name] = np.ascontiguousarray(to_host(position.centers)[0])
             fields[name] = {"round": position.round, "moved": int(position.moved[0])}
+            for part, values in zip(Pricing._fields, position.pricing or (), strict=False):
+                tensors[f"{name}.{part}"] = values
     FORMAT.write(path, fields, tensors, patient=False)
 
 
@@ -36,8 +40,11 @@ def read(path: Path) -> tuple[dict[str, Any], Saved]:
         names = file.keys()
         tensors = {name: file.get_tensor(name) for name in names}
     verify(fields, tensors)
-    positions = {
-        name: Position(centers[None], fields[name]["round"], np.array([fields[name]["moved"]]))
-        for name, centers in tensors.items()
-    }
+
+    def position(name: str) -> Position:
+        parts = [tensors[key] for part in Pricing._fields if (key := f"{name}.{part}") in tensors]
+        moved, pricing = np.array([fields[name]["moved"]]), Pricing(*parts) if parts else None
+        return Position(tensors[name][None], fields[name]["round"], moved, pricing)
+
+    positions = {name: position(name) for name in ("best", "current") if name in tensors}
     return fields["call"], Saved(fields["generator"], Resume(fields["runs_done"], **positions))

@@ -12,7 +12,7 @@ from .scaling import Scaling
 from .tensor_file import Format, verify
 from .values import as_centers
 
-FORMAT = Format("model", key="gpukmeans", version=1)
+FORMAT = Format("model", key="gpukmeans", version=2)
 FIELDS: dict[str, Any] = {
     "metric": str,
     "columns": list | None,
@@ -29,9 +29,12 @@ TENSORS = {
     "distances": (("F64",), "n"),
     "offsets": (("F64",), "d"),
     "scales": (("F64",), "d"),
+    "prices": (("F64",), "k"),
 }
 REQUIRED = {"centers", "sizes", "inertia"}
-OPTIONAL_PAIRS = [{"labels", "distances"}, {"offsets", "scales"}]
+OPTIONAL_GROUPS = [{"labels", "distances"}, {"offsets", "scales"}, {"prices"}]
+# A model with none of these is written as format 1, which every release reads.
+NEW_IN_2 = {"prices"}
 
 
 def write_model(path: str | os.PathLike[str], model: Mapping[str, Any], labels: bool) -> None:
@@ -49,8 +52,11 @@ def write_model(path: str | os.PathLike[str], model: Mapping[str, Any], labels: 
         tensors.update(labels=tensor("labels", np.int32), distances=tensor("distances", np.float64))
     if (scaling := model["scaling"]) is not None:
         tensors.update(offsets=scaling.offsets, scales=scaling.scales)
+    if model["prices"] is not None:
+        tensors.update(prices=tensor("prices", np.float64))
     fields = {name: model[name] for name in FIELDS}
-    FORMAT.write(path, {"version": FORMAT.version, **fields}, tensors)
+    version = 2 if NEW_IN_2 & {*tensors, *fields} else 1
+    FORMAT.write(path, {"version": version, **fields}, tensors)
 
 
 def read_model(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -68,6 +74,7 @@ def read_model(path: str | os.PathLike[str]) -> dict[str, Any]:
         "labels": labels,
         "distances": tensors.get("distances"),
         "sizes": tensors["sizes"],
+        "prices": tensors.get("prices"),
         "inertia": float(tensors["inertia"]),
         "metric": as_metric(fields["metric"]).name,
         "columns": None if fields["columns"] is None else tuple(fields["columns"]),
@@ -84,7 +91,7 @@ def _check_fields(fields: dict[str, Any]) -> None:
 def _read_tensors(file: Any) -> dict[str, np.ndarray]:
     """A tensor that is not understood could change predictions, so none is passed over."""
     names = set(file.keys())
-    expected = REQUIRED.union(*(pair for pair in OPTIONAL_PAIRS if pair & names))
+    expected = REQUIRED.union(*(group for group in OPTIONAL_GROUPS if group & names))
     if names != expected:
         name = min(names ^ expected)
         raise ValueError(f"the tensor {name!r} is {'unknown' if name in names else 'missing'}")

@@ -53,4 +53,5 @@ class Units(NamedTuple):
 
 
 def _whole(least: np.ndarray, most: np.ndarray, total: int) -> tuple[np.ndarray, np.ndarray]:
-    return np.ceil(least).astype(np.int64), np.floor(most.clip(max=2 * total)).astype(np.int64)
+    least, most = np.ceil(least.clip(max=2 * total)), np.floor(most.clip(max=2 * total))
+    return least.astype(np.int64), most.astype(np.int64)

@@ -64,7 +64,8 @@ def _surplus(ledger: Ledger, cluster: int, side: int) -> int:
 def _cheapest_pair(pairs: PairTable, row: int, prices: np.ndarray) -> int:
     best, least = pairs.starts[row], np.inf
     for pair in range(pairs.starts[row], pairs.starts[row + 1]):
-        if (priced := pairs.costs[pair] + prices[pairs.clusters[pair]]) < least:
+        priced = pairs.costs[pair] + prices[pairs.clusters[pair]]
+        if priced < least:
             best, least = pair, priced
     return best
 
