@@ -8,6 +8,7 @@ certifies its answer, or gives it the pairs that it missed (column generation).
 
 import numpy as np
 
+from gpukmeans._backends.limits.newton import surpluses, total_surplus
 from gpukmeans._backends.limits.pairs import Ledger, Pairs
 from gpukmeans._backends.limits.shortlists import Found, Shortlists
 from gpukmeans._core.limits import Pricing
@@ -17,6 +18,9 @@ from .units import Units
 # A cluster's reach aims at this many moves, and this many more for each row that it had to trade.
 FEWEST_MOVES, MOVES_A_TRADE = 12, 4
 LEAST_FACTOR, LARGEST_FACTOR = 1 / 4, 2
+# Rough methods need not converge, so they get only so many turns in a round.
+MOST_ROUGH_TURNS = 32
+STALLED = 0.7
 
 
 class Transport:
@@ -59,8 +63,13 @@ class Transport:
 
     def _balance(self, reach: np.ndarray) -> None:
         """Each turn of this loop adds pairs, or brings the loads nearer to their limits."""
+        rough_turns = 0
         while True:
             before = self.ledger.prices.copy()
+            if rough_turns < MOST_ROUGH_TURNS and not self.pairs.is_near(self.ledger):
+                rough_turns += 1
+                if not self._approach(reach):
+                    continue
             closed = self.pairs.balance(self.ledger)
             self._relabel()
             if (closed >= 0).any():
@@ -73,6 +82,21 @@ class Transport:
                 if not (len(missed.rows) and self.pairs.settle(self.ledger)):
                     self._relabel()  # Rows of no weight may still have moved.
                     return
+
+    def _approach(self, reach: np.ndarray) -> bool:
+        """Returns whether the loads have come near. If not, the solver has heard of more pairs."""
+        pairs, ledger, before = self.pairs, self.ledger, total_surplus(self.ledger)
+        pairs.approach(ledger, reach)
+        if pairs.is_near(ledger):
+            return True
+        closed = np.full((2, self._k), -1)
+        # Newton's method sees only the rows at the borders, and so cannot cross a gap.
+        if total_surplus(ledger) > STALLED * before:
+            closed = pairs.balance_roughly(ledger)
+        self._relabel()
+        self._open_up(closed, reach)
+        pairs.settle(ledger)
+        return False
 
     def _look(self, reach: np.ndarray) -> Found:
         """Give the solver the pairs within reach. Returns those that are new to it."""
@@ -101,7 +125,7 @@ class Transport:
 
     def _add_crossings(self, groups: np.ndarray, shut: np.ndarray, outwards: bool) -> None:
         """The cheapest moves out of, or into, the groups of the `shut` clusters, however far."""
-        (loads, least, most, prices), lists, centers = self.ledger, self.shortlists, self._centers
+        prices, lists, centers = self.ledger.prices, self.shortlists, self._centers
         sources, targets = (shut, groups < 0) if outwards else (groups < 0, shut)
         rows = np.flatnonzero(sources[self._labels])
         rows = rows[self.pairs.weights_of(rows) > 0]
@@ -113,8 +137,7 @@ class Transport:
         own_costs = lists.costs(rows, labels, centers)
 
         # Each group takes rows until it has twice the weight that it must trade.
-        wanted = np.where(prices > 0, most, np.where(prices < 0, least, loads.clip(least, most)))
-        needs = np.bincount(groups[shut], np.abs(loads - wanted)[shut], self._k)
+        needs = np.bincount(groups[shut], np.abs(surpluses(self.ledger))[shut], self._k)
         group = groups[labels if outwards else clusters[:, 0]]
         order = np.lexsort((priced[:, 0] - own_costs - prices[labels], group))
         group, weights = group[order], self.pairs.weights_of(rows[order])

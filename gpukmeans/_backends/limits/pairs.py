@@ -6,12 +6,17 @@ from gpukmeans.kernels.cpu.limits import paths
 from gpukmeans.kernels.cpu.limits.arcs import NONE, Graph, PairTable
 from gpukmeans.kernels.cpu.limits.heap import Queue
 from gpukmeans.kernels.cpu.limits.paths import Ledger as Ledger
+from .newton import approach_prices, total_surplus
 from .shortlists import Found
 
 # The solver comes back to Python, where Ctrl-C is seen, once it has searched this many clusters.
 PATIENCE = 1 << 18
 # A path adds moves to the graph, which starts with room for this many for each pair.
 MOVES_A_PAIR, SPARE_MOVES = 3, 1024
+# Up to this surplus for each cluster, in rows, the paths are faster than Newton's steps.
+FEW_ROWS = 2
+# A sample is so small that its surplus is about this many of its rows for each cluster.
+PATHS_A_CLUSTER = 16
 
 
 class Pairs:
@@ -20,17 +25,13 @@ class Pairs:
     def __init__(self, k: int, weights: np.ndarray | None) -> None:
         """`weights` are whole numbers, and None means all ones."""
         self._k, self._weights = k, weights
+        self._row_weight = 1.0 if weights is None else weights.sum() / np.count_nonzero(weights)
         self._keys = np.empty(0, np.int64)  # row * k + cluster, rising
         self._store(self._keys, np.empty(0), np.empty(0, np.int64))
 
     def _store(self, keys: np.ndarray, costs: np.ndarray, shares: np.ndarray) -> None:
-        rows = keys // self._k
-        is_first = np.diff(rows, prepend=-1) > 0
-        starts = np.append(np.flatnonzero(is_first), len(keys))
-        owners = is_first.cumsum(dtype=np.int32) - 1
-        self._keys, self.rows = keys, rows[starts[:-1]]
-        clusters = (keys - rows * self._k).astype(np.int32)
-        self.table = PairTable(starts, owners, clusters, costs, shares)
+        self._keys, self.table = keys, _table(keys, costs, shares, self._k)
+        self.rows = keys[self.table.starts[:-1]] // self._k
 
     def weights_of(self, rows: np.ndarray) -> np.ndarray:
         return np.ones(len(rows), np.int64) if self._weights is None else self._weights[rows]
@@ -58,17 +59,28 @@ class Pairs:
         paths.settle_rows(self.table, ledger)
         return not np.array_equal(before, self.table.shares)
 
+    def is_near(self, ledger: Ledger) -> bool:
+        """Whether so little is left to trade that shortest paths are the fastest way."""
+        return total_surplus(ledger) <= 2 * FEW_ROWS * self._k * self._row_weight
+
+    def approach(self, ledger: Ledger, reach: np.ndarray) -> None:
+        enough = FEW_ROWS * self._k * self._row_weight
+        approach_prices(self.table, ledger, reach, self._row_weight, enough)
+        self.settle(ledger)
+
     def balance(self, ledger: Ledger) -> np.ndarray:
         """Returns `closed`, as `paths.balance_loads` leaves it."""
-        k, table = self._k, self.table
-        closed = np.full((2, k), NONE, np.int32)
-        # A row that is split has moves from each of its parts.
-        lengths = np.diff(table.starts)[table.owners[table.shares > 0]]
-        room = MOVES_A_PAIR * int(lengths.sum()) + SPARE_MOVES
-        graph, search = _allocate(k, room)
-        while not paths.balance_loads(graph, table, ledger, search, closed, PATIENCE):
-            if graph.used[1] == NONE:
-                graph, search = _allocate(k, room := 2 * room)
+        return _balance(self.table, ledger)
+
+    def balance_roughly(self, ledger: Ledger) -> np.ndarray:
+        """`balance`, with the prices from a sample in which a row stands for many."""
+        step = 1 + int(total_surplus(ledger) / (PATHS_A_CLUSTER * self._k * self._row_weight))
+        table = self.table
+        # Multiples of the golden ratio fall in step with no period.
+        kept = np.flatnonzero((self.rows * ((5**0.5 - 1) / 2) % 1 * step < 1)[table.owners])
+        sample = _table(self._keys[kept], table.costs[kept], table.shares[kept] * step, self._k)
+        closed = _balance(sample, ledger._replace(loads=ledger.loads.copy()))
+        self.settle(ledger)
         return closed
 
     def main_pairs(self, prices: np.ndarray) -> np.ndarray:
@@ -76,6 +88,28 @@ class Pairs:
         chosen = np.empty(len(self.rows), np.int64)
         paths.main_pairs(self.table, prices, chosen)
         return chosen
+
+
+def _table(keys: np.ndarray, costs: np.ndarray, shares: np.ndarray, k: int) -> PairTable:
+    rows = keys // k
+    is_first = np.ones(len(keys), bool)
+    np.not_equal(rows[1:], rows[:-1], out=is_first[1:])
+    starts = np.append(np.flatnonzero(is_first), len(keys))
+    owners = is_first.cumsum(dtype=np.int32) - 1
+    return PairTable(starts, owners, (keys - rows * k).astype(np.int32), costs, shares)
+
+
+def _balance(table: PairTable, ledger: Ledger) -> np.ndarray:
+    k = len(ledger.loads)
+    closed = np.full((2, k), NONE, np.int32)
+    # A row that is split has moves from each of its parts.
+    lengths = np.diff(table.starts)[table.owners[table.shares > 0]]
+    room = MOVES_A_PAIR * int(lengths.sum()) + SPARE_MOVES
+    graph, search = _allocate(k, room)
+    while not paths.balance_loads(graph, table, ledger, search, closed, PATIENCE):
+        if graph.used[1] == NONE:
+            graph, search = _allocate(k, room := 2 * room)
+    return closed
 
 
 def _allocate(k: int, moves: int) -> tuple[Graph, paths.PathSearch]:
