@@ -39,9 +39,11 @@ class Config(NamedTuple):
     def runs_from(self, start: Start) -> int:
         return self.n_init if isinstance(start, str) or callable(start) else 1
 
-    def passes_from(self, start: Start) -> int:
+    def passes_from(self, start: Start, problems: Problems) -> int:
         """About how often all the runs together assign the rows."""
         searching = FINAL_ROUNDS + 1 if isinstance(start, str) and start == "auto" else 0
+        if searching and problems.has_exact_start:
+            return 2 * self.n_init  # The second round finds that the first changed nothing.
         return self.runs_from(start) * min(searching + self.max_iter, TYPICAL_ROUNDS)
 
 
@@ -63,8 +65,8 @@ class Observer:
 
     def before_run(self, done: int, runs: int) -> None: ...
 
-    def before_round(self, number: int, centers: Array) -> None:
-        """Called once in a run, before the first round that it makes."""
+    def after_start(self, centers: Array, first_round: int, max_iter: int) -> None:
+        """The run's centres have been drawn, or taken from where it resumes."""
 
     def note_pricing(self, pricing: Pricing | None) -> None:
         """Under limits, this comes before each `after_round`, with what the round began from."""
@@ -112,7 +114,7 @@ def solve(
             observer.before_run(done, runs)
         centers = replay.centers if replay else _draw_centers(dataset, config, start)
         for observer in observers:
-            observer.before_round(replay.round if replay else 1, centers)
+            observer.after_start(centers, replay.round if replay else 1, config.max_iter)
         latest, replay = run(centers, replay, observers), None
         best = latest if best is None else better_of(best, latest, dataset)
         if latest.run.interrupted:

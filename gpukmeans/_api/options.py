@@ -1,5 +1,6 @@
 """Check the options that the public calls share."""
 
+import contextlib
 import numbers
 from typing import Any
 
@@ -41,28 +42,44 @@ def as_config(k: int, max_iter: object, tol: object, n_init: object, random_stat
     return Config(k, as_count(max_iter, "max_iter"), float(tol), as_count(n_init, "n_init"), rng)
 
 
-def as_request(backend: Backend, n_threads: object, memory_limit: object = None) -> Request:
-    if isinstance(memory_limit, float) and memory_limit.is_integer():
+def as_bytes(memory_limit: object) -> int:
+    """From a count, or from text such as "1GB" or "512 MiB"."""
+    if isinstance(memory_limit, str):
+        import bitmath
+
+        with contextlib.suppress(ValueError, OverflowError):
+            size = bitmath.parse_string(memory_limit, system=bitmath.SI, strict=False)
+            memory_limit = int(size.bytes)
+    elif isinstance(memory_limit, float) and memory_limit.is_integer():
         memory_limit = int(memory_limit)  # 4e9 is how many write it
+    return as_count(memory_limit, 'memory_limit, in bytes or as text such as "1GB",')
+
+
+def as_request(backend: Backend, n_threads: object, memory_limit: object = None) -> Request:
     return Request(
         tuple(backend) if isinstance(backend, list) else backend,
         None if n_threads is None else as_count(n_threads, "n_threads"),
-        None if memory_limit is None else as_count(memory_limit, "memory_limit, in bytes,"),
+        None if memory_limit is None else as_bytes(memory_limit),
     )
 
 
 def as_start(
-    init: object, shape: tuple[int, ...], data: Data, metric: Metric, request: Request
+    init: object,
+    shape: tuple[int, ...],
+    data: Data,
+    metric: Metric,
+    request: Request,
+    name: str = "init",
 ) -> Start:
     """The name of a start; or centres that are given in this shape, with the problem axis."""
     if isinstance(init, str):
         if init not in STARTS:
             raise ValueError(f"init must be one of {list(STARTS)} or an array, but is {init!r}")
         return init
-    centers, dtype = as_array(init, "init", data.columns).rows, center_dtype(data.rows)
+    centers, dtype = as_array(init, name, data.columns).rows, center_dtype(data.rows)
     if not (metric == EUCLIDEAN and _is_valid_where_it_lies(centers, shape, dtype, request)):
-        centers = as_centers(centers, "init", shape, dtype)
-        centers = as_directions(centers, "init") if metric.unit_length else centers
+        centers = as_centers(centers, name, shape, dtype)
+        centers = as_directions(centers, name) if metric.unit_length else centers
     return centers[None] if len(shape) == 2 else centers
 
 

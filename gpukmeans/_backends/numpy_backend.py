@@ -20,7 +20,7 @@ from gpukmeans._core.protocols import (
 )
 from gpukmeans._core.shards import Shards
 from . import reference
-from .common.host import PlainSeeding, range_of_values
+from .common.host import PlainSeeding, range_of_values, sort_column
 from .common.priced import PricedDataset
 
 
@@ -44,10 +44,15 @@ class NumpyDataset(PricedDataset):
         return self._rows[indices].astype(np.float64)
 
     def subset(
-        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1
+        self,
+        indices: np.ndarray,
+        weights: np.ndarray | None,
+        k: int | None = None,
+        passes: int = 1,
+        edges: np.ndarray | None = None,
     ) -> Dataset:
         rows = self.problems.rows[indices.ravel()]
-        return NumpyDataset(self.problems.sampled(rows, indices.shape, weights, k))
+        return NumpyDataset(self.problems.sampled(rows, indices.shape, weights, k, edges))
 
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
         check()
@@ -61,8 +66,22 @@ class NumpyDataset(PricedDataset):
     def costs_at(self, rows: np.ndarray, clusters: np.ndarray, centers: np.ndarray) -> np.ndarray:
         costs, metric = np.empty(len(rows)), self.problems.metric
         for batch in self._batches(len(rows)):
-            costs[batch] = reference.costs(self._rows[rows[batch]], centers[clusters[batch]], metric)
+            costs[batch] = reference.costs(
+                self._rows[rows[batch]], centers[clusters[batch]], metric
+            )
         return costs
+
+    def optimal_centers(self, k: int) -> np.ndarray:
+        """The kernels' own code, run by the interpreter."""
+        from gpukmeans.kernels.common import optimal_1d
+
+        centers = np.empty((self.problems.count, k))
+        scratch = optimal_1d.allocate_scratch(int(np.diff(self.problems.edges).max()))
+        work = optimal_1d.workspace(*scratch)
+        for problem in range(len(centers)):
+            n = sort_column(self.problems, problem, work.values, work.weights)
+            optimal_1d.find_optimal_centers(work, n, k, centers[problem])
+        return centers[..., None]
 
     def seeding(self) -> Seeding:
         return PlainSeeding(self, self._gains)

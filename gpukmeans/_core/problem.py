@@ -1,4 +1,4 @@
-"""What is to be clustered: the rows of one or more problems, and the limits that they must keep."""
+"""What is to be clustered: the rows of one or more problems, and the largest sizes and values."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -50,6 +50,11 @@ class Problems:
         """Whether the rows are a SciPy CSR array. If so, d may be too large for many dense rows."""
         return hasattr(self.rows, "indptr")
 
+    @property
+    def has_exact_start(self) -> bool:
+        """Whether the global optimum can be found: in one column, under "euclidean"."""
+        return self.rows.shape[1] == 1 and self.metric == EUCLIDEAN
+
     def span(self, problem: int) -> slice:
         return slice(int(self.edges[problem]), int(self.edges[problem + 1]))
 
@@ -67,13 +72,20 @@ class Problems:
         return "X" if self.count == 1 else f"Xs[{problem}]"
 
     def sampled(
-        self, rows: Array, shape: tuple[int, ...], weights: np.ndarray | None, k: int | None = None
+        self,
+        rows: Array,
+        shape: tuple[int, ...],
+        weights: np.ndarray | None,
+        k: int | None = None,
+        edges: np.ndarray | None = None,
     ) -> "Problems":
-        """Problems like these over other rows, which are (problems, rows in each) end to end."""
-        weights, edges = None if weights is None else weights.ravel(), np.arange(shape[0] + 1)
-        return replace(
-            self, rows=rows, weights=weights, edges=edges * shape[1], k=k or self.k, locate=None
-        )
+        """Problems like these over other rows, which are (problems, rows in each) end to end.
+
+        With `edges`, the problems differ in length, and `shape` is not used.
+        """
+        weights = None if weights is None else weights.ravel()
+        edges = np.arange(shape[0] + 1) * shape[1] if edges is None else edges
+        return replace(self, rows=rows, weights=weights, edges=edges, k=k or self.k, locate=None)
 
     def weighted_rows(self) -> np.ndarray:
         """How many rows of each problem have a positive weight."""

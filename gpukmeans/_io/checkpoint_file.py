@@ -20,7 +20,11 @@ class Saved(NamedTuple):
 
 
 def write(path: Path, call: dict[str, Any], saved: Saved) -> None:
-    fields = {"version": 2 if NEW_IN_2 & call.keys() else 1, "call": call, "generator": saved.generator}
+    fields = {
+        "version": 2 if NEW_IN_2 & call.keys() else 1,
+        "call": call,
+        "generator": saved.generator,
+    }
     fields |= saved.resume._asdict()
     tensors = {}
     for name in ("best", "current"):

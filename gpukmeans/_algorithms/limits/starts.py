@@ -5,8 +5,9 @@ import numpy as np
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import Array
 from gpukmeans._core.protocols import Dataset
+from gpukmeans._core.steps import as_valid_centers
 from ..starts.moves import WeightedCenters, merge
-from ..starts.samples import Population, as_valid_centers, spread_fractions
+from ..starts.samples import Population, spread_fractions
 
 ROWS_A_CENTER = 32
 # Beside a fixed centre, all the rows together weigh this much, so a merge leaves it in place.

@@ -7,6 +7,7 @@ import numpy as np
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.progress import tell
 from gpukmeans._core.protocols import Dataset, SparseDataset
+from gpukmeans._core.steps import as_valid_centers
 from ..lloyd import lloyd
 from .annealing import anneal, is_diffuse, polish
 from .breathing import breathe
@@ -15,7 +16,8 @@ from .hashing import HASHED_COLUMNS, hashed, unhashed_centers
 from .plain import kmeans_plus_plus
 from .remote_coreset import remote_coreset
 from .rescue import rescue_far_rows
-from .samples import Population, as_valid_centers
+from .samples import Population
+from .small import search_if_small
 
 # Mini-batches leave the centres noisy, so this many full Lloyd rounds follow.
 FINAL_ROUNDS = 8
@@ -32,6 +34,12 @@ def searched_centers(
     if k == 1:
         return kmeans_plus_plus(dataset, rng, k)
 
+    if problems.has_exact_start:
+        tell("start: the optimum of one column")
+        if (centers := dataset.optimal_centers(k)) is not None:
+            return centers
+        return searched_centers(remote_coreset(Population.of(dataset), k, rng), rng, k)
+
     tell("start: sampling")
     if problems.sparse and problems.rows.shape[1] > HASHED_COLUMNS:
         wide = cast(SparseDataset, dataset)
@@ -40,6 +48,9 @@ def searched_centers(
     population = Population.of(dataset)
     if dataset.remote:
         return searched_centers(remote_coreset(population, k, rng), rng, k, briefly=briefly)
+
+    if (centers := search_if_small(population, k, rng)) is not None:
+        return as_valid_centers(centers, problems)
 
     rough = None
     if is_diffuse(population, k, rng):

@@ -1,5 +1,7 @@
 """Prices that bring the loads near their limits, by damped Newton steps on the listed rows."""
 
+import os
+
 import numpy as np
 
 from gpukmeans.kernels.cpu.limits.arcs import PairTable
@@ -11,8 +13,7 @@ from gpukmeans.kernels.cpu.limits.newton import (
 )
 from gpukmeans.kernels.cpu.limits.paths import Ledger
 
-import os
-TRUST=float(os.environ.get("TRUST",1))
+TRUST = float(os.environ.get("TRUST", 1))
 MOST_SURVEYS = 24
 # A step is halved until it lowers the surplus, but not below this.
 SHORTEST_STEP = 1 / 16

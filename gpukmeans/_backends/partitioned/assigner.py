@@ -69,7 +69,9 @@ class PartitionedAssigner(Assigner, Updater):
         assert before is not None
         rows = np.flatnonzero((labels != before) & (weights is None or weights > 0))
         moves = rows, [labels[rows], before[rows]]
-        return added(*self._executor.ask_about(Part.given_moves, *moves, self._centers, self._layout))
+        return added(
+            *self._executor.ask_about(Part.given_moves, *moves, self._centers, self._layout)
+        )
 
     def update(self, active: np.ndarray) -> Change:
         if self._given is None:

@@ -4,9 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gpukmeans._core.groups import Groups
 from gpukmeans._core.metric import unit_rows
 from gpukmeans._core.problem import Array, Problems
-from gpukmeans._core.protocols import Dataset, Ranking, Seeding, ValueRange
+from gpukmeans._core.protocols import Dataset, Ranking, Seeding, SmallSearch, UseSubset, ValueRange
+from gpukmeans._core.shards import ComputedShard, Shards
+from ..common.memory import free_bytes
 from ..plan import Plan, Request
 from .assigner import PartitionedAssigner
 from .executor import LABELS, Column, Executor
@@ -15,6 +18,10 @@ from .seeding import PartitionedSeeding
 
 # `open_dataset`, which is passed in because it is what makes these datasets too.
 Opener = Callable[[Problems, Request, int], Dataset]
+# What the host holds while it gathers one column, sorts it, and finds its optimum.
+OPTIMUM_BYTES_A_ROW = 56
+# The same for gathered groups: their rows, the copies that are at work, and those copies' screens.
+GATHERED_BYTES_A_VALUE, GATHERED_BYTES_A_ROW = 20, 160
 
 
 class PartitionedDataset(Dataset):
@@ -28,6 +35,7 @@ class PartitionedDataset(Dataset):
                 "predict"
             )
         self._executor, self._opener = executor, opener
+        self._memory_limit = plan.request.memory_limit
         self._for_samples = Request(samples_on, plan.request.n_threads)
         self.assigner = PartitionedAssigner(executor, plan.request.n_threads)
 
@@ -62,10 +70,61 @@ class PartitionedDataset(Dataset):
         return rows.astype(np.float64, copy=False).reshape(*indices.shape, rows.shape[1])
 
     def subset(
-        self, indices: np.ndarray, weights: np.ndarray | None, k: int | None = None, passes: int = 1
+        self,
+        indices: np.ndarray,
+        weights: np.ndarray | None,
+        k: int | None = None,
+        passes: int = 1,
+        edges: np.ndarray | None = None,
     ) -> Dataset:
-        chosen = self.problems.sampled(self.given_rows(indices.ravel()), indices.shape, weights, k)
+        chosen = self.problems.sampled(
+            self.given_rows(indices.ravel()), indices.shape, weights, k, edges
+        )
         return self._opener(chosen, self._for_samples, passes)
+
+    def each_subset(self, groups: Groups, passes: int, use: UseSubset) -> None:
+        """One pass gathers as many groups as memory holds. A larger group is streamed."""
+        row_bytes = GATHERED_BYTES_A_VALUE * self.problems.rows.shape[1] + GATHERED_BYTES_A_ROW
+        most_rows = self._room() // row_bytes
+        for numbers in groups.cut(np.flatnonzero(groups.ks), most_rows):
+            own = groups.only(numbers)
+            if len(own.rows) > most_rows:
+                use(self._streamed(own, passes), numbers)
+            else:
+                self._use_gathered(own, passes, use, numbers)
+
+    def _use_gathered(self, own: Groups, passes: int, use: UseSubset, numbers: np.ndarray) -> None:
+        gathered = self.subset_of(own._replace(ks=np.ones(1, int)), passes=1)
+        own = own._replace(rows=np.arange(len(own.rows)))
+        # Rows that a GPU has no room for are in parts again, and must not be gathered for ever.
+        kind = Dataset if isinstance(gathered, PartitionedDataset) else type(gathered)
+        kind.each_subset(gathered, own, passes, lambda subset, at: use(subset, numbers[at]))
+
+    def _streamed(self, group: Groups, passes: int) -> Dataset:
+        rows, weights = self.problems.rows, self.problems.weights
+        shape = len(group.rows), rows.shape[1]
+        shard = ComputedShard(
+            "X", shape, rows.dtype, lambda span: self.given_rows(group.rows[span])
+        )
+        own = None if weights is None else weights[group.rows]
+        problems = self.problems.sampled(Shards([shard]), (1, shape[0]), own, int(group.ks[0]))
+        return self._opener(problems, self._for_samples._replace(memory_limit=self._room()), passes)
+
+    def _room(self) -> int:
+        """The bytes that gathered rows may take."""
+        return self._memory_limit or free_bytes() // 2
+
+    def optimal_centers(self, k: int) -> np.ndarray | None:
+        n = self.problems.rows.shape[0]
+        if self.remote or n * OPTIMUM_BYTES_A_ROW > self._room():
+            return None
+        whole = self.problems.with_rows(self.given_rows(np.arange(n)), self.problems.weights)
+        return self._opener(whole, self._for_samples, 1).optimal_centers(k)
+
+    def search_small(self, searches: list[SmallSearch], k: int) -> np.ndarray | None:
+        (search,) = searches
+        sample = self.subset(search.rows[None], None, k)
+        return sample.search_small([search._replace(rows=np.arange(len(search.rows)))], k)
 
     def seeding(self) -> Seeding:
         return PartitionedSeeding(self, self._executor)

@@ -39,7 +39,9 @@ def survey_borders(
     for row in range(np.uint64(len(weights))):
         least = next_least = np.inf
         best = second = np.uint32(0)
-        for pair in range(np.uint64(pairs.starts[row]), np.uint64(pairs.starts[row + np.uint64(1)])):
+        for pair in range(
+            np.uint64(pairs.starts[row]), np.uint64(pairs.starts[row + np.uint64(1)])
+        ):
             cluster = np.uint32(pairs.clusters[pair])
             priced = pairs.costs[pair] + prices[cluster]
             second = best if priced < least else (cluster if priced < next_least else second)
