@@ -13,7 +13,7 @@ from gpukmeans._core.placement import to_host
 from gpukmeans._core.position import Position, Resume
 from gpukmeans._core.problem import Array, Problems, allowing_underflow
 from gpukmeans._core.protocols import Assigner, Dataset, Summary
-from .limits.starts import merged_with_fixed, with_fixed
+from .limits.starts import merged_with_fixed, moved_to_suit_limits, with_fixed
 from .limits.steps import ConstrainedSteps
 from .lloyd import Run, lloyd
 from .starts import STARTS
@@ -134,6 +134,9 @@ def _draw_centers(dataset: Dataset, config: Config, start: Start) -> Array:
     centers = STARTS[start](dataset, rng, config.k)
     if config.fixed is not None:
         centers = merged_with_fixed(dataset, centers, config.fixed, rng)
+    if config.limits is not None and start == "auto":
+        fixed = 0 if config.fixed is None else len(config.fixed)
+        centers = moved_to_suit_limits(dataset, centers, config.limits, fixed, rng)
     return centers
 
 

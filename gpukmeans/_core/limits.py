@@ -17,4 +17,6 @@ class Pricing(NamedTuple):
 
     labels: np.ndarray  # (n,) int32
     prices: np.ndarray  # (k,) float64, in the unit of the costs
-    reach: np.ndarray  # (k,) float64: how much dearer a move may be, for the solver to hear of it
+    # (k,) float64: how much dearer a move out of each cluster may be, for the solver to hear of it.
+    # None until the limits have come to bind.
+    reach: np.ndarray | None = None

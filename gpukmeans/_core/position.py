@@ -14,7 +14,7 @@ class Position(NamedTuple):
     centers: Array  # (problems, k, d), before that round
     round: int
     moved: np.ndarray  # what the round moved; a new assigner has no earlier labels to count from
-    pricing: Pricing | None = None  # before that round, if size limits had come to bind
+    pricing: Pricing | None = None  # before that round, if there are size limits
 
 
 class Resume(NamedTuple):

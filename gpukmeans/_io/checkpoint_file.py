@@ -32,7 +32,8 @@ def write(path: Path, call: dict[str, Any], saved: Saved) -> None:
             tensors[name] = np.ascontiguousarray(to_host(position.centers)[0])
             fields[name] = {"round": position.round, "moved": int(position.moved[0])}
             for part, values in zip(Pricing._fields, position.pricing or (), strict=False):
-                tensors[f"{name}.{part}"] = values
+                if values is not None:
+                    tensors[f"{name}.{part}"] = values
     FORMAT.write(path, fields, tensors, patient=False)
 
 

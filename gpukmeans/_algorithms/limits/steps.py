@@ -31,16 +31,20 @@ class ConstrainedSteps(Updater):
         self._dataset, self._assigner, problems = dataset, dataset.assigner, dataset.problems
         self._limits, self._fixed = limits, fixed
         self._units = [Units.of(problems, at, limits) for at in range(problems.count) if limits]
-        self._transports: dict[int, Transport] = {}
         self._labels = np.zeros(problems.rows.shape[0] if limits else 0, np.int32)
+        self._pricings = {} if pricing is None else {0: pricing}
+        self._transports: dict[int, Transport] = {}
         self.round_began_with = pricing
-        if pricing is not None:
-            self._transports[0] = self._open_transport(0, pricing)
+        if pricing is not None and pricing.reach is not None:
+            self._open_transport(0)
 
-    def _open_transport(self, problem: int, pricing: Pricing | None = None) -> "Transport":
-        from .packing import transport_for
+    def _open_transport(self, problem: int) -> None:
+        from .packing import Packing
+        from .transport import Transport
 
-        return transport_for(self._dataset, problem, self._units[problem], pricing)
+        units = self._units[problem]
+        kind = Transport if units.weights is None else Packing
+        self._transports[problem] = kind(self._dataset, problem, units)
 
     def start(self, centers: Array) -> Updater:
         self._updater = self._assigner.start(centers)
@@ -53,8 +57,7 @@ class ConstrainedSteps(Updater):
         return self
 
     def run_rounds(self, updater: Updater, active: np.ndarray, most: int) -> tuple[Change, int]:
-        first = self._transports.get(0)
-        self.round_began_with = first and first.pricing
+        self.round_began_with = self._pricings.get(0)
         self.assign(active)
         return self.update(active), 1
 
@@ -69,8 +72,9 @@ class ConstrainedSteps(Updater):
             centers = to_host(self._assigner.centers())
             for problem, transport in self._transports.items():
                 if active[problem]:
-                    span = self._dataset.problems.span(problem)
-                    self._labels[span] = transport.assign(centers[problem])
+                    pricing = transport.assign(centers[problem], self._pricings.get(problem))
+                    self._labels[self._dataset.problems.span(problem)] = pricing.labels
+                    self._pricings[problem] = pricing
             self._assigner.take_labels(self._labels)
 
     def _check_limits(self, unbound: np.ndarray) -> None:
@@ -78,8 +82,10 @@ class ConstrainedSteps(Updater):
         for problem in np.flatnonzero(unbound).tolist():
             span = self._dataset.problems.span(problem)
             self._labels[span] = nearest[span]
-            if not self._units[problem].allow(nearest[span]):
-                self._transports[problem] = self._open_transport(problem)
+            if (units := self._units[problem]).allow(nearest[span]):
+                self._pricings[problem] = Pricing(nearest[span], np.zeros(len(units.most)))
+            else:
+                self._open_transport(problem)
 
     def update(self, active: np.ndarray) -> Change:
         moved, empty = self._updater.update(active)
@@ -87,10 +93,25 @@ class ConstrainedSteps(Updater):
             count, m = len(active), len(self._fixed)
             problems, clusters = np.divmod(np.arange(count * m), m)
             self._assigner.move_centers(problems, clusters, self._fixed[clusters])
+        if self._transports and not self._dataset.problems.metric.absolute:
+            self._follow_means(active & (moved > 0))
         empty = empty.copy()
         for problem in np.flatnonzero(active & (empty > 0)).tolist():
             empty[problem] = len(self.empty_clusters(problem))
         return Change(moved, empty)
+
+    def _follow_means(self, moving: np.ndarray) -> None:
+        """A centre that moves to its rows' mean lowers their mean cost by its squared shift.
+
+        A price that rises by as much is a better first guess for the next round.
+        """
+        shifts = self.shifts()
+        for problem in filter(moving.__getitem__, self._transports):
+            pricing, (_, least, most) = self._pricings[problem], self._units[problem]
+            risen = pricing.prices + shifts[problem]
+            may_be_positive = (least == most) | (pricing.prices > 0)
+            prices = np.where(may_be_positive, risen, np.minimum(risen, 0))
+            self._pricings[problem] = pricing._replace(prices=prices)
 
     def empty_clusters(self, problem: int) -> np.ndarray:
         empty = self._updater.empty_clusters(problem)
@@ -106,7 +127,6 @@ class ConstrainedSteps(Updater):
         if self._limits is None:
             return None
         prices = np.zeros(self._refillable.shape)
-        for problem, transport in self._transports.items():
-            assert transport.pricing is not None
-            prices[problem] = transport.pricing.prices
+        for problem, pricing in self._pricings.items():
+            prices[problem] = pricing.prices
         return prices * float(self._dataset.problems.metric.inertia_share)

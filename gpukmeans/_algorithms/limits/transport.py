@@ -19,22 +19,25 @@ from .units import Units
 # A cluster's reach aims at this many moves, and this many more for each row that it had to trade.
 FEWEST_MOVES, MOVES_A_TRADE = 12, 4
 LEAST_FACTOR, LARGEST_FACTOR = 1 / 4, 2
+# Tied rows shrink a reach for ever, so it keeps this share of the median.
+LEAST_REACH = 1e-4
 # Rough methods need not converge, so they get only so many turns in a round.
 MOST_ROUGH_TURNS = 32
 STALLED = 0.7
 
 
 class Transport:
-    def __init__(
-        self, dataset: Dataset, problem: int, units: Units, pricing: Pricing | None = None
-    ) -> None:
-        self.units, self.pricing, self._k = units, pricing, len(units.least)
+    def __init__(self, dataset: Dataset, problem: int, units: Units) -> None:
+        self.units, self._k = units, len(units.least)
         self.shortlists = Shortlists(dataset, problem, self._k)
 
-    def assign(self, centers: np.ndarray) -> np.ndarray:
-        """The labels for (k, d) centres. A row whose weight is split has that of its main part."""
+    def assign(self, centers: np.ndarray, last: Pricing | None) -> Pricing:
+        """For (k, d) centres. A row whose weight is split gets the label of its main part."""
         self._centers, units = centers, self.units
-        labels, prices, reach = map(np.copy, self.pricing or self._first_pricing())
+        if last is None or last.reach is None:
+            labels, prices, reach = self._first_guess()
+        else:
+            labels, prices, reach = last.labels.copy(), last.prices.copy(), last.reach
         self._labels, self.pairs = labels, Pairs(self._k, units.weights)
         self.ledger = Ledger(units.loads(labels), units.least, units.most, prices)
 
@@ -49,10 +52,11 @@ class Transport:
         trades = np.bincount(np.append(settled[traded], labels[traded]), minlength=self._k)
         factors = (FEWEST_MOVES + MOVES_A_TRADE * trades) / (heard + 1)
         largest = np.where((trades > 0) | (prices != 0), LARGEST_FACTOR, 1)
-        self.pricing = Pricing(labels, prices, reach * np.clip(factors, LEAST_FACTOR, largest))
-        return labels
+        self.reach = reach * np.clip(factors, LEAST_FACTOR, largest)
+        return Pricing(labels, prices, np.maximum(self.reach, LEAST_REACH * np.median(self.reach)))
 
-    def _first_pricing(self) -> Pricing:
+    def _first_guess(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The nearest centres, prices of 0, and a reach in proportion to the rows' margins."""
         prices, units = np.zeros(self._k), self.units
         labels, gaps = self.shortlists.rank_all(self._centers, prices)
         sizes = np.maximum(np.bincount(labels, minlength=self._k), 1)
@@ -60,7 +64,7 @@ class Transport:
         off = np.abs(loads - np.clip(loads, units.least, units.most)).mean() / loads.mean()
         shares = np.minimum(FEWEST_MOVES / sizes + MOVES_A_TRADE * off, 1)
         reach = np.bincount(labels, gaps / sizes[labels], self._k) * shares
-        return Pricing(labels, prices, np.where(reach > 0, reach, reach.mean()))
+        return labels, prices, np.where(reach > 0, reach, reach.mean())
 
     def _balance(self, reach: np.ndarray) -> None:
         """Each turn of this loop adds pairs, or brings the loads nearer to their limits."""

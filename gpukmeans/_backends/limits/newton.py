@@ -1,6 +1,6 @@
 """Prices that bring the loads near their limits, by damped Newton steps on the listed rows."""
 
-import os
+
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from gpukmeans.kernels.cpu.limits.newton import (
 )
 from gpukmeans.kernels.cpu.limits.paths import Ledger
 
-TRUST = float(os.environ.get("TRUST", 1))
+# A price changes by at most this many times the reach of the rows that list its cluster.
+TRUST = 3
 MOST_SURVEYS = 24
 # A step is halved until it lowers the surplus, but not below this.
 SHORTEST_STEP = 1 / 16

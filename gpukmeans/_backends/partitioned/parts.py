@@ -318,7 +318,7 @@ class StreamedPart(Part):
 
     def _holding(self, rows: np.ndarray) -> tuple[Dataset, np.ndarray]:
         is_new = np.diff(rows, prepend=-1) > 0
-        if np.count_nonzero(is_new) > MOST_STALE * (self.span.stop - self.span.start):
+        if np.count_nonzero(is_new) > MOST_REREAD * (self.span.stop - self.span.start):
             return self._dataset(), rows
         return self._picked(rows[is_new]), is_new.cumsum() - 1
 
