@@ -3,6 +3,7 @@
 import contextvars
 from collections.abc import Callable
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class GroupFits:
         self.labels, self.distances = np.zeros(n, np.int32), np.zeros(n)
         self.centers: list[np.ndarray] = [np.empty(0)] * count
         self.sizes: list[np.ndarray] = [np.empty(0)] * count
+        self.prices: dict[int, np.ndarray] = {}  # of the groups that had limits
         self.inertia = [Fraction(0)] * count
         converged, out_of_rows = np.zeros((2, count), bool)
         self.run = Run(np.zeros(count, np.int64), converged, out_of_rows, interrupted=False)
@@ -57,8 +59,11 @@ class GroupFits:
             self.centers[number] = centers[at]
             self.sizes[number] = sizes[at]
             self.inertia[number] = summary.inertia[at]
+            if solution.prices is not None:
+                self.prices[number] = solution.prices[at]
 
     def solution(self) -> Solution:
-        """Its centres and sizes are lists."""
+        """Its centres, sizes and prices are lists."""
         summary = Summary(self.labels, self.distances, self.sizes, self.inertia)
-        return Solution(self.run, summary, self.centers)
+        prices: Any = [self.prices[number] for number in sorted(self.prices)]
+        return Solution(self.run, summary, self.centers, prices or None)

@@ -18,6 +18,7 @@ from gpukmeans._core.protocols import Dataset
 from gpukmeans._io.arrays import Data, as_array, as_data
 from gpukmeans._io.conversion import as_weights, check_size, on_host
 from gpukmeans._io.sparse import is_sparse
+from .constraints import as_limits
 from .job import open_checked, warn_of_too_few_rows
 from .observers import observers_for
 from .options import as_config, as_count, as_request, as_start
@@ -137,6 +138,7 @@ def fit_batch(
         init: The name of a start, (B, k, d) centres or a list of them, or (k, d) centres for all.
         sample_weight: (B, n) weights, a list with each problem's weights or None, or (n,) for all.
         min_size, max_size: One number or k for all the problems, or (B, 1) or (B, k) numbers.
+            With a k for each problem, a problem takes the first of these that it needs.
     """
     data, edges = _join(Xs) if isinstance(Xs, list | tuple) else _flatten(Xs)
     lengths = np.diff(edges)
@@ -144,8 +146,9 @@ def fit_batch(
     weights = None if sample_weight is None else _as_weights(sample_weight, lengths.tolist())
     problems = data.problems(weights, int(ks.max()), as_metric(metric), edges)
     config = as_config(problems.k, max_iter, tol, n_init, random_state)
-    request = as_request(backend, n_threads)
     is_ragged = ks.ndim == 1
+    config = config._replace(limits=as_limits(min_size, max_size, problems, ks))
+    request = as_request(backend, n_threads)
     if is_ragged:
         start = _as_ragged_starts(init, ks, problems, data, request)
     else:
@@ -179,6 +182,8 @@ def _as_ks(k: Any, lengths: np.ndarray) -> np.ndarray:
 
 def _solve_ragged(dataset: Dataset, ks: np.ndarray, config: Config, start: Any) -> Solution:
     def setup(_: Dataset, numbers: np.ndarray, own: Config) -> tuple[Config, Start]:
+        if own.limits is not None:
+            own = own._replace(limits=own.limits.of(numbers, own.k))
         return own, start if isinstance(start, str) else np.array([start[at] for at in numbers])
 
     edges, fits = dataset.problems.edges, GroupFits(dataset, len(ks))

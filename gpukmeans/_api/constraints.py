@@ -28,15 +28,18 @@ class Constraints(NamedTuple):
 
 
 @allowing_underflow
-def as_limits(min_size: object, max_size: object, problems: Problems) -> SizeLimits | None:
+def as_limits(
+    min_size: object, max_size: object, problems: Problems, ks: np.ndarray | None = None
+) -> SizeLimits | None:
+    """`ks` are the problems' own numbers of clusters, if some have fewer than `problems.k`."""
     if min_size is None and max_size is None:
         return None
     limits = SizeLimits(
         _as_sizes(0 if min_size is None else min_size, "min_size", problems),
         _as_sizes(np.inf if max_size is None else max_size, "max_size", problems),
     )
-    for problem in range(problems.count):
-        _check_feasible(limits, problems, problem)
+    for problem, k in enumerate(np.broadcast_to(problems.k if ks is None else ks, problems.count)):
+        _check_feasible(*(sizes[problem, :k] for sizes in limits), problems, problem)
     return limits
 
 
@@ -55,16 +58,15 @@ def _as_sizes(given: object, name: str, problems: Problems) -> np.ndarray:
     return sizes
 
 
-def _check_feasible(limits: SizeLimits, problems: Problems, problem: int) -> None:
+def _check_feasible(least: np.ndarray, most: np.ndarray, problems: Problems, problem: int) -> None:
     """With weights, only the fit can tell whether whole rows can be packed."""
-    least, most = (sizes[problem] for sizes in limits)
     for cluster in np.flatnonzero(least > most)[:1]:
         raise ValueError(
             f"cluster {cluster} has min_size {least[cluster]:.15g}, which is above its max_size "
             f"of {most[cluster]:.15g}"
         )
     name, span = problems.name_of(problem), problems.span(problem)
-    units = Units.of(problems, problem, limits)
+    units = Units.of(problems, problem, least, most)
     if problems.weights is None or units.weights is None:
         total = span.stop - span.start
         has, least, most = f"{name} has {total} rows", np.ceil(least), np.floor(most)
@@ -80,7 +82,7 @@ def _check_feasible(limits: SizeLimits, problems: Problems, problem: int) -> Non
     too_few, too_many = sum(units.least.tolist()) > total, sum(units.most.tolist()) < total
     if too_few or too_many or (units.least > units.most).any():
         raise ValueError(
-            f"{has}, and whole rows cannot meet limits on {problems.k} clusters whose min_size "
+            f"{has}, and whole rows cannot meet limits on {len(most)} clusters whose min_size "
             f"adds up to {fewest:.15g} and max_size to {room:.15g}"
         )
 

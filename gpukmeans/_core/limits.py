@@ -11,6 +11,10 @@ class SizeLimits(NamedTuple):
     least: np.ndarray  # (problems, k) float64
     most: np.ndarray  # (problems, k) float64, perhaps infinite
 
+    def of(self, problems: np.ndarray, k: int) -> "SizeLimits":
+        """Those of some problems' first k clusters."""
+        return SizeLimits(self.least[problems, :k], self.most[problems, :k])
+
 
 class Pricing(NamedTuple):
     """One problem's state between two rounds. With the centres, it decides all that follows."""

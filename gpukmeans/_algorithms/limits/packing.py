@@ -20,6 +20,8 @@ HEAVY = 1 / 8
 TRIES = ((1, 4), (8, 16), (np.inf, 64))
 # As a last resort, this many pairs join rows with every cluster.
 MOST_PAIRS = 1 << 20
+# Packings that ignore the cost are tried until they have placed this many rows.
+PACKED_ROWS, MOST_PACKINGS = 20_000, 400
 
 
 class Packing(Transport):
@@ -114,11 +116,20 @@ class Packing(Transport):
         )
 
     def _packed_anyhow(self) -> np.ndarray:
-        """Whatever it costs: the heaviest rows first, by two rules of bin packing."""
+        """Whatever it costs: the heaviest rows first, by two rules of bin packing in turn.
+
+        Later tries order the rows by weights with noise, which is the same in every fit.
+        """
         weights, least, most = self.units
         assert weights is not None
-        order = np.argsort(-weights, kind="stable")
-        for pack in _into_the_emptiest, _into_the_fullest:
+        rng, tries = (
+            np.random.default_rng(0),
+            np.clip(PACKED_ROWS // len(weights), 2, MOST_PACKINGS),
+        )
+        for number in range(tries):
+            noise = rng.uniform(1, 3, len(weights)) if number >= 2 else 1
+            order = np.argsort(-weights * noise, kind="stable")
+            pack = _into_the_fullest if number % 2 else _into_the_emptiest
             labels = np.empty_like(self._labels)
             labels[order] = pack(weights[order].tolist(), least, most)
             if self._repair(labels, TRIES[-1][1]):

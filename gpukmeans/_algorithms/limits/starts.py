@@ -58,7 +58,7 @@ def moved_to_suit_limits(
     problems, (count, k, _) = dataset.problems, centers.shape
     dataset.assigner.label(centers)
     labels = to_host(dataset.assigner.labels())
-    units = [Units.of(problems, at, limits) for at in range(count)]
+    units = Units.of_each(problems, limits)
     binding = [at for at in range(count) if not units[at].allow(labels[problems.span(at)])]
     if not binding or fixed == k:
         return centers

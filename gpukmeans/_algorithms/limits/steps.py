@@ -30,7 +30,7 @@ class ConstrainedSteps(Updater):
         """`pricing` is where an earlier run of the only problem stood."""
         self._dataset, self._assigner, problems = dataset, dataset.assigner, dataset.problems
         self._limits, self._fixed = limits, fixed
-        self._units = [Units.of(problems, at, limits) for at in range(problems.count) if limits]
+        self._units = [] if limits is None else Units.of_each(problems, limits)
         self._labels = np.zeros(problems.rows.shape[0] if limits else 0, np.int32)
         self._pricings = {} if pricing is None else {0: pricing}
         self._transports: dict[int, Transport] = {}

@@ -22,8 +22,8 @@ class Units(NamedTuple):
     most: np.ndarray  # (k,) int64
 
     @classmethod
-    def of(cls, problems: Problems, problem: int, limits: SizeLimits) -> Self:
-        span, least, most = problems.span(problem), limits.least[problem], limits.most[problem]
+    def of(cls, problems: Problems, problem: int, least: np.ndarray, most: np.ndarray) -> Self:
+        span = problems.span(problem)
         if problems.weights is None:
             total = span.stop - span.start
             return cls(None, *_whole(least, most, total))
@@ -39,6 +39,10 @@ class Units(NamedTuple):
         # Every load is a multiple of this. With equal weights, no row is then ever split.
         step = np.gcd.reduce(weights)
         return cls(weights // step, -(-least // step), most // step)
+
+    @classmethod
+    def of_each(cls, problems: Problems, limits: SizeLimits) -> list[Self]:
+        return [cls.of(problems, at, *own) for at, own in enumerate(zip(*limits, strict=True))]
 
     def loads(self, labels: np.ndarray) -> np.ndarray:
         if self.weights is None:

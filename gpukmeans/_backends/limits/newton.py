@@ -1,12 +1,11 @@
 """Prices that bring the loads near their limits, by damped Newton steps on the listed rows."""
 
-
-
 import numpy as np
 
 from gpukmeans.kernels.cpu.limits.arcs import PairTable
 from gpukmeans.kernels.cpu.limits.newton import (
     Borders,
+    add_up_reach,
     join_components,
     solve_laplacian,
     survey_borders,
@@ -45,10 +44,10 @@ def approach_prices(
     room = Borders(np.empty((len(weights) + 1, 2), np.int32), np.empty(len(weights) + 1))
 
     # Farther than this, a price would draw rows that are not listed.
-    held = table.clusters[table.shares > 0]
-    own_reach = bandwidths[held[table.owners[table.shares > 0].searchsorted(table.owners)]]
-    radii = np.bincount(table.clusters, own_reach, k) / np.bincount(table.clusters, minlength=k)
-    box = ledger.prices - TRUST * np.nan_to_num(radii), ledger.prices + TRUST * np.nan_to_num(radii)
+    totals, counts = np.zeros((2, k))
+    add_up_reach(table, bandwidths, totals, counts)
+    radii = TRUST * totals / np.maximum(counts, 1)
+    box = ledger.prices - radii, ledger.prices + radii
     lowest, step, share = total_surplus(ledger), np.zeros(k), 0.0
     for _ in range(MOST_SURVEYS):
         prices = np.clip(ledger.prices + share * step, *box)

@@ -55,6 +55,20 @@ def survey_borders(
     return count
 
 
+@kernel
+def add_up_reach(
+    pairs: PairTable, reach: np.ndarray, totals: np.ndarray, counts: np.ndarray
+) -> None:
+    """For each cluster, over the rows that list it: the `reach` of the cluster that they are in."""
+    for row in range(len(pairs.starts) - 1):
+        own, span = 0.0, range(pairs.starts[row], pairs.starts[row + 1])
+        for pair in span:
+            own = reach[pairs.clusters[pair]] if pairs.shares[pair] else own
+        for pair in span:
+            totals[pairs.clusters[pair]] += own
+            counts[pairs.clusters[pair]] += own > 0
+
+
 @inline
 def _root(parents: np.ndarray, cluster: int) -> int:
     while parents[cluster] != cluster:

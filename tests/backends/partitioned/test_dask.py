@@ -62,6 +62,15 @@ def shown(result):
 
 
 @pytest.mark.parametrize("limit", [None, 60_000], ids=["kept", "streamed"])
+def test_size_limits(client, limit):
+    options = {"max_size": 400, "fixed": X[-1:], "max_iter": 1}
+    expected, rows = fit(X, 8, X[:8], **options), da.from_array(X, CHUNKS)
+    got = fit(rows, 8, X[:8], memory_limit=limit, **options)
+    assert shown(got) == shown(expected)
+    np.testing.assert_array_equal(got.predict(rows).compute(), expected.predict(X))
+
+
+@pytest.mark.parametrize("limit", [None, 60_000], ids=["kept", "streamed"])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_the_same_bits(client, metric, limit, monkeypatch):
     if metric == "cosine":
