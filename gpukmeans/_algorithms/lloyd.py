@@ -2,18 +2,27 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from gpukmeans._core.position import Position
 from gpukmeans._core.problem import Array
-from gpukmeans._core.protocols import Dataset
+from gpukmeans._core.protocols import Change, Dataset, Updater
 from .empty_clusters import refill_empty_clusters
-from .limits.steps import ConstrainedSteps
 
 # Follows each round, with its number and the rows moved, and ends the run by returning True.
 OnRound = Callable[[int, np.ndarray], bool]
+
+
+class Steps(Protocol):
+    """What the loop needs of an `Assigner`."""
+
+    def start(self, centers: Array) -> Updater: ...
+
+    def run_rounds(self, updater: Updater, active: np.ndarray, most: int) -> tuple[Change, int]: ...
+
+    def assign(self, active: np.ndarray) -> None: ...
 
 
 class Run(NamedTuple):
@@ -32,7 +41,7 @@ def lloyd(
     shift_limits: np.ndarray | None = None,
     on_round: OnRound | None = None,
     replay: Position | None = None,
-    steps: ConstrainedSteps | None = None,
+    steps: Steps | None = None,
 ) -> Run:
     """Run from (problems, k, d) centres, and leave the dataset's assigner with their final labels.
 

@@ -39,7 +39,7 @@ def as_limits(
         _as_sizes(np.inf if max_size is None else max_size, "max_size", problems),
     )
     for problem, k in enumerate(np.broadcast_to(problems.k if ks is None else ks, problems.count)):
-        _check_feasible(*(sizes[problem, :k] for sizes in limits), problems, problem)
+        _check_feasible(limits.least[problem, :k], limits.most[problem, :k], problems, problem)
     return limits
 
 

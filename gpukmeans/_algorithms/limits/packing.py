@@ -62,10 +62,9 @@ class Packing(Transport):
         is_other = clusters != self._labels[rows]
         rows, clusters = rows[is_other], clusters[is_other]
         owners = np.unique(rows)
-        others, own = (
-            Found(*pair, self.shortlists.costs(*pair, self._centers))
-            for pair in ((rows, clusters), (owners, self._labels[owners]))
-        )
+        labels, costs = self._labels[owners], self.shortlists.costs
+        others = Found(rows, clusters, costs(rows, clusters, self._centers))
+        own = Found(owners, labels, costs(owners, labels, self._centers))
         self.pairs.add(others, own)
 
     def _list(self, labels: np.ndarray) -> None:
@@ -92,7 +91,7 @@ class Packing(Transport):
         return labels if self._repair(labels, TRIES[-1][1]) else None
 
     def _with_heavy_rows_apart(self) -> np.ndarray:
-        """A chain trades one row for one, so it cannot make room for a heavy row among light ones."""
+        """A chain trades one row for one, and cannot make room for a heavy row among light ones."""
         (weights, _, most), labels = self.units, self._labels.copy()
         assert weights is not None
         heavy = np.flatnonzero(weights > HEAVY * most.min(where=most > 0, initial=most.max()))
@@ -138,8 +137,8 @@ class Packing(Transport):
         raise ValueError(
             f"found no way to place {len(weights)} whole rows within the limits: as shares of the "
             f"total weight, min_size adds up to {sum(least.tolist()) / total:.6g} and max_size to "
-            f"{sum(most.tolist()) / total:.6g}, and the heaviest row has {weights.max() / total:.3g}"
-            "; widen the limits"
+            f"{sum(most.tolist()) / total:.6g}, and the heaviest row has "
+            f"{weights.max() / total:.3g}; widen the limits"
         )
 
 

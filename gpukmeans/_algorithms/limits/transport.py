@@ -9,11 +9,10 @@ certifies its answer, or gives it the pairs that it missed (column generation).
 import numpy as np
 
 from gpukmeans._backends.limits.newton import surpluses, total_surplus
-from gpukmeans._backends.limits.pairs import Pairs
+from gpukmeans._backends.limits.pairs import Ledger, Pairs
 from gpukmeans._backends.limits.shortlists import Found, Shortlists
 from gpukmeans._core.limits import Pricing
 from gpukmeans._core.protocols import Dataset
-from gpukmeans.kernels.cpu.limits.paths import Ledger
 from .units import Units
 
 # A cluster's reach aims at this many moves, and this many more for each row that it had to trade.
@@ -136,7 +135,7 @@ class Transport:
         rows = rows[self.pairs.weights_of(rows) > 0]
         if len(rows) == 0:
             return
-        count = min(lists.width, np.count_nonzero(targets))
+        count = min(lists.width, int(targets.sum()))
         clusters, priced = lists.cheapest(rows, centers, np.where(targets, prices, np.inf), count)
         labels = self._labels[rows]
         own_costs = lists.costs(rows, labels, centers)

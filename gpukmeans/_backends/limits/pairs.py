@@ -9,6 +9,8 @@ from gpukmeans.kernels.cpu.limits.paths import Ledger as Ledger
 from .newton import approach_prices, total_surplus
 from .shortlists import Found
 
+__all__ = ["Ledger", "Pairs"]
+
 # The solver comes back to Python, where Ctrl-C is seen, once it has searched this many clusters.
 PATIENCE = 1 << 18
 # A path adds moves to the graph, which starts with room for this many for each pair.
@@ -124,5 +126,7 @@ def _allocate(k: int, moves: int) -> tuple[Graph, paths.PathSearch]:
         used=np.zeros(2, np.int64),
     )
     queue = Queue(np.empty(arcs + 1), np.empty(arcs + 1, np.int32))
-    search = paths.PathSearch(np.full(k, np.inf), *np.empty((2, k), np.int32), queue)
+    search = paths.PathSearch(
+        np.full(k, np.inf), np.empty(k, np.int32), np.empty(k, np.int32), queue
+    )
     return graph, search

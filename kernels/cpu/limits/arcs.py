@@ -5,7 +5,7 @@ moves in a pairing heap (Fredman and others, 1986), and knows the least of their
 whose row has left is dropped once it comes to the top.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,7 +58,7 @@ def _arc_between(graph: Graph, a: int, b: int) -> int:
 
 
 @inline
-def _meld(graph: Graph, a: int, b: int) -> int:
+def _meld(graph: Graph, a: Any, b: Any) -> Any:
     """Join two heaps, either of which may be NONE. Returns the top."""
     if min(a, b) == NONE:
         return max(a, b)
@@ -68,13 +68,13 @@ def _meld(graph: Graph, a: int, b: int) -> int:
 
 
 @inline
-def _without_top(graph: Graph, top: int) -> int:
+def _without_top(graph: Graph, top: Any) -> Any:
     """Meld the children in pairs, and then the pairs from the last to the first."""
     moves, paired, rest = graph.moves, NONE, NONE
     child = np.int64(moves[top, CHILD])
     while child != NONE:
         second = np.int64(moves[child, SIBLING])
-        following = NONE if second == NONE else moves[second, SIBLING]
+        following: Any = NONE if second == NONE else moves[second, SIBLING]
         pair = _meld(graph, child, second)
         moves[pair, SIBLING] = paired
         paired, child = pair, following

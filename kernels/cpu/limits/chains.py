@@ -5,7 +5,7 @@ third, and so on (Glover, 1996). One that is under its limit draws rows in the s
 may end where it began, which makes it a swap. A move is named by the pair that the row joins.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,7 +48,7 @@ def _make_move(pairs: PairTable, placed: Placement, ledger: Ledger, move: int) -
 
 
 @inline
-def _far_end(pairs: PairTable, placed: Placement, move: int, sign: int) -> int:
+def _far_end(pairs: PairTable, placed: Placement, move: int, sign: int) -> Any:
     """The cluster from which the chain goes on: the one joined, or if it draws, the one left."""
     return np.int64(pairs.clusters[move if sign > 0 else placed.chosen[pairs.owners[move]]])
 

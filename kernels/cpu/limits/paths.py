@@ -103,7 +103,7 @@ def _search(graph: Graph, ledger: Ledger, search: PathSearch, source: int, side:
     """
     lengths, queue, prices, sign = search.lengths, search.queue, ledger.prices, 1 - 2 * side
     lengths[source], search.seen[0] = 0, source
-    end, shortest, seen, size = NONE, np.inf, 1, push(queue, 0, 0.0, source)
+    end, shortest, seen, size = np.int64(NONE), np.inf, 1, push(queue, 0, 0.0, source)
     while size and queue.keys[0] < shortest:
         length, a = queue.keys[0], np.int64(queue.items[0])
         size = pop(queue, size)
