@@ -29,12 +29,11 @@ TENSORS = {
     "distances": (("F64",), "n"),
     "offsets": (("F64",), "d"),
     "scales": (("F64",), "d"),
+    "imputed": (("F64",), "d"),
     "prices": (("F64",), "k"),
 }
 REQUIRED = {"centers", "sizes", "inertia"}
-OPTIONAL_GROUPS = [{"labels", "distances"}, {"offsets", "scales"}, {"prices"}]
-# A model with none of these is written as format 1, which every release reads.
-NEW_IN_2 = {"prices"}
+OPTIONAL_GROUPS = [{"labels", "distances"}, {"offsets", "scales"}, {"imputed"}, {"prices"}]
 
 
 def write_model(path: str | os.PathLike[str], model: Mapping[str, Any], labels: bool) -> None:
@@ -52,11 +51,15 @@ def write_model(path: str | os.PathLike[str], model: Mapping[str, Any], labels: 
         tensors.update(labels=tensor("labels", np.int32), distances=tensor("distances", np.float64))
     if (scaling := model["scaling"]) is not None:
         tensors.update(offsets=scaling.offsets, scales=scaling.scales)
+    if model["imputed"] is not None:
+        tensors.update(imputed=tensor("imputed", np.float64))
+    fields = {"version": 1} | {name: model[name] for name in FIELDS}
+    if model["missing"] != "error" or model["categories"]:
+        fields |= {"version": 2, "missing": model["missing"], "categories": model["categories"]}
     if model["prices"] is not None:
         tensors.update(prices=tensor("prices", np.float64))
-    fields = {name: model[name] for name in FIELDS}
-    version = 2 if NEW_IN_2 & {*tensors, *fields} else 1
-    FORMAT.write(path, {"version": version, **fields}, tensors)
+        fields["version"] = 2
+    FORMAT.write(path, fields, tensors)
 
 
 def read_model(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -67,7 +70,8 @@ def read_model(path: str | os.PathLike[str]) -> dict[str, Any]:
     if "checksum" in fields:  # The format does not demand one.
         verify(fields, tensors)
     centers, labels = tensors["centers"], tensors.get("labels")
-    if labels is not None and not 0 <= labels.min() <= labels.max() < len(centers):
+    least = -1 if fields["version"] > 1 else 0  # A skipped row has no cluster.
+    if labels is not None and not least <= labels.min() <= labels.max() < len(centers):
         raise ValueError("some of its labels name no centre")
     return {name: fields[name] for name in FIELDS} | {
         "centers": as_centers(centers, "centers", centers.shape, centers.dtype),
@@ -79,6 +83,21 @@ def read_model(path: str | os.PathLike[str]) -> dict[str, Any]:
         "metric": as_metric(fields["metric"]).name,
         "columns": None if fields["columns"] is None else tuple(fields["columns"]),
         "scaling": Scaling(tensors["offsets"], tensors["scales"]) if "scales" in tensors else None,
+        "imputed": tensors.get("imputed"),
+        **(_read_preparation(fields) if fields["version"] > 1 else {}),
+    }
+
+
+def _read_preparation(fields: dict[str, Any]) -> dict[str, Any]:
+    categories = fields.get("categories") or {}
+    if not isinstance(categories, dict) or not all(
+        isinstance(values, list) and all(isinstance(value, str) for value in values)
+        for values in categories.values()
+    ):
+        raise ValueError("its metadata lacks a valid 'categories'")
+    return {
+        "missing": fields.get("missing", "error"),
+        "categories": {name: tuple(values) for name, values in categories.items()} or None,
     }
 
 

@@ -1,14 +1,16 @@
 """Rows on one GPU, with the assigner that suits their metric."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from gpukmeans._core.problem import Array, Problems
-from gpukmeans._core.protocols import Dataset, Ranking, Seeding, ValueRange
+from gpukmeans._core.protocols import Dataset, MeanDistances, Ranking, Seeding, ValueRange
 from gpukmeans._core.row_values import RowValues
 from gpukmeans._core.steps import Pull, as_valid_centers
 from ..common.priced import PricedDataset
+from ..common.silhouette import tiled_mean_distances
 from .assigner import Choices, CudaAssigner, CudaScreenedAssigner
 from .gpu import DeviceArray, Gpu
 from .manhattan import CudaManhattanAssigner, CudaManhattanSeeding
@@ -18,6 +20,7 @@ from .ranking import CudaRanking
 from .row_values import CudaRowValues
 from .rows import CudaRows
 from .seeding import CudaEuclideanSeeding
+from .silhouette import sum_distances
 from .table import CudaTable
 
 
@@ -114,6 +117,9 @@ class CudaDataset(PricedDataset):
             self.assigner.measure(picked, points, labels, measured)
             costs[batch] = gpu.download(measured)
         return costs
+
+    def mean_distances(self, order: np.ndarray, sizes: np.ndarray) -> MeanDistances:
+        return tiled_mean_distances(self, order, sizes, partial(sum_distances, self.rows))
 
     def nearest_others(self, points: np.ndarray, count: int) -> np.ndarray:
         points = points.astype(self.problems.center_dtype)
