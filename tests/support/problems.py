@@ -187,5 +187,5 @@ def on_bisectors(rng, centers, n, nudge):
 
 def all_distances(model, X, dtype):
     """What `KMeans.transform` gives, for any model and any X."""
-    predictor, data = model._query(X)
-    return predictor.all_distances(data, np.dtype(dtype))
+    predictor, prepared = model._query(X)
+    return predictor.all_distances(prepared.data, np.dtype(dtype))

@@ -9,7 +9,7 @@ certifies its answer, or gives it the pairs that it missed (column generation).
 import numpy as np
 
 from gpukmeans._backends.limits.newton import surpluses, total_surplus
-from gpukmeans._backends.limits.pairs import Ledger, Pairs
+from gpukmeans._backends.limits.pairs import KnownPairs, Ledger
 from gpukmeans._backends.limits.shortlists import Found, Shortlists
 from gpukmeans._core.limits import Pricing
 from gpukmeans._core.protocols import Dataset
@@ -37,7 +37,7 @@ class Transport:
             labels, prices, reach = self._first_guess()
         else:
             labels, prices, reach = last.labels.copy(), last.prices.copy(), last.reach
-        self._labels, self.pairs = labels, Pairs(self._k, units.weights)
+        self._labels, self.pairs = labels, KnownPairs(self._k, units.weights)
         self.ledger = Ledger(units.loads(labels), units.least, units.most, prices)
 
         found = self._look(reach)

@@ -3,13 +3,13 @@
 import numpy as np
 
 from gpukmeans.kernels.cpu.limits import paths
-from gpukmeans.kernels.cpu.limits.arcs import NONE, Graph, PairTable
-from gpukmeans.kernels.cpu.limits.heap import Queue
+from gpukmeans.kernels.cpu.limits.arcs import NONE, MoveGraph, PairTable
+from gpukmeans.kernels.cpu.limits.heap import BinaryHeap
 from gpukmeans.kernels.cpu.limits.paths import Ledger as Ledger
 from .newton import approach_prices, total_surplus
 from .shortlists import Found
 
-__all__ = ["Ledger", "Pairs"]
+__all__ = ["KnownPairs", "Ledger"]
 
 # The solver comes back to Python, where Ctrl-C is seen, once it has searched this many clusters.
 PATIENCE = 1 << 18
@@ -21,7 +21,7 @@ FEW_ROWS = 2
 PATHS_A_CLUSTER = 16
 
 
-class Pairs:
+class KnownPairs:
     """A row that has no pair here lies wholly in the cluster of its label."""
 
     def __init__(self, k: int, weights: np.ndarray | None) -> None:
@@ -114,9 +114,9 @@ def _balance(table: PairTable, ledger: Ledger) -> np.ndarray:
     return closed
 
 
-def _allocate(k: int, moves: int) -> tuple[Graph, paths.PathSearch]:
+def _allocate(k: int, moves: int) -> tuple[MoveGraph, paths.PathSearch]:
     arcs = min(moves, k * k)
-    graph = Graph(
+    graph = MoveGraph(
         firsts=np.full((2, k), NONE, np.int32),
         arcs=np.empty((arcs, 5), np.int32),
         least_losses=np.empty(arcs),
@@ -125,7 +125,7 @@ def _allocate(k: int, moves: int) -> tuple[Graph, paths.PathSearch]:
         losses=np.empty(moves),
         used=np.zeros(2, np.int64),
     )
-    queue = Queue(np.empty(arcs + 1), np.empty(arcs + 1, np.int32))
+    queue = BinaryHeap(np.empty(arcs + 1), np.empty(arcs + 1, np.int32))
     search = paths.PathSearch(
         np.full(k, np.inf), np.empty(k, np.int32), np.empty(k, np.int32), queue
     )

@@ -3,15 +3,15 @@
 import numpy as np
 
 from gpukmeans.kernels.cpu.limits import chains
-from gpukmeans.kernels.cpu.limits.heap import Queue
+from gpukmeans.kernels.cpu.limits.heap import BinaryHeap
 from gpukmeans.kernels.cpu.limits.paths import Ledger
-from .pairs import Pairs
+from .pairs import KnownPairs
 
 MOST_SWEEPS, SWAP_TRIES = 8, 256
 
 
 class WholeRows:
-    def __init__(self, pairs: Pairs, labels: np.ndarray, ledger: Ledger) -> None:
+    def __init__(self, pairs: KnownPairs, labels: np.ndarray, ledger: Ledger) -> None:
         """Every listed row must have a pair for its label. The ledger's loads follow the moves."""
         self._rows, self._table, self._ledger = pairs.rows, pairs.table, ledger
         clusters, k = pairs.table.clusters, len(ledger.loads)
@@ -29,7 +29,7 @@ class WholeRows:
             parents=np.full(count, chains.UNSEEN, np.int32),
             seen=np.empty(count, np.int32),
             visits=np.zeros(len(loads), np.int64),
-            queue=Queue(np.empty(count + 1), np.empty(count + 1, np.int32)),
+            queue=BinaryHeap(np.empty(count + 1), np.empty(count + 1, np.int32)),
         )
         given, going = (self._table, self._placed, self._ledger, search), True
         while len(outside := np.flatnonzero((loads < least) | (loads > most))) and going:

@@ -12,10 +12,10 @@ import numpy as np
 from ..runtime.jit import inline, routine
 
 NONE = -1
-# The columns of `Graph.arcs`. The first two pairs are indexed by a side: OUT or IN.
+# The columns of `MoveGraph.arcs`. The first two pairs are indexed by a side: OUT or IN.
 OUT, IN = 0, 1
 END, NEXT, TOP = 0, 2, 4
-# The columns of `Graph.moves`.
+# The columns of `MoveGraph.moves`.
 LEAVES, JOINS, CHILD, SIBLING = range(4)
 
 
@@ -29,7 +29,7 @@ class PairTable(NamedTuple):
     shares: np.ndarray  # int64: how much of the row's weight is in the cluster
 
 
-class Graph(NamedTuple):
+class MoveGraph(NamedTuple):
     firsts: np.ndarray  # (2, k) int32: each cluster's first arc out, and first arc in
     arcs: np.ndarray  # (room, 5) int32: its two clusters, their next arcs, and its heap's top
     least_losses: np.ndarray  # (room,) float64: infinite for an arc with no move
@@ -40,7 +40,7 @@ class Graph(NamedTuple):
 
 
 @inline
-def _arc_between(graph: Graph, a: int, b: int) -> int:
+def _arc_between(graph: MoveGraph, a: int, b: int) -> int:
     """It is made if it is not there."""
     arcs, mask = graph.arcs, len(graph.slots) - 1
     slot = ((a * 1_000_003 + b) * 0x2545F4914F6CDD1D >> 32) & mask
@@ -58,7 +58,7 @@ def _arc_between(graph: Graph, a: int, b: int) -> int:
 
 
 @inline
-def _meld(graph: Graph, a: Any, b: Any) -> Any:
+def _meld(graph: MoveGraph, a: Any, b: Any) -> Any:
     """Join two heaps, either of which may be NONE. Returns the top."""
     if min(a, b) == NONE:
         return max(a, b)
@@ -68,7 +68,7 @@ def _meld(graph: Graph, a: Any, b: Any) -> Any:
 
 
 @inline
-def _without_top(graph: Graph, top: Any) -> Any:
+def _without_top(graph: MoveGraph, top: Any) -> Any:
     """Meld the children in pairs, and then the pairs from the last to the first."""
     moves, paired, rest = graph.moves, NONE, NONE
     child = np.int64(moves[top, CHILD])
@@ -85,7 +85,7 @@ def _without_top(graph: Graph, top: Any) -> Any:
 
 
 @routine
-def add_moves(graph: Graph, pairs: PairTable, held: int) -> None:
+def add_moves(graph: MoveGraph, pairs: PairTable, held: int) -> None:
     """For a pair that has just got a share: a move to each of its row's other clusters."""
     row, a = pairs.owners[held], np.int64(pairs.clusters[held])
     for other in range(pairs.starts[row], pairs.starts[row + 1]):
@@ -100,7 +100,7 @@ def add_moves(graph: Graph, pairs: PairTable, held: int) -> None:
 
 
 @routine
-def drop_moves(graph: Graph, pairs: PairTable, left: int) -> None:
+def drop_moves(graph: MoveGraph, pairs: PairTable, left: int) -> None:
     """For a pair that has just lost all its share."""
     row, a = pairs.owners[left], np.int64(pairs.clusters[left])
     for other in range(pairs.starts[row], pairs.starts[row + 1]):

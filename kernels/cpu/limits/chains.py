@@ -11,7 +11,7 @@ import numpy as np
 
 from ..runtime.jit import inline, kernel
 from .arcs import NONE, PairTable
-from .heap import Queue, pop, push
+from .heap import BinaryHeap, pop, push
 from .paths import TIE, Ledger
 
 UNSEEN = -2
@@ -28,7 +28,7 @@ class ChainSearch(NamedTuple):
     parents: np.ndarray  # int32, for each move: the one before it, NONE, or UNSEEN between searches
     seen: np.ndarray  # int32, with room for every move
     visits: np.ndarray  # (k,) int64
-    queue: Queue
+    queue: BinaryHeap
 
 
 @inline

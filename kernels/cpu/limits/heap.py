@@ -7,13 +7,13 @@ import numpy as np
 from ..runtime.jit import inline
 
 
-class Queue(NamedTuple):
+class BinaryHeap(NamedTuple):
     keys: np.ndarray  # float64
     items: np.ndarray  # int32
 
 
 @inline
-def push(queue: Queue, size: int, key: float, item: int) -> int:
+def push(queue: BinaryHeap, size: int, key: float, item: int) -> int:
     """Returns the new size."""
     keys, items = queue
     at = size
@@ -25,7 +25,7 @@ def push(queue: Queue, size: int, key: float, item: int) -> int:
 
 
 @inline
-def pop(queue: Queue, size: int) -> int:
+def pop(queue: BinaryHeap, size: int) -> int:
     """Remove the first entry, which has the least key. Returns the new size."""
     keys, items = queue
     at, child, last = 0, 1, size - 1

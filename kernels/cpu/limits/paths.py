@@ -23,12 +23,12 @@ from .arcs import (
     NONE,
     OUT,
     TOP,
-    Graph,
+    MoveGraph,
     PairTable,
     add_moves,
     drop_moves,
 )
-from .heap import Queue, pop, push
+from .heap import BinaryHeap, pop, push
 
 # A path leaves rows tied between two clusters, up to the rounding of the prices. So a row stays
 # where it is unless it would gain more than this share of the costs and prices concerned.
@@ -48,7 +48,7 @@ class PathSearch(NamedTuple):
     lengths: np.ndarray  # (k,) float64: infinite between searches
     reached_by: np.ndarray  # (k,) int32 arcs
     seen: np.ndarray  # (k,) int32: the clusters with a finite length
-    queue: Queue  # with room for every arc
+    queue: BinaryHeap  # with room for every arc
 
 
 @inline
@@ -96,7 +96,7 @@ def main_pairs(pairs: PairTable, prices: np.ndarray, chosen: np.ndarray) -> None
 
 
 @routine
-def _search(graph: Graph, ledger: Ledger, search: PathSearch, source: int, side: int) -> tuple:
+def _search(graph: MoveGraph, ledger: Ledger, search: PathSearch, source: int, side: int) -> tuple:
     """Returns the cluster where the search ended or NONE, how far it went, and how many it saw.
 
     It ends at a cluster with room, or at one whose price would pass zero, which gives it room.
@@ -132,7 +132,7 @@ def _search(graph: Graph, ledger: Ledger, search: PathSearch, source: int, side:
 
 @routine
 def _move_along(
-    graph: Graph, pairs: PairTable, ledger: Ledger, search: PathSearch, ends: tuple, side: int
+    graph: MoveGraph, pairs: PairTable, ledger: Ledger, search: PathSearch, ends: tuple, side: int
 ) -> bool:
     """Move as much as the path carries. Returns False instead if the graph may run out of room."""
     (source, end), path, steps = ends, search.seen, 0
@@ -163,7 +163,7 @@ def _move_along(
 
 @kernel
 def balance_loads(
-    graph: Graph,
+    graph: MoveGraph,
     pairs: PairTable,
     ledger: Ledger,
     search: PathSearch,

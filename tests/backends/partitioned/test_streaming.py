@@ -142,7 +142,7 @@ def test_settled_rows_are_not_read_again(split, metric, monkeypatch):
 @pytest.mark.parametrize("kind", problems.KINDS, ids=lambda kind: kind.__name__)
 def test_margins_hold_on_hard_values(monkeypatch, kind):
     force_parts(monkeypatch, kept=0)
-    monkeypatch.setattr(parts, "MOST_STALE", 3)  # margins are always taken, and never given up
+    monkeypatch.setattr(parts, "MOST_REREAD", 3)  # margins are always taken, and never given up
     for seed in range(4):
         rng = np.random.default_rng([seed, problems.KINDS.index(kind)])
         X, k, init, options = problems.random_problem(rng, kind, problems.DTYPES[seed % 2])
