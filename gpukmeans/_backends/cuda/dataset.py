@@ -9,6 +9,7 @@ from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.protocols import Dataset, MeanDistances, Ranking, Seeding, ValueRange
 from gpukmeans._core.row_values import RowValues
 from gpukmeans._core.steps import Pull, as_valid_centers
+from ..common.priced import PricedDataset
 from ..common.silhouette import tiled_mean_distances
 from .assigner import Choices, CudaAssigner, CudaScreenedAssigner
 from .gpu import DeviceArray, Gpu
@@ -23,8 +24,9 @@ from .silhouette import sum_distances
 from .table import CudaTable
 
 
-class CudaDataset(Dataset):
+class CudaDataset(PricedDataset):
     assigner: CudaAssigner
+    batch_values = 1 << 25
 
     def __init__(
         self, problems: Problems, gpu: Gpu, array: DeviceArray, choices: Choices, passes: int
@@ -96,6 +98,25 @@ class CudaDataset(Dataset):
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
         check()
         return CudaRanking(self.rows, centers)
+
+    def _widened_ranking(self, rows: np.ndarray, centers: np.ndarray) -> Ranking:
+        array = self.rows.table.widened(rows)
+        problems = self._widened_problems(array, len(centers))
+        widened = CudaRows(problems, CudaTable.of(self._gpu, array, problems))
+        widened.value_range = self.value_range()
+        return CudaRanking(widened, centers)
+
+    def costs_at(self, rows: np.ndarray, clusters: np.ndarray, centers: np.ndarray) -> np.ndarray:
+        gpu, table, costs = self._gpu, self.rows.table, np.empty(len(rows))
+        points = gpu.upload(centers[None].astype(np.float64))
+        for batch in self._batches(len(rows)):
+            array = table.gather(rows[batch], table.kind.real)
+            picked = CudaTable(gpu, array, array.dtype, np.array([0, len(array)]))
+            measured = gpu.empty(len(array), np.float64)
+            labels = gpu.upload(clusters[batch].astype(np.int32))
+            self.assigner.measure(picked, points, labels, measured)
+            costs[batch] = gpu.download(measured)
+        return costs
 
     def mean_distances(self, order: np.ndarray, sizes: np.ndarray) -> MeanDistances:
         return tiled_mean_distances(self, order, sizes, partial(sum_distances, self.rows))

@@ -20,7 +20,7 @@ from gpukmeans._core.shards import ComputedShard, Shards
 from ..common.memory import free_bytes
 from ..plan import Plan, Request
 from .assigner import PartitionedAssigner
-from .executor import Column, Executor
+from .executor import LABELS, Column, Executor
 from .parts import Part
 from .seeding import PartitionedSeeding
 
@@ -136,12 +136,34 @@ class PartitionedDataset(Dataset):
         sample = self.subset(search.rows[None], None, k)
         return sample.search_small([search._replace(rows=np.arange(len(search.rows)))], k)
 
+    def search_graph(
+        self, rows: np.ndarray, k: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        if self._for_samples.backend != "cpu":
+            return (
+                None  # Only the CPU has this search, and the rows are too many to gather in vain.
+            )
+        return self.subset(rows[None], None, k).search_graph(np.arange(len(rows)), k, rng)
+
     def seeding(self) -> Seeding:
         return PartitionedSeeding(self, self._executor)
 
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
         check()
         return PartitionedRanking(self._executor, centers)
+
+    def costs_at(self, rows: np.ndarray, clusters: np.ndarray, centers: np.ndarray) -> np.ndarray:
+        return np.concatenate(self._executor.ask_about(Part.costs_at, rows, [clusters], centers))
+
+    def cheapest(
+        self, rows: np.ndarray, centers: np.ndarray, prices: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        answers = self._executor.ask_about(Part.cheapest, rows, [], centers, prices, count)
+        clusters, priced = map(np.concatenate, zip(*answers, strict=True))
+        return clusters, priced
+
+    def priced_labels(self, centers: np.ndarray, prices: np.ndarray) -> Array:
+        return self._executor.per_row([LABELS], Part.priced_labels, centers, prices)[0][0]
 
     def mean_distances(self, order: np.ndarray, sizes: np.ndarray) -> MeanDistances | None:
         """Rows that are few enough to be compared in pairs also fit on one device."""
