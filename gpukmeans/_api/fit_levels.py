@@ -22,6 +22,7 @@ from gpukmeans._io.preparation.raw import Columns
 from gpukmeans._io.preparation.record import Missing
 from gpukmeans._io.values import check_values
 from .job import open_checked
+from .level_limits import LevelSizes, with_residual_limits, with_tree_limits
 from .levels import Levels, LevelsKind, check_rows_suit
 from .observers import observers_for
 from .options import as_config, as_count, as_request
@@ -38,6 +39,8 @@ def fit_tree(
     columns: Columns = None,
     scale: bool = False,
     missing: Missing = "error",
+    min_size: LevelSizes = None,
+    max_size: LevelSizes = None,
     max_iter: int = 3,
     n_init: int = 1,
     random_state: RandomState = None,
@@ -53,11 +56,14 @@ def fit_tree(
         ks: Each level's total number of clusters, such as (64, 4096). A level's clusters are
             shared among their parents by what lowers the inertia most.
         init: The name of a start. "auto" is a brief search here, since there are many problems.
+        min_size, max_size: Limits for the last level's clusters, or a number or None for each
+            level. Down to the last level that has any, the clusters are shared evenly.
         max_iter: The most rounds of each problem.
     """
     prepared = prepare(X, columns, scale, missing, as_metric(metric), sample_weight)
     configs = _as_configs("tree", prepared, ks, init, max_iter, n_init, random_state)
     problems = prepared.data.problems(prepared.weights, configs[0].k, as_metric(metric))
+    configs = with_tree_limits(configs, min_size, max_size, problems)
     request = as_request(backend, n_threads, memory_limit)
     # The rows of some parents are gathered beside those that stay, so each gets half of the limit.
     halved = request._replace(memory_limit=request.memory_limit and -(-request.memory_limit // 2))
@@ -77,6 +83,8 @@ def fit_residual(
     columns: Columns = None,
     scale: bool = False,
     missing: Missing = "error",
+    min_size: LevelSizes = None,
+    max_size: LevelSizes = None,
     max_iter: int = 3,
     n_init: int = 1,
     random_state: RandomState = None,
@@ -91,11 +99,15 @@ def fit_residual(
         X: As for `fit`, but neither sparse nor on Dask.
         ks: The size of each level's codebook, such as (256, 256, 256).
         init: The name of a start.
+        min_size, max_size: Limits for every level's clusters, or a number or None for each level.
         max_iter: The most rounds of each level.
     """
     prepared = prepare(X, columns, scale, missing, EUCLIDEAN, sample_weight)
     configs = _as_configs("residual", prepared, ks, init, max_iter, n_init, random_state)
-    request, names = as_request(backend, n_threads, memory_limit), list[str]()
+    first = prepared.data.problems(prepared.weights, configs[0].k, EUCLIDEAN)
+    configs = with_residual_limits(configs, min_size, max_size, first)
+    request = as_request(backend, n_threads, memory_limit)
+    names: list[str] = []
 
     def open_for(rows: Array, config: Config) -> Dataset:
         data = prepared.data._replace(rows=rows)
@@ -161,6 +173,11 @@ def _as_levels(
     home, codebooks = prepared.data.home, [level.codebook for level in levels]
     labels = np.stack([level.labels for level in levels], axis=1)
     sizes = [np.bincount(level.labels, minlength=len(level.codebook.centers)) for level in levels]
+    prices = None
+    if any(own.prices is not None for own in codebooks):
+        prices = [
+            np.zeros(len(own.centers)) if own.prices is None else own.prices for own in codebooks
+        ]
     return Levels(
         kind=kind,
         centers=[home.give_back_exactly(codebook.centers) for codebook in codebooks],
@@ -168,6 +185,7 @@ def _as_levels(
         sizes=list(map(home.give_back, sizes)),
         inertia=np.array([level.inertia for level in levels]),
         parents=[home.give_back(own.parents()) for own in codebooks] if kind == "tree" else None,
+        prices=prices and list(map(home.give_back_exactly, prices)),
         backend=backend,
         metric=metric.name,
         _request=request,

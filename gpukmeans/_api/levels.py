@@ -22,7 +22,7 @@ from gpukmeans._io.preparation.record import Categories, Missing, Preparation
 from gpukmeans._io.scaling import Scaling
 from gpukmeans._io.sparse import is_sparse
 from gpukmeans._io.values import check_values
-from .predictor import Predictor, own_centers
+from .predictor import Predictor, own_centers, own_prices
 from .types import ArrayT, Input, QueryT
 
 LevelsKind = Literal["tree", "residual"]
@@ -40,6 +40,7 @@ class Levels(Generic[ArrayT]):
         inertia: (levels,) NumPy float64: what is left after each level.
         parents: In a tree, each is (k,) int32: a cluster's parent in the level above, or 0 in the
             first. Siblings are neighbours. None for residual codes.
+        prices: Each is (k,) float64, as in `Clustering`. None without size limits.
         backend, metric, columns, scaling, missing, imputed, categories: As in `Clustering`.
     """
 
@@ -49,6 +50,7 @@ class Levels(Generic[ArrayT]):
     sizes: list[ArrayT]
     inertia: np.ndarray
     parents: list[ArrayT] | None
+    prices: list[ArrayT] | None
     backend: str
     metric: MetricName
     _request: Request
@@ -78,7 +80,8 @@ class Levels(Generic[ArrayT]):
         """The code of each row of X, as (n, levels) int32 in X's library, on X's device.
 
         In a tree, a row takes the nearest child of its cluster in the level above. Otherwise it
-        takes the centre nearest to its residual. X may be all that the fit takes.
+        takes the centre nearest to its residual. Any `prices` are added. X may be
+        all that the fit takes.
         """
         prepared = self._prepared(X)
         data = prepared.data
@@ -115,7 +118,8 @@ class Levels(Generic[ArrayT]):
             edges = None
             if self.parents is not None and depth:
                 edges = np.append(0, np.bincount(on_host(self.parents[depth], "parents")).cumsum())
-            codebooks.append(Codebook(own_centers(centers, d), edges))
+            prices = own_prices(self.prices and self.prices[depth], len(centers))
+            codebooks.append(Codebook(own_centers(centers, d), edges, prices))
         return codebooks
 
     def decode(self, labels: Input[QueryT]) -> QueryT:

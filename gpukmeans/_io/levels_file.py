@@ -27,12 +27,13 @@ TENSORS = {
     "centers": (("F32", "F64"), "kd"),
     "sizes": (("I64",), "k"),
     "parents": (("I32",), "k"),
+    "prices": (("F64",), "k"),
     **PREPARATION_TENSORS,
 }
 REQUIRED = {"ks", "inertia", "centers", "sizes"}
-OPTIONAL_GROUPS = [{"labels"}, {"offsets", "scales"}, {"imputed"}]
+OPTIONAL_GROUPS = [{"labels"}, {"offsets", "scales"}, {"imputed"}, {"prices"}]
 # The attributes that have an array for each level. Centres keep their type.
-BY_LEVEL = {"centers": None, "sizes": np.int64, "parents": np.int32}
+BY_LEVEL = {"centers": None, "sizes": np.int64, "parents": np.int32, "prices": np.float64}
 
 
 def write_levels(path: str | os.PathLike[str], model: Mapping[str, Any], labels: bool) -> None:

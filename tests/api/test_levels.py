@@ -29,7 +29,8 @@ def textbook_codes(levels, X):
         costs = np.square(X[:, None].astype(float) - centers).sum(axis=2)
         if levels.kind == "tree":
             costs[above[:, None] != levels.parents[depth]] = np.inf
-        codes.append(above := costs.argmin(axis=1))
+        priced = costs if levels.prices is None else costs + levels.prices[depth]
+        codes.append(above := priced.argmin(axis=1))
         errors.append(costs.min(axis=1))
         X = X if levels.kind == "tree" else X - centers[above]
     return np.transpose(codes), np.transpose(errors)
@@ -50,7 +51,7 @@ def assert_consistent(levels, X, ks, weights=None):
 def assert_same(ours, theirs):
     assert repr(ours) == repr(theirs)
     np.testing.assert_array_equal(ours.labels, theirs.labels)
-    for name in ("centers", "sizes", "parents"):
+    for name in ("centers", "sizes", "parents", "prices"):
         for pair in zip(getattr(ours, name) or (), getattr(theirs, name) or (), strict=True):
             np.testing.assert_array_equal(*pair)
 
@@ -113,6 +114,45 @@ def test_fewer_distinct_rows_than_clusters(kind):
     levels = call(X, ks, **CPU)
     assert_consistent(levels, X, ks)
     assert levels.inertia.tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("kind", CALLS)
+def test_equal_sizes_in_every_level(kind, tmp_path):
+    """A tree is told only its leaves' sizes, and its totals do not divide each other."""
+    (call, ks), X = CALLS[kind], rows(3000) ** 3
+    least, most = ([len(X) // k for k in ks], [-(-len(X) // k) for k in ks])
+    limits = (least, most) if kind == "residual" else (least[-1], most[-1])
+    levels = call(X, ks, min_size=limits[0], max_size=limits[1], **CPU)
+    assert [np.ptp(sizes) <= 1 for sizes in levels.sizes] == [kind == "residual"] * 2 + [True]
+    errors = np.square(X - levels.decode(levels.labels), dtype=float)
+    assert errors.sum() == pytest.approx(levels.inertia[-1], rel=1e-5)
+    levels.save(tmp_path / "model")
+    assert_same(loaded := gpukmeans.load(tmp_path / "model"), levels)
+    new = rows(seed=1) ** 3  # Some of the fit's rows lie exactly on a border.
+    np.testing.assert_array_equal(loaded.predict(new), textbook_codes(levels, new)[0])
+    assert (loaded.predict(X) != levels.labels).any(axis=1).sum() <= sum(ks)
+
+
+def test_levels_below_the_limits_are_shared_freely():
+    X = rows(3000) ** 3
+    tree = fit_tree(X, (6, 90), max_size=(500, None), **CPU)
+    assert tree.sizes[0].tolist() == [500] * 6
+    assert np.ptp(np.bincount(tree.parents[1])) > 1
+    assert not tree.prices[1].any()
+
+
+def test_a_parent_with_fewer_rows_than_its_even_share():
+    X = np.vstack([rows(100), rows(2) + 1000])
+    tree = fit_tree(X, (2, 10), max_size=30, **CPU)
+    assert sorted(tree.sizes[1])[:5] == [0, 0, 0, 1, 1]
+    assert tree.sizes[1].max() <= 30
+    np.testing.assert_array_equal(tree.predict(X[-2:]), tree.labels[-2:])
+
+
+def test_limits_on_weight():
+    X, weights = rows(), np.random.default_rng(0).integers(0, 4, 400)
+    tree = fit_tree(X, (3, 12), sample_weight=weights, max_size=55, **CPU)
+    assert np.bincount(tree.labels[:, 1], weights).max() <= 55
 
 
 def test_shares_keep_their_bounds_and_their_total():
@@ -234,7 +274,14 @@ def test_progress_names_the_level(kind, capsys):
         (lambda X: fit_tree(X, (8, 8)), "must rise.*the total is 64"),
         (lambda X: fit_tree(X, (2, 401)), "ks holds 401, which is more than the 400 rows"),
         (lambda X: fit_tree(X, (2, 9), sample_weight=np.arange(400) < 8), "only 8 rows have"),
+        (lambda X: fit_tree(X, (2, 9), max_size=44), "9 clusters whose .* max_size to 396"),
+        (lambda X: fit_tree(X, (2, 9), max_size=[200] * 3), "or one for each of the 2 levels"),
+        (
+            lambda X: fit_residual(X, (2, 9), min_size=50),
+            "9 clusters whose min_size adds up to 450",
+        ),
         (lambda X: fit_residual(X, (2, 0)), "each of ks must be a whole number"),
+        (lambda X: fit_tree(X, (2, 9), max_size=[200, 45]), "level 1 and of those below it"),
         (lambda X: fit_residual(X, (2, 2), X[:2]), "init must be one of"),
         (lambda X: fit_residual(sparse.csr_array(X), (2, 2)), "residuals would be dense"),
         (lambda X: fit_tree(X, (2, 4)).predict(X * np.nan), "X holds NaN at row 0"),

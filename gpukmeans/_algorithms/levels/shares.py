@@ -16,6 +16,11 @@ def shares_by_inertia(total: int, inertias: np.ndarray, rows: np.ndarray, d: int
     return apportion(total, inertias ** (d / (d + 2)), np.ones_like(rows), np.maximum(rows, 1))
 
 
+def even_edges(total: int, parents: int) -> np.ndarray:
+    """Under size limits, parent p gets the clusters from edges[p] to edges[p + 1]."""
+    return np.arange(parents + 1) * total // parents
+
+
 def apportion(total: int, claims: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:
     """Whole numbers that add up to `total`, in proportion to the claims as far as their bounds
     allow. The largest remainders round up.

@@ -2,22 +2,23 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import partial
 
 import numpy as np
 
 from gpukmeans._backends.common.host import safe_weights
 from gpukmeans._core.groups import Groups
+from gpukmeans._core.limits import SizeLimits
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import allowing_underflow, as_float
 from gpukmeans._core.progress import tell, tell_level
 from gpukmeans._core.protocols import Dataset
 from ..group_fits import GroupFits
+from ..limits.starts import moved_to_suit_limits
 from ..solve import Config, Observer, Start, solve
 from ..starts.brief import brief_search
 from .codebook import Codebook, Level
 from .exchange import Siblings, exchange
-from .shares import shares_by_inertia
+from .shares import even_edges, shares_by_inertia
 
 MOST_EXCHANGES = 12
 
@@ -26,7 +27,10 @@ MOST_EXCHANGES = 12
 def grow_tree(
     dataset: Dataset, configs: Sequence[Config], init: str, observers: Sequence[Observer]
 ) -> list[Level]:
-    """Each config has its level's total k, and they share a generator."""
+    """Each config has its level's total k, and they share a generator.
+
+    Limits are for each cluster of a level. If one has any, so have all the levels above it.
+    """
     tell_level(0, len(configs))
     top = solve(dataset, configs[0], _start(init, dataset, configs[0]), observers)
     levels, distances = [Level.of(top)], to_host(top.summary.distances)
@@ -34,7 +38,8 @@ def grow_tree(
     for depth, config in enumerate(configs[1:], 1):
         tell_level(depth, len(configs))
         children = _Children(dataset, levels[-1], distances, config, init)
-        children.exchange_centers()
+        if config.limits is None:
+            children.exchange_centers()
         levels.append(children.level())
         distances = children.fits.distances
     return levels
@@ -43,7 +48,13 @@ def grow_tree(
 def _start(init: str, dataset: Dataset, config: Config) -> Start:
     if init != "auto":
         return init
-    return partial(brief_search, dataset, np.random.default_rng(config.rng), config.k)
+    rng, limits = np.random.default_rng(config.rng), config.limits
+
+    def search() -> np.ndarray:
+        centers = brief_search(dataset, rng, config.k)
+        return centers if limits is None else moved_to_suit_limits(dataset, centers, limits, 0, rng)
+
+    return search
 
 
 class _Children:
@@ -57,14 +68,23 @@ class _Children:
         self._weights = safe_weights(problems, dataset.value_range())
         weighted = above.labels if problems.weights is None else above.labels[problems.weights > 0]
         rows = np.bincount(weighted, minlength=count)
-        inertias = self._inertias(above.labels, distances, count)
-        ks = shares_by_inertia(config.k, inertias, rows, problems.rows.shape[1])
+        if config.limits is None:
+            inertias = self._inertias(above.labels, distances, count)
+            self._ks = shares_by_inertia(config.k, inertias, rows, problems.rows.shape[1])
+        else:
+            self._ks = np.diff(even_edges(config.k, count))
+        firsts = self._ks.cumsum() - self._ks
+
+        def setup(batch: Dataset, parents: np.ndarray, own: Config) -> tuple[Config, Start]:
+            if own.limits is not None:
+                children = firsts[parents, None] + np.arange(own.k)
+                own = own._replace(limits=SizeLimits(*(sizes[0, children] for sizes in own.limits)))
+            return own, _start(init, batch, own)
 
         self.fits = GroupFits(dataset, count)
-        # A parent with no weight keeps its own centre as its only child.
+        # A parent with no weight passes its own centre on.
         self.fits.centers = list(above.codebook.centers[:, None])
-        groups = Groups.by_label(above.labels, np.where(rows > 0, ks, 0))
-        self.fits.solve(groups, config, lambda batch, _, own: (own, _start(init, batch, own)))
+        self.fits.solve(Groups.by_label(above.labels, np.minimum(self._ks, rows)), config, setup)
 
     def _inertias(self, labels: np.ndarray, distances: np.ndarray, count: int) -> np.ndarray:
         masses = self._dataset.problems.metric.costs_at(distances)
@@ -72,8 +92,16 @@ class _Children:
         return np.bincount(labels, masses, count)
 
     def level(self) -> Level:
-        edges = np.cumsum([0, *map(len, self.fits.centers)], dtype=np.int32)
-        codebook = Codebook(np.concatenate(self.fits.centers), edges)
+        edges = np.cumsum([0, *self._ks], dtype=np.int32)
+        # A parent with fewer rows than children repeats its last one, which wins the tie.
+        fitted = np.array([len(centers) for centers in self.fits.centers])
+        places = np.arange(edges[-1]) + (fitted.cumsum() - fitted - edges[:-1]).repeat(self._ks)
+        places = np.minimum(places, (fitted.cumsum() - 1).repeat(self._ks))
+        prices = None
+        if self._config.limits is not None:
+            prices = np.concatenate([self.fits.prices.get(at, [0.0]) for at in range(len(fitted))])
+            prices = prices[places]
+        codebook = Codebook(np.concatenate(self.fits.centers)[places], edges, prices)
         labels = edges[self._parent_of_row] + self.fits.labels
         return Level(codebook, labels, as_float(sum(self.fits.inertia, Fraction())))
 
@@ -94,5 +122,5 @@ class _Children:
             return own, np.array([starts[parent] for parent in parents.tolist()])
 
         ks = np.zeros(len(self.fits.centers), np.int64)
-        ks[list(starts)] = [len(centers) for centers in starts.values()]
+        ks[list(starts)] = self._ks[list(starts)] = [len(centers) for centers in starts.values()]
         self.fits.solve(Groups.by_label(self._parent_of_row, ks), self._config, setup)
