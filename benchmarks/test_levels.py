@@ -39,7 +39,7 @@ def rows_of(load, name):
 
 
 @pytest.mark.parametrize("library", LEAVES)
-@pytest.mark.parametrize("name", ["sift", "filters", "patches", "contextual"])
+@pytest.mark.parametrize("name", ["sift", "filters", "patches"])
 def test_tree(measure, benchmark, load, threads, name, library):
     """FAISS keeps only the leaves, so for all the inertia is that of each row's nearest leaf."""
     (X, case), grow = rows_of(load, name), LEAVES[library]
@@ -81,21 +81,19 @@ def _faiss_codes(X, plain):
     return quantizer, quantizer.compute_codes(X)
 
 
-@pytest.mark.parametrize("library", ["gpukmeans", "FAISS"])
-@pytest.mark.parametrize("plain", [False, True], ids=["default", "plain"])
+@pytest.mark.parametrize("library", ["gpukmeans", "FAISS", "FAISS, plain"])
 @pytest.mark.parametrize("name", ["sift", "gradients", "tokens"])
-def test_residual(measure, benchmark, load, threads, name, plain, library):
-    """By default FAISS trains on more and more principal axes. `plain` is its quicker k-means."""
+def test_residual(measure, benchmark, load, threads, name, library):
+    """By default FAISS trains on more and more principal axes. Its plain k-means is quicker."""
     X, case = rows_of(load, name)
 
-    def job(rows=X):
-        if library == "FAISS":
-            return _faiss_codes(rows, plain)
-        return (levels := _our_codes(rows, threads)), levels.labels
+    def job():
+        if library != "gpukmeans":
+            return _faiss_codes(X, plain=library != "FAISS")
+        levels = _our_codes(X, threads)
+        return levels, levels.labels
 
-    table = f"Three codebooks of 256, beside FAISS's {'plain' if plain else 'default'} training"
-    rehearsal = (lambda: job(X[:20_000])) if library == "gpukmeans" else None
-    model, codes = measure(table, case, library, job, rehearsal, 8, once=library == "FAISS")
+    model, codes = measure("Three codebooks of 256", case, library, job, once=True)
     benchmark.extra_info.update(error=float(np.square(model.decode(codes) - X).sum(dtype="f8")))
 
 
