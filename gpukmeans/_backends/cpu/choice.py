@@ -6,7 +6,7 @@ from .cell_screen import CellScreen
 from .elkan_screen import ElkanScreen
 from .hamerly_screen import HamerlyScreen, StreamedScreen
 from .screens import DirectScreen
-from .yinyang_screen import NARROW_PANELS_FROM, YinyangScreen, choose_grouping, panel_width
+from .yinyang_screen import NARROW_PANELS_FROM, YinyangScreen, choose_grouping
 
 ScreenKind = type[DirectScreen | CellScreen | HamerlyScreen | ElkanScreen | YinyangScreen]
 
@@ -58,7 +58,7 @@ def screen_bytes(kind: ScreenKind | None, n: int, d: int, k: int) -> int:
     if kind is ElkanScreen:
         return n * (2 * d + 24 + max(d, k // 8))
     if kind is YinyangScreen:
-        return n * (2 * d + 14 + 2 * choose_grouping(k, d, panel_width(d)).groups)
+        return n * (2 * d + 14 + 2 * choose_grouping(k, d).groups)
     return n * (2 * d + 12) if kind is HamerlyScreen else 0
 
 

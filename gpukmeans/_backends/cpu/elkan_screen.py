@@ -6,10 +6,10 @@ from gpukmeans.kernels.cpu.assign import elkan, sorted_tiles
 from gpukmeans.kernels.cpu.assign.direct import CENTERS_AT_ONCE, TILE_ROWS
 from gpukmeans.kernels.cpu.runtime.rows import padded
 from ..common.centering import Centering
+from .grouped_centers import GroupedCentersScreen, Grouping
 from .hamerly_screen import allocate_int16_rows
 from .table import CpuTable, IterationState, aligned_zeros, cut_into_blocks
 from .workers import Call
-from .yinyang_screen import GroupBoundsScreen, Grouping
 
 # Each thread sorts a region in a copy of its own. With this many regions for each, all the copies
 # are a fraction of the tiles.
@@ -17,7 +17,7 @@ REGIONS_A_THREAD = 2
 BLOCK_TILES = 64
 
 
-class ElkanScreen(GroupBoundsScreen):
+class ElkanScreen(GroupedCentersScreen):
     def __init__(self, table: CpuTable, centering: Centering) -> None:
         super().__init__(table, centering, padded(table.d, 8))
         pivots = min(padded(table.problems.k, CENTERS_AT_ONCE), sorted_tiles.MOST_PIVOTS)
@@ -52,12 +52,12 @@ class ElkanScreen(GroupBoundsScreen):
             return *given, scratch
 
         table.workers.share(sorted_tiles.sort_into_tiles, len(regions), time, arguments)
-        self._leave_to_float64(np.flatnonzero(self._tiles.outside))
+        self._set_aside(np.flatnonzero(self._tiles.outside))
 
     def start(self, state: IterationState) -> None:
         table, k, tiles = self._table, state.centers.shape[1], len(self._tiles.rows)
         slots = padded(k, elkan.MARGIN_LANES)
-        quantized = self._start_groups(state, Grouping(size=1, groups=slots), panel_lines=0)
+        quantized = self._start_groups(state, Grouping(size=1, groups=slots))
         bounds = elkan.TileBounds(
             margins=aligned_zeros((tiles, slots), np.uint16),
             state=np.zeros((tiles, 3), np.uint16),
@@ -81,3 +81,6 @@ class ElkanScreen(GroupBoundsScreen):
 
         self._label = Call(table.workers, elkan.assign_elkan, len(self._blocks), arguments)
         self._time = table.n * (3 + k * (table.d + 10) / 300)
+
+    def _label_inside(self) -> None:
+        self._label.run(self._time)

@@ -131,8 +131,11 @@ class StreamedScreen(HamerlyScreen):
         threads = self._table.workers.count_for(REPEATS * self._times[1])
         self._most_rechecks[0] = most_rechecks / threads
         self._waiting[:] = self._active[self._table.blocks[:, 0]]
-        super().assign()
+        self._label_waiting()
         return np.count_nonzero(self._waiting) / len(self._waiting)
+
+    def _label_waiting(self) -> None:
+        super().assign()
 
     def finish(self) -> None:
         """Label the rows that `assign_within` left."""

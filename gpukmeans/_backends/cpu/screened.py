@@ -9,6 +9,7 @@ from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import Array
 from gpukmeans._core.protocols import Updater
 from gpukmeans.kernels.cpu.assign import distances
+from gpukmeans.kernels.cpu.assign.projection import Axes
 from ..common.centering import SAMPLE_ROWS, Centering, centering_of, sample_indices
 from ..common.memory import fit_bytes, has_room
 from .assigner import CpuAssigner
@@ -25,6 +26,8 @@ from .elkan_screen import ElkanScreen
 from .far_groups import FarGroups, GroupedScreen, find_far_groups
 from .hamerly_screen import HamerlyScreen, Int16Screen, StreamedScreen
 from .means import DenseMeans
+from .principal_axes import axes_may_pay, find_axes
+from .projected_screen import ProjectedScreen
 from .screens import DirectScreen, Screen, Unscreened, in_float64
 from .table import CpuTable
 from .yinyang_screen import YinyangScreen
@@ -69,6 +72,10 @@ class ScreenedAssigner(CpuAssigner):
         most = few if self._passes == 1 else SAMPLE_ROWS
         return centering_of(self._table.source, sample_indices(self.problems, most))
 
+    @cached_property
+    def _axes(self) -> Axes:
+        return find_axes(self._table, self.centering)
+
     def _open(self, kind: ScreenKind, groups: FarGroups | None) -> Screen:
         def new_screen() -> Screen:
             return (
@@ -76,6 +83,9 @@ class ScreenedAssigner(CpuAssigner):
             )
 
         if kind is StreamedScreen:
+            table, (count, k, _) = self._table, self._centers.shape
+            if count == 1 and groups is None and axes_may_pay(table.n, table.d, k, passes=1):
+                return ProjectedScreen(table, self.centering, self._axes)
             return new_screen()
         if self._kept is None or self._kept_kind is not kind or self._kept_groups is not groups:
             # Each screen has a copy of the rows, and there is room for one.

@@ -5,13 +5,16 @@ Two neighbouring columns share one int32 lane, as x86's multiply-add `pmaddwd` t
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ..runtime.jit import processor_has
-from ..runtime.vectors import I32, join, lanes_of, shuffle, vector_pointer
+from ..runtime.jit import inline, processor_has
+from ..runtime.reductions import total
+from ..runtime.simd import load, pack, splat
+from ..runtime.vectors import I16x16, I32, I32x4, I32x8, join, lanes_of, shuffle, vector_pointer
 
 I16 = ir.IntType(16)
 
@@ -47,6 +50,31 @@ def emit_pair_products(builder: Any, sums: Any, a: Any, b: Any) -> Any:
 @intrinsic
 def add_pair_products(_: Any, sums: Any, a: Any, b: Any) -> Any:
     return sums(sums, a, b), lambda context, builder, _, args: emit_pair_products(builder, *args)
+
+
+@inline
+def gather(kind: Any, array: np.ndarray, at: tuple[Any, ...]) -> Any:
+    return pack(kind, (array[at[0]], array[at[1]], array[at[2]], array[at[3]]))
+
+
+@inline
+def _add_products(sums: Any, a: np.ndarray, row: int, b: np.ndarray, center: int, j: int) -> Any:
+    return add_pair_products(sums, load(I16x16, a, (row, j)), load(I16x16, b, (center, j)))
+
+
+@inline
+def four_pair_dots(rows: np.ndarray, r: tuple[Any, ...], centers: np.ndarray, c: tuple[Any, ...]) -> Any:
+    """rows[r[i]] · centers[c[i]]. The centres are padded with zeros to a multiple of 16 columns.
+
+    A row may end before its centre does; what follows it is multiplied by those zeros.
+    """
+    s0 = s1 = s2 = s3 = splat(I32x8, 0)
+    for j in range(0, centers.shape[1], 16):
+        s0 = _add_products(s0, rows, r[0], centers, c[0], j)
+        s1 = _add_products(s1, rows, r[1], centers, c[1], j)
+        s2 = _add_products(s2, rows, r[2], centers, c[2], j)
+        s3 = _add_products(s3, rows, r[3], centers, c[3], j)
+    return pack(I32x4, (total(s0), total(s1), total(s2), total(s3)))
 
 
 @intrinsic

@@ -4,7 +4,8 @@ Each row keeps an upper bound on the distance to its own centre, and for each gr
 lower bound on the distance to any other centre there. A round loosens them by how far the centres
 drifted, and scores a row against a group only where the bound is violated: lower < upper. Rows go
 through in blocks that fit the cache, and a block's bounds are (groups, rows) uint16, so that they
-are handled 32 rows at a time. `yinyang_bounds` derives them.
+are handled 32 rows at a time. `yinyang_bounds` derives them. Where the principal axes pay, a
+violated bound is first tightened from the `projection`s, in a quarter of the columns.
 """
 
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ import numpy as np
 from ..runtime.jit import inline
 from ..runtime.lists import list_lanes
 from ..runtime.masks import lowest_lane, mask_bits, where
-from ..runtime.reductions import least, total
+from ..runtime.reductions import least
 from ..runtime.rows import CACHE_LINE, PICK_BYTES, Source, prefetch_row
 from ..runtime.simd import (
     add_saturating,
@@ -22,16 +23,15 @@ from ..runtime.simd import (
     load,
     maximum,
     minimum,
-    pack,
     prefetch,
     splat,
     store,
     subtract_saturating,
 )
-from ..runtime.vectors import F32x4, I16x16, I32x4, I32x8, U16x32
+from ..runtime.vectors import F32x4, I32x4, U16x32
 from ..runtime.worker_slots import Piece, parallel
 from .distances import RecheckScratch, nearest_candidate
-from .pairs import add_pair_products
+from .pairs import four_pair_dots, gather
 from .panels import least_scores, panel_scores
 from .quantize import LARGEST_SCORE, QuantizedRows
 from .yinyang_bounds import (
@@ -56,6 +56,15 @@ class YinyangScratch(NamedTuple):
     closest: np.ndarray  # (3, rows in a block) uint16: least bound, its group, and the next least
     scores: np.ndarray  # (slots of a problem,) int32
     visited: np.ndarray  # (groups + 1,) int32
+    scored: np.ndarray  # int64: it counts pairs of a row and a group, as projections and in full
+
+
+class Projected(NamedTuple):
+    """Rows and centres on the principal axes. The rows' residuals include `Axes.error`."""
+
+    in_use: np.ndarray  # (1,) bool
+    rows: QuantizedRows
+    centers: YinyangCenters
 
 
 class BlockBounds(NamedTuple):
@@ -107,11 +116,6 @@ def _four_listed(listed: np.ndarray, at: int) -> tuple[Any, ...]:
 
 
 @inline
-def _gather(kind: Any, array: np.ndarray, at: tuple[Any, ...]) -> Any:
-    return pack(kind, (array[at[0]], array[at[1]], array[at[2]], array[at[3]]))
-
-
-@inline
 def _scatter(array: np.ndarray, at: tuple[Any, ...], values: Any) -> None:
     array[at[0]], array[at[1]] = lane(values, 0), lane(values, 1)
     array[at[2]], array[at[3]] = lane(values, 2), lane(values, 3)
@@ -155,23 +159,10 @@ def _tighten_upper_bounds(
         r = _four_listed(listed, at)
         x = (first + r[0], first + r[1], first + r[2], first + r[3])
         c = (np.uint64(own[r[0]]), np.uint64(own[r[1]]), np.uint64(own[r[2]]), np.uint64(own[r[3]]))
-        s0 = s1 = s2 = s3 = splat(I32x8, 0)
-        # A row may end before its centre does; what follows it is multiplied by zeros.
-        for j in range(0, quantized.values.shape[1], 16):
-            s0 = _add_products(s0, values, x[0], quantized.values, c[0], j)
-            s1 = _add_products(s1, values, x[1], quantized.values, c[1], j)
-            s2 = _add_products(s2, values, x[2], quantized.values, c[2], j)
-            s3 = _add_products(s3, values, x[3], quantized.values, c[3], j)
-        dots = pack(I32x4, (total(s0), total(s1), total(s2), total(s3)))
-        scores = _gather(I32x4, quantized.half_norms, c) - dots
-        residuals = _gather(F32x4, rows.residuals, x) + _gather(F32x4, quantized.residuals, c)
-        half_norms = _gather(I32x4, rows.half_norms, x)
+        scores = gather(I32x4, quantized.half_norms, c) - four_pair_dots(values, x, quantized.values, c)
+        residuals = gather(F32x4, rows.residuals, x) + gather(F32x4, quantized.residuals, c)
+        half_norms = gather(I32x4, rows.half_norms, x)
         _scatter(block.upper, r, upper_bounds(scores, half_norms, residuals))
-
-
-@inline
-def _add_products(sums: Any, a: np.ndarray, row: int, b: np.ndarray, slot: int, j: int) -> Any:
-    return add_pair_products(sums, load(I16x16, a, (row, j)), load(I16x16, b, (slot, j)))
 
 
 @inline
@@ -190,8 +181,8 @@ def _tighten_lower_bounds(
     quantized: YinyangCenters,
     scratch: YinyangScratch,
     busy: bool,
-) -> None:
-    """Score each group against the rows for which its bound is violated.
+) -> int:
+    """Score each group against the rows for which its bound is violated. Returns how often.
 
     If this block is `busy`, the next will be too, and its rows are fetched meanwhile.
     """
@@ -204,14 +195,16 @@ def _tighten_lower_bounds(
     ahead = np.int64(values.ctypes.data) + block.length * values.strides[0]
     end = ahead + block.length * values.strides[0] * busy
     burst = CACHE_LINE * min(1 + values.strides[0] // 32, 12)
+    scored = 0
     for group in range(len(block.lower)):
         lower = block.lower[group]
         count = _list_violations(block, lower, listed)
+        scored += count
         _fill_out(listed, count)
         first_panel = block.first_slot // width + group * group_panels
         for at in range(0, count, 4):
             r = _four_listed(listed, at)
-            own, scores = _gather(I32x4, block.own, r), splat(I32x4, LARGEST_SCORE)
+            own, scores = gather(I32x4, block.own, r), splat(I32x4, LARGEST_SCORE)
             if ahead < end:
                 for offset in range(0, burst, CACHE_LINE):
                     prefetch(ahead + offset)
@@ -228,8 +221,9 @@ def _tighten_lower_bounds(
         for at in range(0, count, 4):
             r = _four_listed(listed, at)
             scores = load(I32x4, scratch.least, at)
-            error = _gather(F32x4, residuals, r) + max_residual
-            _scatter(lower, r, lower_bounds(scores, _gather(I32x4, half_norms, r), error))
+            error = gather(F32x4, residuals, r) + max_residual
+            _scatter(lower, r, lower_bounds(scores, gather(I32x4, half_norms, r), error))
+    return scored
 
 
 @inline
@@ -334,6 +328,7 @@ def assign_yinyang(
     blocks: np.ndarray,
     rows: QuantizedRows,
     quantized: YinyangCenters,
+    projected: Projected,
     centers: np.ndarray,
     active: np.ndarray,
     fresh: np.ndarray,
@@ -377,7 +372,13 @@ def assign_yinyang(
             if violated == 0:
                 continue
             _tighten_upper_bounds(block, rows, quantized, scratch.listed, violated)
-        _tighten_lower_bounds(block, rows, quantized, scratch, 2 * violated > block.length)
+        # Projections come first. With no upper bounds yet they would spare no group here, so in a
+        # first round `_find_nearest` scores in full what they leave.
+        in_use, busy = projected.in_use[0], 2 * violated > block.length
+        for stage in range(0 if in_use else 1, 1 if in_use and fresh[problem] else 2):
+            own_rows = rows if stage else projected.rows
+            own_centers = quantized if stage else projected.centers
+            scratch.scored[stage] += _tighten_lower_bounds(block, own_rows, own_centers, scratch, busy)
         _find_closest_groups(block, scratch.closest)
         remaining = _list_violations(block, scratch.closest[0], scratch.listed)
         before = recheck.rechecks[0]
