@@ -43,7 +43,9 @@ def order_into_groups(centers: np.ndarray, probes: np.ndarray, size: int) -> np.
 
 
 def allocate_panels(slots: int, columns: int, width: int) -> np.ndarray:
-    return aligned_zeros((slots // width, padded(columns, 2 * LINE // width) * width // LINE, LINE), np.int16)
+    return aligned_zeros(
+        (slots // width, padded(columns, 2 * LINE // width) * width // LINE, LINE), np.int16
+    )
 
 
 class GroupedCenters:
@@ -71,7 +73,9 @@ class GroupedCenters:
         )
         self.points = QuantizedRows(quantized.values, quantized.half_norms, quantized.residuals)
         given = state.all_centers, *centering, state.active, quantized
-        self._convert = Call(table.workers, quantize_yinyang_centers, count * groups, lambda _: given)
+        self._convert = Call(
+            table.workers, quantize_yinyang_centers, count * groups, lambda _: given
+        )
         self._time = 2 * state.centers.size
 
     def renew(self) -> None:

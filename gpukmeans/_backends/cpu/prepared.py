@@ -3,7 +3,6 @@
 import numpy as np
 
 from gpukmeans._core.metric import Metric, unit_tolerance
-from gpukmeans._core.protocols import PreparedCenters
 from gpukmeans.kernels.cpu.assign import few_rows
 from gpukmeans.kernels.cpu.assign.direct import CENTERS_AT_ONCE
 from gpukmeans.kernels.cpu.runtime.rows import padded
@@ -43,7 +42,11 @@ class QuantizedCenters(PreparedCenters):
     def nearest(self, rows: object, count: int) -> tuple[np.ndarray, np.ndarray] | None:
         if type(rows) is not np.ndarray or rows.shape[1:] != (self._d,):
             return None
-        if len(rows) > self._most_rows or count > MOST_NEAREST or rows.dtype.char not in PLAIN_TYPES:
+        if (
+            len(rows) > self._most_rows
+            or count > MOST_NEAREST
+            or rows.dtype.char not in PLAIN_TYPES
+        ):
             return None
         indices, distances = np.empty((len(rows), count), np.int32), np.empty((len(rows), count))
         ranked = few_rows.rank_few_rows(

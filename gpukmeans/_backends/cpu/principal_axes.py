@@ -11,7 +11,7 @@ from .table import CpuTable, aligned_zeros
 from .workers import Call
 
 # A projection has this share of the columns, from the fewest to the most columns.
-SHARE, FEWEST_COLUMNS, MOST_COLUMNS = 1 / 4, 64, 4096
+SHARE, FEWEST_COLUMNS, MOST_COLUMNS = 1 / 3, 64, 4096
 SAMPLE_ROWS_AN_AXIS, FEWEST_SAMPLE_ROWS = 8, 1024
 POWER_ITERATIONS = 2
 # A probe allows for about the screens' errors, as a share of the ball's radius.
@@ -22,7 +22,7 @@ WORK_FOR_A_SEARCH, LEAST_PRODUCTS = 20, 4e9
 
 
 def projected_columns(d: int) -> int:
-    return padded(int(d * SHARE), 16)
+    return 16 * max(1, round(d * SHARE / 16))
 
 
 def axes_may_pay(n: int, d: int, k: int, passes: float) -> bool:
@@ -99,7 +99,9 @@ class Projection:
         def arguments(_: int) -> tuple:
             return *given, np.empty(TILE_ROWS, np.uint16), allocate_tile(columns), allocate_tile(m)
 
-        self._call = Call(table.workers, projection.project_points, -(-count // TILE_ROWS), arguments)
+        self._call = Call(
+            table.workers, projection.project_points, -(-count // TILE_ROWS), arguments
+        )
         self._time = count * m * (table.d + 30) / 60
 
     def renew(self) -> QuantizedRows:

@@ -14,9 +14,6 @@ from .principal_axes import Projection, allocate_tile
 from .table import CpuTable, IterationState, aligned_zeros
 from .workers import Call
 
-# A pair that is listed and scored on its own takes this many times as long as one of a tile.
-LISTED_PAIR_COST = 3
-
 
 class ProjectedScreen(StreamedScreen):
     """For one problem. The streamed screen labels the blocks that the axes leave waiting."""
@@ -61,8 +58,11 @@ class ProjectedScreen(StreamedScreen):
 
 
 def most_pairs(k: int, d: int, m: int) -> float:
-    """For a row. Projecting it takes as long as m pairs, and scoring that as k m / d."""
-    return (k - m - k * m / d) / LISTED_PAIR_COST
+    """For a row. Projecting it takes as long as m pairs, and scoring that as k m / d.
+
+    A pair that is listed and scored on its own takes several times as long as one of a tile.
+    """
+    return (k - m - k * m / d) / (1.5 + 700 / d)
 
 
 def _allocate_scratch(k: int, d: int, m: int) -> projected_pass.PassScratch:

@@ -20,7 +20,7 @@ MOST_GROUPS = 1024
 EARLY_PASSES = 2.5
 # The axes are tried if a probe leaves at most the first share of all the groups, and dropped after
 # a round in which they leave more than the second share of those with violated bounds.
-MOST_LEFT_BY_PROBE, MOST_LEFT_BY_ROUND = 0.3, 0.5
+MOST_LEFT_BY_PROBE, MOST_LEFT_BY_ROUND = 0.2, 0.5
 
 
 def panel_width(d: int) -> int:

@@ -107,7 +107,9 @@ def rank_few_rows(
         for at in range(len(least)):
             least[at] = np.inf
         for first in range(0, k, CENTERS_AT_ONCE):
-            dots = four_pair_dots(quantized_row, (0, 0, 0, 0), quantized, (first, first + 1, first + 2, first + 3))
+            dots = four_pair_dots(
+                quantized_row, (0, 0, 0, 0), quantized, (first, first + 1, first + 2, first + 3)
+            )
             for i in range(CENTERS_AT_ONCE):
                 if (c := np.uint64(first + i)) < k:
                     product, span = length * lengths[c], length + lengths[c]

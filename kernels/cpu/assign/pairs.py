@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from ..runtime.jit import inline, processor_has
 from ..runtime.reductions import total
 from ..runtime.simd import load, pack, splat
-from ..runtime.vectors import I16x16, I32, I32x4, I32x8, join, lanes_of, shuffle, vector_pointer
+from ..runtime.vectors import I32, I16x16, I32x4, I32x8, join, lanes_of, shuffle, vector_pointer
 
 I16 = ir.IntType(16)
 
@@ -63,7 +63,9 @@ def _add_products(sums: Any, a: np.ndarray, row: int, b: np.ndarray, center: int
 
 
 @inline
-def four_pair_dots(rows: np.ndarray, r: tuple[Any, ...], centers: np.ndarray, c: tuple[Any, ...]) -> Any:
+def four_pair_dots(
+    rows: np.ndarray, r: tuple[Any, ...], centers: np.ndarray, c: tuple[Any, ...]
+) -> Any:
     """rows[r[i]] · centers[c[i]]. The centres are padded with zeros to a multiple of 16 columns.
 
     A row may end before its centre does; what follows it is multiplied by those zeros.

@@ -68,7 +68,9 @@ def _score_projections(centers: QuantizedRows, scratch: PassScratch) -> Any:
 
 
 @inline
-def _score_pairs(pairs: np.ndarray, count: int, centers: ProjectedCenters, scratch: PassScratch) -> None:
+def _score_pairs(
+    pairs: np.ndarray, count: int, centers: ProjectedCenters, scratch: PassScratch
+) -> None:
     """In full. This fills `scratch.lower`, and brings each row's `upper` and `nearest` down."""
     rows, full = scratch.rows, centers.full
     for at in range(0, count, 4):
@@ -114,7 +116,9 @@ def _screen_tile(centers: ProjectedCenters, inside: int, k: int, scratch: PassSc
     guesses = _score_projections(centers.projected, scratch)
     store(scratch.nearest, 0, guesses)
     store(scratch.upper, 0, splat(I32x16, UNKNOWN))
-    store(scratch.guesses, 0, guesses * TILE_ROWS + convert(I32x16, load(U16x16, scratch.listed, 0)))
+    store(
+        scratch.guesses, 0, guesses * TILE_ROWS + convert(I32x16, load(U16x16, scratch.listed, 0))
+    )
     _score_pairs(scratch.guesses, TILE_ROWS, centers, scratch)
 
     # As in `highest_score_within`. The reach of an unknown upper bound is the whole ball.
@@ -154,7 +158,9 @@ def assign_projected(
             span = first, min(TILE_ROWS, stop - first)
             largest = quantize_block(source, span, origin, scale, scratch.rows, 0, stream.batch)
             stream.largest[0] = max(stream.largest[0], largest)
-            inside = mask_bits(load(F32x16, scratch.rows.residuals, 0) < np.inf) & (1 << span[1]) - 1
+            inside = (
+                mask_bits(load(F32x16, scratch.rows.residuals, 0) < np.inf) & (1 << span[1]) - 1
+            )
             count, close_calls = _screen_tile(quantized, inside, k, scratch), 0
             for pair in scratch.pairs[:count]:
                 close_calls |= (pair >> 4 != scratch.nearest[np.uint64(pair & 15)]) << (pair & 15)

@@ -5,7 +5,7 @@ lower bound on the distance to any other centre there. A round loosens them by h
 drifted, and scores a row against a group only where the bound is violated: lower < upper. Rows go
 through in blocks that fit the cache, and a block's bounds are (groups, rows) uint16, so that they
 are handled 32 rows at a time. `yinyang_bounds` derives them. Where the principal axes pay, a
-violated bound is first tightened from the `projection`s, in a quarter of the columns.
+violated bound is first tightened from the `projection`s, in a third of the columns.
 """
 
 from typing import Any, NamedTuple
@@ -159,7 +159,9 @@ def _tighten_upper_bounds(
         r = _four_listed(listed, at)
         x = (first + r[0], first + r[1], first + r[2], first + r[3])
         c = (np.uint64(own[r[0]]), np.uint64(own[r[1]]), np.uint64(own[r[2]]), np.uint64(own[r[3]]))
-        scores = gather(I32x4, quantized.half_norms, c) - four_pair_dots(values, x, quantized.values, c)
+        scores = gather(I32x4, quantized.half_norms, c) - four_pair_dots(
+            values, x, quantized.values, c
+        )
         residuals = gather(F32x4, rows.residuals, x) + gather(F32x4, quantized.residuals, c)
         half_norms = gather(I32x4, rows.half_norms, x)
         _scatter(block.upper, r, upper_bounds(scores, half_norms, residuals))
@@ -372,21 +374,25 @@ def assign_yinyang(
             if violated == 0:
                 continue
             _tighten_upper_bounds(block, rows, quantized, scratch.listed, violated)
-        # Projections come first. With no upper bounds yet they would spare no group here, so in a
-        # first round `_find_nearest` scores in full what they leave.
-        in_use, busy = projected.in_use[0], 2 * violated > block.length
-        for stage in range(0 if in_use else 1, 1 if in_use and fresh[problem] else 2):
-            own_rows = rows if stage else projected.rows
-            own_centers = quantized if stage else projected.centers
-            scratch.scored[stage] += _tighten_lower_bounds(block, own_rows, own_centers, scratch, busy)
-        _find_closest_groups(block, scratch.closest)
-        remaining = _list_violations(block, scratch.closest[0], scratch.listed)
-        before = recheck.rechecks[0]
-        for at in range(remaining):
-            r = np.int64(scratch.listed[at])
-            # If the rows so far have needed the exact recheck, the next probably will.
-            if 4 * (recheck.rechecks[0] - before) > at:
-                ahead = scratch.listed[min(at + 2, remaining - 1)]
-                prefetch_row(source, block.first + ahead, PICK_BYTES)
-            nearest = _find_nearest(source, block, r, rows, quantized, centers, scratch, recheck)
-            labels[block.first + r] = nearest - problem * k
+        busy = 2 * violated > block.length
+        for in_full in range(0 if projected.in_use[0] else 1, 2):
+            own_rows = rows if in_full else projected.rows
+            own_centers = quantized if in_full else projected.centers
+            scored = _tighten_lower_bounds(block, own_rows, own_centers, scratch, busy)
+            scratch.scored[in_full] += scored
+            # Projections rule out nothing without upper bounds, which the closest group gives.
+            if not (in_full or fresh[problem]):
+                continue
+            _find_closest_groups(block, scratch.closest)
+            remaining = _list_violations(block, scratch.closest[0], scratch.listed)
+            before = recheck.rechecks[0]
+            for at in range(remaining):
+                r = np.int64(scratch.listed[at])
+                # If the rows so far have needed the exact recheck, the next probably will.
+                if 4 * (recheck.rechecks[0] - before) > at:
+                    ahead = scratch.listed[min(at + 2, remaining - 1)]
+                    prefetch_row(source, block.first + ahead, PICK_BYTES)
+                if not in_full:
+                    scratch.closest[2, r] = UNKNOWN  # No other group is searched yet.
+                found = _find_nearest(source, block, r, rows, quantized, centers, scratch, recheck)
+                labels[block.first + r] = found - problem * k
