@@ -25,6 +25,7 @@ from gpukmeans._core.metric import METRICS, row_scales, unit_rows
 from gpukmeans._core.problem import center_dtype
 from tests.api.test_batches import assert_equal_single_fits
 from tests.api.test_nearest import assert_textbook, model_of
+from tests.api.test_silhouette import textbook_silhouette
 from tests.backends.cpu.test_sparse import assert_equals_dense
 from tests.support import problems
 from tests.support.routes import FAST_ROUTES, take_route
@@ -174,7 +175,31 @@ def chosen_k(case, backend):
     assert_belongs_to_its_centres(choice.clustering, X)
 
 
-# Each check, and how many of every 20 seeds take it.
+def silhouette(case, backend):
+    rng, X, k, _, options = case
+    labels = rng.integers(-1, k + 1, min(len(X), 200))
+    X, metric = X[: len(labels)], options["metric"]
+    if len(set(labels) - {-1}) > 1:
+        found = gpukmeans.silhouette(X, labels, metric=metric, backend=backend)
+        np.testing.assert_allclose(found, textbook_silhouette(X, labels, metric), atol=1e-6)
+
+
+def prepared_rows(case, backend):
+    """Rows with gaps, scaled. The model must give the fit's own labels from the raw rows."""
+    rng, X, k, _, options = case
+    holed = np.where(rng.random(X.shape) < 0.1 / X.shape[1], np.nan, X.astype(center_dtype(X)))
+    holed[0], missing = X[0], pick(rng, ["skip", "mean"])
+    k = min(k, np.count_nonzero(~np.isnan(holed).any(axis=1)))
+    options = {"scale": True, "missing": missing, "max_iter": 3, "random_state": 0}
+    result = gpukmeans.fit(holed, k, "random", backend=backend, **options)
+    expected = gpukmeans.fit(np.array_split(holed, 2), k, "random", backend="numpy", **options)
+    np.testing.assert_array_equal(result.distances, expected.distances)
+    np.testing.assert_array_equal(result.predict(holed), result.labels)
+    skipped = np.isnan(holed).any(axis=1) & (missing == "skip")
+    np.testing.assert_array_equal(result.labels < 0, skipped)
+
+
+# Each check, and how many seeds take it in each turn.
 SHARES = {
     given_start: 5,
     named_start: 4,
@@ -183,6 +208,8 @@ SHARES = {
     sparse_rows: 3,
     nearest: 3,
     chosen_k: 1,
+    silhouette: 1,
+    prepared_rows: 1,
 }
 CHECKS = [check for check, share in SHARES.items() for _ in range(share)]
 

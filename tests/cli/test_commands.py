@@ -49,7 +49,9 @@ def test_scale_is_suggested_and_keeps_the_users_units(command, shops):
     assert re.search("sales holds 100.0% of the variance.*--scale", command(FIT).out)
     found = facts(command, f"{FIT} --scale")
     np.testing.assert_allclose(found["centers"], [[3, 1000], [21, 9000]])
-    assert (found["inertia"], found["notes"]) == (pytest.approx(4 / 82), [])
+    (note,) = found["notes"]
+    assert found["inertia"] == pytest.approx(4 / 82)
+    assert note.startswith("20% of the rows lack a value; --impute")
 
 
 def test_a_constant_column_stays_constant_when_scaled(command):
@@ -138,6 +140,7 @@ def test_an_empty_partition_is_passed_over(command):
 
 def test_an_array_beyond_the_memory_streams(command, monkeypatch):
     np.save("x.npy", blobs(n=3000))
+    monkeypatch.setattr("gpukmeans._io.preparation.blocks.BLOCK_VALUES", 900)
     line, read, reader = "fit x.npy -k 3 --backend cpu", [], Shards.read
     whole = facts(command, line)
     monkeypatch.setattr("gpukmeans._backends.cpu.device.free_bytes", lambda: 200_000)
@@ -167,7 +170,7 @@ def test_predict_matches_names_and_scales(command, shops):
         ("fit shops.csv -k 0", "'0' is not auto"),
         ("fit shops.csv -k 5", r"k = 5 is more than the 4 rows with no value missing \(see staff"),
         ("fit shops.csv -k 2 --columns size", "no column 'size'; its 5 are no, name"),
-        ("fit shops.csv -k 2 --columns name", "line 2, column 'name': 'North' is not a number"),
+        ("fit shops.csv -k 2 --columns name", "'name' has 5 different values, such as 'North'"),
         ("fit shops.csv -k 2 --ignore 4-5", "no column to cluster"),
         ("fit shops.csv -k 2 --init best", "--init best is not a file"),
         ("fit shops.csv -k 3 --init start.csv", "2 complete rows, but k = 3"),
@@ -181,7 +184,7 @@ def test_predict_matches_names_and_scales(command, shops):
         ("fit shops.csv -k 2 -o no/out.csv", "there is no folder"),
         ("fit shops.csv -k 2 -o x --model x", "both name x"),
         ("fit shops.csv zero.csv -k 2", "shops.csv has no column 'x'"),
-        ("fit zero.csv -k 1 --metric cosine", "zero.csv, line 3: a row of zeros"),
+        ("fit zero.csv -k 1 --metric cosine --impute", "row 1 of zero.csv is all zeros"),
         ("fit shops.csv three.npy -k 2", "cannot be mixed"),
         ("fit three.npy four.npy -k 2", "four.npy has 4 values in a row, but three.npy has 3"),
         ("fit objects.npy -k 1", "objects.npy: .*objects"),
@@ -284,7 +287,9 @@ def test_an_array_that_is_saved_anew_during_the_fit(command, monkeypatch):
     expected = facts(command, line)
     shorten = functools.partial(fit, callback=lambda step: np.save("x.npy", -X[:5]))
     monkeypatch.setattr(gpukmeans, "fit", shorten)
-    assert facts(command, line) == expected
+    found = facts(command, line)
+    assert "cannot be described: x.npy was changed" in found["notes"].pop()
+    assert found == expected | {"description": None}
 
 
 def test_the_demo_draws_its_rounds(command):

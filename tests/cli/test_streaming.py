@@ -147,6 +147,7 @@ def test_the_rows_are_never_all_in_memory(command, monkeypatch):
     pq.write_table(pa.table({"id": range(len(X)), "v": vectors}), "t.parquet", row_group_size=2000)
     monkeypatch.setattr(spill, "MOST_BYTES_IN_MEMORY", 1000)
     monkeypatch.setattr("gpukmeans._cli.advice.SAMPLE_VALUES", 1000)
+    monkeypatch.setattr("gpukmeans._api.describing.MOST_SILHOUETTE_ROWS", 1000)
     line = "fit t.parquet -k 2 --init random --max-iter 2 --backend cpu -o out.parquet"
     command(f"{line} --memory-limit 1MB")  # This loads the kernels.
     pool, held = pa.default_memory_pool(), []

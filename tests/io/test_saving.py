@@ -157,7 +157,7 @@ def test_a_foreign_file_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("fields", "tensors", "cause"),
     [
-        ({"version": 2, "metric": 7}, {"novel": X}, "format version 2, .* upgrade gpukmeans"),
+        ({"version": 3, "metric": 7}, {"novel": X}, "format version 3, .* upgrade gpukmeans"),
         ({"version": None}, {}, "no format version"),
         ({"metric": "hamming"}, {}, "metric must be one of"),
         ({"n_iter": "5"}, {}, "valid 'n_iter'"),

@@ -7,7 +7,15 @@ import numpy as np
 from gpukmeans._core.groups import Groups
 from gpukmeans._core.metric import unit_rows
 from gpukmeans._core.problem import Array, Problems
-from gpukmeans._core.protocols import Dataset, Ranking, Seeding, SmallSearch, UseSubset, ValueRange
+from gpukmeans._core.protocols import (
+    Dataset,
+    MeanDistances,
+    Ranking,
+    Seeding,
+    SmallSearch,
+    UseSubset,
+    ValueRange,
+)
 from gpukmeans._core.shards import ComputedShard, Shards
 from ..common.memory import free_bytes
 from ..plan import Plan, Request
@@ -132,6 +140,10 @@ class PartitionedDataset(Dataset):
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
         check()
         return PartitionedRanking(self._executor, centers)
+
+    def mean_distances(self, order: np.ndarray, sizes: np.ndarray) -> MeanDistances | None:
+        """Rows that are few enough to be compared in pairs also fit on one device."""
+        return self.subset(order[None], None).mean_distances(np.arange(len(order)), sizes)
 
 
 class PartitionedRanking:
