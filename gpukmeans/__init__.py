@@ -10,6 +10,7 @@ from ._api.choice import Choice
 from ._api.choose_k import choose_k
 from ._api.description import Description
 from ._api.fit import fit
+from ._api.prepared_predictor import PreparedPredictor
 from ._api.results import Clustering, Step, load
 from ._api.silhouette import silhouette
 from ._io.scaling import Scaling
@@ -23,6 +24,7 @@ __all__ = [
     "Choice",
     "Clustering",
     "Description",
+    "PreparedPredictor",
     "Scaling",
     "Scores",
     "Step",

@@ -22,11 +22,19 @@ LARGE_START = 1 << 16
 
 
 def as_count(value: object, name: str) -> int:
+    if type(value) is int and value > 0:  # The general check takes a microsecond.
+        return value
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
         unknown = name in ("k", "n_clusters") and (value is None or isinstance(value, str | range))
         hint = "; to have it chosen, call gpukmeans.choose_k(X)" * unknown
         raise ValueError(f"{name} must be a whole number of at least 1, but is {value!r}{hint}")
     return int(value)
+
+
+def as_nearest_count(n: object, k: int) -> int:
+    if (count := as_count(n, "n")) > k:
+        raise ValueError(f"n = {count} is more than the {k} centres")
+    return count
 
 
 def as_config(k: int, max_iter: object, tol: object, n_init: object, random_state: Any) -> Config:

@@ -10,7 +10,7 @@ from gpukmeans._backends.factory import open_dataset
 from gpukmeans._backends.plan import Request
 from gpukmeans._core.metric import Metric
 from gpukmeans._core.problem import LARGEST_VALUE, allowing_underflow, as_float, center_dtype
-from gpukmeans._core.protocols import Assigner, Dataset, Ranking
+from gpukmeans._core.protocols import Assigner, Dataset, PreparedCenters, Ranking
 from gpukmeans._io.arrays import Data, as_array
 from gpukmeans._io.values import as_centers, check_values
 
@@ -27,22 +27,28 @@ class Predictor(NamedTuple):
     centers: np.ndarray  # (k, d)
     metric: Metric
     request: Request
+    prepared: PreparedCenters | None = None  # the same centres, ready for a few rows at a time
 
     def labels(self, data: Data) -> Any:
         if data.rows.shape[0] == 0:
             return data.home.give_back(np.empty(0, np.int32))
+        if self.prepared and (found := self.prepared.nearest(data.rows, 1)):
+            return data.home.give_back(found[0].ravel())
         return data.home.give_back(self._labelled(data).labels())
 
-    @allowing_underflow
     def nearest(self, data: Data, count: int) -> tuple[Any, Any]:
-        if data.rows.shape[0] == 0:
-            indices, distances = np.empty((0, count), np.int32), np.empty((0, count))
-        elif count == 1:
-            flat = self._labelled(data).labels_and_distances()
-            indices, distances = (part.reshape(-1, 1) for part in flat)
-        else:
-            indices, distances = self._ranking(data).nearest(count)
+        found = self.prepared and self.prepared.nearest(data.rows, count)
+        indices, distances = found or self._nearest_in_dataset(data, count)
         return data.home.give_back(indices), data.home.give_back(distances)
+
+    @allowing_underflow
+    def _nearest_in_dataset(self, data: Data, count: int) -> tuple[Any, Any]:
+        if data.rows.shape[0] == 0:
+            return np.empty((0, count), np.int32), np.empty((0, count))
+        if count > 1:
+            return self._ranking(data).nearest(count)
+        labels, distances = self._labelled(data).labels_and_distances()
+        return labels.reshape(-1, 1), distances.reshape(-1, 1)
 
     @allowing_underflow
     def all_distances(self, data: Data, dtype: np.dtype) -> Any:

@@ -21,8 +21,9 @@ from gpukmeans._io.preparation.record import Categories, Missing, Preparation
 from gpukmeans._io.scaling import Scaling
 from .describing import describe
 from .description import Description
-from .options import as_count, as_request
+from .options import as_nearest_count, as_request
 from .predictor import Predictor, own_centers
+from .prepared_predictor import PreparedPredictor
 from .types import ArrayT, Backend, Input, QueryT
 
 LABELS_ARE_GONE = "the labels and distances were on Dask workers, and their client is closed"
@@ -101,11 +102,17 @@ class Clustering(Generic[ArrayT]):
         Returns:
             Their (rows, n) int32 indices and float64 distances, in X's library and on its device.
         """
-        if (n := as_count(n, "n")) > len(self.centers):
-            raise ValueError(f"n = {n} is more than the {len(self.centers)} centres")
+        n = as_nearest_count(n, len(self.centers))
         predictor, prepared = self._query(X)
         indices, distances = predictor.nearest(prepared.data, n)
         return prepared.spread(indices, -1), prepared.spread(distances, np.nan)
+
+    def predictor(self) -> PreparedPredictor:
+        """A snapshot with `predict` and `nearest`, whose first call is as quick as its others.
+
+        It takes a few microseconds for a row, where the methods here take about a hundred.
+        """
+        return PreparedPredictor(self._as_predictor(), Preparation.of(self))
 
     def describe(
         self, X: object, *, id_column: str | None = None, sample_weight: object = None
@@ -166,10 +173,13 @@ class Clustering(Generic[ArrayT]):
             warn(f"{LABELS_ARE_GONE}, so the copy has None for them")
         return {**vars(self), "labels": labels, "distances": distances}
 
+    def _as_predictor(self) -> Predictor:
+        centers = own_centers(self.centers, self.centers.shape[1])
+        return Predictor(centers, as_metric(self.metric), self._request)
+
     def _query(self, X: object, sample_weight: object = None) -> tuple[Predictor, Prepared]:
-        centers, metric = own_centers(self.centers, self.centers.shape[1]), as_metric(self.metric)
-        prepared = prepare_like(X, Preparation.of(self), metric, centers, sample_weight)
-        return Predictor(centers, metric, self._request), prepared
+        own = self._as_predictor()
+        return own, prepare_like(X, Preparation.of(self), own.metric, own.centers, sample_weight)
 
     def __repr__(self) -> str:
         k, d = self.centers.shape

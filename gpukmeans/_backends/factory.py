@@ -2,12 +2,24 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from gpukmeans._core.metric import Metric
 from gpukmeans._core.problem import Problems
-from gpukmeans._core.protocols import Dataset
+from gpukmeans._core.protocols import Dataset, PreparedCenters
 from .common.device import Device
 from .devices import on_devices
 from .numpy_backend import NumpyDataset
 from .plan import Request, plan
+
+
+def prepare_centers(centers: np.ndarray, metric: Metric, request: Request) -> PreparedCenters | None:
+    """For checked (k, d) centres. None where every query opens a dataset."""
+    if request.backend not in ("auto", "cpu"):
+        return None
+    from .cpu.prepared import prepare_on_cpu
+
+    return prepare_on_cpu(centers, metric)
 
 
 def open_dataset(

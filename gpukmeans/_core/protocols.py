@@ -285,6 +285,16 @@ class Seeding(Protocol):
         return self.add_seeds(seeds)
 
 
+class PreparedCenters(Protocol):
+    """Centres in a backend's own form, for queries too small to repay opening a `Dataset`."""
+
+    def nearest(self, rows: Array, count: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """As `Ranking.nearest`, for (n, d) rows. Threads may call it at once.
+
+        None if a dataset would be quicker, or if some value may be bad.
+        """
+
+
 class Ranking(Protocol):
     """Rows against every centre. Centres are ordered by their costs, ties to the lowest."""
 

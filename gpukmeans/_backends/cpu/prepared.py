@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpukmeans._core.metric import Metric, unit_tolerance
+from gpukmeans._core.protocols import PreparedCenters
 from gpukmeans.kernels.cpu.assign import few_rows
 from gpukmeans.kernels.cpu.assign.direct import CENTERS_AT_ONCE
 from gpukmeans.kernels.cpu.runtime.rows import padded
@@ -11,7 +12,6 @@ from .table import aligned_zeros
 
 # The kernel keeps its list of the nearest by insertion.
 MOST_NEAREST = 128
-PLAIN_TYPES = "efd?" + np.typecodes["AllInteger"]
 # In nanoseconds: what it takes to open a dataset, and to bring each value of the centres into it.
 OPENING, OPENING_A_VALUE = 100_000, 3
 
@@ -25,7 +25,7 @@ class QuantizedCenters(PreparedCenters):
     """Nothing here is written after the constructor, and each call has its own scratch."""
 
     def __init__(self, centers: np.ndarray, metric: Metric) -> None:
-        k, d = self._k, self._d = centers.shape
+        k, d = centers.shape
         exact = aligned_zeros((k, padded(d)), np.float64)
         exact[:, :d] = centers
         origin, lengths = exact.mean(axis=0), np.empty(k)
@@ -35,18 +35,13 @@ class QuantizedCenters(PreparedCenters):
         single = metric.unit_length and centers.dtype == np.float32
         settings = np.array([*few_rows.error_bound(d), metric.distance_factor, tolerance, single])
         self._given = exact, origin, quantized, lengths, settings
+        self._k = k
         self._row_shapes = (1, exact.shape[1]), (1, quantized.shape[1])
         row_time = 100 + 4 * d + k * (3 + d / 50)
         self._most_rows = max(1, (OPENING + OPENING_A_VALUE * k * d) / row_time)
 
     def nearest(self, rows: object, count: int) -> tuple[np.ndarray, np.ndarray] | None:
-        if type(rows) is not np.ndarray or rows.shape[1:] != (self._d,):
-            return None
-        if (
-            len(rows) > self._most_rows
-            or count > MOST_NEAREST
-            or rows.dtype.char not in PLAIN_TYPES
-        ):
+        if type(rows) is not np.ndarray or len(rows) > self._most_rows or count > MOST_NEAREST:
             return None
         indices, distances = np.empty((len(rows), count), np.int32), np.empty((len(rows), count))
         ranked = few_rows.rank_few_rows(

@@ -41,7 +41,7 @@ def _sample_rows(m: int) -> int:
 # A single pass meets rows that have not yet been checked to be finite.
 @np.errstate(all="ignore")
 def find_axes(table: CpuTable, centering: Centering) -> projection.Axes:
-    """By subspace iteration on a sample. BLAS may round as it likes: any axes give the same labels."""
+    """By subspace iteration on a sample. BLAS may round as it likes: no label depends on them."""
     m = projected_columns(table.d)
     size = min(table.n, _sample_rows(m))
     sample = table.rows_at(np.arange(size) * table.n // size)

@@ -20,6 +20,7 @@ from .quantize import RADIUS, quantize_point
 
 # A shorter point counts as this long, and its square is added to each error.
 SHORTEST = 1e-140
+PER_UNIT = RADIUS**-2
 # The places in `settings`. Unless the tolerance is 0, rows are scaled to unit length; and unless
 # the next is 0, then rounded to float32.
 DOT_ERROR, ROUNDING_ERROR, DISTANCE_FACTOR, UNIT_TOLERANCE, SINGLE = range(5)
@@ -91,6 +92,7 @@ def rank_few_rows(
     `centers` and `quantized`. `lower` and `candidates` are scratch for each centre.
     """
     (k, pitch), columns = centers.shape, rows.shape[1]
+    zero = np.uint64(0)
     for r in range(len(rows)):
         tolerance, single, in_range = settings[UNIT_TOLERANCE], settings[SINGLE], True
         scale = row_scale(rows[r], 0, columns, tolerance) if tolerance else 1.0
@@ -107,15 +109,15 @@ def rank_few_rows(
         for at in range(len(least)):
             least[at] = np.inf
         for first in range(0, k, CENTERS_AT_ONCE):
-            dots = four_pair_dots(
-                quantized_row, (0, 0, 0, 0), quantized, (first, first + 1, first + 2, first + 3)
-            )
+            four = first, first + 1, first + 2, first + 3
+            dots = four_pair_dots(quantized_row, (zero, zero, zero, zero), quantized, four)
             for i in range(CENTERS_AT_ONCE):
-                if (c := np.uint64(first + i)) < k:
+                c = np.uint64(first + i)
+                if first + i < k:
                     product, span = length * lengths[c], length + lengths[c]
-                    score = lengths[c] * lengths[c] / 2 - lane(dots, i) * RADIUS**-2 * product
+                    score = lengths[c] * lengths[c] / 2 - lane(dots, i) * PER_UNIT * product
                     error = settings[DOT_ERROR] * product + settings[ROUNDING_ERROR] * span * span
-                    error += SHORTEST**2
+                    error += SHORTEST * SHORTEST
                     lower[c] = score - error
                     _insert(least, nearest, score + error, 0)
         count, highest = 0, least[len(least) - 1]
@@ -127,9 +129,9 @@ def rank_few_rows(
         for at in range(len(least)):
             least[at] = np.inf
         for at in range(0, count, PAIRS_AT_ONCE):
-            four = _four_pairs(candidates, at, count - 1, pitch)
+            some = _four_pairs(candidates, at, count - 1, pitch)
             more = _four_pairs(candidates, at + 4, count - 1, pitch)
-            low, high = eight_in_order(row, centers, four, more, columns)
+            low, high = eight_in_order(row, centers, some, more, columns)
             for i in range(min(count - at, PAIRS_AT_ONCE)):
                 _insert(least, nearest, lane(low if i < 4 else high, i & 3), candidates[at + i])
         for at in range(len(least)):

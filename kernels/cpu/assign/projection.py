@@ -7,7 +7,7 @@ Let the rows of B be the axes, scaled so that B lengthens no vector. Then R = �
 
 So the projection q -> (Bq, |Rq|) brings no two points farther apart, and |Rq|² = |q|² - |Bq|² needs
 no R. That holds for any B, so the axes decide only how many centres are ruled out. Points are
-quantised first, as in `quantize`, and B is a multiple of an int16 matrix, so the products are exact.
+quantised first, as in `quantize`, and B is a multiple of an int16 matrix, so products are exact.
 """
 
 from typing import Any, NamedTuple
@@ -79,7 +79,7 @@ def project_points(
     tile: np.ndarray,
     projected_tile: np.ndarray,
 ) -> None:
-    """The piece is of tiles. `pairs` is `projected.values` as int32; the arrays after it are scratch."""
+    """For a range of tiles. `pairs` is `projected.values` as int32, and the rest is scratch."""
     for first in range(piece[0] * TILE_ROWS, piece[1] * TILE_ROWS, TILE_ROWS):
         count = min(TILE_ROWS, len(points.half_norms) - first)
         for r in range(TILE_ROWS):
