@@ -35,6 +35,7 @@ from .observers import observers_for
 from .options import as_config, as_count, as_request, as_start
 from .predictor import Predictor, own_centers
 from .reassigned import with_centers
+from .repeated_calls import quickened
 from .results import Clustering, Step
 from .types import Backend, Init
 
@@ -143,7 +144,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def predict(self, X: Any) -> Any:
         """Each row's nearest centre, ties to the lowest."""
         predictor, data = self._query(X)
-        return predictor.labels(data)
+        return quickened(self, predictor, data).labels(data)
 
     def transform(self, X: Any) -> Any:
         """(n_samples, n_clusters) distances from each row to each centre, under `metric`."""

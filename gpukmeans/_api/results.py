@@ -24,6 +24,7 @@ from .description import Description
 from .options import as_nearest_count, as_request
 from .predictor import Predictor, own_centers
 from .prepared_predictor import PreparedPredictor
+from .repeated_calls import quickened
 from .types import ArrayT, Backend, Input, QueryT
 
 LABELS_ARE_GONE = "the labels and distances were on Dask workers, and their client is closed"
@@ -108,10 +109,7 @@ class Clustering(Generic[ArrayT]):
         return prepared.spread(indices, -1), prepared.spread(distances, np.nan)
 
     def predictor(self) -> PreparedPredictor:
-        """A snapshot with `predict` and `nearest`, whose first call is as quick as its others.
-
-        It takes a few microseconds for a row, where the methods here take about a hundred.
-        """
+        """A snapshot with `predict` and `nearest`, whose first call is as quick as its others."""
         return PreparedPredictor(self._as_predictor(), Preparation.of(self))
 
     def describe(
@@ -179,7 +177,8 @@ class Clustering(Generic[ArrayT]):
 
     def _query(self, X: object, sample_weight: object = None) -> tuple[Predictor, Prepared]:
         own = self._as_predictor()
-        return own, prepare_like(X, Preparation.of(self), own.metric, own.centers, sample_weight)
+        prepared = prepare_like(X, Preparation.of(self), own.metric, own.centers, sample_weight)
+        return quickened(self, own, prepared.data), prepared
 
     def __repr__(self) -> str:
         k, d = self.centers.shape

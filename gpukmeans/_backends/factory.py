@@ -13,7 +13,9 @@ from .numpy_backend import NumpyDataset
 from .plan import Request, plan
 
 
-def prepare_centers(centers: np.ndarray, metric: Metric, request: Request) -> PreparedCenters | None:
+def prepare_centers(
+    centers: np.ndarray, metric: Metric, request: Request
+) -> PreparedCenters | None:
     """For checked (k, d) centres. None where every query opens a dataset."""
     if request.backend not in ("auto", "cpu"):
         return None

@@ -24,6 +24,10 @@ WITHOUT_OPTIONS = "(in the gpukmeans command; from Python, load the data yoursel
 
 def as_source(X: Any, width: int | None = None, columns: Names = None) -> Data:
     """Like `as_data`, but what is not one array in memory is left where it lies."""
+    if type(X) is np.ndarray and X.dtype.char in "fd" and shared_mapping(X) is None:
+        return Data(
+            as_rows(X, "X", width), Home(X), None
+        )  # One row's call notices the checks below.
     if isinstance(X, Shards):
         return _as_data(X, width, columns)
     several = isinstance(X, list | tuple) and X and (is_path(X[0]) or _is_matrix(X[0]))

@@ -8,6 +8,7 @@ import pytest
 
 from gpukmeans import fit
 from gpukmeans._backends import reference
+from gpukmeans._backends.factory import prepare_centers
 from gpukmeans._core.metric import METRICS, unit_rows
 from tests.support import problems
 from tests.support.cuda_routes import any_gpu
@@ -45,6 +46,10 @@ def assert_textbook(X, centers, count, backend, metric="euclidean"):
     np.testing.assert_array_equal(indices, order)
     np.testing.assert_array_equal(found, np.take_along_axis(distances, order, axis=1))
     np.testing.assert_array_equal(all_distances(model, X, centers.dtype), rounded)
+    prepared = prepare_centers(centers, METRICS[metric], model._request)
+    if prepared and (quick := prepared.nearest(X[:20], count)):
+        np.testing.assert_array_equal(quick[0], indices[:20])
+        np.testing.assert_array_equal(quick[1], found[:20])
 
 
 @pytest.mark.parametrize("kind", problems.KINDS, ids=lambda kind: kind.__name__)

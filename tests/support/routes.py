@@ -47,11 +47,24 @@ def force_cpu_screen(patch, screen):
     patch.setattr(workers, "WORTH_A_THREAD", 500)
     patch.setattr(workers, "WORTH_A_PIECE", 200)
     patch.setattr(workers, "WORTH_A_PYTHON_TASK", 2000)
+    if screen == "yinyang":
+        force_principal_axes(patch)
     if screen == "narrow-yinyang":
         patch.setattr(yinyang_screen, "MOST_GROUPS", 5)
         patch.setattr(means, "COPIES_BYTES", 0)
         patch.setattr(means, "COPIES_BYTES_A_ROW", 0)
         force_far_groups(patch)
+
+
+def force_principal_axes(patch):
+    """However little they rule out. A single pass still gives them up, if they leave over half."""
+    from gpukmeans._backends.cpu import projected_screen, screened, yinyang_screen
+
+    for module in (screened, yinyang_screen):
+        patch.setattr(module, "axes_may_pay", lambda *_, **__: True)
+    patch.setattr(projected_screen, "most_pairs", lambda k, *_: k / 2)
+    patch.setattr(yinyang_screen, "MOST_LEFT_BY_PROBE", math.inf)
+    patch.setattr(yinyang_screen, "MOST_LEFT_BY_ROUND", 2)
 
 
 def force_far_groups(patch):

@@ -12,12 +12,22 @@ from numba.core.dispatcher import Dispatcher
 import gpukmeans
 from gpukmeans._backends import reference
 from gpukmeans._backends.common.centering import Centering
-from gpukmeans._backends.cpu import workers
+from gpukmeans._backends.cpu import projected_screen, workers, yinyang_screen
 from gpukmeans._backends.cpu.dataset import open_on_cpu
 from gpukmeans._backends.cpu.elkan_screen import ElkanScreen
+from gpukmeans._backends.cpu.prepared import QuantizedCenters
 from gpukmeans._backends.cpu.screened import ScreenedAssigner
+from gpukmeans._core.metric import EUCLIDEAN
 from gpukmeans._core.problem import Problems
-from gpukmeans.kernels.cpu.assign import direct, elkan, hamerly, quantize, yinyang_bounds
+from gpukmeans.kernels.cpu.assign import (
+    direct,
+    elkan,
+    few_rows,
+    hamerly,
+    projection,
+    quantize,
+    yinyang_bounds,
+)
 from gpukmeans.kernels.cpu.runtime import jit
 from tests.support import ROOT
 from tests.support.problems import noise, on_bisectors
@@ -244,6 +254,53 @@ def test_what_a_tile_carries_to_the_next_round(column):
         patch.setattr(workers.Call, "run", forgetful)
 
     assert_needed("cpu-elkan", (X, X[:12], 40), sabotage)
+
+
+def along_the_axes():
+    """Whole numbers, so near each other that rounding their projections doubles their distances."""
+    rng, points = np.random.default_rng(0), np.zeros((464, 768))
+    points[:, :200] = rng.integers(-500, 500, 200) + (rng.random((464, 200)) < 0.015)
+    return points[:400], points[400:]
+
+
+@pytest.mark.parametrize("single_pass", [False, True], ids=["rounds", "single pass"])
+@pytest.mark.parametrize("term", ["error", "unit"])
+def test_principal_axes(term, single_pass, unit_scale):
+    """With no error, rounding lengthens some distances. With a larger unit, the axes do."""
+    X, centers = along_the_axes()
+    wrong, quantize_axes = label_once if single_pass else wrong_labels, projection.quantize_axes
+
+    def spoiled(*args):
+        axes = quantize_axes(*args)
+        return axes._replace(**{term: 0.0 if term == "error" else 2 * axes.unit})
+
+    with take_route("cpu-yinyang"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(projected_screen, "most_pairs", lambda *_: np.inf)
+        patch.setattr(yinyang_screen, "NARROW_PANELS_FROM", 0)
+        assert wrong(X, centers) == 0
+        patch.setattr(projection, "quantize_axes", spoiled)
+        assert wrong(X, centers) > 0
+
+
+@pytest.mark.parametrize(
+    ("term", "offset"),
+    [(few_rows.DOT_ERROR, 0), (few_rows.ROUNDING_ERROR, 1e19)],
+    ids=["dot", "rounding"],
+)
+def test_prepared_centres(term, offset, monkeypatch):
+    """Far from the centres, the reference's own rounding decides."""
+    X, centers = close_calls(8, "f8", 1e-9)
+    X, bound = X[:300] + offset * np.sign(X[:300]), few_rows.error_bound(8)
+
+    def wrong():
+        labels = QuantizedCenters(centers, EUCLIDEAN).nearest(X, 1)[0][:, 0]
+        return np.count_nonzero(labels != reference.nearest(X, centers))
+
+    assert wrong() == 0
+    monkeypatch.setattr(
+        few_rows, "error_bound", lambda _: [e * (at != term) for at, e in enumerate(bound)]
+    )
+    assert wrong() > 0
 
 
 # Constants that are compiled into a kernel can be broken only in a new process.

@@ -7,8 +7,9 @@ import pytest
 
 import gpukmeans
 from gpukmeans._backends.common.centering import centering_of
+from gpukmeans._backends.cpu import principal_axes, workers
 from gpukmeans._backends.reference import nearest
-from gpukmeans.kernels.cpu.assign import direct
+from gpukmeans.kernels.cpu.assign import direct, hamerly, projected_pass, projection
 from gpukmeans.kernels.cpu.assign.centering import HEADROOM
 from gpukmeans.kernels.cpu.runtime.rows import source_of
 from tests.support import problems
@@ -77,3 +78,30 @@ def test_the_centering_follows_the_bulk_of_the_rows():
 def test_the_inertia_of_many_costs_with_full_mantissas(scale):
     rows = np.r_[np.resize([1, -1], 2600) * np.nextafter(2, 0) * scale, 1]
     problems.assert_equals_reference(rows[:, None], 2, [0, 1], "cpu", max_iter=1)
+
+
+@pytest.mark.parametrize("decay", [0.9, 1], ids=["few directions", "noise"])
+def test_the_principal_axes_are_kept_only_where_they_pay(decay, monkeypatch):
+    monkeypatch.setattr(principal_axes, "LEAST_PRODUCTS", 0)
+    monkeypatch.setattr(principal_axes, "WORK_FOR_A_SEARCH", 0)
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((3000, 96)) * decay ** np.arange(96)
+    rows = (rows @ np.linalg.qr(rng.standard_normal((96, 96)))[0]).astype(np.float32)
+    rows[5] *= 1e4
+    ran, run = [], workers.Call.run
+    monkeypatch.setattr(
+        workers.Call,
+        "run",
+        lambda call, *args, **options: (ran.append(call._kernel), run(call, *args, **options)),
+    )
+
+    result = gpukmeans.fit(rows, 300, rows[:300], max_iter=3, backend="cpu")
+    assert (projection.project_points in ran) == (decay < 1)
+    np.testing.assert_array_equal(result.labels, nearest(rows, result.centers))
+    ran.clear()
+    np.testing.assert_array_equal(result.predict(rows), result.labels)
+    assert projected_pass.assign_projected in ran
+    assert (hamerly.assign_hamerly in ran) == (decay == 1)
+    rows[2000, 7] = np.nan
+    with pytest.raises(ValueError, match="at row 2000, column 7"):
+        result.predict(rows)
