@@ -18,6 +18,7 @@ from gpukmeans._core.protocols import Dataset
 from gpukmeans._io.arrays import Data, as_array, as_data
 from gpukmeans._io.conversion import as_weights, check_size, on_host
 from gpukmeans._io.sparse import is_sparse
+from .constraints import as_limits
 from .job import open_checked, warn_of_too_few_rows
 from .observers import observers_for
 from .options import as_config, as_count, as_request, as_start
@@ -33,14 +34,18 @@ class Batch(Sequence[Clustering[ArrayT]]):
             With a k for each problem, this and `sizes` are lists of B arrays.
         labels, distances: (B, n) if every problem has n rows, and otherwise a list of B arrays.
         sizes: (B, k).
+        prices: (B, k), or None without limits.
         inertia, n_iter, converged: (B,) NumPy arrays.
         backend: What ran.
     """
 
+    prices: ArrayT | None = None
+
     def __init__(self, solution: Solution, dataset: Dataset, data: Data, request: Request) -> None:
-        (run, summary, centers), home = solution, data.home
+        (run, summary, centers, prices), home = solution, data.home
         self.centers: ArrayT = _each(home.give_back_exactly, centers)
         self.sizes: ArrayT = _each(home.give_back, summary.sizes)
+        self.prices = None if prices is None else _each(home.give_back_exactly, prices)
         self.inertia: np.ndarray = np.array([as_float(value) for value in summary.inertia])
         self.n_iter, self.converged, self.backend = run.n_iter, run.converged, dataset.name
         self._labels = home.give_back(summary.labels)
@@ -88,6 +93,7 @@ class Batch(Sequence[Clustering[ArrayT]]):
             metric=metric,
             columns=columns,
             _request=request,
+            prices=None if self.prices is None else self.prices[at],
         )
 
     def __repr__(self) -> str:
@@ -110,6 +116,8 @@ def fit_batch(
     *,
     metric: MetricName = "euclidean",
     sample_weight: object = None,
+    min_size: object = None,
+    max_size: object = None,
     max_iter: int = 300,
     tol: float = 0.0,
     n_init: int = 1,
@@ -129,6 +137,8 @@ def fit_batch(
             together, so a few different numbers cost little.
         init: The name of a start, (B, k, d) centres or a list of them, or (k, d) centres for all.
         sample_weight: (B, n) weights, a list with each problem's weights or None, or (n,) for all.
+        min_size, max_size: One number or k for all the problems, or (B, 1) or (B, k) numbers.
+            With a k for each problem, a problem takes the first of these that it needs.
     """
     data, edges = _join(Xs) if isinstance(Xs, list | tuple) else _flatten(Xs)
     lengths = np.diff(edges)
@@ -136,8 +146,9 @@ def fit_batch(
     weights = None if sample_weight is None else _as_weights(sample_weight, lengths.tolist())
     problems = data.problems(weights, int(ks.max()), as_metric(metric), edges)
     config = as_config(problems.k, max_iter, tol, n_init, random_state)
-    request = as_request(backend, n_threads)
     is_ragged = ks.ndim == 1
+    config = config._replace(limits=as_limits(min_size, max_size, problems, ks))
+    request = as_request(backend, n_threads)
     if is_ragged:
         start = _as_ragged_starts(init, ks, problems, data, request)
     else:
@@ -171,6 +182,8 @@ def _as_ks(k: Any, lengths: np.ndarray) -> np.ndarray:
 
 def _solve_ragged(dataset: Dataset, ks: np.ndarray, config: Config, start: Any) -> Solution:
     def setup(_: Dataset, numbers: np.ndarray, own: Config) -> tuple[Config, Start]:
+        if own.limits is not None:
+            own = own._replace(limits=own.limits.of(numbers, own.k))
         return own, start if isinstance(start, str) else np.array([start[at] for at in numbers])
 
     edges, fits = dataset.problems.edges, GroupFits(dataset, len(ks))

@@ -55,6 +55,12 @@ def test_it_prepares_the_columns_as_the_result_does():
         assert_answers_alike(result.predictor(), result, rows[:12])
 
 
+def test_it_adds_the_prices_as_the_result_does():
+    result = fitted(max_size=110)
+    assert (result.predict(X[:40]) != result.nearest(X[:40])[0][:, 0]).any()
+    assert_answers_alike(result.predictor(), result, X[:40])
+
+
 def test_no_call_compiles_and_a_small_one_opens_no_dataset():
     predictor = fitted().predictor()
     with install_recorder("numba:compiler_lock") as compiling:
