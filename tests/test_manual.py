@@ -78,7 +78,7 @@ def test_the_attributes():
     batch = gpukmeans.fit_batch([X], 2, backend="numpy")
     model = gpukmeans.KMeans(2, backend="numpy").fit(pd.DataFrame(X, columns=["a", "b"]))
     samples = [choice, choice.scores, batch, batch[0], steps[0], gpukmeans.Scaling([0], [1]), model]
-    samples.append(batch[0].describe(X))
+    samples += batch[0].describe(X), batch[0].predictor()
     found = {
         type(sample).__name__: {
             name for name in dir(sample) if name[0] != "_" and not callable(getattr(sample, name))

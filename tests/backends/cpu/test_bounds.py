@@ -6,13 +6,14 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.linalg
 from numba.core.caching import NullCache
 from numba.core.dispatcher import Dispatcher
 
 import gpukmeans
 from gpukmeans._backends import reference
 from gpukmeans._backends.common.centering import Centering
-from gpukmeans._backends.cpu import projected_screen, workers, yinyang_screen
+from gpukmeans._backends.cpu import projected_screen, screened, workers, yinyang_screen
 from gpukmeans._backends.cpu.dataset import open_on_cpu
 from gpukmeans._backends.cpu.elkan_screen import ElkanScreen
 from gpukmeans._backends.cpu.prepared import QuantizedCenters
@@ -46,6 +47,12 @@ def wrong_labels(X, centers, rounds=1):
         )
         updater.update(active)
     return wrong
+
+
+def label_once(X, centers):
+    dataset = open_on_cpu(Problems(X, None, np.array([0, len(X)]), len(centers), X.dtype), 1, 1)
+    dataset.assigner.label(centers[None])
+    return np.count_nonzero(dataset.assigner.labels() != reference.nearest(X, centers))
 
 
 def close_calls(d, dtype, nudge, scale=1.0):
@@ -256,29 +263,26 @@ def test_what_a_tile_carries_to_the_next_round(column):
     assert_needed("cpu-elkan", (X, X[:12], 40), sabotage)
 
 
-def along_the_axes():
-    """Whole numbers, so near each other that rounding their projections doubles their distances."""
-    rng, points = np.random.default_rng(0), np.zeros((464, 768))
-    points[:, :200] = rng.integers(-500, 500, 200) + (rng.random((464, 200)) < 0.015)
-    return points[:400], points[400:]
+def along_the_axes(step):
+    """Whole numbers within the axes' span. At a step of 1, rounding triples their distances."""
+    rng, points = np.random.default_rng(0), np.zeros((264, 3072))
+    points[:, :1023] = rng.integers(-300, 300, 1023) + step * (rng.random((264, 1023)) < 0.004)
+    directions = np.pad(scipy.linalg.hadamard(1024)[1:] / 32, ((0, 0), (0, 2048)))
+    return points[:200], points[200:], projection.quantize_axes(directions, 3072)
 
 
-@pytest.mark.parametrize("single_pass", [False, True], ids=["rounds", "single pass"])
-@pytest.mark.parametrize("term", ["error", "unit"])
-def test_principal_axes(term, single_pass, unit_scale):
+@pytest.mark.parametrize("wrong", [wrong_labels, label_once], ids=["rounds", "single pass"])
+@pytest.mark.parametrize(("term", "factor", "step"), [("error", 0, 1), ("unit", 2, 200)])
+def test_principal_axes(term, factor, step, wrong, unit_scale, monkeypatch):
     """With no error, rounding lengthens some distances. With a larger unit, the axes do."""
-    X, centers = along_the_axes()
-    wrong, quantize_axes = label_once if single_pass else wrong_labels, projection.quantize_axes
-
-    def spoiled(*args):
-        axes = quantize_axes(*args)
-        return axes._replace(**{term: 0.0 if term == "error" else 2 * axes.unit})
-
+    X, centers, axes = along_the_axes(step)
+    for module in (screened, yinyang_screen):
+        monkeypatch.setattr(module, "find_axes", lambda *_: axes)
     with take_route("cpu-yinyang"), pytest.MonkeyPatch.context() as patch:
         patch.setattr(projected_screen, "most_pairs", lambda *_: np.inf)
         patch.setattr(yinyang_screen, "NARROW_PANELS_FROM", 0)
         assert wrong(X, centers) == 0
-        patch.setattr(projection, "quantize_axes", spoiled)
+        axes = axes._replace(**{term: factor * getattr(axes, term)})
         assert wrong(X, centers) > 0
 
 
@@ -329,12 +333,6 @@ def wrong_by_keys():
     with take_route("cpu-hamerly"), pytest.MonkeyPatch.context() as patch:
         set_unit_scale(patch)
         return label_once(X, centers)
-
-
-def label_once(X, centers):
-    dataset = open_on_cpu(Problems(X, None, np.array([0, len(X)]), len(centers), X.dtype), 1, 1)
-    dataset.assigner.label(centers[None])
-    return np.count_nonzero(dataset.assigner.labels() != reference.nearest(X, centers))
 
 
 def wrong_means(dtype):
