@@ -37,7 +37,7 @@ class ElkanScreen(GroupedCentersScreen):
             residuals=np.full(tiles, np.inf, np.float32),
             outside=np.empty(table.n, bool),
         )
-        given = table.source, regions, *self._centering, pivots, self._tiles
+        given = self._source, regions, *self._centering, pivots, self._tiles
         longest = int(regions[:, 2].max()) + TILE_ROWS
 
         def arguments(worker: int) -> tuple:

@@ -4,8 +4,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from gpukmeans._core.metric import EUCLIDEAN
 from gpukmeans.kernels.cpu.assign import hamerly, quantize
-from gpukmeans.kernels.cpu.runtime.rows import padded
+from gpukmeans.kernels.cpu.runtime.rows import Source, padded
 from ..common.centering import Centering
 from .table import CpuTable, IterationState, aligned_zeros
 from .workers import REPEATS, Call, PerWorker
@@ -20,6 +21,21 @@ class Int16Centering(NamedTuple):
         origins = np.zeros((len(centering.origins), table.pitch))
         origins[:, : table.d] = centering.origins
         return cls(origins, quantize.RADIUS / centering.radii)
+
+
+def _for_quantizing(table: CpuTable, centering: Centering) -> tuple[Source, Int16Centering]:
+    """Plain float32 rows are quantised in float32, and so may round otherwise than the rest.
+
+    That is for exact screens alone: an estimate must not depend on how the rows are laid out.
+    """
+    source, (origins, radii) = table.source, centering
+    is_plain = source.column_stride == 4 and not (source.order or source.scales)
+    suits = table.problems.rows.dtype == np.float32 and table.d in quantize.SINGLES_COLUMNS
+    if is_plain and suits and all(1e-30 < radius < 1e30 for radius in radii.tolist()):
+        rounded = origins.astype(np.float32).astype(np.float64)
+        centering = Centering(rounded, radii + np.sqrt(EUCLIDEAN.costs(rounded, origins)))
+        source = source._replace(as_singles=True)
+    return source, Int16Centering.of(table, centering)
 
 
 def allocate_int16_rows(count: int, columns: int) -> quantize.QuantizedRows:
@@ -57,12 +73,12 @@ class Int16Screen:
 
     def __init__(self, table: CpuTable, centering: Centering, columns: int) -> None:
         self._table, self._columns = table, columns
-        self._centering = Int16Centering.of(table, centering)
+        self._source, self._centering = _for_quantizing(table, centering)
 
     def _quantize_all_rows(self) -> quantize.QuantizedRows:
         table = self._table
         rows = allocate_int16_rows(table.n, padded(self._columns))
-        given = table.source, table.blocks, *self._centering, rows
+        given = self._source, table.blocks, *self._centering, rows
         table.share(
             quantize.quantize_rows,
             2 * table.reading_time(),
@@ -83,7 +99,7 @@ class HamerlyScreen(Int16Screen):
 
     def start(self, state: IterationState) -> None:
         table, centering, columns = self._table, self._centering, self._columns
-        largest, self._active = self._largest, state.active
+        source, largest, self._active = self._source, self._largest, state.active
         progress = self._most_rechecks, self._waiting
         (count, k, _), centers, kept = state.centers.shape, state.all_centers, self._rows
         previous = state.centers.copy() if kept else state.centers
@@ -93,7 +109,7 @@ class HamerlyScreen(Int16Screen):
         def arguments(worker: int) -> tuple:
             batch = table.batches[worker][: 0 if kept else None]
             return (
-                table.source,
+                source,
                 table.blocks,
                 kept or allocate_int16_rows(table.block_rows, columns),
                 quantized,

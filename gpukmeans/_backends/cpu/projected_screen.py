@@ -44,7 +44,7 @@ class ProjectedScreen(StreamedScreen):
         quantized = projected_pass.ProjectedCenters(
             axes, centers.points, projected, max_residual, most_pairs(k, table.d, m)
         )
-        given = table.source, table.blocks, quantized, state.all_centers, state.labels
+        given = self._source, table.blocks, quantized, state.all_centers, state.labels
 
         def arguments(worker: int) -> tuple:
             stream = SinglePass(

@@ -10,11 +10,12 @@ A row outside the ball is not screened. A centre outside is first projected onto
 brings it no farther from any row inside. So its lower bounds hold, but it has no upper bound.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..runtime.jit import inline
+from ..runtime.masks import where
 from ..runtime.reductions import total
 from ..runtime.rows import (
     RANGE_BYTES,
@@ -25,8 +26,10 @@ from ..runtime.rows import (
     Source,
     prefetch_row,
     read_range,
+    singles_at,
 )
-from ..runtime.simd import convert, load, multiply_add, splat, store, view
+from ..runtime.simd import convert, load, multiply_add, prefetch, splat, store, view
+from ..runtime.vectors import F32x8, F64x8, I16x8, I32x8
 from ..runtime.worker_slots import Piece, parallel
 from .distances import distance_to
 
@@ -39,6 +42,12 @@ LARGEST_SCORE = 2**31 - 1
 ROUNDING = 1 / 16
 # Adding this to a float64 rounds it to a whole number, which its low bits then hold.
 TO_INTEGER = 1.5 * 2.0**52
+SINGLE_TO_INTEGER = np.float32(1.5 * 2.0**23)
+# With fewer columns float32 is no quicker. With more, its sums could lose a share of over 2**-11.
+SINGLES_COLUMNS = range(24, 1 << 15)
+# In bytes: how far ahead of their use they are fetched.
+SINGLES_AHEAD = 2048
+LANE_NUMBERS = np.arange(8, dtype=np.int32)
 
 
 class QuantizedRows(NamedTuple):
@@ -64,6 +73,58 @@ def quantize_point(
 
 
 @inline
+def _add_singles(sums: Any, scaled: Any, counted: Any) -> tuple[Any, Any]:
+    """Eight rounded values; and the sums of |q|², exact and in float32, and of the residual."""
+    shifted = scaled + SINGLE_TO_INTEGER
+    whole = view(I32x8, shifted) - view(I32x8, splat(F32x8, SINGLE_TO_INTEGER))
+    own = where(counted, scaled, splat(F32x8, 0))
+    lost = where(counted, scaled - (shifted - SINGLE_TO_INTEGER), splat(F32x8, 0))
+    norm = sums[0] + where(counted, whole * whole, splat(I32x8, 0))
+    return convert(I16x8, whole), (
+        norm,
+        multiply_add(own, own, sums[1]),
+        multiply_add(lost, lost, sums[2]),
+    )
+
+
+@inline
+def _quantize_singles(
+    source: Source,
+    span: tuple[int, int],
+    origin: np.ndarray,
+    scale: float,
+    quantized: QuantizedRows,
+    to: int,
+) -> bool:
+    """For `Source.as_singles`, in about half the time. Returns whether all the rows were inside.
+
+    The origin is a float32. The difference, the scale and their product are each rounded once, which
+    moves a row by under 3 * 2**-24 RADIUS < 2**-7. That and the residual's own rounding are added.
+    """
+    values, half_norms, residuals = quantized
+    last, lanes, inside = source.columns - 8, load(I32x8, LANE_NUMBERS, 0), True
+    for r in range(span[1]):
+        row, at = source.address + (span[0] + r) * source.row_stride, np.uint64(to + r)
+        sums, done = (splat(I32x8, 0), splat(F32x8, 0), splat(F32x8, 0)), 0
+        while done < last:
+            prefetch(row + 4 * done + SINGLES_AHEAD)
+            offsets = singles_at(row + 4 * done) - convert(F32x8, load(F64x8, origin, done))
+            whole, sums = _add_singles(sums, offsets * scale, lanes < 8)
+            store(values, (at, done), whole)
+            done += 8
+        # The last vector overlaps the one before.
+        offsets = singles_at(row + 4 * last) - convert(F32x8, load(F64x8, origin, last))
+        whole, sums = _add_singles(sums, offsets * scale, lanes > done - last - 1)
+        store(values, (at, last), whole)
+        inside &= total(sums[1]) <= RADIUS * RADIUS * (1 - 2.0**-10)
+        half_norms[at] = total(sums[0]) >> 1
+        residuals[at] = np.sqrt(total(sums[2])) * np.float32(1 + 2.0**-11) + np.float32(
+            ROUNDING + 2.0**-7
+        )
+    return inside
+
+
+@inline
 def quantize_block(
     source: Source,
     span: tuple[int, int],
@@ -83,6 +144,10 @@ def quantize_block(
     largest, highest_norm = 0.0, (RADIUS - np.sqrt(source.columns) / 2) ** 2
     for start in range(0, length, len(batch)):
         count = min(len(batch), length - start)
+        if source.as_singles and _quantize_singles(
+            source, (first + start, count), origin, scale, quantized, to + start
+        ):
+            continue
         read_range(source, first + start, count, batch)
         for r in range(count):
             prefetch_row(source, first + start + len(batch) + r, RANGE_BYTES)

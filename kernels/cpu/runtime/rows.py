@@ -17,7 +17,7 @@ from numba.extending import intrinsic
 from .jit import c_function, inline, kernel, processor_has
 from .lengths import row_scale
 from .simd import convert, lane, prefetch, store
-from .vectors import Vector, call_llvm
+from .vectors import F32x8, Vector, call_llvm
 
 # Float64 rows in scratch are padded with zeros to whole vectors of this many values.
 ROW_LANES = 8 if processor_has("avx512f") else 4
@@ -47,6 +47,7 @@ class Source(NamedTuple):
     scales: int = 0  # the address of `UnitScaling.scales`
     tolerance: float = 0.0
     order: int = 0  # unless 0, the address of int32 row numbers: row r is then X[order[r]]
+    as_singles: bool = False  # whether `quantize` may work in float32, and skip the reader
 
 
 class UnitScaling(NamedTuple):
@@ -111,6 +112,17 @@ def _values_at(_: Any, vector: Any, address: Any, kind: Any, size: Any, swapped:
 
     result = vector.instance_type
     return result(vector, types.int64, kind, size, swapped), codegen
+
+
+@intrinsic
+def singles_at(_: Any, address: Any) -> Any:
+    """The eight float32 values that lie side by side at an address."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = builder.inttoptr(args[0], context.get_value_type(F32x8).as_pointer())
+        return builder.load(pointer, align=1)
+
+    return F32x8(types.int64), codegen
 
 
 @intrinsic
@@ -200,7 +212,7 @@ def _reader(dtype: np.dtype, unit_size: int) -> Any:
 @intrinsic
 def _call_reader(_: Any, source: Any, picks: Any, first: Any, count: Any, out: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        reader, *layout, order = cgutils.unpack_tuple(builder, args[0])
+        reader, *layout, order, _ = cgutils.unpack_tuple(builder, args[0])
         layout[4] = builder.inttoptr(layout[4], context.get_value_type(_DOUBLES))
         block = context.make_array(out)(context, builder, args[4])
         start, word = args[2], order.type

@@ -33,7 +33,7 @@ class _VectorModel(models.PrimitiveModel):
 
 F32x4, F32x8, F32x16, F32x32 = (Vector(types.float32, lanes) for lanes in (4, 8, 16, 32))
 F64x4, F64x8, F64x16 = (Vector(types.float64, lanes) for lanes in (4, 8, 16))
-I16x2, I16x16, I16x32 = (Vector(types.int16, lanes) for lanes in (2, 16, 32))
+I16x2, I16x8, I16x16, I16x32 = (Vector(types.int16, lanes) for lanes in (2, 8, 16, 32))
 I32x4, I32x8, I32x16, I32x32 = (Vector(types.int32, lanes) for lanes in (4, 8, 16, 32))
 I64x8, I64x16 = Vector(types.int64, 8), Vector(types.int64, 16)
 U16x8, U16x16, U16x32 = (Vector(types.uint16, lanes) for lanes in (8, 16, 32))
