@@ -77,6 +77,15 @@ def test_predict(measure, load, threads, name, n, k, rows, library):
     measure("`predict`", case, library, lambda: model.predict(X[:rows]))
 
 
+@both
+@pytest.mark.parametrize(("name", "n", "k"), [SMALL[1], SMALL[-1], ("roberta", 5000, 200)])
+def test_predictor(measure, load, threads, name, n, k, library):
+    X, start, case = sample(load, name, n, k)
+    model, row = fit(library, X, k, start, threads, max_iter=5), X[:1]
+    model = model.predictor() if library == "gpukmeans" else model
+    measure("One row through `predictor()`", case, library, lambda: model.predict(row))
+
+
 FIRST_CALLS = {
     "gpukmeans": "import gpukmeans; gpukmeans.fit(X, 100, max_iter=5, backend='cpu')",
     "scikit-learn": "from sklearn.cluster import KMeans; KMeans(100, max_iter=5).fit(X)",

@@ -69,6 +69,7 @@ def test_plain_batch(measure, benchmark, load, threads, use, count, library):
         *(("sift", 50_000, 1024, count) for count in (1, 10, 100)),
         *(("sift", 200_000, 32, 2), ("roberta", 20_000, 256, 10), ("pixels", 500_000, 256, 4)),
         *(("gradients", 100_000, 16, 1), ("whisper", 20_000, 500, 5)),
+        *(("sift", 100_000, 4096, 1), ("contextual", 50_000, 2048, 1)),
     ],
 )
 def test_nearest(measure, load, threads, name, n, k, count, library):
@@ -86,16 +87,19 @@ def test_nearest(measure, load, threads, name, n, k, count, library):
 
 
 @pytest.mark.parametrize("library", ["gpukmeans", "FAISS"])
-@pytest.mark.parametrize(("name", "k"), [("gradients", 16), ("t5", 200)])
+@pytest.mark.parametrize(
+    ("name", "k"), [("gradients", 16), ("t5", 200), ("sift", 1024), ("t5", 4096)]
+)
 def test_nearest_for_one_row(measure, load, name, k, library):
-    faiss, X = pytest.importorskip("faiss"), load(name)[:1000]
+    faiss, X = pytest.importorskip("faiss"), load(name)[:10_000]
     model = gpukmeans.fit(X, k, starting_centers(X, k), max_iter=2, backend="cpu")
+    predictor, row = model.predictor(), X[:1]
     jobs = {
-        "gpukmeans": lambda: model.nearest(X[:1], 3),
-        "FAISS": lambda: faiss.knn(X[:1], model.centers, 3),
+        "gpukmeans": lambda: predictor.nearest(row, 3),
+        "FAISS": lambda: faiss.knn(row, model.centers, 3),
     }
     case = f"{name} 1×{X.shape[1]}, 3 of {k} centres"
-    measure("`nearest` and `faiss.knn`, for one row", case, library, jobs[library])
+    measure("`predictor().nearest` and `faiss.knn`, for one row", case, library, jobs[library])
 
 
 def named(X):

@@ -47,6 +47,7 @@ SINGLE_TO_INTEGER = np.float32(1.5 * 2.0**23)
 SINGLES_COLUMNS = range(24, 1 << 15)
 # In bytes: how far ahead of their use they are fetched.
 SINGLES_AHEAD = 2048
+SINGLES_ROUNDING = np.float32(ROUNDING + 2.0**-7)
 LANE_NUMBERS = np.arange(8, dtype=np.int32)
 
 
@@ -98,8 +99,8 @@ def _quantize_singles(
 ) -> bool:
     """For `Source.as_singles`, in about half the time. Returns whether all the rows were inside.
 
-    The origin is a float32. The difference, the scale and their product are each rounded once, which
-    moves a row by under 3 * 2**-24 RADIUS < 2**-7. That and the residual's own rounding are added.
+    The origin is a float32. The difference, the scale and their product are each rounded once,
+    which moves a row by under 3 * 2**-24 RADIUS < 2**-7. That and the sum's own error are added.
     """
     values, half_norms, residuals = quantized
     last, lanes, inside = source.columns - 8, load(I32x8, LANE_NUMBERS, 0), True
@@ -118,9 +119,10 @@ def _quantize_singles(
         store(values, (at, last), whole)
         inside &= total(sums[1]) <= RADIUS * RADIUS * (1 - 2.0**-10)
         half_norms[at] = total(sums[0]) >> 1
-        residuals[at] = np.sqrt(total(sums[2])) * np.float32(1 + 2.0**-11) + np.float32(
-            ROUNDING + 2.0**-7
-        )
+        residuals[at] = total(sums[2])
+    # In a loop of its own, the long wait for a square root holds up no other row.
+    for at in range(np.uint64(to), np.uint64(to + span[1])):
+        residuals[at] = np.sqrt(residuals[at]) * np.float32(1 + 2.0**-11) + SINGLES_ROUNDING
     return inside
 
 

@@ -154,6 +154,12 @@ def test_rows_residuals(route, unit_scale):
     )
 
 
+def test_residuals_that_were_found_in_float32(unit_scale):
+    X, centers = (points[:, :397].astype("f4") for points in many_columns("centres"))
+    sabotage = after(quantize, "quantize_rows", no_row_residuals)
+    assert_needed("cpu-hamerly", (np.ascontiguousarray(X), centers), sabotage)
+
+
 def test_tiles_residuals(unit_scale):
     def sabotage(patch):
         start = ElkanScreen.start

@@ -8,8 +8,11 @@ import pytest
 import gpukmeans
 from gpukmeans._backends.common.centering import centering_of
 from gpukmeans._backends.cpu import principal_axes, workers
+from gpukmeans._backends.cpu.hamerly_screen import HamerlyScreen
+from gpukmeans._backends.cpu.table import CpuTable
 from gpukmeans._backends.reference import nearest
-from gpukmeans.kernels.cpu.assign import direct, hamerly, projected_pass, projection
+from gpukmeans._core.problem import Problems
+from gpukmeans.kernels.cpu.assign import direct, hamerly, projected_pass, projection, quantize
 from gpukmeans.kernels.cpu.assign.centering import HEADROOM
 from gpukmeans.kernels.cpu.runtime.rows import source_of
 from tests.support import problems
@@ -105,3 +108,20 @@ def test_the_principal_axes_are_kept_only_where_they_pay(decay, monkeypatch):
     rows[2000, 7] = np.nan
     with pytest.raises(ValueError, match="at row 2000, column 7"):
         result.predict(rows)
+
+
+@pytest.mark.parametrize("d", [24, 29, 64])
+def test_rows_quantised_in_float32_are_within_their_residuals(d):
+    rows = (np.random.default_rng(d).standard_normal((500, d)) + 1000).astype(np.float32)
+    rows[333, -1] = 1e30
+    table = CpuTable(Problems(rows, None, np.array([0, 500]), 2, rows.dtype), 1)
+    screen = HamerlyScreen(table, centering_of(table.source, np.arange(100)[None]))
+    assert screen._source.as_singles
+    (values, half_norms, residuals), ((origin,), (scale,)) = screen._rows, screen._centering
+    inside, values = residuals < np.inf, values[:500].astype(np.int64)
+    errors = np.linalg.norm((rows - origin[:d]) * scale - values[:, :d], axis=1)
+    assert not inside[333]
+    assert inside.sum() > 490
+    assert (errors + quantize.ROUNDING <= residuals + 1e-6).all()
+    np.testing.assert_allclose(residuals[inside], errors[inside], atol=0.1)
+    np.testing.assert_array_equal(half_norms[inside], (values**2).sum(axis=1)[inside] // 2)
