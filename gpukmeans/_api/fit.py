@@ -102,7 +102,8 @@ def fit(
     start = as_start(prepared.points(init, "init"), (k, d), data, problems.metric, request)
     with showing(progress):
         observers = observers_for(callback, data.home)
-        dataset = open_checked(problems, data, request, config.passes_from(start, problems))
+        passes, from_centers = config.passes_from(start, problems), not isinstance(start, str)
+        dataset = open_checked(problems, data, request, passes, from_centers)
         if checkpoint is None:
             solution = solve(dataset, config, start, observers)
         else:

@@ -19,9 +19,11 @@ from .results import Clustering
 
 
 @allowing_underflow
-def open_checked(problems: Problems, data: Data, request: Request, passes: int) -> Dataset:
+def open_checked(
+    problems: Problems, data: Data, request: Request, passes: int, from_centers: bool = False
+) -> Dataset:
     """A dataset to fit in about `passes` assignments, whose values are known to be usable."""
-    dataset = open_dataset(problems, request, passes, fitting=True)
+    dataset = open_dataset(problems, request, passes, fitting=True, from_centers=from_centers)
     check_values(dataset, data.columns)
     check_spread(dataset)
     return dataset

@@ -1,5 +1,7 @@
 """Open a call's rows as a `Dataset`, as its plan says. Datasets in parts import Numba or Dask."""
 
+import itertools
+import sys
 from collections.abc import Sequence
 
 from gpukmeans._core.problem import Problems
@@ -7,16 +9,30 @@ from gpukmeans._core.protocols import Dataset
 from .common.device import Device
 from .devices import on_devices
 from .numpy_backend import NumpyDataset
-from .plan import Request, plan
+from .plan import Plan, Request, plan
+
+# Up to this many rows times columns times centres, NumPy answers in milliseconds. A process that
+# makes more such calls than this will probably make many, so it compiles after all.
+TINY_PROBLEM, MOST_TINY_CALLS = 2000, 10
+_tiny_calls = itertools.count()
 
 
 def open_dataset(
-    problems: Problems, request: Request, passes: int, fitting: bool = False
+    problems: Problems,
+    request: Request,
+    passes: int,
+    fitting: bool = False,
+    from_centers: bool = False,
 ) -> Dataset:
-    """For about `passes` assignments of every row."""
+    """For about `passes` assignments of every row. A fit `from_centers` will draw no start."""
     chosen = plan(problems, request, passes, fitting)
     if chosen.backend == "numpy":
         return NumpyDataset(problems)
+    # Backends may draw different starts, but from the same centres they give the same bits.
+    if (from_centers or not fitting) and _is_not_worth_compiling(problems, chosen):
+        stand_in = NumpyDataset(problems)
+        stand_in.name = chosen.backend
+        return stand_in
     if chosen.backend == "dask":
         from .partitioned.cluster import open_cluster
 
@@ -30,3 +46,16 @@ def open_dataset(
         return open_local(problems, devices, chosen, open_dataset)
 
     return on_devices(problems, chosen, open_on)
+
+
+def _is_not_worth_compiling(problems: Problems, chosen: Plan) -> bool:
+    """Whether a tiny call, which leaves the backend to us, would be the first ever to compile."""
+    if f"{__package__}.cpu" in sys.modules or chosen.request.backend != "auto":
+        return False
+    if chosen.backend != "cpu" or chosen.budgeted or problems.sparse:
+        return False
+    if problems.rows.size * problems.k > TINY_PROBLEM or next(_tiny_calls) >= MOST_TINY_CALLS:
+        return False
+    from gpukmeans.kernels.common.cache import cache_directory
+
+    return not cache_directory("cpu").exists()

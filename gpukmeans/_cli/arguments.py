@@ -47,6 +47,8 @@ def parser() -> Parser:
 
     command("info", "say which backends work here")
 
+    command("compile", "compile the CPU kernels now, so that no later call waits for them")
+
     command("demo", "print the textbook's watermelon example, round by round").add_argument(
         "--plot",
         type=Path,

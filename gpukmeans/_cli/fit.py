@@ -42,7 +42,7 @@ def run(options: Namespace) -> None:
         features = summary.features_of(prepared)
         warnings = list(advice(prepared, options.scale))
 
-        tell("checking the rows (the first fit also compiles)")
+        tell("checking the rows")
         model, choice = _cluster(prepared, options)
         tell("describing the clusters")
         try:

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import logging
 import os
 import uuid
 from pathlib import Path
@@ -15,6 +16,21 @@ _CODE_SETTINGS = (
     *("BOUNDSCHECK", "DEBUGINFO_DEFAULT", "DEBUG_JIT", "DEBUG_NRT", "ENABLE_PROFILING"),
     "CUDA_DEBUGINFO_DEFAULT",
 )
+
+
+# Once a process has compiled for this long, it says why it is slow.
+SILENT_SECONDS = 2.0
+_seconds_compiled = 0.0
+
+
+def count_compile_time(seconds: float) -> None:
+    global _seconds_compiled
+    before, _seconds_compiled = _seconds_compiled, _seconds_compiled + seconds
+    if before < SILENT_SECONDS <= _seconds_compiled:
+        logging.getLogger("gpukmeans").warning(
+            "gpukmeans: compiling kernels for this machine; later runs load them from %s",
+            _cache_root(),
+        )
 
 
 def code_settings() -> list[object]:
@@ -31,11 +47,14 @@ def source_digest(target: str) -> str:
     return digest.hexdigest()[:16]
 
 
+def _cache_root() -> Path:
+    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get("GPUKMEANS_CACHE_DIR") or Path(user_cache, "gpukmeans"))
+
+
 def cache_directory(target: str) -> Path:
     """The folder for this version of the kernels. It may not exist, or be writable."""
-    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    root = os.environ.get("GPUKMEANS_CACHE_DIR") or Path(user_cache, "gpukmeans")
-    return Path(root, f"{target}-{source_digest(target)}")
+    return _cache_root() / f"{target}-{source_digest(target)}"
 
 
 def write_atomically(path: Path, content: bytes) -> None:

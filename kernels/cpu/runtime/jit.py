@@ -8,6 +8,7 @@ import pickle
 import signal
 import sys
 import threading
+import time
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -23,7 +24,7 @@ from numba.core.registry import cpu_target
 from numba.core.typing import templates
 from numba.extending import lower_builtin
 
-from ...common.cache import cache_directory, code_settings, write_atomically
+from ...common.cache import cache_directory, code_settings, count_compile_time, write_atomically
 
 if numba.config.DISABLE_JIT:
     raise RuntimeError(
@@ -68,12 +69,14 @@ class _DiskCache(caching.NullCache):
         try:
             content = zlib.decompress(self._path(sig, target_context.codegen()).read_bytes())
         except (OSError, zlib.error):  # zlib's checksum catches a damaged file
+            self._missed_at = time.monotonic()
             return None
         # Numba's own cache first loads all its implementations, which takes half a second. Code
         # without its runtime needs none of them.
         return compiler.CompileResult._rebuild(target_context, *pickle.loads(content))
 
     def save_overload(self, sig: Any, cres: Any) -> None:
+        count_compile_time(time.monotonic() - self._missed_at)
         content = zlib.compress(serialize.dumps(cres._reduce()), level=1)
         with contextlib.suppress(OSError):
             write_atomically(self._path(sig, cres.codegen), content)

@@ -7,6 +7,7 @@ import io
 import re
 import sys
 import threading
+import time
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import DTypeLike
 
-from ...common.cache import cache_directory, code_settings, write_atomically
+from ...common.cache import cache_directory, code_settings, count_compile_time, write_atomically
 from . import assembler, compiler
 from .compiler import types
 from .signature import Group, Parameter, read_signature
@@ -62,6 +63,7 @@ class Kernel:
             return self._binaries[architecture]
 
     def _build(self, architecture: str, path: Path) -> Binary:
+        started = time.monotonic()
         if self._binaries:
             ptx = next(iter(self._binaries.values())).ptx
         else:
@@ -69,6 +71,7 @@ class Kernel:
             ptx = compiler.compile_to_ptx(self._function, argument_types, self._launch_bounds)
         ptx = re.sub(r"(?m)^\.target .*", f".target {architecture}", ptx)
         binary = Binary(ptx, *assembler.assemble(ptx, architecture))
+        count_compile_time(time.monotonic() - started)
         with contextlib.suppress(OSError):  # A read-only cache costs time, and nothing else.
             write_atomically(path, _archive(binary))
         return binary

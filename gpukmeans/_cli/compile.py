@@ -1,0 +1,49 @@
+"""`gpukmeans compile`: fill the cache of CPU kernels, by making a call of each kind."""
+
+import importlib.util
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+
+import gpukmeans
+from gpukmeans._core.metric import METRICS
+from gpukmeans.kernels.common.cache import cache_directory
+
+# Rows, columns and k. Between them, they take every screen and every start.
+SHAPES = [
+    *((30, 2, 3), (2000, 1, 4), (2000, 5, 8), (20_000, 3, 64)),
+    *((20_000, 16, 20), (20_000, 32, 300), (20_000, 128, 200), (6000, 512, 600)),
+]
+# Each type has a small reader of its own, and another for the cosine metric.
+DTYPES = ["float16", "float32", "float64", "uint8", "int8", "int16", "int32", "int64", "bool"]
+
+
+def run(options: Namespace) -> None:
+    rng = np.random.default_rng(0)
+    for n, d, k in SHAPES:
+        # Columns that shrink let a screen use the principal axes.
+        X = (rng.standard_normal((n, d)) / np.arange(1, d + 1)).astype(np.float32)
+        _fit_and_query(X, k, "euclidean")
+    small = rng.integers(1, 100, (2000, 8))
+    for metric in METRICS:
+        _fit_and_query(small.astype(np.float32), 5, metric)
+        for dtype in DTYPES:
+            gpukmeans.fit(small.astype(dtype), 1, metric=metric, backend="cpu")  # type: ignore[arg-type]
+    gpukmeans.choose_k(small, [2, 3], random_state=0, backend="cpu")
+    gpukmeans.fit(small, 4, max_size=500, random_state=0, backend="cpu")
+    if importlib.util.find_spec("scipy"):
+        from scipy.sparse import csr_array
+
+        for dtype in ("float32", "float64"):
+            for metric in ("euclidean", "cosine"):
+                _fit_and_query(csr_array(small.astype(dtype)), 5, metric)
+    print(f"The CPU kernels are in {cache_directory('cpu')}")
+
+
+def _fit_and_query(X: Any, k: int, metric: Any) -> None:
+    for init in ("auto", "k-means++"):
+        result = gpukmeans.fit(X, k, init, metric=metric, random_state=0, backend="cpu")
+    for rows in (X, X[:1]):
+        result.predict(rows)
+        result.nearest(rows, 2)
