@@ -101,3 +101,13 @@ def test_first_fit_ever(measure, tmp_path_factory, n):
 
     case = f"the first ever, which compiles: {n:,}×128"
     measure("A new process", case, "gpukmeans", compile_everything, once=True)
+
+
+def test_first_tiny_fit_ever(measure, tmp_path_factory):
+    code = "import gpukmeans as g; X = g.datasets.watermelon(); g.fit(X, 3, X[:3]).predict(X[:1])"
+
+    def run():
+        variables = {**os.environ, "GPUKMEANS_CACHE_DIR": str(tmp_path_factory.mktemp("cache"))}
+        subprocess.run([sys.executable, "-c", code], env=variables, check=True)
+
+    measure("A new process", "the first ever: the README's example", "gpukmeans", run, once=True)

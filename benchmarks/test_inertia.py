@@ -13,6 +13,7 @@ from benchmarks.quality import inertia_of
 from benchmarks.report import DEFAULT_CALL, OURS, TIME_TO_INERTIA
 
 CASES = [("contextual", 1024), ("sift", 4096)]
+LARGE_K = [("sift", 8192), ("sift", 32_768), ("contextual", 8192)]
 
 
 def ours(X, k, threads, **options):
@@ -100,3 +101,19 @@ def test_inertia(measure, benchmark, load, threads, name, k, method, effort):
         TIME_TO_INERTIA, case, library, lambda: job(X, k), lambda: job(X[::10], 200), k / 20
     )
     benchmark.extra_info.update(method=method, effort=effort, error=inertia_of(X, centers, labels))
+
+
+@pytest.mark.parametrize("library", [OURS, "SuperKMeans"])
+@pytest.mark.parametrize(("name", "k"), LARGE_K)
+def test_large_k(measure, benchmark, load, threads, name, k, library):
+    X = load(name)
+    if library == OURS:
+        job = functools.partial(ours, threads=threads, max_iter=1)
+    else:
+        job = functools.partial(super_kmeans, "f32", threads=threads, hierarchical=True)
+    title = "One exact round at large k, beside hierarchical SuperKMeans"
+    case = f"{name} {len(X):,}×{X.shape[1]}, k = {k}"
+    centers, labels = measure(
+        title, case, library, lambda: job(X, k), lambda: job(X[::20], 500), k / 20
+    )
+    benchmark.extra_info["error"] = inertia_of(X, centers, labels)

@@ -2,17 +2,17 @@
 
 import importlib.util
 from argparse import Namespace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 import gpukmeans
-from gpukmeans._core.metric import METRICS
+from gpukmeans._core.metric import MetricName
 from gpukmeans.kernels.common.cache import cache_directory
 
 # Rows, columns and k. Between them, they take every screen and every start.
 SHAPES = [
-    *((30, 2, 3), (2000, 1, 4), (2000, 5, 8), (20_000, 3, 64)),
+    *((30, 2, 3), (2000, 1, 4), (2000, 5, 8), (100_000, 3, 64)),
     *((20_000, 16, 20), (20_000, 32, 300), (20_000, 128, 200), (6000, 512, 600)),
 ]
 # Each type has a small reader of its own, and another for the cosine metric.
@@ -23,27 +23,32 @@ def run(options: Namespace) -> None:
     rng = np.random.default_rng(0)
     for n, d, k in SHAPES:
         # Columns that shrink let a screen use the principal axes.
-        X = (rng.standard_normal((n, d)) / np.arange(1, d + 1)).astype(np.float32)
-        _fit_and_query(X, k, "euclidean")
+        _fit_and_query((rng.standard_normal((n, d)) / np.arange(1, d + 1)).astype(np.float32), k)
+    far_groups = rng.standard_normal((20_000, 16)) + 1e7 * rng.integers(2, size=(20_000, 1))
+    _fit_and_query(far_groups, 20)
+
     small = rng.integers(1, 100, (2000, 8))
-    for metric in METRICS:
-        _fit_and_query(small.astype(np.float32), 5, metric)
+    for metric in get_args(MetricName):
+        _fit_and_query(small, 5, metric)
         for dtype in DTYPES:
-            gpukmeans.fit(small.astype(dtype), 1, metric=metric, backend="cpu")  # type: ignore[arg-type]
+            gpukmeans.fit(small.astype(dtype), 1, metric=metric, backend="cpu")
     gpukmeans.choose_k(small, [2, 3], random_state=0, backend="cpu")
-    gpukmeans.fit(small, 4, max_size=500, random_state=0, backend="cpu")
+    gpukmeans.fit(rng.lognormal(size=(2000, 2)), 40, max_size=50, random_state=0, backend="cpu")
     if importlib.util.find_spec("scipy"):
         from scipy.sparse import csr_array
 
         for dtype in ("float32", "float64"):
-            for metric in ("euclidean", "cosine"):
-                _fit_and_query(csr_array(small.astype(dtype)), 5, metric)
+            _fit_and_query(csr_array(small.astype(dtype)), 5)
+            _fit_and_query(csr_array(small.astype(dtype)), 5, "cosine")
     print(f"The CPU kernels are in {cache_directory('cpu')}")
 
 
-def _fit_and_query(X: Any, k: int, metric: Any) -> None:
-    for init in ("auto", "k-means++"):
-        result = gpukmeans.fit(X, k, init, metric=metric, random_state=0, backend="cpu")
+def _fit_and_query(X: Any, k: int, metric: MetricName = "euclidean") -> None:
+    options: dict[str, Any] = {"metric": metric, "max_iter": 30, "backend": "cpu"}
+    gpukmeans.fit(X, k, "k-means++", random_state=0, **options)
+    result = gpukmeans.fit(X, k, random_state=0, **options)
     for rows in (X, X[:1]):
         result.predict(rows)
         result.nearest(rows, 2)
+    if importlib.util.find_spec("sklearn"):
+        gpukmeans.KMeans(k, init=result.centers, **options).fit_transform(X[:k])
