@@ -30,7 +30,7 @@ class Int16Points(NamedTuple):
     half_norms: np.ndarray  # (count,) int32
 
 
-class Members(NamedTuple):
+class RowsByCluster(NamedTuple):
     """Cluster c has rows[edges[c]:edges[c + 1]]."""
 
     rows: np.ndarray  # int32
@@ -45,7 +45,7 @@ class MoveScratch(NamedTuple):
 
 
 @kernel
-def sort_by_label(rows: np.ndarray, labels: np.ndarray, members: Members) -> None:
+def sort_by_label(rows: np.ndarray, labels: np.ndarray, members: RowsByCluster) -> None:
     """A counting sort. The edges come as zeros."""
     edges = members.edges
     for at in range(len(rows)):
@@ -70,7 +70,7 @@ def _prefetch_member(values: np.ndarray, members: np.ndarray, at: int) -> None:
 def move_to_neighbours(
     piece: Piece,
     rows: Int16Points,
-    members: Members,
+    members: RowsByCluster,
     centers: Int16Points,
     neighbours: np.ndarray,
     factors: np.ndarray,
@@ -115,7 +115,7 @@ def move_to_neighbours(
 def move_to_means(
     piece: Piece,
     rows: np.ndarray,
-    members: Members,
+    members: RowsByCluster,
     overshoot: float,
     centers: Int16Points,
     point: np.ndarray,

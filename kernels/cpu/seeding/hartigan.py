@@ -43,13 +43,13 @@ class SmallProblem(NamedTuple):
     squares: float  # the sum of weight times squared length
 
 
-class Partition(NamedTuple):
+class SmallPartition(NamedTuple):
     labels: np.ndarray  # (tiles * TILE_ROWS,) int32
     costs: np.ndarray  # the same shape, float32: from the centre that each row chose, at that time
     sums: np.ndarray  # (most centres, padded d + 1) float64, of weight times row
 
 
-class Means(NamedTuple):
+class SmallMeans(NamedTuple):
     """What follows from a partition's sums."""
 
     centers: np.ndarray  # float32, shaped like the sums
@@ -114,7 +114,7 @@ def squared_distance(points: np.ndarray, at: int, others: np.ndarray, other: int
 
 
 @routine
-def take_mean(problem: SmallProblem, sums: np.ndarray, cluster: int, means: Means) -> None:
+def take_mean(problem: SmallProblem, sums: np.ndarray, cluster: int, means: SmallMeans) -> None:
     """An empty cluster's centre stays where it is."""
     weight, usual = sums[cluster, problem.tiles.shape[1]], problem.mean_weight
     means.joining[cluster] = weight / (weight + usual)
@@ -126,7 +126,7 @@ def take_mean(problem: SmallProblem, sums: np.ndarray, cluster: int, means: Mean
 
 
 @routine
-def take_means(problem: SmallProblem, sums: np.ndarray, count: int, means: Means) -> float:
+def take_means(problem: SmallProblem, sums: np.ndarray, count: int, means: SmallMeans) -> float:
     """Returns the inertia."""
     inertia = problem.squares
     for cluster in range(count):
@@ -152,7 +152,7 @@ def _lowers_inertia(
 
 @inline
 def _choose_centers(
-    tiles: np.ndarray, tile: int, labels: Any, count: int, means: Means, hartigan: bool
+    tiles: np.ndarray, tile: int, labels: Any, count: int, means: SmallMeans, hartigan: bool
 ) -> tuple:
     """For each row of a tile, its cheapest cluster and that cost."""
     centers = means.centers
@@ -179,7 +179,7 @@ def _add_square(squares: Any, offset: Any) -> Any:
 
 @inline
 def _cheaper(
-    least: Any, chosen: Any, cost: Any, cluster: int, labels: Any, means: Means, hartigan: bool
+    least: Any, chosen: Any, cost: Any, cluster: int, labels: Any, means: SmallMeans, hartigan: bool
 ) -> tuple:
     if hartigan:
         joining = splat(F32x16, means.joining[cluster])
@@ -189,7 +189,7 @@ def _cheaper(
 
 @routine
 def run_round(
-    problem: SmallProblem, partition: Partition, count: int, means: Means, hartigan: bool
+    problem: SmallProblem, partition: SmallPartition, count: int, means: SmallMeans, hartigan: bool
 ) -> float:
     """With `count` centres. Returns the inertia about the new means."""
     labels, costs, sums = partition
