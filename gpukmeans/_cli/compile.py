@@ -33,10 +33,10 @@ def run(options: Namespace) -> None:
         for dtype in DTYPES:
             gpukmeans.fit(small.astype(dtype), 1, metric=metric, backend="cpu")
     gpukmeans.choose_k(small, [2, 3], random_state=0, backend="cpu")
-    gpukmeans.fit(rng.lognormal(size=(2000, 2)), 40, max_size=50, random_state=0, backend="cpu")
+    for weights in (None, rng.uniform(0.5, 1.45, len(small))):
+        gpukmeans.fit(small, 40, sample_weight=weights, max_size=50, random_state=0, backend="cpu")
     if importlib.util.find_spec("scipy"):
-        from scipy.sparse import csr_array
-
+        csr_array = importlib.import_module("scipy.sparse").csr_array
         for dtype in ("float32", "float64"):
             _fit_and_query(csr_array(small.astype(dtype)), 5)
             _fit_and_query(csr_array(small.astype(dtype)), 5, "cosine")
