@@ -121,8 +121,8 @@ def _quantize_singles(
         half_norms[at] = total(sums[0]) >> 1
         residuals[at] = total(sums[2])
     # In a loop of its own, the long wait for a square root holds up no other row.
-    for at in range(np.uint64(to), np.uint64(to + span[1])):
-        residuals[at] = np.sqrt(residuals[at]) * np.float32(1 + 2.0**-11) + SINGLES_ROUNDING
+    for own in range(np.uint64(to), np.uint64(to + span[1])):
+        residuals[own] = np.sqrt(residuals[own]) * np.float32(1 + 2.0**-11) + SINGLES_ROUNDING
     return inside
 
 
