@@ -32,6 +32,8 @@ from .quantize import (
 )
 
 MARK_LANES = 32
+# To gather a row's state and scatter it back takes as long as this many products.
+GATHERING_WORK = 400
 # Where a tile's sums are one register, four of them would wait for each other's multiply-adds.
 TWO_CHAINS = processor_has("avx512bw")
 # A key's low 8 bits hold the centre's index within a run of 128, and a flag for a centre that lies
@@ -324,7 +326,7 @@ def assign_hamerly(
 ) -> None:
     """`drift_limits` is (blocks, rows in a block) float32, and zero before the first round."""
     listed, gathered = scratch.listed, scratch.gathered
-    largest = 0.0
+    largest, row_work = 0.0, (len(scratch.keys) + 4) * (source.columns + 6)
     for b in range(piece[0], piece[1]):
         problem, first, length = blocks[b, 0], blocks[b, 1], blocks[b, 2]
         if not active[problem]:
@@ -346,7 +348,8 @@ def assign_hamerly(
             count = list_lanes(violated, 16, r, listed, count)
 
         # Where most bounds are violated, gathering those rows costs more than taking them all.
-        whole = 4 * count > 3 * length and length % TILE_ROWS == 0
+        most = min(0.75, row_work / (row_work + GATHERING_WORK)) * length
+        whole = count > most and length % TILE_ROWS == 0
         own = RowState(rows.half_norms[kept:], rows.residuals[kept:], labels[first:], own_limits)
         if whole:
             count = 0
