@@ -32,6 +32,17 @@ def test_the_command_and_python_agree(command, option, missing):
     assert "(age: 18, plan: 13)" in printed
 
 
+def test_ids_are_found_in_any_chunk_of_any_file(command, monkeypatch):
+    monkeypatch.setattr("gpukmeans._io.formats.text.BLOCK_BYTES", 1000)
+    monkeypatch.setattr("gpukmeans._io.formats.text.TAIL_BYTES", 100)
+    table = customers()
+    table[:250].to_csv("a.csv", index=False)
+    table[250:].to_csv("b.csv", index=False)
+    found = json.loads(command("fit a.csv b.csv -k 3 --init random --json").out)["description"]
+    assert found["typical_ids"] == [[f"c{row}" for row in own] for own in found["typical_rows"]]
+    assert max(map(max, found["typical_rows"])) >= 250
+
+
 def test_starting_centres_may_hold_text(command):
     (table := customers()).to_csv("t.csv", index=False)
     table[:3].to_csv("start.csv", index=False)

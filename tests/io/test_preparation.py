@@ -125,7 +125,7 @@ def test_every_kind_of_array_gives_the_same_bits(missing, dtype, tmp_path):
     np.save(tmp_path / "x.npy", X[70:])
     for rows in (np.asfortranarray(X), [X[:70], tmp_path / "x.npy"]):
         assert_same(fit(rows, **options), expected)
-    for rows in (X, X[:, [0, 2, 3]], [X[:70], tmp_path / "x.npy"]):
+    for rows in (X, X[:, [0, 2, 3]], pd.DataFrame(X), [X[:70], tmp_path / "x.npy"]):
         np.testing.assert_array_equal(expected.predict(rows), expected.labels)
 
 
@@ -169,6 +169,22 @@ def test_rare_and_unseen_values_are_of_no_category():
     distances = result.nearest(new, 2)[1]
     np.testing.assert_allclose(distances[:2], [np.sort(np.linalg.norm(result.centers, axis=1))] * 2)
     np.testing.assert_array_equal(distances[2], distances[3])
+
+
+def test_other_kinds_of_categories():
+    table = pd.DataFrame({0: pd.cut([1, 2, 8, 9], [0, 5, 10]), 1: pd.Categorical([3, 3, 1, 1])})
+    result = fit(table, 2, table[1:3], columns=[0, 1])
+    assert result.categories == {"0": ("(0, 5]", "(5, 10]"), "1": ("1", "3")}
+    assert result.predict(table[::-1]).tolist() == [1, 1, 0, 0]
+
+
+def test_other_kinds_of_gaps():
+    rows = [[0, 1], [None, 2], [8, 9], [9, 9]]
+    masked = np.ma.masked_equal([[0, 1], [-1, 2], [8, 9], [9, 9]], -1)
+    vectors = pd.DataFrame({"id": list("abcd"), "embedding": [[0.0, 1], None, [8, 9], [9, 9]]})
+    for X in (rows, np.array(rows), masked, vectors, pd.DataFrame(rows)):
+        result = fit(X, 2, rows[::2], missing="skip")
+        assert result.labels.tolist() == result.predict(X).tolist() == [0, -1, 1, 1]
 
 
 def test_a_files_truth_values_match_a_frames(tmp_path):

@@ -1,7 +1,7 @@
 """What the rows of each cluster have in common: their means, and which of them come first."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -28,20 +28,21 @@ def cluster_moments(
     k, d = shape
     sums, lacking, squares = np.zeros(k * d), np.zeros(k * d), np.zeros(d)
     origins, own = None, np.ones((1, 1))
+    order: Literal["C", "F"] = "F" if d < 64 else "C"  # NumPy is slow along a short last axis.
     for span, block in blocks:
-        values = block.astype(np.float64, order="C")
+        values = block.astype(np.float64, order=order)
         if origins is None:
             # Measured from values of their own, the squares of far columns keep their digits.
             origins = np.nan_to_num(values[np.isnan(values).argmin(axis=0), np.arange(d)])
         values -= origins
-        places = np.add.outer(labels[span] * np.intp(d), np.arange(d)).ravel()
+        places = np.add(labels[span, None] * np.intp(d), np.arange(d), order=order).ravel(order)
         own = own if weights is None else weights[span, None]
         if np.isnan(values.max()):
             absent = np.isnan(values)
-            np.add.at(lacking, places, (absent * own).ravel())
+            np.add.at(lacking, places, (absent * own).ravel(order))
             values[absent] = 0
         weighted = values if weights is None else values * own
-        np.add.at(sums, places, weighted.ravel())
+        np.add.at(sums, places, weighted.ravel(order))
         squares += np.einsum("rc,rc->c", weighted, values)
     totals = np.bincount(labels, weights, k)[:, None] - lacking.reshape(shape)
     return _moments(sums.reshape(shape), squares, totals, origins)

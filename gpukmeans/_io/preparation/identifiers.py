@@ -68,23 +68,18 @@ def _tells_rows_apart(reader: NumberReader, name: str) -> bool:
 
 
 def _cells_at(tables: Sequence[Table], name: str, rows: np.ndarray) -> list[Any]:
-    """Reading stops at the last of the rows. A table without the column gives None."""
+    """A table without the column gives None."""
     found: dict[int, Any] = {}
     rising, start = np.sort(rows), 0
     for table in tables:
-        own = table.find(name)
-        if (
-            table.length is not None
-            and not ((rising >= start) & (rising < start + table.length)).any()
+        own, length = table.find(name), 0
+        for _, first, cells in table.batches_with(
+            [own or table.names[0]], (rising - start).tolist()
         ):
-            start += table.length
-            continue
-        for batch in table.batches([own or table.names[0]]):
-            stop = start + len(batch.cells)
-            wanted = rising[slice(*rising.searchsorted([start, stop]))]
+            length = first + len(cells)
+            wanted = rising[slice(*rising.searchsorted([start + first, start + length]))]
             if own and len(wanted):
-                cells = batch.cells[own].take(wanted - start).to_pylist()
-                found.update(zip(wanted.tolist(), cells, strict=True))
-            if (start := stop) > rising[-1]:
-                return list(map(found.get, rows.tolist()))
+                values = cells[own].take(wanted - start - first).to_pylist()
+                found.update(zip(wanted.tolist(), values, strict=True))
+        start += length
     return list(map(found.get, rows.tolist()))

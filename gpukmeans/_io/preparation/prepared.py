@@ -63,7 +63,7 @@ class Prepared(NamedTuple):
             return given
         preparation, rows = self.preparation, self.data.rows
         d, dtype = rows.shape[1], center_dtype(rows)
-        if preparation.categories and table_sources(given, need_names=True):
+        if preparation.categories and table_sources(given):
             given = raw_rows_like(given, preparation._replace(missing="error"), d)
         if isinstance(given, RawRows):
             return _applied(given, preparation, d, dtype)[:]

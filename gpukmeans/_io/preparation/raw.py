@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpukmeans._core.problem import center_dtype
 from gpukmeans._core.shards import Shard
 from ..arrays import Data
 from ..conversion import as_rows
 from ..dask_arrays import is_dask
-from ..dataframes import Frame, as_frame, frame_with_lists
+from ..dataframes import Frame, Names, as_frame, frame_with_lists
 from ..formats import open_file
 from ..input_file import Hints
 from ..paths import expand
@@ -39,6 +40,7 @@ def raw_rows(X: Any, columns: Columns, missing: Missing) -> RawRows:
         from .tables import read_for_fit
 
         return read_for_fit(sources, wanted, missing)
+    X = X if missing == "error" else _with_nan_for_gaps(X)
     if wanted is None:
         return RawRows(as_source(X), {})
     if all(isinstance(column, str) for column in wanted):
@@ -52,7 +54,8 @@ def raw_rows_like(X: Any, preparation: Preparation, d: int) -> RawRows:
     """For a model whose centres have d columns."""
     names, categories = preparation.columns, preparation.categories
     if categories or preparation.missing != "error":
-        if (names or not as_frame(X)) and (sources := table_sources(X, need_names=True)):
+        sources = table_sources(X)
+        if sources and (categories or not _is_matched_by_position(X, names)):
             from .tables import read_for_model
 
             return read_for_model(sources, preparation, d)
@@ -61,9 +64,27 @@ def raw_rows_like(X: Any, preparation: Preparation, d: int) -> RawRows:
                 f"the fit had the text columns {[*categories]!s:.200}, so X must be a data frame "
                 "or a file with named columns"
             )
-    if names and POSITION_NAME.fullmatch(names[0]) and as_frame(X) is None:
+        X = _with_nan_for_gaps(X)
+    if names and POSITION_NAME.fullmatch(names[0]):
         return RawRows(_at_named_positions(X, names), {})
     return RawRows(as_source(X, width=d, columns=names), {})
+
+
+def _is_matched_by_position(X: Any, names: Names) -> bool:
+    """A data frame of plain numbers is, if it or the model has no names."""
+    frame = as_frame(X[0] if isinstance(X, list | tuple) else X)
+    return not (frame is None or (names and frame.names(names)) or frame_with_lists(X, None))
+
+
+def _with_nan_for_gaps(X: Any) -> Any:
+    """In place of masked values, and of None among numbers."""
+    if np.ma.isMaskedArray(X):
+        return X.astype(center_dtype(X)).filled(np.nan)
+    is_nested_list = isinstance(X, list) and all(isinstance(row, list | tuple) for row in X)
+    if is_nested_list or (isinstance(X, np.ndarray) and X.dtype == object):
+        cells = np.asarray(X, object)
+        return np.where(np.equal(cells, np.array(None)), np.nan, cells)
+    return X
 
 
 def table_sources(X: Any, need_names: bool = False) -> "list[Table | Frame]":
@@ -113,7 +134,7 @@ def _at_positions(data: Data, wanted: Sequence[str | int]) -> Data:
 
 def _at_named_positions(X: Any, names: tuple[str, ...]) -> Data:
     """A model of some of an array's columns takes the whole array again, or just those columns."""
-    if not table_sources(X) and not (hasattr(X, "shape") and X.shape[0] == 0):
+    if not table_sources(X, need_names=True) and not (hasattr(X, "shape") and X.shape[0] == 0):
         data, found = as_source(X), [POSITION_NAME.fullmatch(name) for name in names]
         positions = [int(match[1]) - 1 for match in found if match]
         if len(names) == len(positions) and max(positions) < data.rows.shape[1] > len(names):

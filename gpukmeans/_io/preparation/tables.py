@@ -156,7 +156,7 @@ def _text_among(tables: Sequence[Table], chosen: Sequence[str]) -> list[str]:
             if (own := reader.table.find(name)) is None:
                 continue
             if pa.types.is_dictionary(kind := reader.table.kind(own)):
-                return True
+                return not isinstance(kind.value_type, pa.StructType | pa.BaseExtensionType)
             if holds_text(kind) and len(reader.samples.of(own)):
                 spells_numbers = reader.looks_numeric(own) or reader.looks_like_vectors(own)
                 return isinstance(reader.table, FrameTable) or not spells_numbers

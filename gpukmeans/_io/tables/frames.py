@@ -39,6 +39,8 @@ def _as_arrow(column: Any) -> pa.Array | pa.ChunkedArray:
         return column
     if hasattr(column, "to_arrow"):
         return column.to_arrow()  # polars
+    if hasattr(column, "cat") and hasattr(column.cat.categories, "closed"):
+        column = column.cat.rename_categories(str)  # the intervals of `pandas.cut`
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):

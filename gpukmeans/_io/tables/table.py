@@ -93,6 +93,10 @@ class Table(ABC):
                 yield CellBatch(self, start, cells)
                 start += len(cells)
 
+    def batches_with(self, names: Sequence[str], rows: Sequence[int]) -> Iterator[CellBatch]:
+        """At least the batches that hold any of these rising rows, and the last one."""
+        return self.batches(names)
+
     def restart_row(self, row: int) -> int:
         """The nearest row, not past this one, from which a read can start."""
         return 0

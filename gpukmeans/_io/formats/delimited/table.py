@@ -4,14 +4,15 @@ import contextlib
 import copy
 import csv
 import re
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import compress, islice, pairwise
 
 import pyarrow as pa
 
 from ...input_file import Hints, InputFile
-from ...tables.table import Dialect, FileTable
+from ...tables.table import CellBatch, Dialect, FileTable
 from ...threads import map_in_order
 from ..text import Chunk, TextFile
 from . import totals
@@ -55,6 +56,7 @@ class DelimitedTable(FileTable):
         self._blank_above = sum(is_blank(line, self.delimiter) for line in above)
         self._looks_for_totals = True
         self._ends_with_totals: bool | None = None
+        self._chunk_edges: list[int] = []  # in rows, once a pass has counted them
 
     def _find_delimiter_and_quoting(self, head: str, hints: Hints) -> tuple[Hints, list[str]]:
         """Between tabs or spaces, as in word vectors, many programs write a quote as any character.
@@ -84,12 +86,29 @@ class DelimitedTable(FileTable):
     def _read(self, names: Sequence[str], start: int) -> Iterator[pa.Table]:
         skipped = Skipped(blank=self._blank_above)
         chunks = self._chunks(self._first_line, self.hints)
+        edges = [0]
         for cells, own, is_last in map_in_order(self._parser.parse, chunks):
             skipped += own
             if is_last:
                 cells, last_notes = self._without_totals(cells)
                 self.notes = self._head_notes + skipped.notes() + last_notes
+            edges.append(edges[-1] + len(cells))
             yield cells.select(names)
+        self._chunk_edges = edges
+
+    def batches_with(self, names: Sequence[str], rows: Sequence[int]) -> Iterator[CellBatch]:
+        """After one pass, the other chunks need not be parsed."""
+        if not (edges := self._chunk_edges):
+            yield from self.batches(names)
+            return
+        spans = list(pairwise(edges))
+        wanted = [bisect_left(rows, start) < bisect_left(rows, stop) for start, stop in spans]
+        wanted[-1] = True
+        chunks = compress(self._chunks(self._first_line, self.hints), wanted)
+        parsed = (cells for cells, _, _ in map_in_order(self._parser.parse, chunks))
+        tables = self.file.checked(parsed, 0)
+        for cells, (start, stop) in zip(tables, compress(spans, wanted), strict=True):
+            yield CellBatch(self, start, cells.select(names)[: stop - start])
 
     def _without_totals(self, cells: pa.Table) -> tuple[pa.Table, list[str]]:
         """The label alone is not enough, since a firm may be called Total."""
