@@ -13,7 +13,6 @@ both = pytest.mark.parametrize("library", ["gpukmeans", "scikit-learn"])
 ROWS = 30_000
 SILHOUETTES = [
     ("weather", "float64", "euclidean"),
-    ("gradients", "float64", "euclidean"),
     ("sift", "float32", "euclidean"),
     ("sift", "float64", "euclidean"),
     ("contextual", "float32", "euclidean"),
@@ -33,6 +32,8 @@ def test_silhouette(measure, load, threads, name, dtype, metric, library):
     labels = gpukmeans.fit(X, 20, "random", metric=metric, max_iter=3, random_state=0).labels
     ours = functools.partial(gpukmeans.silhouette, backend="cpu", n_threads=threads)
     score = ours if library == "gpukmeans" else silhouette_score
+    if score is silhouette_score and metric == "manhattan":  # No BLAS shares out its work.
+        score = functools.partial(score, n_jobs=threads)
 
     def job(rows=ROWS):
         return score(X[:rows], labels[:rows], metric=metric)

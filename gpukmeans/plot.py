@@ -13,7 +13,8 @@ from . import datasets
 from ._api import textbook_example
 from ._api.description import LONGEST_NAME, percent
 from ._api.projection import project
-from ._core.text import shortened
+from ._core.text import short_names
+from ._io.preparation.record import position_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,6 +28,7 @@ MOST_NUMBERED_CENTERS = 20
 LONGEST_LINE = 44  # in characters, along an axis
 # A profile's limits: for its cells, and for the means written in them.
 MOST_PROFILE_CLUSTERS, MOST_PROFILE_COLUMNS, MOST_ANNOTATED_CLUSTERS = 40, 24, 12
+LONGEST_MEAN = 9  # in characters
 # In standard deviations.
 DEEPEST_COLOR = 2
 # matplotlib's own font has no Chinese, Japanese or Korean.
@@ -75,14 +77,14 @@ def clusters(
 
     rows = f"{shown:,} of {view.n:,}" if shown < view.n else f"{shown:,}"
     ax.set_title(f"{rows} rows in {k:,} cluster{'s' * (k > 1)}")
-    for axis, name, heaviest, place in zip(
-        (ax.xaxis, ax.yaxis), view.axis_names, view.heaviest, ("first", "second"), strict=True
-    ):
-        weights = ("   " if len("".join(heaviest)) <= LONGEST_LINE else "\n").join(heaviest)
-        if family := _font_for(text := f"{name}\n{weights}".rstrip()):
-            axis.set_label_text(text, family=family, parse_math=False)
-        else:
-            axis.set_label_text(name if heaviest else f"{place} column clustered")
+    names = short_names(
+        result.columns or position_names(range(result.centers.shape[1])), LONGEST_NAME
+    )
+    for place, axis in enumerate((ax.xaxis, ax.yaxis)):
+        terms = [f"{by:+.2f} {_legible(names[at], at)}" for at, by in view.heaviest[place].items()]
+        weights = ("   " if len("".join(terms)) <= LONGEST_LINE else "\n").join(terms)
+        text = f"{_legible(view.axis_names[place], place)}\n{weights}".rstrip()
+        axis.set_label_text(text, family=_font_for(text), parse_math=False)
     if view.axis_names[1] == "cluster":
         ax.locator_params(axis="y", integer=True)
     return _finished([ax])
@@ -115,17 +117,16 @@ def profile(description: "Description", *, ax: "Axes | None" = None) -> "Figure"
         ax.set_xticks(range(len(shown) + 1), [*ticks, "all"])
         ax.set_xlabel("cluster, and its share of the rows")
         for y, at in enumerate(columns):
-            for x, mean in enumerate(description._spelt_means(shown, at)):
+            means = description._spelt_means(shown, at)
+            if max(map(len, means)) > LONGEST_MEAN:
+                means = [mean if mean == "-" else f"{float(mean):.3g}" for mean in means]
+            for x, mean in enumerate(means):
                 color = "white" if abs(cells[y, x]) > 0.6 * DEEPEST_COLOR else "black"
                 ax.text(x, y, mean, ha="center", va="center", size="small", color=color)
     else:
         ax.set_xticks(range(len(shown)), list(map(str, shown)), size="small", rotation=90)
         ax.set_xlabel("cluster")
-    names = [shortened(description.columns[at], LONGEST_NAME) for at in columns]
-    names = [
-        name if _font_for(name) else f"column {at + 1}"
-        for name, at in zip(names, columns, strict=True)
-    ]
+    names = [_legible(description._short_names[at], at) for at in columns]
     ax.set_yticks(range(len(names)), names, family=_font_for("".join(names)), parse_math=False)
     of_clusters = f"the {len(shown)} largest of {k:,}" if len(shown) < k else f"{k:,}"
     of_columns = f", in {len(columns)} of {d:,} columns" * (len(columns) < d)
@@ -191,8 +192,13 @@ def _colors(k: int) -> np.ndarray:
     return colormaps["turbo"](np.arange(k) * 0.618034 % 1)
 
 
+def _legible(name: str, at: int) -> str:
+    """A column's name, or its place if no font has its letters: words are better than boxes."""
+    return name if _font_for(name) else f"clustered column {at + 1}"
+
+
 def _font_for(text: str) -> list[str] | None:
-    """A family that has all of a user's text. With none, other words are better than boxes."""
+    """A family that has all of a user's text."""
     from matplotlib import font_manager, rcParams
 
     installed = set(font_manager.get_font_names())

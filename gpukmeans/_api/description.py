@@ -1,5 +1,6 @@
 """The result of `describe`, and how it prints."""
 
+import functools
 import html
 import math
 from collections.abc import Iterator, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans._core.text import aligned, printable, shortened
+from gpukmeans._core.text import aligned, printable, short_names, shortened
 from gpukmeans._io.preparation.record import Categories, one_hot_spans
 
 # In standard deviations. A smaller difference is no reason to mention a column.
@@ -80,6 +81,10 @@ class Description:
         first = np.argsort(-sizes, kind="stable")[:MOST_DISTINCTIVE]
         return first[sizes[first] >= LEAST_DIFFERENCE].tolist()
 
+    @functools.cached_property
+    def _short_names(self) -> list[str]:
+        return short_names(self.columns, LONGEST_NAME)
+
     @property
     def _spans(self) -> dict[str, slice]:
         return one_hot_spans(self.categories, len(self.columns))
@@ -121,8 +126,7 @@ class Description:
             table.append(["silhouette", *("-" if math.isnan(s) else f"{s:z.2f}" for s in scores)])
         means = np.vstack([self.means[clusters], self.overall_means])
         for at in self._printed_numbers():
-            name = shortened(self.columns[at], LONGEST_NAME)
-            table.append([name, *self._spelt_means(clusters, at)])
+            table.append([self._short_names[at], *self._spelt_means(clusters, at)])
         for name, values in (self.categories or {}).items():
             cells = (_commonest(values, shares) for shares in means[:, self._spans[name]])
             table.append([shortened(name, LONGEST_NAME), *cells])
@@ -139,7 +143,7 @@ class Description:
         ]
 
     def _trait(self, cluster: int, at: int) -> str:
-        name = shortened(self.columns[at], LONGEST_NAME)
+        name = self._short_names[at]
         if at < self._number_count:
             return f"{name} {self.differences[cluster, at]:+.1f} sd"
         return f"{name} {percent(self.means[cluster, at])} (all: {percent(self.overall_means[at])})"
@@ -154,7 +158,10 @@ class Description:
 
     def __repr__(self) -> str:
         clusters = self._largest(MOST_PRINTED_CLUSTERS)
-        lines = aligned(self._means_table(clusters)) + aligned(self._traits_table(clusters), True)
+        lines = aligned(means := self._means_table(clusters))
+        if lines.count("") > 1:  # It is too wide for the terminal, and may be shorter on its side.
+            lines = min(lines, aligned(list(zip(*means, strict=True))), key=len)
+        lines += aligned(self._traits_table(clusters), left=True)
         notes = list(self._notes(clusters))
         return "\n".join([*lines[1:], *[""] * bool(notes), *notes])
 

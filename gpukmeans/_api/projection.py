@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukmeans._core.placement import to_host
-from gpukmeans._core.text import shortened
 from gpukmeans._io.conversion import on_host
 from gpukmeans._io.dask_arrays import is_dask
 from gpukmeans._io.preparation.blocks import rows_at
@@ -17,9 +16,9 @@ from .results import Clustering
 LEAST_ROWS_OF_A_CLUSTER = 20
 # Block power iteration. The spare directions hasten the two that are kept.
 DIRECTIONS, ITERATIONS = 10, 6
-# No column of an embedding has this much weight on an axis, and none is worth naming.
+# On an axis of unit length. No column of an embedding has this much, and none is worth naming.
 LEAST_NAMED_WEIGHT = 0.25
-MOST_NAMED_COLUMNS, LONGEST_AXIS_NAME = 3, 24
+MOST_NAMED_COLUMNS = 3
 
 
 class View(NamedTuple):
@@ -27,7 +26,8 @@ class View(NamedTuple):
     labels: np.ndarray  # (shown,)
     centers: np.ndarray  # (k, 2)
     axis_names: tuple[str, ...]
-    heaviest: tuple[list[str], ...]  # for each axis that mixes columns, those that weigh most
+    # For each axis that mixes columns: the places and weights of those that weigh most.
+    heaviest: tuple[dict[int, float], ...]
     n: int
 
 
@@ -53,7 +53,7 @@ def project(X: object, result: Clustering, most_rows: int) -> View:
         points = np.where(np.isnan(own), result.scaling.undo(points), own)
         centers = result.scaling.undo(centers)
 
-    heaviest: tuple[list[str], ...] = ([], [])
+    heaviest: tuple[dict[int, float], ...] = ({}, {})
     if d == 1:
         points, centers = np.c_[points, labels], np.c_[centers, np.arange(k)]
         names = (names[0], "cluster")
@@ -61,18 +61,16 @@ def project(X: object, result: Clustering, most_rows: int) -> View:
         mean = points.mean(axis=0)
         plane, shares = _principal_plane(points - mean)
         points, centers = (points - mean) @ plane, (centers - mean) @ plane
-        heaviest = tuple(_heaviest(axis, names) for axis in plane.T)
+        heaviest = tuple(map(_heaviest, plane.T))
         names = tuple(f"component {i} ({s:.0%} of the variance)" for i, s in enumerate(shares, 1))
     # Shuffled, or the last cluster of a sorted file would cover the others.
     order = np.random.default_rng(0).permutation(len(points))
     return View(points[order], labels[order], centers, names, heaviest, rows.shape[0])
 
 
-def _heaviest(axis: np.ndarray, names: tuple[str, ...]) -> list[str]:
-    """Such as `+0.71 income`, for the columns with most weight on an axis of unit length."""
-    first = np.argsort(-np.abs(axis), kind="stable")[:MOST_NAMED_COLUMNS]
-    named = [at for at in first if abs(axis[at]) >= LEAST_NAMED_WEIGHT]
-    return [f"{axis[at]:+.2f} {shortened(names[at], LONGEST_AXIS_NAME)}" for at in named]
+def _heaviest(axis: np.ndarray) -> dict[int, float]:
+    first = np.argsort(-np.abs(axis), kind="stable")[:MOST_NAMED_COLUMNS].tolist()
+    return {at: axis[at] for at in first if abs(axis[at]) >= LEAST_NAMED_WEIGHT}
 
 
 def _sample(labels: np.ndarray, k: int, most_rows: int) -> np.ndarray:

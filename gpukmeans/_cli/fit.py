@@ -182,8 +182,11 @@ def _picture(
     choice: "gpukmeans.Choice | None",
 ) -> "Figure":
     """The rows beside the profile, above the scores if k was chosen."""
-    figure = plot.new_figure(14, 11 if choice else 6)
-    parts = figure.subfigures(2 if choice else 1, 2, squeeze=False, wspace=0.04, hspace=0.04)
+    widths = 7, 6 + 0.5 * min(len(model.centers), plot.MOST_ANNOTATED_CLUSTERS)
+    figure = plot.new_figure(sum(widths), 12 if choice else 6)
+    parts = figure.subfigures(
+        2 if choice else 1, 2, squeeze=False, width_ratios=widths, wspace=0.04, hspace=0.04
+    )
     plot.clusters(prepared, model, ax=parts[0, 0].subplots())
     plot.profile(description, ax=parts[0, 1].subplots())
     if choice:

@@ -1,7 +1,9 @@
 """Lay out text for a terminal."""
 
+import os
 import shutil
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 
 GAP = "  "
@@ -26,6 +28,21 @@ def shortened(text: str, most: int) -> str:
     """Both ends are kept, since long names often differ only at the end."""
     end = (most - 3) // 2
     return text if len(text) <= most else f"{text[: most - 3 - end]}...{text[-end:]}"
+
+
+def short_names(names: Sequence[str], most: int) -> list[str]:
+    """`shortened`, but still apart. Those that would look alike show where they start to differ."""
+    short = [shortened(name, most) for name in names]
+    groups = defaultdict(list)
+    for at, name in enumerate(short):
+        groups[name].append(at)
+    for group in groups.values():
+        shared = os.path.commonprefix([names[at] for at in group])  # noqa: RUF071  Not paths.
+        start = len(shared) - most // 3
+        parts = [f"...{names[at][max(0, start) :][: most - 6]}..." for at in group]
+        for at, part in zip(group, parts, strict=True) if len(group) > 1 else ():
+            short[at] = part if parts.count(part) == 1 and len(names[at]) > most else names[at]
+    return short
 
 
 def aligned(columns: Sequence[Sequence[str]], left: bool = False) -> list[str]:

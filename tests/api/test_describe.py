@@ -82,6 +82,16 @@ def test_users_text_stays_text():
     assert "\x1b" not in str(found)
 
 
+def test_long_names_stay_apart_and_take_a_line_each():
+    names = [
+        f"How satisfied were you with our {it} in the last twelve months?" for it in "abcdefgh"
+    ]
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 8)), columns=names)
+    lines = str(fit(table, 2).describe(table)).splitlines()
+    assert lines[0].split() == ["cluster", "0", "1", "all"]
+    assert all(f"our {it} in" in line for it, line in zip("abcdefgh", lines[4:12], strict=True))
+
+
 def test_which_column_names_the_rows(tmp_path):
     table = pd.DataFrame({"x": [5.0, 1, 9], "store_id": 7, "town": ["p", "q", "r"]})
     result = fit(table, 1, columns="x")
