@@ -13,6 +13,7 @@ from gpukmeans._core.progress import showing
 from gpukmeans._io.preparation.prepared import prepare
 from gpukmeans._io.preparation.raw import Columns
 from gpukmeans._io.preparation.record import Missing
+from .constraints import Constraints
 from .job import as_clustering, open_checked, warn_of_too_few_rows, with_preparation
 from .observers import observers_for
 from .options import as_config, as_count, as_request, as_start
@@ -27,6 +28,9 @@ def fit(
     *,
     metric: MetricName = "euclidean",
     sample_weight: object = None,
+    min_size: object = None,
+    max_size: object = None,
+    fixed: object = None,
     columns: Columns = None,
     scale: bool = False,
     missing: Missing = "error",
@@ -55,6 +59,9 @@ def fit(
             "random" for k random rows, or a (k, d) array of centres in the units of X.
         metric: "euclidean", "cosine" for spherical k-means, or "manhattan" for k-medians.
         sample_weight: (n,) weights of at least 0. Weight w acts as w copies of a row.
+        min_size, max_size: Limits on each cluster's rows, or with `sample_weight` on its weight:
+            one number, or k. They are never broken.
+        fixed: (m, d) centres, in the units of X, that never move. They are the first m of the k.
         columns: The names of the columns to use, or their positions from 0. A text column among
             them is one-hot encoded, and counts as much as one scaled column.
         scale: Whether to give each column mean 0 and variance 1 first.
@@ -77,7 +84,8 @@ def fit(
         progress: Whether to show the phase, the round and the rows moved.
 
     Raises:
-        ValueError: An argument has a bad value or shape, or the checkpoint is not this call's.
+        ValueError: An argument has a bad value or shape, the limits cannot be met, or the
+            checkpoint is not this call's.
         RuntimeError: A GPU was asked for and cannot be used.
     """
     prepared = prepare(X, columns, scale, missing, as_metric(metric), sample_weight)
@@ -88,6 +96,8 @@ def fit(
         raise ValueError(f"k = {k} is more than {prepared.spell_rows()}")
     problems = data.problems(prepared.weights, k, as_metric(metric))
     config = as_config(k, max_iter, tol, n_init, random_state)
+    constraints = Constraints(min_size, max_size, prepared.points(fixed, "fixed"))
+    config = constraints.added_to(config, problems, data.columns)
     request = as_request(backend, n_threads, memory_limit)
     start = as_start(prepared.points(init, "init"), (k, d), data, problems.metric, request)
     with showing(progress):

@@ -22,7 +22,7 @@ from gpukmeans._io.scaling import Scaling
 from .describing import describe
 from .description import Description
 from .options import as_count, as_request
-from .predictor import Predictor, own_centers
+from .predictor import Predictor, own_centers, own_prices
 from .types import ArrayT, Backend, Input, QueryT
 
 LABELS_ARE_GONE = "the labels and distances were on Dask workers, and their client is closed"
@@ -49,7 +49,8 @@ class Clustering(Generic[ArrayT]):
 
     Attributes:
         centers: (k, d) float32 or float64.
-        labels: (n,) int32. Each row's nearest centre, ties to the lowest; -1 if it was skipped.
+        labels: (n,) int32. Each row's nearest centre, ties to the lowest, unless size limits
+            forbid it; -1 if the row was skipped.
         distances: (n,) float64. From each row to that centre: not squared, and for "cosine"
             1 - cos. NaN if the row was skipped.
         sizes: (k,) int64. How many rows have each label, whatever their weight.
@@ -64,6 +65,8 @@ class Clustering(Generic[ArrayT]):
         missing: What becomes of a row that lacks a value, as for `fit`.
         imputed: (d,) float64, under missing="mean": what stands in for a missing value.
         categories: For each text column, the values that have a column, commonest first.
+        prices: (k,) float64, or None without size limits. What `predict` adds to a row's part of
+            the inertia in each cluster.
     """
 
     centers: ArrayT
@@ -81,6 +84,7 @@ class Clustering(Generic[ArrayT]):
     missing: Missing = "error"
     imputed: np.ndarray | None = None
     categories: Categories | None = None
+    prices: ArrayT | None = None
 
     def __post_init__(self) -> None:
         Preparation.of(self).check(self.centers.shape[1])
@@ -88,6 +92,7 @@ class Clustering(Generic[ArrayT]):
     def predict(self, X: Input[QueryT]) -> QueryT:
         """The nearest centre of each row of X, as (n,) int32 in X's library, on X's device.
 
+        After a fit with limits, it is the centre that is cheapest once `prices` are added.
         A table's columns are matched by name, if the fit's had names. It runs under the `backend`,
         `n_threads` and `memory_limit` that the fit was given. X may be all that `fit` takes, and
         is prepared as the fit's was.
@@ -169,7 +174,8 @@ class Clustering(Generic[ArrayT]):
     def _query(self, X: object, sample_weight: object = None) -> tuple[Predictor, Prepared]:
         centers, metric = own_centers(self.centers, self.centers.shape[1]), as_metric(self.metric)
         prepared = prepare_like(X, Preparation.of(self), metric, centers, sample_weight)
-        return Predictor(centers, metric, self._request), prepared
+        prices = own_prices(self.prices, len(centers))
+        return Predictor(centers, metric, self._request, prices), prepared
 
     def __repr__(self) -> str:
         k, d = self.centers.shape

@@ -140,6 +140,23 @@ class Dataset(Protocol):
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> "Ranking":
         """For one problem and (k, d) centres. It calls `check` if some row may be bad."""
 
+    def costs_at(self, rows: np.ndarray, clusters: np.ndarray, centers: np.ndarray) -> np.ndarray:
+        """From each of some rows, which never fall, to its one of (k, d) centres."""
+
+    def cheapest(
+        self, rows: np.ndarray, centers: np.ndarray, prices: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For rising rows, the `count` of (k, d) centres with the least cost plus price, and that.
+
+        Ties go to the lowest. The sums are rounded, alike on every backend. An infinite price
+        leaves a centre out.
+        """
+
+    def priced_labels(self, centers: np.ndarray, prices: np.ndarray) -> Array:
+        """Every row's `cheapest` centre."""
+        rows = np.arange(self.problems.rows.shape[0])
+        return self.cheapest(rows, centers, prices, 1)[0].ravel()
+
     def optimal_centers(self, k: int) -> np.ndarray | None:
         """For one column under "euclidean": the (problems, k, 1) centres of least inertia, rising.
 
@@ -165,6 +182,16 @@ class Dataset(Protocol):
         """(problems, k, d) starting centres, from a local search that runs whole in the backend.
 
         None if it has no such search, or if its arithmetic is too coarse for these rows.
+        """
+        return None
+
+    def search_graph(
+        self, rows: np.ndarray, k: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """(k, d) starting centres for these rows of one problem, and how many rows each has.
+
+        A row meets only the centres near its own, so the time hardly grows with k. Far rows may be
+        left out. None as for `search_small`.
         """
         return None
 
@@ -196,6 +223,12 @@ class Assigner(Protocol):
 
     def assign(self, active: np.ndarray) -> None:
         """Label each row with its nearest centre, ties to the lowest."""
+
+    def take_labels(self, labels: np.ndarray) -> None:
+        """In a run, put these labels in place of those of `assign`, for the updater and `summary`.
+
+        A problem whose labels this changes must not be assigned again in this run.
+        """
 
     def run_rounds(self, updater: "Updater", active: np.ndarray, most: int) -> tuple[Change, int]:
         """From 1 to `most` rounds of `assign` and `update`: what the last did, and how many ran.

@@ -312,8 +312,8 @@ def test_other_files_are_refused(path):
     refused(path, "not a safetensors file", X, 3)
     gpukmeans.fit(X, 3).save(path)
     refused(path, "not a gpukmeans checkpoint", X, 3)
-    safetensors.numpy.save_file({}, path, {"gpukmeans.checkpoint": json.dumps({"version": 2})})
-    refused(path, "format version 2.*upgrade", X, 3)
+    safetensors.numpy.save_file({}, path, {"gpukmeans.checkpoint": json.dumps({"version": 3})})
+    refused(path, "format version 3.*upgrade", X, 3)
 
 
 def test_a_bad_path_fails_before_the_first_round(tmp_path):

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from gpukmeans._core.groups import Groups
-from gpukmeans._core.problem import Array, Problems
+from gpukmeans._core.problem import Array, Problems, center_dtype
 from gpukmeans._core.protocols import (
     Dataset,
     MeanDistances,
@@ -19,16 +19,20 @@ from gpukmeans._core.protocols import (
     UseSubset,
     ValueRange,
 )
+from gpukmeans.kernels.cpu.assign import distances, manhattan
+from ..common.centering import Centering
 from ..common.host import PlainSeeding
 from ..common.memory import check_room, fit_bytes
 from ..common.optimal_1d import find_on_host
+from ..common.priced import PricedDataset
 from ..common.silhouette import tiled_mean_distances
+from .graph_search import search_graph
 from .manhattan import ManhattanAssigner
 from .ranking import CpuRanking
 from .screened import ScreenedAssigner
 from .seeding import TiledSeeding
 from .small_search import search_small
-from .sparse import SparseAssigner, SparseRanking, SparseTable
+from .sparse import SparseAssigner, SparsePoints, SparseRanking, SparseTable
 from .table import Blocks, CpuTable
 
 # What a start's own arrays add to its sample's, for each value of the centres.
@@ -38,6 +42,8 @@ OPTIMUM_NANOSECONDS_A_ROW = 60
 SUBSETS_A_THREAD = 4
 # Sparse rows whose largest value lies between these are fit for any metric.
 ORDINARY_MAGNITUDES = 1e-140, 1e140
+# A screen widens its range by up to this many radii, to take in the centres' prices.
+PRICE_RADII = 8
 
 
 def open_on_cpu(problems: Problems, n_threads: int | None, passes: int) -> "CpuDataset":
@@ -48,7 +54,7 @@ def open_on_cpu(problems: Problems, n_threads: int | None, passes: int) -> "CpuD
     return ManhattanDataset(table) if problems.metric.absolute else ScreenedDataset(table, passes)
 
 
-class CpuDataset(Dataset):
+class CpuDataset(PricedDataset):
     name = "cpu"
     table: Blocks
 
@@ -138,8 +144,30 @@ class CpuDataset(Dataset):
         return copy
 
 
-class ScreenedDataset(CpuDataset):
+class DenseDataset(CpuDataset):
     table: CpuTable
+
+    def costs_at(self, rows: np.ndarray, clusters: np.ndarray, centers: np.ndarray) -> np.ndarray:
+        kernel = manhattan.measure if self.problems.metric.absolute else distances.measure
+        return self.table.measure_rows(kernel, rows, clusters, centers)
+
+    def _widened_table(self, rows: np.ndarray, k: int) -> CpuTable:
+        table, given = self.table, self.problems.rows
+        dtype = np.result_type(center_dtype(given), self.problems.center_dtype)
+        widened = np.empty((len(rows), table.d + 1), dtype)
+        widened[:, -1] = 0
+
+        def copy(_: int, first: int, stop: int) -> None:
+            for at in range(first, stop, table.block_rows):
+                block = slice(at, min(at + table.block_rows, stop))
+                is_plain = not self.problems.metric.unit_length
+                widened[block, :-1] = given[rows[block]] if is_plain else table.rows_at(rows[block])
+
+        table.workers.run(copy, len(rows), 10 * len(rows) + widened.nbytes / 4)
+        return CpuTable(self._widened_problems(widened, k), table.workers.limit)
+
+
+class ScreenedDataset(DenseDataset):
     assigner: ScreenedAssigner
 
     def __init__(self, table: CpuTable, passes: int) -> None:
@@ -161,6 +189,12 @@ class ScreenedDataset(CpuDataset):
     def search_small(self, searches: list[SmallSearch], k: int) -> np.ndarray | None:
         return search_small(self.table, searches, k)
 
+    def search_graph(
+        self, rows: np.ndarray, k: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        self.assigner.drop_screens()  # The last run's copy of the rows makes room for the search's.
+        return search_graph(self.table, rows, k, rng)
+
     def seeding(self) -> Seeding:
         self.assigner.drop_screens()  # The last run's copy of the rows makes room for the tiles.
         return TiledSeeding(self, self.table, self.assigner.direct_screen)
@@ -168,9 +202,19 @@ class ScreenedDataset(CpuDataset):
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
         return CpuRanking(self.table, centers, check, lambda: self.assigner.centering)
 
+    def _widened_ranking(self, rows: np.ndarray, centers: np.ndarray) -> Ranking:
+        def centering() -> Centering:
+            origins, radii = self.assigner.centering
+            problem = self.problems.edges.searchsorted(rows[0], "right") - 1
+            height = min(centers[:, -1].max(), PRICE_RADII * radii[problem])
+            return Centering(
+                np.append(origins[problem], 0)[None], np.hypot(radii[[problem]], height)
+            )
 
-class ManhattanDataset(CpuDataset):
-    table: CpuTable
+        return CpuRanking(self._widened_table(rows, len(centers)), centers, lambda: None, centering)
+
+
+class ManhattanDataset(DenseDataset):
     assigner: ManhattanAssigner
 
     def __init__(self, table: CpuTable) -> None:
@@ -181,6 +225,9 @@ class ManhattanDataset(CpuDataset):
 
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
         return CpuRanking(self.table, centers, check)
+
+    def _widened_ranking(self, rows: np.ndarray, centers: np.ndarray) -> Ranking:
+        return CpuRanking(self._widened_table(rows, len(centers)), centers, lambda: None)
 
 
 class CsrDataset(CpuDataset, SparseDataset):
@@ -212,3 +259,18 @@ class CsrDataset(CpuDataset, SparseDataset):
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
         check()
         return SparseRanking(self.table, centers)
+
+    def costs_at(self, rows: np.ndarray, clusters: np.ndarray, centers: np.ndarray) -> np.ndarray:
+        table = self._picked_table(rows, self.table.d, len(centers))
+        points = SparsePoints.of(table, centers[None])
+        return table.measure(points.refresh(), clusters.astype(np.int32))
+
+    def _widened_ranking(self, rows: np.ndarray, centers: np.ndarray) -> Ranking:
+        return SparseRanking(self._picked_table(rows, self.table.d + 1, len(centers)), centers)
+
+    def _picked_table(self, rows: np.ndarray, columns: int, k: int) -> SparseTable:
+        starts, indices, values, _ = self.table.rows
+        picked = type(self.problems.rows)((values, indices, starts), (self.table.n, columns))[rows]
+        table = SparseTable(self._widened_problems(picked, k), self.table.workers.limit)
+        table.value_range = self.value_range()
+        return table

@@ -38,15 +38,21 @@ def gathered(gpu: Gpu, values: DeviceArray, places: np.ndarray) -> np.ndarray:
     return gpu.download(out)
 
 
-def _copying(gpu: Gpu, rows: Matrix, kind: Kind, indices: Array, out: DeviceArray) -> Launch:
-    """`indices` may be on the host or the card. With NULL, the first rows are copied."""
-    kernel, count = gather(kind), out.size // rows.columns
+def _copying(
+    gpu: Gpu, rows: Matrix, kind: Kind, indices: Array, out: DeviceArray, spare: int = 0
+) -> Launch:
+    """`indices` may be on the host or the card. With NULL, the first rows are copied.
+
+    `out` has `spare` more columns than the rows.
+    """
+    kernel, count = gather(kind), out.size // (rows.columns + spare)
+    pitch = rows.columns + spare
     bits = min(bits_to_count(rows.columns), 7)
     if isinstance(indices, np.ndarray):
         indices = gpu.upload(indices.astype(np.int64, copy=False).ravel())
     targets = (True, out, NULL) if out.dtype == np.float64 else (False, NULL, out)
     grid = _flat_grid(gpu.properties, kernel.threads, count << bits)
-    return gpu.bind(kernel, grid, rows, indices, indices is not NULL, count, bits, *targets)
+    return gpu.bind(kernel, grid, rows, indices, indices is not NULL, count, bits, pitch, *targets)
 
 
 def _flat_grid(card: Properties, threads: int, items: int) -> tuple[int, int]:
@@ -121,6 +127,12 @@ class CudaTable:
 
     def gathering(self, indices: Array, out: DeviceArray) -> Launch:
         return _copying(self.gpu, self.rows, self.kind, indices, out)
+
+    def widened(self, indices: np.ndarray) -> DeviceArray:
+        """The chosen rows as a new matrix, with a last column of zeros."""
+        out = self.gpu.zeros((indices.size, self.d + 1), self.kind.real)
+        self.gpu.run([_copying(self.gpu, self.rows, self.kind, indices, out, spare=1)])
+        return out
 
     def measure(self, centers: DeviceArray, labels: DeviceArray, squared: DeviceArray) -> None:
         """Squared distances from each row to the one of (problems, k, d) centres that it names."""
