@@ -181,7 +181,9 @@ def silhouette(case, backend):
     X, metric = X[: len(labels)], options["metric"]
     if len(set(labels) - {-1}) > 1:
         found = gpukmeans.silhouette(X, labels, metric=metric, backend=backend)
-        np.testing.assert_allclose(found, textbook_silhouette(X, labels, metric), atol=1e-6)
+        # The angles within a far cloud have few digits left beyond the rounding of unit rows.
+        tolerance = 1e-3 if metric == "cosine" else 1e-6
+        np.testing.assert_allclose(found, textbook_silhouette(X, labels, metric), atol=tolerance)
 
 
 def prepared_rows(case, backend):

@@ -23,7 +23,7 @@ def textbook_silhouettes(X, labels, metric="euclidean"):
         with np.errstate(under="ignore"):
             apart = METRICS[metric].distances(METRICS[metric].costs(rows, row))
         if metric == "cosine":
-            apart[apart < 1e-25] = 0  # Parallel rows differ by their rounding to unit length.
+            apart[apart < 1e-30] = 0  # Parallel rows differ by their rounding to unit length.
         others = np.count_nonzero(labels == own) - 1
         a = apart[labels == own].sum() / max(others, 1)
         b = min(apart[labels == other].mean() for other in set(labels) - {own})
@@ -82,6 +82,13 @@ def test_an_offset_changes_nothing(metric, dtype, offset):
     assert silhouette(X + offset, labels, metric=metric) == silhouette(X, labels, metric=metric)
 
 
+def test_cosine_resolves_the_tiny_angles_of_a_far_cloud():
+    X, labels = clustered()
+    expected = textbook_silhouette(X + 1e11, labels, "cosine")
+    assert silhouette(X + 1e11, labels, metric="cosine") == pytest.approx(expected, abs=1e-4)
+    assert expected > 0.1
+
+
 @pytest.mark.parametrize("factor", [2.0**100, 2.0**-100])
 def test_float32_rows_whose_squares_float32_cannot_hold(factor):
     X, labels = clustered(d=40, dtype="f4")
@@ -93,6 +100,8 @@ def test_float32_rows_whose_squares_float32_cannot_hold(factor):
 def test_equal_rows(metric):
     X = np.repeat([[0.1, 0.7], [0.1, 0.7], [0.3, 0.2]], [7, 11, 6], axis=0)
     assert silhouette(X, np.repeat([0, 1, 2], [7, 11, 6]), metric=metric) == 6 / 24
+    rows = X if metric == "manhattan" else sparse.csr_array(X)
+    assert silhouette(rows, np.repeat([0, 1, 2], [7, 11, 6]), metric=metric) == 6 / 24
     assert silhouette(X, np.arange(24), metric=metric) == 0
 
 

@@ -11,8 +11,8 @@ from gpukmeans._core.protocols import Dataset, MeanDistances, SparseDataset
 
 # How many distances are held at a time, and how many values of the points that they are from.
 BATCH_VALUES = 1 << 22
-# A mean of equal unit rows is rounded, and so lies up to about this cosine distance from them.
-COSINE_NOISE = 2.0**-70
+# Parallel rows are rounded differently to unit length, which leaves up to this distance.
+COSINE_NOISE = 2.0**-100
 
 
 def coefficients(means: MeanDistances, own_sizes: np.ndarray) -> np.ndarray:
@@ -88,11 +88,15 @@ def _distances_from(dataset: Dataset, points: np.ndarray, order: np.ndarray) -> 
 
 
 def _mean_of(dataset: Dataset, members: np.ndarray) -> np.ndarray:
-    problems = dataset.problems
+    """It is measured from the first row, so that equal rows have exactly their value as mean."""
+    problems, (first,) = dataset.problems, dataset.rows_at(members[:1])
     if problems.sparse:
         rows, values = problems.rows, cast(SparseDataset, dataset).stored_values()
         own = type(rows)((values, rows.indices, rows.indptr), rows.shape)[members]
-        return np.bincount(own.indices, own.data, rows.shape[1]) / len(members)
-    batches = problems.batches(slice(0, len(members)))
-    sums = (dataset.rows_at(members[batch]).sum(axis=0) for batch in batches)
-    return sum(sums, np.zeros(problems.rows.shape[1])) / len(members)
+        zeros = len(members) - np.bincount(own.indices, minlength=len(first))
+        total = np.bincount(own.indices, own.data - first[own.indices], len(first)) - zeros * first
+    else:
+        total = np.zeros(len(first))
+        for batch in problems.batches(slice(0, len(members))):
+            total += (dataset.rows_at(members[batch]) - first).sum(axis=0)
+    return first + total / len(members)

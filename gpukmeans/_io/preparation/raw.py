@@ -79,7 +79,7 @@ def _is_matched_by_position(X: Any, names: Names) -> bool:
 def _with_nan_for_gaps(X: Any) -> Any:
     """In place of masked values, and of None among numbers."""
     if isinstance(X, np.ma.MaskedArray):
-        return X.astype(center_dtype(X)).filled(np.nan)
+        return np.ma.filled(X.astype(center_dtype(X)), np.nan)
     is_nested_list = isinstance(X, list) and all(isinstance(row, list | tuple) for row in X)
     if is_nested_list or (isinstance(X, np.ndarray) and X.dtype == object):
         cells = np.asarray(X, object)
