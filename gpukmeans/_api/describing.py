@@ -18,6 +18,7 @@ from gpukmeans._backends.plan import Request
 from gpukmeans._core.metric import Metric
 from gpukmeans._core.problem import allowing_underflow
 from gpukmeans._io.arrays import Data
+from gpukmeans._io.conversion import on_host
 from gpukmeans._io.preparation.blocks import blocks_of, rows_at
 from gpukmeans._io.preparation.prepared import Prepared
 from gpukmeans._io.preparation.raw import table_sources
@@ -43,6 +44,35 @@ def row_silhouettes(data: Data, labels: np.ndarray, metric: Metric, request: Req
     check_values(dataset, data.columns)
     check_spread(dataset)
     return silhouettes(dataset, labels)
+
+
+@allowing_underflow
+def assigned(
+    prepared: Prepared, predictor: Predictor, fit_labels: Any, fit_distances: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """The prepared rows' labels, and their distances from those centres, on the host."""
+    data = prepared.data
+    if predictor.prices is None:
+        indices, distances = predictor.nearest(data, 1)
+        return on_host(indices, "labels")[:, 0], on_host(distances, "distances")[:, 0]
+    kept = slice(None) if prepared.kept is None else prepared.kept
+    n = data.rows.shape[0] if prepared.kept is None else len(prepared.kept)
+    # Size limits can part rows that prices cannot. So if X is what was fitted, as its distances
+    # show, it keeps the fit's labels.
+    if fit_labels is not None and len(fit_labels) == n:
+        labels = on_host(fit_labels, "labels")[kept]
+        distances = _distances_from(data, predictor, labels)
+        if np.allclose(distances, on_host(fit_distances, "distances")[kept], rtol=1e-6, atol=0):
+            return labels, distances
+    labels = on_host(predictor.labels(data), "labels")
+    return labels, _distances_from(data, predictor, labels)
+
+
+def _distances_from(data: Data, predictor: Predictor, labels: np.ndarray) -> np.ndarray:
+    dataset, metric, costs = predictor.open(data), predictor.metric, np.empty(len(labels))
+    for batch in dataset.problems.batches(slice(0, len(labels))):
+        costs[batch] = metric.costs(dataset.rows_at(batch), predictor.centers[labels[batch]])
+    return metric.distances(costs)
 
 
 @allowing_underflow

@@ -20,7 +20,7 @@ from gpukmeans._io.model_file import read_model, write_model
 from gpukmeans._io.preparation.prepared import Prepared, prepare_like
 from gpukmeans._io.preparation.record import Categories, Missing, Preparation
 from gpukmeans._io.scaling import Scaling
-from .describing import describe
+from .describing import assigned, describe
 from .description import Description
 from .levels import Levels
 from .options import as_count, as_request
@@ -128,9 +128,7 @@ class Clustering(Generic[ArrayT]):
         predictor, prepared = self._query(X, sample_weight)
         if prepared.data.rows.shape[0] == 0:
             raise ValueError("X has no rows to describe")
-        labels, distances = (
-            on_host(found, "the result")[:, 0] for found in predictor.nearest(prepared.data, 1)
-        )
+        labels, distances = assigned(prepared, predictor, self.labels, self.distances)
         return describe(X, prepared, predictor, labels, distances, id_column)
 
     def members(self, cluster: int) -> ArrayT:

@@ -136,6 +136,17 @@ def test_many_rows_are_sampled_for_the_silhouettes(monkeypatch):
     assert "silhouette" not in str(result.describe(X))
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_size_limits(metric):
+    X = np.r_[np.ones((30, 2)), np.random.default_rng(0).normal(3, 2, (30, 2)), [[np.nan, 0]]]
+    result = fit(X, 3, X[29:32], metric=metric, max_size=20, missing="skip")
+    found = result.describe(X)
+    assert found.sizes.tolist() == [20, 20, 20]
+    assert found.typical_rows == [result.members(cluster)[:3].tolist() for cluster in range(3)]
+    others = np.roll(X, 7, axis=0)
+    assert (result.describe(others).sizes == np.bincount(result.predict(others) + 1)[1:]).all()
+
+
 def test_empty_clusters_and_long_tables():
     X = np.random.default_rng(0).normal(size=(70, 40))
     result = fit(X, 60, X[:60])
