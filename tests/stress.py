@@ -180,7 +180,9 @@ def silhouette(case, backend):
     labels = rng.integers(-1, k + 1, min(len(X), 200))
     X, metric = X[: len(labels)], options["metric"]
     if len(set(labels) - {-1}) > 1:
-        found = gpukmeans.silhouette(X, labels, metric=metric, backend=backend)
+        as_sparse = backend == "cpu" and metric != "manhattan" and rng.random() < 0.3
+        rows = sparse.csr_array(X.astype(center_dtype(X))) if as_sparse else X
+        found = gpukmeans.silhouette(rows, labels, metric=metric, backend=backend)
         # The angles within a far cloud have few digits left beyond the rounding of unit rows.
         tolerance = 1e-3 if metric == "cosine" else 1e-6
         np.testing.assert_allclose(found, textbook_silhouette(X, labels, metric), atol=tolerance)

@@ -51,6 +51,11 @@ class MeanDistances(NamedTuple):
     own: np.ndarray  # the mean distance from the other rows of its cluster; 0 if there are none
     nearest: np.ndarray  # the least mean distance from the rows of another cluster
 
+    @classmethod
+    def of_sums(cls, own: np.ndarray, nearest: np.ndarray, sizes: np.ndarray) -> "MeanDistances":
+        """From the sum over each row's own cluster, for rows that are sorted by cluster."""
+        return cls(own / np.maximum(sizes - 1, 1).repeat(sizes), nearest)
+
 
 class SmallSearch(NamedTuple):
     """One problem for `Dataset.search_small`, and the effort that it is worth."""

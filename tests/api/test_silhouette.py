@@ -134,6 +134,15 @@ def test_other_kinds_of_rows(metric, tmp_path, monkeypatch):
     assert silhouette([X[:60], X[60:]], labels, metric=metric) == expected
 
 
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_sparse_rows_with_empty_ones_or_an_offset(offset):
+    X, labels = clustered(d=9)
+    X[X < 1.5], X[30:33] = 0, 0
+    X[:, 0] += offset
+    found = {silhouette(sparse.coo_array(X), labels, n_threads=threads) for threads in (1, 3)}
+    assert list(found) == [pytest.approx(textbook_silhouette(X, labels), abs=1e-13)]
+
+
 def test_other_kinds_of_labels():
     X, labels = clustered()
     assert silhouette(X, labels.astype(float).tolist()) == silhouette(X, labels)

@@ -279,6 +279,7 @@ TABLE, HOLED = customers(), np.array([[0, 1], [np.nan, 2], [3, np.inf]])
         (HOLED, {"missing": "mean"}, "inf at row 2, column 1"),
         (HOLED, {"missing": "skip"}, "inf at row 2, column 1"),
         (HOLED, {"missing": "skip", "sample_weight": [0, 1, 0]}, "zero for every row that is not"),
+        (HOLED[:2] * 0, {"missing": "skip", "metric": "cosine"}, "every row is all zeros"),
         (HOLED, {"columns": ["a"]}, "no column names"),
         (HOLED, {"columns": [1, 0]}, "rising positions from 0 to 1"),
         (sparse.csr_array(np.eye(3)), {"scale": True}, "X is sparse"),

@@ -27,7 +27,7 @@ def tiled_mean_distances(
 
     def in_precision(real: type[np.floating]) -> MeanDistances:
         own, nearest = sum_distances(_as_tiles(dataset, order, real), closing_sizes)
-        return MeanDistances(own[:n] / np.maximum(sizes - 1, 1).repeat(sizes), nearest[:n])
+        return MeanDistances.of_sums(own[:n], nearest[:n], sizes)
 
     if (
         problems.center_dtype == np.float32

@@ -86,12 +86,14 @@ class CpuDataset(PricedDataset):
         subset.table.value_range = self.value_range()  # That of all the rows covers any of them.
         return subset
 
-    def mean_distances(self, order: np.ndarray, sizes: np.ndarray) -> MeanDistances | None:
-        if self.problems.sparse:
-            return None
-        from .silhouette import sum_distances  # Most processes never need its kernels.
+    def mean_distances(self, order: np.ndarray, sizes: np.ndarray) -> MeanDistances:
+        from . import silhouette  # Most processes never need its kernels.
 
-        return tiled_mean_distances(self, order, sizes, partial(sum_distances, self.table))
+        if self.problems.sparse:
+            return silhouette.sparse_mean_distances(self.table, order, sizes)
+        return tiled_mean_distances(
+            self, order, sizes, partial(silhouette.sum_distances, self.table)
+        )
 
     def each_subset(self, groups: Groups, passes: int, use: UseSubset) -> None:
         """Threads gain more from a small subset each than from sharing its short rounds."""

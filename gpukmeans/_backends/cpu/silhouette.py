@@ -1,9 +1,11 @@
-"""Run the silhouette's kernel over every pair of blocks."""
+"""Run the silhouette's kernels: over every pair of dense blocks, or over sparse rows."""
 
 import numpy as np
 
+from gpukmeans._core.protocols import MeanDistances
 from gpukmeans.kernels.common.silhouette import TILE_ROWS
 from gpukmeans.kernels.cpu.scores.silhouette import DistanceSums, compare_blocks
+from gpukmeans.kernels.cpu.scores.sparse_silhouette import LANES, Compressed, sum_sparse_distances
 from .table import Blocks, aligned_zeros
 from .workers import PerWorker
 
@@ -37,3 +39,19 @@ def sum_distances(
     for step in range(2 * blocks - 1):
         run(step)
     return own, nearest
+
+
+def sparse_mean_distances(table: Blocks, order: np.ndarray, sizes: np.ndarray) -> MeanDistances:
+    rows, n = table.problems.rows[order].astype(np.float64), len(order)
+    by_row, by_column = (
+        Compressed(form.indptr.astype(np.int64), form.indices.astype(np.int32), form.data)
+        for form in (rows, rows.tocsc())
+    )
+    norms = np.pad((rows * rows).sum(axis=1), (0, -n % LANES))
+    own, nearest = np.empty((2, n))
+    given = by_row, by_column, norms, np.r_[0, sizes.cumsum()], own, nearest
+    products = np.square(np.diff(by_column.starts), dtype=np.float64).sum()
+    table.workers.share(
+        sum_sparse_distances, n, n * n + products, lambda _: (*given, np.empty(len(norms)))
+    )
+    return MeanDistances.of_sums(own, nearest, sizes)

@@ -91,7 +91,10 @@ def prepare(
         raw = _ready_for_passes(raw)
     preparation = learn(raw, bool(scale), missing, weights)
     d = raw.data.rows.shape[1] - len(raw.values) + preparation.one_hot_width
-    return _finished(raw, kept, weights, preparation, metric, d, center_dtype(raw.data.rows))
+    prepared = _finished(raw, kept, weights, preparation, metric, d, center_dtype(raw.data.rows))
+    if prepared.data.rows.shape[0] == 0:
+        raise ValueError('every row is all zeros, and so has no direction for metric="cosine"')
+    return prepared
 
 
 def prepare_like(

@@ -82,8 +82,8 @@ def _with_nan_for_gaps(X: Any) -> Any:
         return np.ma.filled(X.astype(center_dtype(X)), np.nan)
     is_nested_list = isinstance(X, list) and all(isinstance(row, list | tuple) for row in X)
     if is_nested_list or (isinstance(X, np.ndarray) and X.dtype == object):
-        cells = np.asarray(X, object)
-        return np.where(np.equal(cells, np.array(None)), np.nan, cells)
+        fill = np.frompyfunc(lambda cell: np.nan if cell is None else cell, 1, 1)
+        return fill(np.asarray(X, object))
     return X
 
 
