@@ -9,11 +9,10 @@ certifies its answer, or gives it the pairs that it missed (column generation).
 import numpy as np
 
 from gpukmeans._backends.limits.newton import surpluses, total_surplus
-from gpukmeans._backends.limits.pairs import KnownPairs
+from gpukmeans._backends.limits.pairs import KnownPairs, Ledger
 from gpukmeans._backends.limits.shortlists import Found, Shortlists
 from gpukmeans._core.limits import Pricing
 from gpukmeans._core.protocols import Dataset
-from gpukmeans.kernels.cpu.limits.paths import Ledger
 from .units import Units
 
 # A cluster's reach aims at this many moves, and this many more for each row that it had to trade.
