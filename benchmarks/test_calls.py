@@ -77,6 +77,15 @@ def test_predict(measure, load, threads, name, n, k, rows, library):
     measure("`predict`", case, library, lambda: model.predict(X[:rows]))
 
 
+@both
+@pytest.mark.parametrize(("name", "n", "k"), [SMALL[1], SMALL[-1], ("roberta", 5000, 200)])
+def test_predictor(measure, load, threads, name, n, k, library):
+    X, start, case = sample(load, name, n, k)
+    model, row = fit(library, X, k, start, threads, max_iter=5), X[:1]
+    model = model.predictor() if library == "gpukmeans" else model
+    measure("One row through `predictor()`", case, library, lambda: model.predict(row))
+
+
 FIRST_CALLS = {
     "gpukmeans": "import gpukmeans; gpukmeans.fit(X, 100, max_iter=5, backend='cpu')",
     "scikit-learn": "from sklearn.cluster import KMeans; KMeans(100, max_iter=5).fit(X)",
@@ -101,3 +110,13 @@ def test_first_fit_ever(measure, tmp_path_factory, n):
 
     case = f"the first ever, which compiles: {n:,}×128"
     measure("A new process", case, "gpukmeans", compile_everything, once=True)
+
+
+def test_first_tiny_fit_ever(measure, tmp_path_factory):
+    code = "import gpukmeans as g; X = g.datasets.watermelon(); g.fit(X, 3, X[:3]).predict(X[:1])"
+
+    def run():
+        variables = {**os.environ, "GPUKMEANS_CACHE_DIR": str(tmp_path_factory.mktemp("cache"))}
+        subprocess.run([sys.executable, "-c", code], env=variables, check=True)
+
+    measure("A new process", "the first ever: the README's example", "gpukmeans", run, once=True)

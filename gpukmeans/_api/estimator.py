@@ -36,6 +36,7 @@ from .observers import observers_for
 from .options import as_config, as_count, as_request, as_start
 from .predictor import Predictor, own_centers, own_prices
 from .reassigned import with_centers
+from .repeated_calls import quickened
 from .results import Clustering, Step
 from .types import Backend, Init
 
@@ -161,7 +162,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             # `clustering_` puts them in the centres' present order.
             prices = own_prices(self.clustering_.prices, len(predictor.centers))
             predictor = predictor._replace(prices=prices)
-        return predictor.labels(data)
+        return quickened(self, predictor, data).labels(data)
 
     def transform(self, X: Any) -> Any:
         """(n_samples, n_clusters) distances from each row to each centre, under `metric`."""

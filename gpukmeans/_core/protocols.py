@@ -51,6 +51,11 @@ class MeanDistances(NamedTuple):
     own: np.ndarray  # the mean distance from the other rows of its cluster; 0 if there are none
     nearest: np.ndarray  # the least mean distance from the rows of another cluster
 
+    @classmethod
+    def of_sums(cls, own: np.ndarray, nearest: np.ndarray, sizes: np.ndarray) -> "MeanDistances":
+        """From the sum over each row's own cluster, for rows that are sorted by cluster."""
+        return cls(own / np.maximum(sizes - 1, 1).repeat(sizes), nearest)
+
 
 class SmallSearch(NamedTuple):
     """One problem for `Dataset.search_small`, and the effort that it is worth."""
@@ -316,6 +321,16 @@ class Seeding(Protocol):
     def add_accepted(self, seeds: np.ndarray) -> np.ndarray:
         """`add_seeds` for those that `propose` accepted, which a backend may have added already."""
         return self.add_seeds(seeds)
+
+
+class PreparedCenters(Protocol):
+    """Centres in a backend's own form, for queries too small to repay opening a `Dataset`."""
+
+    def nearest(self, rows: Array, count: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """As `Ranking.nearest`, for (n, d) rows. Threads may call it at once.
+
+        None if a dataset would be quicker, or if some value may be bad.
+        """
 
 
 class Ranking(Protocol):

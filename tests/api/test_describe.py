@@ -82,6 +82,16 @@ def test_users_text_stays_text():
     assert "\x1b" not in str(found)
 
 
+def test_long_names_stay_apart_and_take_a_line_each():
+    names = [
+        f"How satisfied were you with our {it} in the last twelve months?" for it in "abcdefgh"
+    ]
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 8)), columns=names)
+    lines = str(fit(table, 2).describe(table)).splitlines()
+    assert lines[0].split() == ["cluster", "0", "1", "all"]
+    assert all(f"our {it} in" in line for it, line in zip("abcdefgh", lines[4:12], strict=True))
+
+
 def test_which_column_names_the_rows(tmp_path):
     table = pd.DataFrame({"x": [5.0, 1, 9], "store_id": 7, "town": ["p", "q", "r"]})
     result = fit(table, 1, columns="x")
@@ -124,6 +134,17 @@ def test_many_rows_are_sampled_for_the_silhouettes(monkeypatch):
     assert "estimated from 405 rows" in str(sampled)
     monkeypatch.setattr(describing, "MOST_SILHOUETTE_ROWS", 20)
     assert "silhouette" not in str(result.describe(X))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_size_limits(metric):
+    X = np.r_[np.ones((30, 2)), np.random.default_rng(0).normal(3, 2, (30, 2)), [[np.nan, 0]]]
+    result = fit(X, 3, X[29:32], metric=metric, max_size=20, missing="skip")
+    found = result.describe(X)
+    assert found.sizes.tolist() == [20, 20, 20]
+    assert found.typical_rows == [result.members(cluster)[:3].tolist() for cluster in range(3)]
+    others = np.roll(X, 7, axis=0)
+    assert (result.describe(others).sizes == np.bincount(result.predict(others) + 1)[1:]).all()
 
 
 def test_empty_clusters_and_long_tables():

@@ -49,7 +49,9 @@ class GraphClusters:
         return float(self._costs.take(self._used).mean(dtype=np.float64))
 
     def _sort(self) -> None:
-        self._members = graph.Members(np.empty_like(self._used), np.zeros(len(self) + 2, np.int64))
+        self._members = graph.RowsByCluster(
+            np.empty_like(self._used), np.zeros(len(self) + 2, np.int64)
+        )
         graph.sort_by_label(self._used, self._labels, self._members)
         self.sizes = np.diff(self._members.edges[:-1]).astype(np.float32)
 

@@ -6,18 +6,29 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.linalg
 from numba.core.caching import NullCache
 from numba.core.dispatcher import Dispatcher
 
 import gpukmeans
 from gpukmeans._backends import reference
 from gpukmeans._backends.common.centering import Centering
-from gpukmeans._backends.cpu import workers
+from gpukmeans._backends.cpu import projected_screen, screened, workers, yinyang_screen
 from gpukmeans._backends.cpu.dataset import open_on_cpu
 from gpukmeans._backends.cpu.elkan_screen import ElkanScreen
+from gpukmeans._backends.cpu.prepared import QuantizedCenters
 from gpukmeans._backends.cpu.screened import ScreenedAssigner
+from gpukmeans._core.metric import EUCLIDEAN
 from gpukmeans._core.problem import Problems
-from gpukmeans.kernels.cpu.assign import direct, elkan, hamerly, quantize, yinyang_bounds
+from gpukmeans.kernels.cpu.assign import (
+    direct,
+    elkan,
+    few_rows,
+    hamerly,
+    projection,
+    quantize,
+    yinyang_bounds,
+)
 from gpukmeans.kernels.cpu.runtime import jit
 from tests.support import ROOT
 from tests.support.problems import noise, on_bisectors
@@ -36,6 +47,12 @@ def wrong_labels(X, centers, rounds=1):
         )
         updater.update(active)
     return wrong
+
+
+def label_once(X, centers):
+    dataset = open_on_cpu(Problems(X, None, np.array([0, len(X)]), len(centers), X.dtype), 1, 1)
+    dataset.assigner.label(centers[None])
+    return np.count_nonzero(dataset.assigner.labels() != reference.nearest(X, centers))
 
 
 def close_calls(d, dtype, nudge, scale=1.0):
@@ -135,6 +152,12 @@ def test_rows_residuals(route, unit_scale):
     assert_needed(
         route, many_columns("centres"), after(quantize, "quantize_rows", no_row_residuals)
     )
+
+
+def test_residuals_that_were_found_in_float32(unit_scale):
+    X, centers = (points[:, :397].astype("f4") for points in many_columns("centres"))
+    sabotage = after(quantize, "quantize_rows", no_row_residuals)
+    assert_needed("cpu-hamerly", (np.ascontiguousarray(X), centers), sabotage)
 
 
 def test_tiles_residuals(unit_scale):
@@ -246,6 +269,50 @@ def test_what_a_tile_carries_to_the_next_round(column):
     assert_needed("cpu-elkan", (X, X[:12], 40), sabotage)
 
 
+def along_the_axes(step):
+    """Whole numbers within the axes' span. At a step of 1, rounding triples their distances."""
+    rng, points = np.random.default_rng(0), np.zeros((264, 3072))
+    points[:, :1023] = rng.integers(-300, 300, 1023) + step * (rng.random((264, 1023)) < 0.004)
+    directions = np.pad(scipy.linalg.hadamard(1024)[1:] / 32, ((0, 0), (0, 2048)))
+    return points[:200], points[200:], projection.quantize_axes(directions, 3072)
+
+
+@pytest.mark.parametrize("wrong", [wrong_labels, label_once], ids=["rounds", "single pass"])
+@pytest.mark.parametrize(("term", "factor", "step"), [("error", 0, 1), ("unit", 2, 200)])
+def test_principal_axes(term, factor, step, wrong, unit_scale, monkeypatch):
+    """With no error, rounding lengthens some distances. With a larger unit, the axes do."""
+    X, centers, axes = along_the_axes(step)
+    for module in (screened, yinyang_screen):
+        monkeypatch.setattr(module, "find_axes", lambda *_: axes)
+    with take_route("cpu-yinyang"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(projected_screen, "most_pairs", lambda *_: np.inf)
+        patch.setattr(yinyang_screen, "NARROW_PANELS_FROM", 0)
+        assert wrong(X, centers) == 0
+        axes = axes._replace(**{term: factor * getattr(axes, term)})
+        assert wrong(X, centers) > 0
+
+
+@pytest.mark.parametrize(
+    ("term", "offset"),
+    [(few_rows.DOT_ERROR, 0), (few_rows.ROUNDING_ERROR, 1e19)],
+    ids=["dot", "rounding"],
+)
+def test_prepared_centres(term, offset, monkeypatch):
+    """Far from the centres, the reference's own rounding decides."""
+    X, centers = close_calls(8, "f8", 1e-9)
+    X, bound = X[:300] + offset * np.sign(X[:300]), few_rows.error_bound(8)
+
+    def wrong():
+        labels = QuantizedCenters(centers, EUCLIDEAN).nearest(X, 1)[0][:, 0]
+        return np.count_nonzero(labels != reference.nearest(X, centers))
+
+    assert wrong() == 0
+    monkeypatch.setattr(
+        few_rows, "error_bound", lambda _: [e * (at != term) for at, e in enumerate(bound)]
+    )
+    assert wrong() > 0
+
+
 # Constants that are compiled into a kernel can be broken only in a new process.
 
 
@@ -272,12 +339,6 @@ def wrong_by_keys():
     with take_route("cpu-hamerly"), pytest.MonkeyPatch.context() as patch:
         set_unit_scale(patch)
         return label_once(X, centers)
-
-
-def label_once(X, centers):
-    dataset = open_on_cpu(Problems(X, None, np.array([0, len(X)]), len(centers), X.dtype), 1, 1)
-    dataset.assigner.label(centers[None])
-    return np.count_nonzero(dataset.assigner.labels() != reference.nearest(X, centers))
 
 
 def wrong_means(dtype):
