@@ -32,6 +32,8 @@ def run(options: Namespace) -> None:
         _fit_and_query(small, 5, metric)
         for dtype in DTYPES:
             gpukmeans.fit(small.astype(dtype), 1, metric=metric, backend="cpu")
+    wide = small.reshape(-1, 32).astype(np.float32)
+    gpukmeans.silhouette(wide, np.arange(len(wide)) % 2, metric="manhattan", backend="cpu")
     gpukmeans.choose_k(small, [2, 3], random_state=0, backend="cpu")
     for weights in (None, rng.uniform(0.5, 1.45, len(small))):
         gpukmeans.fit(small, 40, sample_weight=weights, max_size=50, random_state=0, backend="cpu")
@@ -50,5 +52,6 @@ def _fit_and_query(X: Any, k: int, metric: MetricName = "euclidean") -> None:
     for rows in (X, X[:1]):
         result.predict(rows)
         result.nearest(rows, 2)
+    result.describe(X[:100])
     if importlib.util.find_spec("sklearn"):
         gpukmeans.KMeans(k, init=result.centers, **options).fit_transform(X[:k])
