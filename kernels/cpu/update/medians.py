@@ -137,9 +137,8 @@ def take_medians(
             whole = _cut_digits(weights, rows, bits[0], strip.digits[0])
         address = source.address + column * source.column_stride
         columns = min(width, source.columns - column)
-        part = Source(
-            source.reader, address, source.row_stride, source.column_stride, columns, 0, 0.0, 0
-        )
+        strides = source.row_stride, source.column_stride
+        part = Source(source.reader, address, *strides, columns, 0, 0.0, 0, False)
         _gather(part, rows, strip)
         for j in range(columns):
             search = begin(centers[cluster, column + j], bits[0])
