@@ -5,6 +5,7 @@ import pytest
 
 from gpukmeans import fit
 from gpukmeans._algorithms.starts import graph, small
+from gpukmeans._backends.cpu import graph_search
 from gpukmeans._backends.cpu.dataset import open_on_cpu
 from gpukmeans._backends.cpu.graph_clusters import GraphClusters
 from gpukmeans._backends.cpu.workers import Workers
@@ -18,8 +19,7 @@ from tests.support import problems
 def on_graph(monkeypatch):
     """Sends a few hundred rows the way of millions, which are sampled."""
     monkeypatch.setattr(small, "LONGEST_ROUND", 0)
-    monkeypatch.setattr(graph, "FEWEST_COLUMNS", 0)
-    monkeypatch.setattr(graph, "LARGE_K", (0, 0))
+    monkeypatch.setattr(graph, "LARGE_K", {0: 0})
     monkeypatch.setattr(graph, "MOST_ROWS_A_CENTER", 40)
 
 
@@ -89,6 +89,12 @@ def test_hard_inputs_give_finite_centres(kind, metric, on_graph):
         X[np.abs(X.astype(float)).max(axis=1) < 1e-100] = 1
     found = problems.trace(X, 6, "auto", "cpu", metric=metric, random_state=0, max_iter=1)
     assert np.isfinite(found["distances"]).all()
+
+
+def test_rows_that_join_late_find_their_clusters(monkeypatch):
+    monkeypatch.setattr(graph_search, "BREATHING_ROWS", 60)
+    X, means = planted(np.random.default_rng(0), 30_000, 24, 100)
+    assert missed(means, searched(X, 100)[0]) == 0
 
 
 @pytest.mark.parametrize("n", [3000, 9000], ids=["whole", "sampled"])

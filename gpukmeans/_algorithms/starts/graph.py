@@ -7,11 +7,11 @@ from .moves import WeightedCenters
 from .rescue import rescue_far_rows
 from .samples import Population, spread_fractions
 
-# The search takes dozens of cheap rounds. They beat a few exact passes from this k, with few
-# columns and with many. With many they also do where the rows are too few for mini-batches.
-FEWEST_COLUMNS, MANY_COLUMNS = 5, 24
-LARGE_K = 1500, 500
-FEWEST_CENTERS, FEW_ROWS_A_CENTER = 8, 300
+# The search takes dozens of cheap rounds. From these many columns, they beat a few exact passes
+# from this k.
+LARGE_K = {5: 1500, 24: 600, 200: 128}
+# With many columns they also win where the rows are too few for mini-batches.
+MANY_COLUMNS, FEWEST_CENTERS, FEW_ROWS_A_CENTER = 24, 8, 300
 # The search sees all the rows, or this many for each centre.
 MOST_ROWS_A_CENTER = 768
 
@@ -19,7 +19,7 @@ MOST_ROWS_A_CENTER = 768
 def _suits(n: int, d: int, k: int) -> bool:
     if d >= MANY_COLUMNS and k >= FEWEST_CENTERS and n <= FEW_ROWS_A_CENTER * k:
         return True
-    return d >= FEWEST_COLUMNS and k >= LARGE_K[d >= MANY_COLUMNS]
+    return any(d >= columns and k >= centers for columns, centers in LARGE_K.items())
 
 
 def search_if_large(

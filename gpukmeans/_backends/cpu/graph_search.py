@@ -26,13 +26,13 @@ BYTES_A_ROW = 64  # beside the int16 values
 
 FIRST_CENTERS, GROWTH = 16, 4
 # While the centres grow and breathe, the rounds are on a sample of this many rows for each.
-GROWING_ROWS, BREATHING_ROWS = 32, 128
+GROWING_ROWS, BREATHING_ROWS = 32, 256
 # A breath adds this share of k. It is repeated, past the fewest, while it gains this share.
 SURPLUS = 0.5
 FEWEST_BREATHS, MOST_BREATHS, LARGE_GAIN = 2, 10, 0.01
 # Each pass finds about half of the merges that are still wanted.
 MERGE_PASSES = 2
-FINAL_ROUNDS = 6
+FINAL_ROUNDS = 5
 # Early rounds treat a row's own centre as this much more biased towards it than it is, and carry
 # the centres past their means. Both shake them out of shallow minima.
 HEAT, OVERSHOOT = 2, 0.6
