@@ -50,5 +50,6 @@ def _fit_and_query(X: Any, k: int, metric: MetricName = "euclidean") -> None:
     for rows in (X, X[:1]):
         result.predict(rows)
         result.nearest(rows, 2)
+    result.predictor().nearest(X[:1], 2)
     if importlib.util.find_spec("sklearn"):
         gpukmeans.KMeans(k, init=result.centers, **options).fit_transform(X[:k])
