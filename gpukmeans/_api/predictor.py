@@ -51,6 +51,16 @@ class Predictor(NamedTuple):
         return data.home.give_back(dataset.priced_labels(self.centers, prices))
 
     @allowing_underflow
+    def labels_and_distances(self, data: Data) -> tuple[Any, Any]:
+        """`labels`, and how far each row is from that centre."""
+        if self.prices is None or data.rows.shape[0] == 0:
+            indices, distances = self.nearest(data, 1)
+            return indices[:, 0], distances[:, 0]
+        labels = on_host(self.labels(data), "labels")
+        costs = self.open(data).costs_at(np.arange(len(labels)), labels, self.centers)
+        return data.home.give_back(labels), data.home.give_back(self.metric.distances(costs))
+
+    @allowing_underflow
     def nearest(self, data: Data, count: int) -> tuple[Any, Any]:
         if data.rows.shape[0] == 0:
             indices, distances = np.empty((0, count), np.int32), np.empty((0, count))

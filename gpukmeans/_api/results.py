@@ -129,7 +129,7 @@ class Clustering(Generic[ArrayT]):
         if prepared.data.rows.shape[0] == 0:
             raise ValueError("X has no rows to describe")
         labels, distances = (
-            on_host(found, "the result")[:, 0] for found in predictor.nearest(prepared.data, 1)
+            on_host(found, "the result") for found in predictor.labels_and_distances(prepared.data)
         )
         return describe(X, prepared, predictor, labels, distances, id_column)
 

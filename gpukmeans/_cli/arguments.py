@@ -40,6 +40,14 @@ def parser() -> Parser:
     add("--model", type=Path, metavar="FILE", help="save the model, for predict")
     add("--checkpoint", type=Path, metavar="FILE", help="save progress there, and resume from it")
     add("--plot", type=Path, metavar="FILE", help="draw the clusters to a .png, .svg or .pdf")
+    add = fit.add_argument_group("weights, sizes and fixed centres").add_argument
+    add("--weights", metavar="COLUMN", help="the rows' weights; the limits are then on weight")
+    add(
+        "--min-size", type=_sizes, metavar="N", help="the fewest rows in a cluster, or in each: 5,9"
+    )
+    add("--max-size", type=_sizes, metavar="N", help="the most rows in a cluster, or in each")
+    add("--equal-sizes", action="store_true", help="make the clusters equally large")
+    add("--fixed", type=Path, metavar="FILE", help="centres that never move; they come first")
     _add_shared(fit)
 
     predict = command("predict", "assign rows to the clusters of a saved model")
@@ -112,6 +120,16 @@ def _count(text: str) -> int:
     if not re.fullmatch("0*[1-9][0-9]*", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
     return int(text)
+
+
+def _sizes(text: str) -> float | list[float]:
+    """A comma parts the numbers, so 1,000 would be a mistake."""
+    parts = text.split(",")
+    if not all(re.fullmatch(r"(0|[1-9][0-9]*)(\.[0-9]+)?([eE][0-9]+)?", part) for part in parts):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a number such as 1000 or 2.5, nor a list such as 500,800"
+        )
+    return float(text) if len(parts) == 1 else list(map(float, parts))
 
 
 def _size(text: str) -> int:

@@ -15,11 +15,11 @@ from gpukmeans._core.metric import as_metric
 from gpukmeans._core.progress import Progress, tell
 from gpukmeans._io.paths import expand
 from gpukmeans._io.preparation.prepared import Prepared, prepare
-from gpukmeans._io.preparation.record import Missing, position_names
+from gpukmeans._io.preparation.record import Missing, RawRows, position_names
 from gpukmeans._io.preparation.tables import read_raw, reader_of
 from gpukmeans._io.tables.output import Output, kept_columns
 from gpukmeans._io.tables.reader import Reader
-from . import levels, summary
+from . import constraints, levels, summary
 from .advice import advice
 from .rows import choose_columns, open_files, reader_like
 from .targets import check_picture, check_targets, save_picture
@@ -69,6 +69,9 @@ def run(options: Namespace) -> None:
             save_picture(_picture(prepared, model, description, choice), options.plot)
 
     facts = {**summary.account(prepared), "left_out": left_out, **findings}
+    if prepared.weights is not None and not isinstance(options.k, tuple):
+        labels = model.labels if prepared.kept is None else model.labels[prepared.kept]
+        facts["weights"] = np.bincount(labels, prepared.weights, len(model.centers)).tolist()
     facts["description"] = description and _description_facts(description)
     facts["notes"] += warnings
     if choice and choice.k == 1 and (most := choice.scores.k[-1]) > 1:
@@ -81,6 +84,8 @@ def run(options: Namespace) -> None:
 
 def _check(options: Namespace, files: list[Path]) -> None:
     levels.check(options)
+    constraints.check(options)
+    files = [*files, options.fixed] if options.fixed else files
     if options.init not in STARTS:
         if not Path(options.init).is_file():
             raise ValueError(f"--init {options.init} is not a file, nor {', '.join(STARTS)}")
@@ -100,7 +105,8 @@ def _check(options: Namespace, files: list[Path]) -> None:
 def _prepared(reader: Reader, options: Namespace) -> Prepared:
     missing: Missing = "mean" if options.impute else "skip"
     raw = read_raw(reader, tuple(reader.features) if reader.has_names else None, missing)
-    return prepare(raw, None, options.scale, missing, as_metric(options.metric), None)
+    weights = constraints.read_weights(reader.tables, raw, options)
+    return prepare(raw, None, options.scale, missing, as_metric(options.metric), weights)
 
 
 def _cluster(
@@ -111,6 +117,7 @@ def _cluster(
         raise ValueError(f"k = {most} is more than {X.spell_rows()}")
     settings = _settings(X, options) | {"metric": options.metric}
     if isinstance(options.k, int):
+        settings["fixed"] = options.fixed and _centers_in(options.fixed, X, options, "error")
         return gpukmeans.fit(X, options.k, checkpoint=options.checkpoint, **settings), None
     choice = gpukmeans.choose_k(X, options.k, **settings)
     return choice.clustering, choice
@@ -123,6 +130,7 @@ def _settings(X: Prepared, options: Namespace) -> dict[str, Any]:
         "random_state": options.seed,
         "backend": options.backend,
         "memory_limit": options.memory_limit,
+        **constraints.limits(X, options),
     }
     return settings | ({"max_iter": options.max_iter} if options.max_iter else {})
 
@@ -131,14 +139,20 @@ def _start(prepared: Prepared, options: Namespace) -> Any:
     """The name of a start, or the centres in the file that --init names."""
     if options.init in STARTS:
         return options.init
-    tables = open_files([Path(options.init)], options, flat_is_a_row=False)
-    preparation, d = prepared.preparation, prepared.data.rows.shape[1]
-    if preparation.columns is None:
-        preparation = preparation._replace(columns=position_names(range(d)))
-    centers = read_raw(reader_like(tables, preparation, d), None, "skip", preparation.categories)
+    centers = _centers_in(Path(options.init), prepared, options)
     if (count := centers.data.rows.shape[0]) != options.k:
         raise ValueError(f"{options.init} has {count} complete rows, but k = {options.k}")
     return centers
+
+
+def _centers_in(
+    path: Path, prepared: Prepared, options: Namespace, missing: Missing = "skip"
+) -> RawRows:
+    tables = open_files([path], options, flat_is_a_row=False)
+    preparation, d = prepared.preparation, prepared.data.rows.shape[1]
+    if preparation.columns is None:
+        preparation = preparation._replace(columns=position_names(range(d)))
+    return read_raw(reader_like(tables, preparation, d), None, missing, preparation.categories)
 
 
 def _describe(model: gpukmeans.Clustering, prepared: Prepared) -> gpukmeans.Description:

@@ -37,8 +37,9 @@ def run(options: Namespace) -> None:
             labels, distances = model.predict(prepared), None
             found = levels.assigned(model, labels)
         else:
-            _, prepared = model._query(raw)
-            labels, distances = (part[:, 0] for part in model.nearest(prepared, 1))
+            predictor, prepared = model._query(raw)
+            labels, distances = predictor.labels_and_distances(prepared.data)
+            labels, distances = prepared.spread(labels, -1), prepared.spread(distances, np.nan)
             found = {
                 "sizes": np.bincount(labels + 1, minlength=len(model.centers) + 1)[1:].tolist()
             }

@@ -12,6 +12,7 @@ from gpukmeans._io.reading import open_tables
 from gpukmeans._io.tables.columns import ColumnsInDoubtError, named, usable
 from gpukmeans._io.tables.reader import Reader
 from gpukmeans._io.tables.table import Table
+from .constraints import weight_column
 
 
 def open_files(files: Sequence[Path], options: Namespace, flat_is_a_row: bool) -> list[Table]:
@@ -23,14 +24,16 @@ def choose_columns(tables: list[Table], options: Namespace) -> tuple[list[str], 
     """The columns to cluster, and the reason for leaving out each of the others."""
     table = tables[0]
     ignored = named(table, options.ignore) if options.ignore else []
+    weights = weight_column(table, options)
     if options.columns is None:
         try:
-            columns, left_out = usable(tables, ignored)
+            columns, left_out = usable(tables, ignored + weights)
         except ColumnsInDoubtError as doubt:
             raise ValueError(f"{doubt}; to choose, use --columns or --ignore") from None
     else:
         columns = [name for name in named(table, options.columns) if name not in ignored]
         left_out = {name: "not asked for" for name in table.names if name not in columns}
+    left_out |= {name: "the weights" for name in weights if name not in columns}
     if not columns:
         reasons = listed([f"{name}: {reason}" for name, reason in left_out.items()])
         raise ValueError(

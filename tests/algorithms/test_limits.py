@@ -326,6 +326,7 @@ def test_prices_are_saved(tmp_path):
         assert model.predict(X + 0.001).tolist() == (costs + model.prices).argmin(axis=1).tolist()
         assert model.nearest(X + 0.001)[0].ravel().tolist() == costs.argmin(axis=1).tolist()
         assert (costs + model.prices).argmin(axis=1).tolist() != costs.argmin(axis=1).tolist()
+    assert result.describe(X).sizes.tolist() == np.bincount(result.predict(X)).tolist()
     assert b'\\"version\\": 2' in (tmp_path / "model").read_bytes()
 
 

@@ -32,6 +32,7 @@ class Packing(Transport):
         return pricing
 
     def _make_whole(self, labels: np.ndarray, previous: np.ndarray | None) -> None:
+        self._curbs_left = 0  # The prices are final.
         whole = self._rounded()
         if whole is None and previous is None:
             whole = self._packed_anyhow()

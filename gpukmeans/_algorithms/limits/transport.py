@@ -9,10 +9,11 @@ certifies its answer, or gives it the pairs that it missed (column generation).
 import numpy as np
 
 from gpukmeans._backends.limits.newton import surpluses, total_surplus
-from gpukmeans._backends.limits.pairs import KnownPairs, Ledger
+from gpukmeans._backends.limits.pairs import KnownPairs
 from gpukmeans._backends.limits.shortlists import Found, Shortlists
 from gpukmeans._core.limits import Pricing
 from gpukmeans._core.protocols import Dataset
+from gpukmeans.kernels.cpu.limits.paths import Ledger
 from .units import Units
 
 # A cluster's reach aims at this many moves, and this many more for each row that it had to trade.
@@ -22,12 +23,18 @@ LEAST_FACTOR, LARGEST_FACTOR = 1 / 4, 2
 LEAST_REACH = 1e-4
 # Rough methods need not converge, so they get only so many turns in a round.
 MOST_ROUGH_TURNS = 32
-STALLED = 0.7
+# Newton's method has stalled if it leaves this share of the surplus, and the prices are far off if
+# that is this share of the weight.
+STALLED, FAR_OFF = 0.7, 0.04
+# A sample takes one row in so many, and has at least so many for each cluster.
+SAMPLE_STEP, FEWEST_SAMPLE_ROWS = 8, 8
+WIDE = 32
 
 
 class Transport:
     def __init__(self, dataset: Dataset, problem: int, units: Units) -> None:
         self.units, self._k = units, len(units.least)
+        self._dataset, self._problem = dataset, problem
         self.shortlists = Shortlists(dataset, problem, self._k)
 
     def assign(self, centers: np.ndarray, last: Pricing | None) -> Pricing:
@@ -40,6 +47,7 @@ class Transport:
         self._labels, self.pairs = labels, KnownPairs(self._k, units.weights)
         self.ledger = Ledger(units.loads(labels), units.least, units.most, prices)
 
+        self._curbs_left, self._has_leapt = MOST_ROUGH_TURNS, False
         found = self._look(reach)
         self.pairs.settle(self.ledger)
         self._relabel()
@@ -69,7 +77,6 @@ class Transport:
         """Each turn of this loop adds pairs, or brings the loads nearer to their limits."""
         rough_turns = 0
         while True:
-            before = self.ledger.prices.copy()
             if rough_turns < MOST_ROUGH_TURNS and not self.pairs.is_near(self.ledger):
                 rough_turns += 1
                 if not self._approach(reach):
@@ -79,11 +86,12 @@ class Transport:
             if (closed >= 0).any():
                 self._open_up(closed, reach)
                 self.pairs.settle(self.ledger)
-            elif np.array_equal(before, self.ledger.prices):
+            elif np.array_equal(self._looked_under, self.ledger.prices):
                 return
             else:
                 missed = self._look(np.zeros(self._k))
-                if not (len(missed.rows) and self.pairs.settle(self.ledger)):
+                is_final = np.array_equal(self._looked_under, self.ledger.prices)
+                if not (len(missed.rows) and self.pairs.settle(self.ledger)) and is_final:
                     self._relabel()  # Rows of no weight may still have moved.
                     return
 
@@ -95,18 +103,50 @@ class Transport:
             return True
         closed = np.full((2, self._k), -1)
         # Newton's method sees only the rows at the borders, and so cannot cross a gap.
-        if total_surplus(ledger) > STALLED * before:
+        if (surplus := total_surplus(ledger)) > STALLED * before:
+            if surplus > FAR_OFF * ledger.loads.sum() and not self._has_leapt:
+                self._leap(reach)
+                return False
             closed = pairs.balance_roughly(ledger)
         self._relabel()
         self._open_up(closed, reach)
         pairs.settle(ledger)
         return False
 
+    def _leap(self, reach: np.ndarray) -> None:
+        """Prices that must go far find their way on few rows, each listed with many clusters."""
+        self._has_leapt = True
+        self._relabel()
+        labels, n, ledger = self._labels, len(self._labels), self.ledger
+        counted = np.flatnonzero(self.pairs.weights_of(np.arange(n)))
+        if len(counted) < SAMPLE_STEP * FEWEST_SAMPLE_ROWS * self._k:
+            wide = Shortlists(self._dataset, self._problem, self._k, WIDE)
+            everything = np.full(self._k, np.inf)
+            self.pairs.add(*wide.within_reach(self._centers, ledger.prices, labels, everything))
+            self.pairs.settle(ledger)
+            self.pairs.balance(ledger)
+        else:
+            # Every cluster gives its share of the sample.
+            rows = np.sort(counted[labels[counted].argsort(kind="stable")][::SAMPLE_STEP])
+            first = self._dataset.problems.edges[self._problem]
+            sample = self._dataset.subset(first + rows[None], None, self._k)
+            coarse = Transport(sample, 0, self.units.sampled(rows, n))
+            found = coarse.assign(self._centers, Pricing(labels[rows], ledger.prices, reach))
+            ledger.prices[:] = found.prices
+            ledger.loads[:] = self.units.loads(labels)
+            self.pairs = KnownPairs(self._k, self.units.weights)
+        self._relabel()
+        self._look(reach)
+        self.pairs.settle(ledger)
+
     def _look(self, reach: np.ndarray) -> Found:
         """Give the solver the pairs within reach. Returns those that are new to it."""
-        prices = self.ledger.prices
+        self._looked_under = prices = self.ledger.prices.copy()
         found = self.shortlists.within_reach(self._centers, prices, self._labels, reach)
-        return self.pairs.add(*found)
+        new = self.pairs.add(*found)
+        if len(new.rows) * self._k > len(self._labels) and self._curbs_left:
+            self._curbs_left -= self.pairs.curb(self.ledger, self.ledger.loads.mean())
+        return new
 
     def _relabel(self) -> None:
         rows, table = self.pairs.rows, self.pairs.table

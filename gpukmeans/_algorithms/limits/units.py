@@ -44,6 +44,15 @@ class Units(NamedTuple):
     def of_each(cls, problems: Problems, limits: SizeLimits) -> list[Self]:
         return [cls.of(problems, at, *own) for at, own in enumerate(zip(*limits, strict=True))]
 
+    def sampled(self, rows: np.ndarray, n: int) -> Self:
+        """For some of the n rows, which stand for all. They may be split."""
+        given = np.ones(len(rows)) if self.weights is None else self.weights[rows]
+        total = n if self.weights is None else self.weights.sum()
+        weights = np.ceil(given * (total / given.sum())).astype(np.int64)
+        share = weights.sum() / total
+        least = np.floor(self.least * share * (1 - DECIMAL_ROUNDING)).astype(np.int64)
+        return type(self)(weights, least, np.ceil(self.most * share + 0.5).astype(np.int64))
+
     def loads(self, labels: np.ndarray) -> np.ndarray:
         if self.weights is None:
             return np.bincount(labels, minlength=len(self.least))

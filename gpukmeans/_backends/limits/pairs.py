@@ -17,6 +17,8 @@ PATIENCE = 1 << 18
 MOVES_A_PAIR, SPARE_MOVES = 3, 1024
 # Up to this surplus for each cluster, in rows, the paths are faster than Newton's steps.
 FEW_ROWS = 2
+# A flood is this many times what a cluster lacks, plus a mean load.
+FLOOD = 2
 # A sample is so small that its surplus is about this many of its rows for each cluster.
 PATHS_A_CLUSTER = 16
 
@@ -60,6 +62,26 @@ class KnownPairs:
         before = self.table.shares.copy()
         paths.settle_rows(self.table, ledger)
         return not np.array_equal(before, self.table.shares)
+
+    def curb(self, ledger: Ledger, mean_load: float) -> bool:
+        """Raise the price of any cluster that would draw a flood of rows. Returns whether any.
+
+        In many dimensions, a centre between the others is nearly as good for all their rows.
+        """
+        table, prices = self.table, ledger.prices
+        allowed = np.maximum(ledger.least - ledger.loads, 0) + mean_load
+        gains, intake = np.empty(len(table.costs)), np.zeros(self._k)
+        paths.measure_draw(table, prices, gains, intake)
+        flooded = np.flatnonzero(intake > FLOOD * allowed)
+        if len(flooded):
+            drawn = np.flatnonzero(gains > 0)
+            drawn = drawn[table.clusters[drawn].argsort(kind="stable")]
+            edges = table.clusters[drawn].searchsorted([flooded, flooded + 1]).T
+            for cluster, (first, stop) in zip(flooded, edges, strict=True):
+                own = gains[drawn[first:stop]]
+                refused = int(len(own) * (1 - allowed[cluster] / intake[cluster] / FLOOD))
+                prices[cluster] += np.partition(own, refused)[refused]
+        return len(flooded) > 0
 
     def is_near(self, ledger: Ledger) -> bool:
         """Whether so little is left to trade that shortest paths are the fastest way."""

@@ -31,10 +31,10 @@ class Found(NamedTuple):
 class Shortlists:
     """For one problem. What it remembers only saves work: each answer follows from the call."""
 
-    def __init__(self, dataset: Dataset, problem: int, k: int) -> None:
+    def __init__(self, dataset: Dataset, problem: int, k: int, width: int = WIDTH) -> None:
         span, self._metric = dataset.problems.span(problem), dataset.problems.metric
         self._dataset, self._first, self._k = dataset, span.start, k
-        n, self.width = span.stop - span.start, min(WIDTH, k)
+        n, self.width = span.stop - span.start, min(width, k)
         self._bounds = RowBounds(
             clusters=np.zeros((n, self.width), np.int32),
             floors=np.zeros((n, self.width)),

@@ -86,6 +86,21 @@ def settle_rows(pairs: PairTable, ledger: Ledger) -> None:
 
 
 @kernel
+def measure_draw(
+    pairs: PairTable, prices: np.ndarray, gains: np.ndarray, intake: np.ndarray
+) -> None:
+    """What each pair's row would gain in its cluster, and each cluster's weight of such rows."""
+    for row in range(len(pairs.starts) - 1):
+        own, weight, span = -np.inf, 0, range(pairs.starts[row], pairs.starts[row + 1])
+        for pair in span:
+            gains[pair] = pairs.costs[pair] + prices[pairs.clusters[pair]]
+            own, weight = gains[pair] if pairs.shares[pair] else own, weight + pairs.shares[pair]
+        for pair in span:
+            gains[pair] = own - gains[pair]
+            intake[pairs.clusters[pair]] += weight * (gains[pair] > 0)
+
+
+@kernel
 def main_pairs(pairs: PairTable, prices: np.ndarray, chosen: np.ndarray) -> None:
     """Each row's pair with the largest share; for a row of no weight, its cheapest."""
     for row in range(len(chosen)):
