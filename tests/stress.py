@@ -240,6 +240,33 @@ def one_column(case, backend):
     assert_belongs_to_its_centres(best, column)
 
 
+def size_limits(case, backend):
+    """The limits hold, the prices prove the labels optimal, and the bits are the reference's."""
+    rng, X, k, init, options = case
+    weights, metric = options.get("sample_weight"), METRICS[options["metric"]]
+    loads, heaviest = np.ones(len(X)), 0
+    if weights is not None:
+        loads, heaviest = np.asarray(weights, float), np.max(weights)
+    least = pick(rng, [0, max(0, loads.sum() / k - 2 * heaviest) // 1])
+    most = np.ceil(loads.sum() / k + 2 * heaviest) + rng.integers(0, 2, k) * rng.integers(0, 9, k)
+    options = {**options, "min_size": least, "max_size": most, "fixed": init[: rng.integers(3)]}
+    options["max_iter"] = min(options["max_iter"], 4)
+    result = gpukmeans.fit(X, k, init, backend=backend, **options)
+    expected = gpukmeans.fit(X, k, init, backend="numpy", **options)
+    for part in ("centers", "labels", "distances", "prices"):
+        np.testing.assert_array_equal(getattr(result, part), getattr(expected, part))
+    found = np.bincount(result.labels, loads, k)
+    assert ((least * (1 - 1e-12) <= found) & (found <= most * (1 + 1e-12))).all()
+    if weights is None:
+        rows = unit_rows(X, result.centers.dtype) if metric.unit_length else X
+        prices = result.prices / float(metric.inertia_share)
+        priced = metric.costs(rows[:, None], result.centers) + prices
+        own = priced[np.arange(len(X)), result.labels]
+        assert (own - priced.min(axis=1) <= 1e-12 * (abs(own) + abs(prices).max()) + 1e-300).all()
+        assert (found == most)[prices > 1e-12 * abs(prices).max()].all()
+        assert (found == least)[prices < -1e-12 * abs(prices).max()].all()
+
+
 # Each check, and how many seeds take it in each turn.
 SHARES = {
     given_start: 5,
@@ -253,6 +280,7 @@ SHARES = {
     levels: 2,
     silhouette: 1,
     prepared_rows: 1,
+    size_limits: 1,
 }
 CHECKS = [check for check, share in SHARES.items() for _ in range(share)]
 
