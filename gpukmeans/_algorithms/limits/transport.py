@@ -9,11 +9,10 @@ certifies its answer, or gives it the pairs that it missed (column generation).
 import numpy as np
 
 from gpukmeans._backends.limits.newton import surpluses, total_surplus
-from gpukmeans._backends.limits.pairs import KnownPairs
+from gpukmeans._backends.limits.pairs import KnownPairs, open_ledger
 from gpukmeans._backends.limits.shortlists import Found, Shortlists
 from gpukmeans._core.limits import Pricing
 from gpukmeans._core.protocols import Dataset
-from gpukmeans.kernels.cpu.limits.paths import Ledger
 from .units import Units
 
 # A cluster's reach aims at this many moves, and this many more for each row that it had to trade.
@@ -45,7 +44,7 @@ class Transport:
         else:
             labels, prices, reach = last.labels.copy(), last.prices.copy(), last.reach
         self._labels, self.pairs = labels, KnownPairs(self._k, units.weights)
-        self.ledger = Ledger(units.loads(labels), units.least, units.most, prices)
+        self.ledger = open_ledger(units.loads(labels), units.least, units.most, prices)
 
         self._curbs_left, self._has_leapt = MOST_ROUGH_TURNS, False
         found = self._look(reach)

@@ -9,8 +9,6 @@ from gpukmeans.kernels.cpu.limits.paths import Ledger as Ledger
 from .newton import approach_prices, total_surplus
 from .shortlists import Found
 
-__all__ = ["KnownPairs", "Ledger"]
-
 # The solver comes back to Python, where Ctrl-C is seen, once it has searched this many clusters.
 PATIENCE = 1 << 18
 # A path adds moves to the graph, which starts with room for this many for each pair.
@@ -112,6 +110,13 @@ class KnownPairs:
         chosen = np.empty(len(self.rows), np.int64)
         paths.main_pairs(self.table, prices, chosen)
         return chosen
+
+
+def open_ledger(
+    loads: np.ndarray, least: np.ndarray, most: np.ndarray, prices: np.ndarray
+) -> Ledger:
+    """The kernels write `loads` and `prices` in place."""
+    return Ledger(loads, least, most, prices)
 
 
 def _table(keys: np.ndarray, costs: np.ndarray, shares: np.ndarray, k: int) -> PairTable:
