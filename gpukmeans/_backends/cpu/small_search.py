@@ -52,10 +52,10 @@ def _search(table: CpuTable, search: SmallSearch, centers: np.ndarray) -> bool:
     reals, whole = np.zeros((2, most)), np.zeros((2, most), np.int64)
     inertia = local_search.search(
         problem._replace(squares=squares),
-        tuple(map(hartigan.Partition, labels, costs, sums)),
+        tuple(map(hartigan.SmallPartition, labels, costs, sums)),
         k,
         (search.fewest_rounds, search.most_rounds),
-        hartigan.Means(np.zeros((most, pitch), np.float32), *np.zeros((2, most), np.float32)),
+        hartigan.SmallMeans(np.zeros((most, pitch), np.float32), *np.zeros((2, most), np.float32)),
         local_search.SearchScratch(reals[0], reals[1], whole[0], whole[1], np.array([search.seed])),
     )
     best = sums[-1, :k]
