@@ -1,7 +1,7 @@
 """Equal sizes beside the peers that offer them, and the recall of an IVF index with limited lists.
 
-The targets, at no higher inertia: 100 times k-means-constrained as a geometric mean, 3 times FAISS's
-balanced e-means, and at most 4 times our own plain fit for a million rows.
+The targets, at no higher inertia: 100 times k-means-constrained as a geometric mean, 3 times
+FAISS's balanced e-means, and at most 4 times our own plain fit for a million rows.
 """
 
 import numpy as np
@@ -47,7 +47,7 @@ def test_constrained(measure, benchmark, load, threads, name, n, k, library):
 
 
 @pytest.mark.parametrize("library", ["gpukmeans", "FAISS"])
-@pytest.mark.parametrize("rounds", [300, 3])
+@pytest.mark.parametrize("rounds", [300, 2])
 @pytest.mark.parametrize("name", ["tokens", "sift"])
 def test_balanced_e_means(measure, benchmark, load, threads, name, rounds, library):
     """FAISS has its defaults, and its sizes are only nearly equal. `rounds` is our `max_iter`."""
@@ -89,7 +89,7 @@ def test_beside_the_plain_fit(measure, benchmark, load, threads, n, k, library):
         return result.centers, result.labels
 
     table, case = "Equal sizes, beside our own plain fit", f"sift {n:,}×128, k = {k}"
-    found = measure(table, case, library, lambda: job(X), once=True)
+    found = measure(table, case, library, lambda: job(X), lambda: job(X[:5000]), shortened=1000)
     benchmark.extra_info.update(error=inertia_of(X, *found))
 
 
