@@ -12,6 +12,7 @@ from ._api.description import Description
 from ._api.fit import fit
 from ._api.fit_levels import fit_residual, fit_tree
 from ._api.levels import Levels
+from ._api.prepared_predictor import PreparedPredictor
 from ._api.results import Clustering, Step, load
 from ._api.silhouette import silhouette
 from ._io.scaling import Scaling
@@ -26,6 +27,7 @@ __all__ = [
     "Clustering",
     "Description",
     "Levels",
+    "PreparedPredictor",
     "Scaling",
     "Scores",
     "Step",

@@ -23,8 +23,10 @@ from gpukmeans._io.scaling import Scaling
 from .describing import assigned, describe
 from .description import Description
 from .levels import Levels
-from .options import as_count, as_request
+from .options import as_nearest_count, as_request
 from .predictor import Predictor, own_centers, own_prices
+from .prepared_predictor import PreparedPredictor
+from .repeated_calls import quickened
 from .types import ArrayT, Backend, Input, QueryT
 
 LABELS_ARE_GONE = "the labels and distances were on Dask workers, and their client is closed"
@@ -108,11 +110,14 @@ class Clustering(Generic[ArrayT]):
         Returns:
             Their (rows, n) int32 indices and float64 distances, in X's library and on its device.
         """
-        if (n := as_count(n, "n")) > len(self.centers):
-            raise ValueError(f"n = {n} is more than the {len(self.centers)} centres")
+        n = as_nearest_count(n, len(self.centers))
         predictor, prepared = self._query(X)
         indices, distances = predictor.nearest(prepared.data, n)
         return prepared.spread(indices, -1), prepared.spread(distances, np.nan)
+
+    def predictor(self) -> PreparedPredictor:
+        """A snapshot with `predict` and `nearest`, whose first call is as quick as its others."""
+        return PreparedPredictor(self._as_predictor(), Preparation.of(self))
 
     def describe(
         self, X: object, *, id_column: str | None = None, sample_weight: object = None
@@ -171,11 +176,15 @@ class Clustering(Generic[ArrayT]):
             warn(f"{LABELS_ARE_GONE}, so the copy has None for them")
         return {**vars(self), "labels": labels, "distances": distances}
 
-    def _query(self, X: object, sample_weight: object = None) -> tuple[Predictor, Prepared]:
-        centers, metric = own_centers(self.centers, self.centers.shape[1]), as_metric(self.metric)
-        prepared = prepare_like(X, Preparation.of(self), metric, centers, sample_weight)
+    def _as_predictor(self) -> Predictor:
+        centers = own_centers(self.centers, self.centers.shape[1])
         prices = own_prices(self.prices, len(centers))
-        return Predictor(centers, metric, self._request, prices), prepared
+        return Predictor(centers, as_metric(self.metric), self._request, prices)
+
+    def _query(self, X: object, sample_weight: object = None) -> tuple[Predictor, Prepared]:
+        own = self._as_predictor()
+        prepared = prepare_like(X, Preparation.of(self), own.metric, own.centers, sample_weight)
+        return quickened(self, own, prepared.data), prepared
 
     def __repr__(self) -> str:
         k, d = self.centers.shape
