@@ -51,6 +51,20 @@ class Predictor(NamedTuple):
         return data.home.give_back(self._labelled(data).labels())
 
     @allowing_underflow
+    def labels_and_distances(self, data: Data) -> tuple[Any, Any]:
+        """`labels`, and how far each row is from that centre."""
+        if self.prices is None or data.rows.shape[0] == 0:
+            indices, distances = self.nearest(data, 1)
+            return indices[:, 0], distances[:, 0]
+        labels = on_host(self.labels(data), "labels")
+        return data.home.give_back(labels), data.home.give_back(self.distances_from(data, labels))
+
+    def distances_from(self, data: Data, labels: np.ndarray) -> np.ndarray:
+        """From each row to the centre that it is given, on the host."""
+        costs = self.open(data).costs_at(np.arange(len(labels)), labels, self.centers)
+        return self.metric.distances(costs)
+
+    @allowing_underflow
     def _priced_labels(self, data: Data, prices: np.ndarray) -> Any:
         check_values(dataset := self.open(data), data.columns)
         return dataset.priced_labels(self.centers, prices / float(self.metric.inertia_share))
