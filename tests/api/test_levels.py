@@ -183,7 +183,7 @@ def test_a_tree_of_sparse_rows():
     np.testing.assert_array_equal(tree.predict(sparse.csr_array(X)), tree.labels)
 
 
-@pytest.mark.parametrize(("kind", "ks"), [("tree", (2, 16, 40)), ("residual", (5, 5, 5))])
+@pytest.mark.parametrize(("kind", "ks"), [("tree", (2, 16, 20)), ("residual", (5, 5, 5))])
 def test_shards_larger_than_the_limit(kind, ks, tmp_path, monkeypatch):
     """The tree's first parents are too large to gather, and its later ones are not."""
     monkeypatch.setattr("gpukmeans._backends.partitioned.spill.WINDOW_BYTES", 1 << 18)

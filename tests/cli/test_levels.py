@@ -15,8 +15,8 @@ import gpukmeans
 def test_the_command_gives_pythons_codes(command, flag, call):
     X = gpukmeans.datasets.watermelon()
     np.save("melons.npy", X)
-    expected = call(X, (3, 7), random_state=0, backend="numpy")
-    done = command(f"fit melons.npy -k 3,7 {flag} --model model -o codes.npy --json")
+    expected = call(X, (3, 7), "random", random_state=0, backend="numpy")
+    done = command(f"fit melons.npy -k 3,7 {flag} --init random --model model -o codes.npy --json")
     facts = json.loads(done.out)
     assert (facts["ks"], facts["inertia"]) == ([3, 7], expected.inertia.tolist())
     np.testing.assert_array_equal(np.load("codes.npy"), expected.labels)
@@ -25,7 +25,7 @@ def test_the_command_gives_pythons_codes(command, flag, call):
 
 
 def test_a_table_gets_a_column_for_each_level(command, shops):
-    printed = command("fit shops.csv -k 2,4 --scale --model model -o out.csv").out
+    printed = command("fit shops.csv -k 2,4 --scale --init k-means++ --model model -o out.csv").out
     assert "A tree (euclidean, on numpy), in scaled units" in printed
     assert "2 4 1 1 0" in " ".join(printed.split())
     written = pd.read_csv("out.csv")
@@ -48,3 +48,10 @@ def test_a_table_gets_a_column_for_each_level(command, shops):
 )
 def test_what_levels_cannot_do_is_refused(command, shops, options, message, status):
     assert message in command(f"fit shops.csv {options}", status).err
+
+
+@pytest.mark.parametrize("flag", ["", "--residual"])
+def test_equal_sizes(command, flag):
+    np.save("melons.npy", gpukmeans.datasets.watermelon())
+    done = command(f"fit melons.npy -k 3,6 {flag} --init random --equal-sizes --json")
+    assert json.loads(done.out)["sizes"] == [[10] * 3, [5] * 6]
