@@ -39,7 +39,7 @@ from gpukmeans.kernels.cuda.assign.products import Tile
 from gpukmeans.kernels.cuda.runtime import clear, lengths, maxima, rows, scatter, value_range
 from gpukmeans.kernels.cuda.runtime.kernel import Kernel
 from gpukmeans.kernels.cuda.runtime.rows import Kind
-from gpukmeans.kernels.cuda.seeding import optimal_1d, plus_plus, potential, proposals, pull
+from gpukmeans.kernels.cuda.seeding import mini_batches, optimal_1d, plus_plus, potential, proposals
 from gpukmeans.kernels.cuda.seeding.manhattan_gains import estimate_manhattan_gains
 from gpukmeans.kernels.cuda.update import means, medians, summary, totals
 
@@ -60,7 +60,8 @@ SINGLE = [
     *(bounds.measure_drifts, bounds.list_violations, halves.prepare_centers, tensor.decide),
     *(means.take_means, means.finish_round, lengths.normalise_centers, summary.summarise),
     *(potential.add_seeds, potential.draw, potential.change_values, potential.sum_stretches),
-    *(proposals.compare_proposals, pull.pull_centers, maxima.take_maxima, scatter.scatter),
+    *(proposals.compare_proposals, mini_batches.pull_centers, mini_batches.rotate_rows),
+    *(tensor.limit_nearest, maxima.take_maxima, scatter.scatter),
     *(grouping.halve_groups, cells.lay_out_cells, cells.screen_cells, clear.clear),
     optimal_1d.solve_columns,
     *(medians.count_members, medians.allot_members, medians.place_members),

@@ -119,6 +119,8 @@ def _work(name: str, given: dict[str, Any]) -> float:
         rows = chosen.rows.shape[-1] if chosen.listed else int(chosen.counts._contents.sum())
     if name == "take_medians":
         rows = given["members"].rows.size
+    if name == "rotate_rows":
+        return problems * given["size"]
     if name == "draw":
         return problems * given["draws"].size
     k = next((value.k for value in values if hasattr(value, "k")), 1)

@@ -9,7 +9,7 @@ A cost is that of `reference.costs`, to the last bit (for sparse rows, nearly). 
 every method sees the rows at unit length, and a row that has no direction as NaN.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from typing import NamedTuple, Protocol
 
@@ -19,7 +19,14 @@ from .groups import Groups
 from .placement import to_host
 from .problem import Array, Problems
 from .row_values import RowValues
-from .steps import Pull, accepted_among, as_valid_centers, best_trials
+from .steps import (
+    Pull,
+    accepted_among,
+    as_valid_centers,
+    best_trials,
+    evenly_at,
+    rotating_fractions,
+)
 
 
 class ValueRange(NamedTuple):
@@ -108,6 +115,11 @@ class Dataset(Protocol):
     def resample(self, sample: "Dataset", indices: np.ndarray) -> "Dataset":
         """`subset` with no weights, in place of an earlier one of that shape, which is used up."""
         return self.subset(indices, None, sample.problems.k)
+
+    def rotating_rows(self, offsets: np.ndarray, step: float) -> Iterator[Array]:
+        """The rows at `rotating_fractions`, for `subset`. Each array lasts until the next."""
+        firsts, lengths = self.problems.edges[:-1], np.diff(self.problems.edges)
+        return (evenly_at(part, firsts, lengths) for part in rotating_fractions(offsets, step))
 
     def pull_centers(self, centers: Array, weights: Array, pull: Pull) -> tuple[Array, Array]:
         """A mini-batch step over these rows, which have no weights: the new centres and weights.

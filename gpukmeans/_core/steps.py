@@ -1,5 +1,6 @@
 """The arithmetic of the starts' steps, in NumPy. A backend may do the same where its rows are."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,24 @@ def as_valid_centers(points: np.ndarray, problems: Problems) -> np.ndarray:
     # Opposite directions cancel. Any will do for what is left, since a start need not be exact.
     units[np.isnan(units[..., 0])] = np.arange(points.shape[-1]) == 0
     return units
+
+
+def evenly_at(fractions: np.ndarray, firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The places at (problems, m) fractions in [0, 1) of each problem's length."""
+    firsts, lengths = firsts[:, None], lengths[:, None]
+    return np.minimum(firsts + (fractions * lengths).astype(np.int64), firsts + lengths - 1)
+
+
+def rotating_fractions(offsets: np.ndarray, step: float) -> Iterator[np.ndarray]:
+    """One fraction in each of m equal slices of [0, 1), again and again.
+
+    They lie at (problems, m) offsets into their slices, which move on by `step` and wrap at 1.
+    """
+    slices, offsets = np.arange(offsets.shape[1]), offsets.copy()
+    while True:
+        yield (slices + offsets) / len(slices)
+        offsets += step
+        offsets -= offsets >= 1
 
 
 class Pull(NamedTuple):

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpukmeans._core.placement import to_host
+from gpukmeans._core.problem import Array
 from gpukmeans._core.progress import tell
 from gpukmeans._core.steps import Pull, as_valid_centers
 from .moves import WeightedCenters, merge, split
@@ -81,8 +82,8 @@ def anneal(population: Population, k: int, rng: np.random.Generator) -> Weighted
     batches = _batches(population, k, passes, steps, rng)
     moves = {steps * at // (len(MOVES) + 1): move for at, move in enumerate(MOVES, 1)}
     batch = None
-    for number, (progress, fractions) in enumerate(batches, 1):
-        weighted, batch = _step(population, fractions, weighted, progress, batch)
+    for number, (progress, rows) in enumerate(batches, 1):
+        weighted, batch = _step(population, rows, weighted, progress, batch)
         if number in moves:
             weighted = _on_host(weighted)
             spare, extra = (math.ceil(share * k) for share in moves[number])
@@ -100,8 +101,8 @@ def polish(
     """Fit centres that have seen only a sample to all the rows."""
     k = weighted.weights.shape[1]
     steps, batch = _steps(population, k, POLISH_PASSES, *POLISH_STEPS), None
-    for progress, fractions in _batches(population, k, POLISH_PASSES, steps, rng):
-        weighted, batch = _step(population, fractions, weighted, progress, batch)
+    for progress, rows in _batches(population, k, POLISH_PASSES, steps, rng):
+        weighted, batch = _step(population, rows, weighted, progress, batch)
     return _on_host(weighted)
 
 
@@ -119,24 +120,21 @@ def _steps(population: Population, k: int, passes: float, fewest: int, most: int
 
 def _batches(
     population: Population, k: int, passes: float, steps: int, rng: np.random.Generator
-) -> Iterator[tuple[float, np.ndarray]]:
-    """How far along each step is, and where its rows are.
+) -> Iterator[tuple[float, Array]]:
+    """How far along each step is, and its rows.
 
     A batch has a row from each of some equal slices of the rows, and the next has the row after.
     So no row returns before all have been seen, and nothing of size n is shuffled.
     """
     n = population.longest
     size = min(max(int(passes * n / steps), FEWEST_ROWS_A_CENTER * k), MOST_ROWS_A_CENTER * k, n)
-    slices, places = np.arange(size), rng.random((population.count, size))
-    for number in range(steps):
-        yield number / (steps - 1), (slices + places) / size
-        places += size / n
-        places -= places >= 1
+    batches = population.rotating_rows(rng.random((population.count, size)), size / n)
+    return ((number / (steps - 1), next(batches)) for number in range(steps))
 
 
 def _step(
     population: Population,
-    fractions: np.ndarray,
+    rows: Array,
     weighted: WeightedCenters,
     progress: float,
     last: Sample | None,
@@ -145,9 +143,9 @@ def _step(
     tell("start: mini-batches", progress)
     k = weighted.weights.shape[1]
     if last and last.dataset.problems.k >= k:
-        batch = population.redrawn(last, fractions)
+        batch = Sample(population.dataset.resample(last.dataset, rows), last.weights)
     else:
-        batch = population.drawn(fractions, k, passes=1)
+        batch = population.sample_of(rows, k, passes=1)
     damping = FIRST_DAMPING * (LAST_DAMPING / FIRST_DAMPING) ** progress**DAMPING_POWER
     damping *= min(1, population.longest / (FULL_DAMPING_ROWS * k))
     pull = Pull(1 + OVERSHOOT * (1 - progress), damping, WEIGHT_MEMORY, batch.weights)

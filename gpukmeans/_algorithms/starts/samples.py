@@ -3,6 +3,7 @@
 Weights here are in the unit of `safe_weights`, so that no sum of weight times cost overflows.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Self
 
@@ -10,9 +11,10 @@ import numpy as np
 
 from gpukmeans._backends.common.host import safe_weight, safe_weights
 from gpukmeans._core.placement import to_host
+from gpukmeans._core.problem import Array
 from gpukmeans._core.protocols import Dataset
 from gpukmeans._core.row_values import RowValues
-from gpukmeans._core.steps import as_valid_centers
+from gpukmeans._core.steps import as_valid_centers, evenly_at, rotating_fractions
 
 TINY = np.finfo(float).tiny
 # The backends' exact totals are shorter, and so faster, if a weight has few bits.
@@ -166,13 +168,16 @@ class Population:
 
     def places_at(self, fractions: np.ndarray) -> np.ndarray:
         """What is found at (problems, m) fractions in [0, 1) of each problem's running weight."""
-        firsts, lengths = self.firsts[:, None], self.lengths[:, None]
-        if isinstance(self.weights, np.ndarray):
-            places = self._running.searchsorted(fractions + np.arange(self.count)[:, None], "right")
-            places = np.maximum(places, firsts)
-        else:
-            places = firsts + (fractions * lengths).astype(np.int64)
-        return np.minimum(places, firsts + lengths - 1)
+        if not isinstance(self.weights, np.ndarray):
+            return evenly_at(fractions, self.firsts, self.lengths)
+        places = self._running.searchsorted(fractions + np.arange(self.count)[:, None], "right")
+        return places.clip(self.firsts[:, None], (self.firsts + self.lengths)[:, None] - 1)
+
+    def rotating_rows(self, offsets: np.ndarray, step: float) -> Iterator[Array]:
+        """As `Dataset.rotating_rows`, but by weight."""
+        if self._rows is None:
+            return self.dataset.rotating_rows(offsets, step)
+        return (self.rows(self.places_at(part)) for part in rotating_fractions(offsets, step))
 
     def points(self, size: int, rng: np.random.Generator, copies: int = 1) -> np.ndarray:
         """(problems × copies, size, d) rows, drawn by weight."""
@@ -181,14 +186,15 @@ class Population:
 
     def drawn(self, fractions: np.ndarray, k: int, passes: int, copies: int = 1) -> Sample:
         """The rows found at the fractions, which all stand for the same weight."""
-        rows = self.rows(self.places_at(fractions)).repeat(copies, axis=0)
-        weights = (self.totals / rows.shape[1]).repeat(copies * rows.shape[1]).reshape(rows.shape)
-        return Sample(self.dataset.subset(rows, None, k=k, passes=passes), weights)
+        return self.sample_of(
+            self.rows(self.places_at(fractions)).repeat(copies, axis=0), k, passes
+        )
 
-    def redrawn(self, sample: Sample, fractions: np.ndarray) -> Sample:
-        """`drawn`, in place of an earlier sample of the same shape, which is used up."""
-        rows = self.rows(self.places_at(fractions))
-        return Sample(self.dataset.resample(sample.dataset, rows), sample.weights)
+    def sample_of(self, rows: Array, k: int, passes: int) -> Sample:
+        """(problems × copies, m) rows that were drawn by weight."""
+        (lines, size), subset = rows.shape, self.dataset.subset(rows, None, k=k, passes=passes)
+        weights = (self.totals / size).repeat(lines // self.count * size)
+        return Sample(subset, weights.reshape(lines, size))
 
     def whole(self, k: int, passes: int, copies: int = 1) -> Sample:
         """Every row. A shorter problem is filled out with rows of no weight."""

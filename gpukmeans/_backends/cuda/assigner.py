@@ -35,8 +35,8 @@ class Choices(NamedTuple):
 
     screen: Callable[[CudaTable, int, float], CudaScreen]  # for k centres and that many passes
     summation: ChooseSummation
-    # Whether a step of the starts is taken on the card, and not by the host.
-    in_place: Callable[[CudaTable, str], bool] = lambda table, step: True
+    # Whether one of `plans.STEPS` takes its own kernels.
+    takes: Callable[[CudaTable, str], bool] = lambda table, step: True
 
 
 class CudaAssigner(Assigner):
@@ -56,7 +56,7 @@ class CudaAssigner(Assigner):
     @abstractmethod
     def measure_into(self, costs: DeviceArray) -> None: ...
 
-    def refill(self, source: CudaTable, indices: np.ndarray) -> bool:
+    def refill(self, source: CudaTable, indices: Array) -> bool:
         """Write other rows over these and keep the launches, unless the screen forbids it."""
         self._table.refill(source, indices)
         return True
@@ -133,7 +133,7 @@ class CudaScreenedAssigner(CudaAssigner):
             weighted = self._rows.problems.weights is not None
             self._choices.summation(self._table, summations_for(weighted))
 
-    def refill(self, source: CudaTable, indices: np.ndarray) -> bool:
+    def refill(self, source: CudaTable, indices: Array) -> bool:
         refreshes = [copy.refresh for copy in self._copies.values()]
         if not all(refreshes) or (self.labelling and self.labelling.bounded):
             return False

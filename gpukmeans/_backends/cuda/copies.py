@@ -73,21 +73,22 @@ def single_centers(table: CudaTable, exact: DeviceArray, lossless: bool) -> Cent
 
 
 def half_centers(
-    table: CudaTable, k: int, tile: Tile, group_bits: int, ordered: bool
+    table: CudaTable, k: int, tile: Tile, group_bits: int, order: np.ndarray | None
 ) -> HalfCenters:
-    """If `ordered`, the centres can later be given other places than their numbers."""
+    """With an `order` of the centres in their places, they can later be given other places."""
     gpu, count = table.gpu, table.count
     padded, pitch = round_up(k, tile.centers), round_up(table.d, SLAB_COLUMNS)
-    groups, order, places = ceil_div(padded, 1 << group_bits), NULL, NULL
-    if ordered := ordered and groups > 1:
-        order, places = gpu.upload(np.tile(np.arange(k, dtype=np.int32), (2, count, 1)))
+    groups, centers_at, places = ceil_div(padded, 1 << group_bits), NULL, NULL
+    if order is not None and groups > 1:
+        both = np.array([order, order.argsort()], np.int32)
+        centers_at, places = gpu.upload(both[:, None].repeat(count, axis=1))
     return HalfCenters(
         pairs=gpu.zeros((count, padded, pitch // 2), np.int32),
         norms=gpu.empty((count, padded), np.float32),
         extremes=gpu.zeros((count, 2), np.int32),
-        order=order,
+        order=centers_at,
         places=places,
-        ordered=ordered,
+        ordered=places is not NULL,
         k=k,
         padded=padded,
         pitch=pitch,

@@ -1,6 +1,6 @@
 """Rows on one GPU, with the assigner that suits their metric."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.protocols import Dataset, Ranking, Seeding, ValueRange
 from gpukmeans._core.row_values import RowValues
 from gpukmeans._core.steps import Pull, as_valid_centers
+from gpukmeans.kernels.cuda.seeding.mini_batches import rotate_rows
 from .assigner import Choices, CudaAssigner, CudaScreenedAssigner
 from .gpu import DeviceArray, Gpu
 from .manhattan import CudaManhattanAssigner, CudaManhattanSeeding
@@ -69,7 +70,20 @@ class CudaDataset(Dataset):
         return optimal_centers_on_gpu(self.rows, k)
 
     def _takes(self, step: str) -> bool:
-        return self.choices.in_place(self.rows.table, step)
+        return self.choices.takes(self.rows.table, step)
+
+    def rotating_rows(self, offsets: np.ndarray, step: float) -> Iterator[Array]:
+        if not self._takes(PULLING):
+            yield from super().rotating_rows(offsets, step)
+        gpu, table, size = self._gpu, self.rows.table, offsets.shape[1]
+        rows, grid = (
+            gpu.empty(offsets.shape, np.int64),
+            table.team_grid(rotate_rows.threads, 0, size),
+        )
+        rotating = gpu.bind(rotate_rows, grid, table.every, size, step, gpu.upload(offsets), rows)
+        while True:
+            gpu.run([rotating])
+            yield rows
 
     def pull_centers(self, centers: Array, weights: Array, pull: Pull) -> tuple[Array, Array]:
         if not (isinstance(self.assigner, CudaScreenedAssigner) and self._takes(PULLING)):
@@ -92,11 +106,11 @@ class CudaDataset(Dataset):
 
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
         check()
-        return CudaRanking(self.rows, centers)
+        return CudaRanking(self.rows, centers, self.choices)
 
     def nearest_others(self, points: np.ndarray, count: int) -> np.ndarray:
         points = points.astype(self.problems.center_dtype)
         problems = self.problems.sampled(points, (1, len(points)), None, len(points))
         table = CudaTable.of(self._gpu, self._gpu.upload(points), problems)
-        ranking = CudaRanking(CudaRows(problems, table), points)
+        ranking = CudaRanking(CudaRows(problems, table), points, self.choices)
         return self._gpu.download(ranking.nearest(count)[0])

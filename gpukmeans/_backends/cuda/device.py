@@ -21,7 +21,7 @@ from .assigner import Choices
 from .dataset import CudaDataset
 from .gpu import NULL, DeviceArray, Gpu, GpuUnavailableError, spell_bytes
 from .labelling import CudaScreen
-from .start_trials import StartTrial
+from .step_trials import StepTrial
 from .table import CudaTable
 from .trials import MeansTrial
 from .update import moving_rows, scales_exactly, summations_for, zero_totals
@@ -45,17 +45,17 @@ def _tried_summation(table: CudaTable, ways: list[str]) -> str:
     return first_use.first_sound(ways, table.gpu, lambda way: [MeansTrial(way, table.kind)])
 
 
-def _tried_in_place(table: CudaTable, step: str) -> bool:
-    def trials_of(way: str) -> list[StartTrial]:
-        # Only k-means++ has kernels that read the rows.
-        kind = table.kind if step == plans.PROPOSING else Kind.FLOAT32
-        return [StartTrial(step, kind)] if way == step else []
+def _tried_step(table: CudaTable, step: str) -> bool:
+    def trials_of(way: str) -> list[StepTrial]:
+        reads_rows = step in (plans.PROPOSING, plans.SHORTLISTING)
+        kind = table.kind if reads_rows else Kind.FLOAT32
+        return [StepTrial(step, kind)] if way == step else []
 
-    return first_use.first_sound([step, "on the host"], table.gpu, trials_of) == step
+    return first_use.first_sound([step, "the simpler way"], table.gpu, trials_of) == step
 
 
 # The fastest kernels that have passed their trials on the card.
-TRIED = Choices(_tried_screen, _tried_summation, _tried_in_place)
+TRIED = Choices(_tried_screen, _tried_summation, _tried_step)
 
 
 class CudaDevice(Device):

@@ -23,8 +23,10 @@ WIDE = Tile("wgmma", rows=128, centers=256)
 SQUARE = Tile("wgmma", rows=128, centers=128)
 # The two ways to add up the rows that moved.
 BY_VALUE, BY_PRODUCT = "sums by value", "sums by product"
-# The steps of the starts that the card can take for the host.
-START_STEPS = PULLING, SAMPLING, PROPOSING = "for mini-batches", "for sampling", "for k-means++"
+# Steps that have kernels of their own, and a simpler way that needs none.
+PULLING, SAMPLING, PROPOSING = "for mini-batches", "for sampling", "for k-means++"
+SHORTLISTING = "for the nearest few"
+STEPS = PULLING, SAMPLING, PROPOSING, SHORTLISTING
 
 
 # Each block loses this much shared memory: 1 KB to the system, and up to 1 KB to alignment.

@@ -8,6 +8,7 @@ from gpukmeans._core.problem import Problems
 from gpukmeans._core.protocols import ValueRange
 from gpukmeans.kernels.cuda.runtime import value_range
 from ..common.centering import FEWEST_SAMPLE_ROWS, SAMPLE_ROWS, Centering, choose_centering
+from ..common.layouts import TotalsLayout, totals_layout
 from . import copies, plans
 from .gpu import NULL, DeviceArray
 from .table import CudaTable
@@ -32,6 +33,10 @@ class CudaRows:
         words = self._gpu.download(found)
         largest, depth = float(words.view(table.kind.real)[0]), int(words[1])
         return ValueRange(largest, value_range.DEPTH_OF_ONE - depth if depth else 0)
+
+    @functools.cached_property
+    def totals_layout(self) -> TotalsLayout:
+        return totals_layout(self.problems, self.value_range)
 
     def rows_at(self, indices: np.ndarray) -> np.ndarray:
         rows = self._gpu.download(self.table.gather(indices, self.table.kind.real))

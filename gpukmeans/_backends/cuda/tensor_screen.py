@@ -7,7 +7,7 @@ import numpy as np
 
 from gpukmeans.kernels.cuda.assign import halves, tensor, verify
 from gpukmeans.kernels.cuda.assign.centers import TEAM_BITS
-from gpukmeans.kernels.cuda.assign.halves import SLAB_COLUMNS, HalfRows
+from gpukmeans.kernels.cuda.assign.halves import SLAB_COLUMNS, HalfCenters, HalfRows
 from gpukmeans.kernels.cuda.assign.pairs import Pairs
 from gpukmeans.kernels.cuda.assign.products import Tile
 from gpukmeans.kernels.cuda.runtime.kernel import Kernel
@@ -78,12 +78,36 @@ class TensorScreen(CudaScreen):
         gpu.run([gpu.filling(pairs[size:], 0), rounding])
         return RowCopy((copy, centerings), refresh=rounding)
 
+    def ranking(
+        self, table: CudaTable, rows: HalfRows, pairs: Pairs, centers: HalfCenters, out: tuple
+    ) -> Launch:
+        # A block that copies ahead into its next rows loses more by ending than it evens out,
+        # unless several problems keep the blocks from being dealt evenly.
+        lasting = self.tile.instruction == "wgmma" and table.count == 1
+        waves = 1 if lasting else 2 * plans.WAVES
+        return self._multiplying(tensor.rank(self.tile), table, (rows, pairs, centers, out), waves)
+
+    def collecting(
+        self, table: CudaTable, rows: HalfRows, pairs: Pairs, centers: HalfCenters, out: tuple
+    ) -> Launch:
+        return self._multiplying(tensor.collect(self.tile), table, (rows, pairs, centers, out), 1)
+
+    def _multiplying(self, kernel: Kernel, table: CudaTable, arrays: tuple, waves: int) -> Launch:
+        rows, pairs, centers, out = arrays
+        ring = plans.choose_ring(self.tile, table.size(centers.k), centers.group_bits, table.card)
+        blocks = waves * table.card.sm_count * self.tile.blocks_per_sm
+        grid, shared = (
+            table.grid(self.tile.rows, blocks, pairs.groups),
+            ring.shared_bytes(self.tile),
+        )
+        return table.gpu.bind(kernel, grid, rows, pairs, centers, ring, out, shared_bytes=shared)
+
     def launches(self, labelling: Labelling, copy: tuple[HalfRows, Centerings]) -> Iterator[Launch]:
         table, gpu, size = labelling.table, labelling.table.gpu, labelling.size
         rows, centerings = copy
         group_bits = plans.choose_group_bits(self.tile, size, self.group_tiles)
-        ring = plans.choose_ring(self.tile, size, group_bits, table.card)
-        centers = copies.half_centers(table, size.k, self.tile, group_bits, labelling.bounded)
+        order = np.arange(size.k) if labelling.bounded else None
+        centers = copies.half_centers(table, size.k, self.tile, group_bits, order)
         groups, half = centers.groups, (centers, centerings)
         yield labelling.preparing(half, len(GROUP_COUNTERS) * groups)
 
@@ -94,12 +118,6 @@ class TensorScreen(CudaScreen):
             selection = Selection(table.every.edges, counters[counter], lists, True)
             return Pairs(selection, groups, table.n)
 
-        def multiplying(kernel: Kernel, pairs: Pairs, output: tuple, waves: int) -> Launch:
-            blocks = waves * table.card.sm_count * self.tile.blocks_per_sm
-            grid, shared = table.grid(self.tile.rows, blocks, groups), ring.shared_bytes(self.tile)
-            arguments = rows, pairs, centers, ring, output
-            return gpu.bind(kernel, grid, *arguments, shared_bytes=shared)
-
         scored, bounds = Pairs(labelling.running, groups, table.n), NO_BOUNDS
         if labelling.bounded:
             scored = listed(VIOLATED)
@@ -107,10 +125,7 @@ class TensorScreen(CudaScreen):
             bounds = kept.arrays
             yield from kept.launches(labelling.running, labelling.labels, counters[DRIFTS])
         ranked = _best_scores(table, groups, bounds.lower)
-        # A block that copies ahead into its next rows loses more by ending than it evens out,
-        # unless several problems keep the blocks from being dealt evenly.
-        lasting = self.tile.instruction == "wgmma" and table.count == 1
-        yield multiplying(tensor.rank(self.tile), scored, ranked, 1 if lasting else 2 * plans.WAVES)
+        yield self.ranking(table, rows, scored, centers, ranked)
 
         candidates, unsure = _candidates(table), labelling.row_list("undecided")
         undecided = tensor.Undecided(unsure, listed(UNDECIDED), candidates)
@@ -120,7 +135,7 @@ class TensorScreen(CudaScreen):
             *(rows, labelling.running, centers, ranked, halves.product_bound(table.d)),
             *(labelling.labels, bounds, undecided),
         )
-        yield multiplying(tensor.collect(self.tile), undecided.pairs, candidates, 1)
+        yield self.collecting(table, rows, undecided.pairs, centers, candidates)
         # Each list has been worked through by the time that its room serves again.
         crowded = labelling.row_list("crowded", lists[0])
         close_calls = labelling.row_list("close", unsure.rows)

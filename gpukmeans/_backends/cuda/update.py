@@ -11,10 +11,10 @@ from gpukmeans._core.steps import Pull
 from gpukmeans.kernels.common.exact import LIMB_BITS, LimbLayout
 from gpukmeans.kernels.cuda.runtime import lengths
 from gpukmeans.kernels.cuda.runtime.selection import Selection
-from gpukmeans.kernels.cuda.seeding.pull import CenterState, PullRates, pull_centers
+from gpukmeans.kernels.cuda.seeding.mini_batches import CenterState, PullRates, pull_centers
 from gpukmeans.kernels.cuda.update import sums, totals
 from gpukmeans.kernels.cuda.update.means import finish_round, take_means
-from ..common.layouts import TotalsLayout, totals_layout
+from ..common.layouts import TotalsLayout
 from .arguments import Launch
 from .gpu import NULL, DeviceArray, Gpu, StreamWork
 from .plans import BY_PRODUCT, BY_VALUE, bits_to_count, ceil_div
@@ -107,7 +107,7 @@ class CudaMeans(Updater):
         rows, running, centers = self._rows, self._running.selection, self._centers
         problems, table, weights = rows.problems, rows.table, rows.weights
         gpu, (count, k, d) = table.gpu, centers.shape
-        layout = totals_layout(problems, rows.value_range)
+        layout = rows.totals_layout
         wide = widened(layout, rows.value_range.largest, table.longest)
         in_range = scales_exactly(table, wide)
         summation = self._choose(table, summations_for(weights is not NULL, in_range))

@@ -162,24 +162,32 @@ def _tile_multiplier(width: int) -> Callable[..., tuple[Queue, Queue]]:
 
     @device_function
     def multiply_tile(
-        scores: Any, queues: Any, slabs: int, next_turn: int, last_use: bool
+        scores: Any, queues: Any, columns: int, next_turn: int, last_use: bool
     ) -> tuple[Queue, Queue]:
-        """The rows' queue stays where it was, unless this is the `last_use` of their slabs."""
+        """The rows' queue stays where it was, unless this is the `last_use` of their slabs.
+
+        Past the rows' `columns`, which are whole steps, the centres are zero and are left out.
+        """
         row_queue, center_queue = queues
         row_pair, center_pair, first_lane = i32(0), i32(0), warp.lane() == 0
-        for slab in strided(0, slabs, 1):
+        for first in strided(0, columns, SLAB_COLUMNS):
             _wait(_pair(row_queue) + ARRIVED, row_queue.lap)
             _wait(_pair(center_queue) + ARRIVED, center_queue.lap)
             a = i32(row_queue.slabs + row_queue.place * BAND_BYTES)
             b = i32(center_queue.slabs + center_queue.place * width * ROW_BYTES)
             fence(scores)
-            for step in unrolled(STEPS):
-                product(scores, _descriptor(a, step), _descriptor(b, step))
-            ptx.wgmma_commit()
-            ptx.barrier_arrive_if(next_turn, first_lane & (slab == 0))
+            if first + SLAB_COLUMNS <= columns:
+                for step in unrolled(STEPS):
+                    product(scores, _descriptor(a, step), _descriptor(b, step))
+                ptx.wgmma_commit()
+            else:
+                for step in strided(0, (columns - first) >> 4, 1):
+                    product(scores, _descriptor(a, step), _descriptor(b, step))
+                ptx.wgmma_commit()
+            ptx.barrier_arrive_if(next_turn, first_lane & (first == 0))
             wait(scores, 1)
-            ptx.barrier_arrive_if(center_pair + DONE, first_lane & (slab > 0))
-            ptx.barrier_arrive_if(row_pair + DONE, first_lane & (slab > 0) & last_use)
+            ptx.barrier_arrive_if(center_pair + DONE, first_lane & (first > 0))
+            ptx.barrier_arrive_if(row_pair + DONE, first_lane & (first > 0) & last_use)
             row_pair, center_pair = _pair(row_queue), _pair(center_queue)
             row_queue, center_queue = _advanced(row_queue), _advanced(center_queue)
         wait(scores, 0)
@@ -221,7 +229,7 @@ def sweep_by_warpgroups(tile: Tile, reader: Reader) -> Callable[..., None]:
 
         scores = cuda.local.array(score_count, np.float32)
         own_rows, row_norms = cuda.local.array(2, np.int32), cuda.local.array(2, np.float32)
-        slabs, parity = i32(centers.pitch >> SLAB_BITS), i32(group ^ 1)
+        parity = i32(group ^ 1)
         find_rows(own_rows, pairs, work)
         load_norms(row_norms, rows, own_rows)
         while work.group < pairs.groups:
@@ -236,7 +244,7 @@ def sweep_by_warpgroups(tile: Tile, reader: Reader) -> Callable[..., None]:
                 _wait(turns + 8 * group, parity)
                 next_turn, parity = i32(turns + 8 * (group ^ 1)), i32(parity ^ 1)
                 last_use = last | (ring.streaming != 0)
-                queues = multiply_tile(scores, queues, slabs, next_turn, last_use)
+                queues = multiply_tile(scores, queues, rows.pitch, next_turn, last_use)
                 if last:
                     load_norms(row_norms, rows, own_rows)
                 take(scores, place, state)

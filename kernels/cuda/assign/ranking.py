@@ -2,7 +2,8 @@
 
 `score_all` writes float32 scores, (batch rows, k in whole chunks). In `rank_scores`, a warp bisects
 for a score that the wanted number of centres do not exceed. It measures in float64 every centre
-within their `score_limit`, and ranks each by counting those that are nearer.
+within their `score_limit`, and ranks each by counting those that are nearer. It can also take the
+candidates that the tensor cores have left, in place of scores.
 """
 
 import functools
@@ -26,8 +27,10 @@ from ..runtime.kernel import Kernel, kernel
 from ..runtime.rows import READERS, Kind, Matrix
 from ..runtime.selection import (
     Selection,
+    append,
     own_span,
     own_team,
+    row_at,
     slices_to_fill_grid,
     tile_and_slice,
     tiles_of,
@@ -36,6 +39,7 @@ from ..runtime.signature import Float64, Int32, Pointer
 from .centers import CenterForms, Real, centering_of, score_limit
 from .differences import LANE_ROWS, MOST_THREADS, TILE_ROWS, difference_sweep
 from .minima import CHUNK, INFINITE_KEY
+from .verify import Candidates
 
 THREADS = 128
 
@@ -62,6 +66,11 @@ def _as_distance(cost: float, exact: ExactCenters) -> float:
     return cost * exact.factor if exact.factor else math.sqrt(cost)
 
 
+@device_function
+def _term(difference: float, exact: ExactCenters) -> float:
+    return abs(difference) if exact.manhattan else difference * difference
+
+
 @functools.cache
 def _cost_of(kind: Kind) -> Callable[[Matrix, int, ExactCenters, int], float]:
     read = READERS[kind]
@@ -69,9 +78,16 @@ def _cost_of(kind: Kind) -> Callable[[Matrix, int, ExactCenters, int], float]:
     @device_function
     def cost_of(rows: Matrix, row: int, exact: ExactCenters, center: int) -> float:
         total, address = 0.0, global_address(exact.centers, center * exact.center_step)
-        for column in strided_in_fours(0, rows.columns, 1):
-            size = abs(f64(read(rows, row, column)) - ptx.load_f64(address))
-            total += size if exact.manhattan else size * size
+        # Lanes with centres of their own take a cache line each, so they load two values at once.
+        # The centres' array is aligned, and so with an even step is every pair.
+        paired = rows.columns if (exact.column_step == 1) & (exact.center_step & 1 == 0) else 0
+        for column in strided_in_fours(0, paired, 2):
+            first, second = ptx.load_f64x2(address)
+            total += _term(f64(read(rows, row, column)) - first, exact)
+            total += _term(f64(read(rows, row, column + 1)) - second, exact)
+            address += 16
+        for column in strided_in_fours(paired, rows.columns, 1):
+            total += _term(f64(read(rows, row, column)) - ptx.load_f64(address), exact)
             address += 8 * exact.column_step
         return total
 
@@ -194,9 +210,16 @@ def _list_candidates(highest: int, keys: Any, k: int) -> int:
     return length
 
 
+class Shortlists(NamedTuple):
+    """Unless `candidates.room` is 0, these stand in for the scores."""
+
+    candidates: Candidates
+    crowded: Selection  # gets the rows that have too few candidates, or too many
+
+
 @functools.cache
 def rank_scores(kind: Kind) -> Kernel:
-    """`scores` holds the bits of float32s, and is used up. `costs` has k places for each warp.
+    """`scores` holds the bits of float32s, and is used up. `costs` has `room` places a warp.
 
     Under "manhattan" the scores are true costs, rounded, which keeps their order: no bound applies.
     """
@@ -209,18 +232,28 @@ def rank_scores(kind: Kind) -> Kernel:
         exact: ExactCenters,
         centers: CenterForms,
         scores: Pointer[np.int32],
+        shortlists: Shortlists,
         costs: Pointer[np.float64],
+        room: Int32,
         nearest: Nearest,
     ) -> None:
         span, k = own_span(batch), exact.k
         team, lane, teams = own_team(warp.LANE_BITS)
-        own_costs = pointer_to(costs, team * k)
+        own_costs = pointer_to(costs, team * room)
         for position in strided_i64(team, span.size, teams):
-            row, keys = span.first + position, pointer_to(scores, position * centers.chunks * CHUNK)
-            highest = _key_reached_by(nearest.wanted, keys, k)
-            if not exact.manhattan:
-                highest = _highest_key(highest, keys, centers)
-            length = _list_candidates(highest, keys, k)
+            row, candidates = row_at(span, position), shortlists.candidates
+            if candidates.room:
+                keys = pointer_to(candidates.centers, row * candidates.room)
+                length = candidates.counts[row]
+                if not nearest.wanted <= length <= candidates.room:
+                    append(shortlists.crowded, span, position, 0, i32(lane == 0))
+                    length = i32(0)
+            else:
+                keys = pointer_to(scores, position * centers.chunks * CHUNK)
+                highest = _key_reached_by(nearest.wanted, keys, k)
+                if not exact.manhattan:
+                    highest = _highest_key(highest, keys, centers)
+                length = _list_candidates(highest, keys, k)
             for at in strided(lane, length, warp.LANES):
                 own_costs[at] = cost_of(rows, row, exact, keys[at])
             cuda.syncwarp()
@@ -228,7 +261,8 @@ def rank_scores(kind: Kind) -> Kernel:
                 # Costs are not negative, so their bits compare alike, and faster on most cards.
                 bits, place = ptx.f64_bits(own_costs[at]), i32(0)
                 for other in strided_in_fours(0, length, 1):
-                    place = i32(place + (ptx.f64_bits(own_costs[other]) < bits + (other < at)))
+                    lower = keys[other] < keys[at]
+                    place = i32(place + (ptx.f64_bits(own_costs[other]) < bits + lower))
                 if place < nearest.wanted:
                     nearest.indices[row * nearest.wanted + place] = keys[at]
                     distance = _as_distance(own_costs[at], exact)

@@ -3,6 +3,8 @@
 `rank` finds each row's two best scores. `decide` turns the best into a limit that the nearest
 centre cannot exceed, labels the rows whose second best is above it, and lists the others. `collect`
 multiplies again for those alone, and notes the centres that score within each one's limit.
+
+For a row's nearest few centres, `limit_nearest` takes the place of `decide`.
 """
 
 import functools
@@ -12,10 +14,10 @@ import numpy as np
 
 from ..runtime import ptx, warp
 from ..runtime.compiler import cuda, device_function, f32, i32
-from ..runtime.intrinsics import global_address, pointer_to, strided, unrolled
+from ..runtime.intrinsics import global_address, pointer_to, strided, strided_i64, unrolled
 from ..runtime.kernel import Kernel, kernel
 from ..runtime.selection import Selection, append, own_span, own_team, row_at, tiles_of
-from ..runtime.signature import Pointer
+from ..runtime.signature import Int32, Pointer
 from . import minima
 from .bounds import Bounds, groups_scored, renew_lower, renew_upper
 from .group_products import sweep_by_warpgroups
@@ -29,7 +31,7 @@ from .halves import (
     limit_and_upper,
 )
 from .minima import CHUNK_BITS, MINIMA, TopTwo
-from .pairs import LANE_ROWS, WARP_ROWS, Pairs, Work, append_pairs, span_of
+from .pairs import LANE_ROWS, MOST_GROUPS, WARP_ROWS, Pairs, Work, append_pairs, span_of
 from .products import Reader, Ring, Tile, tile_row
 from .verify import Candidates
 from .warp_products import sweep_by_warps
@@ -143,6 +145,13 @@ class Undecided(NamedTuple):
 
 
 @device_function
+def _await_candidates(candidates: Candidates, row: int, limit: float) -> None:
+    """A row with no limit finds no candidates, and goes on to float32 differences."""
+    candidates.limits[row] = limit if limit < f32(ABSENT / 2) else f32(-np.inf)
+    candidates.counts[row] = 0
+
+
+@device_function
 def _decide_row(
     rows: HalfRows,
     row: int,
@@ -184,9 +193,7 @@ def _decide_row(
             renew_lower(bounds, group * n + row, errors, others, bound)
     if decided:
         return i32(0)
-    # A row with no limit finds no candidates, and goes to the direct screen.
-    undecided.candidates.limits[row] = limit if limit < f32(ABSENT / 2) else f32(-np.inf)
-    undecided.candidates.counts[row] = 0
+    _await_candidates(undecided.candidates, row, limit)
     return i32(close | 1 << best_group)
 
 
@@ -218,6 +225,38 @@ def decide(
                 passed_on = i32(passed_on | (masks[i] != 0) << i)
         append(undecided.rows, span, start, warp.LANES, passed_on)
         append_pairs(undecided.pairs, span.first, start, masks)
+
+
+@kernel(threads=256)
+def limit_nearest(
+    rows: HalfRows,
+    n: Int32,
+    centers: HalfCenters,
+    of_groups: Pointer[np.float32],
+    bound: ProductBound,
+    wanted: Int32,
+    candidates: Candidates,
+) -> None:
+    """For one problem: a limit on the scores of each row's `wanted` nearest centres.
+
+    Let s be the wanted-th least of the groups' best scores. That many different centres score at
+    most s, and each of the wanted ones is as near as the farthest of those, A. The limit of
+    `limit_and_upper` holds for any A that scores at most s, if it is not told which that is.
+    """
+    thread, _, threads = own_team(0)
+    scores = cuda.local.array(MOST_GROUPS, np.float32)
+    for row in strided_i64(thread, n, threads):
+        for group in unrolled(MOST_GROUPS):
+            scores[group] = of_groups[group * n + row] if group < centers.groups else f32(np.inf)
+        least = f32(ABSENT)
+        for group in strided(0, centers.groups, 1):
+            score, reached = of_groups[group * n + row], i32(0)
+            for other in unrolled(MOST_GROUPS):
+                reached = i32(reached + (scores[other] <= score))
+            least = ptx.min_f32(least, score) if reached >= wanted else least
+        errors = errors_of(rows, row, centers, bound)
+        limit, _ = limit_and_upper(errors, centers, i32(0), (least, least), bound)
+        _await_candidates(candidates, row, limit)
 
 
 @device_function

@@ -74,13 +74,20 @@ def _multiplier(tile: Tile) -> Callable[..., None]:
                 scores[s], scores[s + 1], scores[s + 2], scores[s + 3] = new
 
     @device_function
-    def multiply(scores: Any, row_slab: int, center_slab: int) -> None:
-        """A step is 32 bytes further on, which under the swizzle is an exclusive or."""
+    def multiply(scores: Any, row_slab: int, center_slab: int, columns: int) -> None:
+        """A step is 32 bytes further on, which under the swizzle is an exclusive or.
+
+        `columns` are the rows' from this slab on. Past them the centres are zero, and are left out.
+        """
         lane = warp.lane()
         a = swizzled(row_slab, lane & 15, lane >> 4)
         b = swizzled(center_slab, (lane & 7) + 8 * (lane >> 4), lane >> 3 & 1)
-        for step in unrolled(STEPS):
-            multiply_step(scores, i32(a ^ 32 * step), i32(b ^ 32 * step))
+        if columns >= SLAB_COLUMNS:
+            for step in unrolled(STEPS):
+                multiply_step(scores, i32(a ^ 32 * step), i32(b ^ 32 * step))
+        else:
+            for offset in strided(0, 2 * columns, 32):
+                multiply_step(scores, i32(a ^ offset), i32(b ^ offset))
 
     return multiply
 
@@ -165,7 +172,7 @@ def sweep_by_warps(tile: Tile, reader: Reader) -> Callable[..., None]:
                 ptx.cp_async_wait(1)
                 cuda.syncthreads()
                 cursor = copy_next(rows, own_rows, pitch, ring, target, cursor)
-                multiply(scores, i32(a), i32(b))
+                multiply(scores, i32(a), i32(b), i32(rows.pitch - slab * SLAB_COLUMNS))
                 place = _next_place(place, ring)
             take(scores, center, state)
 

@@ -11,7 +11,7 @@ from gpukmeans._algorithms.starts.coreset import draw_coreset
 from gpukmeans._algorithms.starts.moves import WeightedCenters
 from gpukmeans._algorithms.starts.samples import Population
 from gpukmeans._backends.cuda import first_use
-from gpukmeans._backends.cuda.start_trials import StartTrial
+from gpukmeans._backends.cuda.step_trials import StepTrial
 from gpukmeans._backends.reference import squared_distances
 from gpukmeans.kernels.cuda.seeding import plus_plus
 from tests.support import problems
@@ -58,7 +58,7 @@ def test_a_coreset_is_the_hosts_and_only_its_pool_crosses_the_bus(monkeypatch):
             )
 
         assert max(downloads_of(draw, cupy)) <= 2 * 8 * 2 * 101
-        dataset.choices = dataset.choices._replace(in_place=lambda *_: False)
+        dataset.choices = dataset.choices._replace(takes=lambda *_: False)
         draw()
     own, hosts = found[1:]
     assert 7 in own.rows[0]
@@ -97,7 +97,7 @@ def test_the_marks_need_their_margin(cupy, monkeypatch):
 
 def test_a_step_that_fails_its_trial_is_left_to_the_host(cupy, monkeypatch):
     def fault_of(option, trial, gpu):
-        return "went wrong" if isinstance(trial, StartTrial) else None
+        return "went wrong" if isinstance(trial, StepTrial) else None
 
     expected = fit(X[:200], 4, "k-means++", max_iter=1, random_state=0, backend="cuda")
     monkeypatch.setattr(first_use, "_fault_of", fault_of)

@@ -12,7 +12,7 @@ from gpukmeans._backends.cuda import plans, trials
 from gpukmeans._backends.cuda.cell_screen import CELLS
 from gpukmeans._backends.cuda.direct_screen import DIRECT, RECHECK_ALONE
 from gpukmeans._backends.cuda.gpu import open_gpu
-from gpukmeans._backends.cuda.start_trials import StartTrial
+from gpukmeans._backends.cuda.step_trials import StepTrial
 from gpukmeans.kernels.cuda.runtime.rows import Kind
 from tests.support.cuda_routes import emulated, forcing, has_card, require_tensor_cores, screen_of
 from tests.support.emulator import KernelFault, native
@@ -27,8 +27,8 @@ def faults_of(option, kind=Kind.FLOAT32):
     require_tensor_cores(option)
     if option in SUMMATIONS:
         chosen = [trials.MeansTrial(option, kind)]
-    elif option in plans.START_STEPS:
-        chosen = [StartTrial(option, kind)]
+    elif option in plans.STEPS:
+        chosen = [StepTrial(option, kind)]
     else:
         chosen = screen_of(option).trials(kind, FEW_COLUMNS, device.properties)
     return (trial.fault(device) for trial in chosen)
@@ -42,7 +42,7 @@ def loops_repeated_by(work, cupy):
 
 
 @pytest.mark.parametrize(
-    "option", [*TILES, CELLS, DIRECT, RECHECK_ALONE, *SUMMATIONS, *plans.START_STEPS], ids=str
+    "option", [*TILES, CELLS, DIRECT, RECHECK_ALONE, *SUMMATIONS, *plans.STEPS], ids=str
 )
 def test_a_sound_card_passes(cupy, option):
     assert set(faults_of(option)) == {None}
@@ -74,9 +74,10 @@ def test_the_trials_repeat_every_loop_that_a_fit_does(method, d):
         (DIRECT, Kind.NARROW_UNIT, ["screen_directly", "scale_rows"]),
         (plans.BY_VALUE, Kind.FLOAT32, ["move_rows"]),
         (plans.BY_PRODUCT, Kind.NARROW_UNIT, ["move_rows"]),
-        (plans.PULLING, Kind.FLOAT32, ["pull_centers"]),
+        (plans.PULLING, Kind.FLOAT32, ["pull_centers", "rotate_rows"]),
         (plans.SAMPLING, Kind.FLOAT32, ["change_values", "draw"]),
         (plans.PROPOSING, Kind.FLOAT32, ["compare_proposals", "measure_proposals"]),
+        (plans.SHORTLISTING, Kind.FLOAT32, ["limit_nearest"]),
     ],
     ids=str,
 )

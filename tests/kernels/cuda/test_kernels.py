@@ -14,7 +14,7 @@ WORK_IN_FLOAT64 = {
     *("change_values", "sum_stretches", "compare_proposals", "measure_proposals", "pull_centers"),
     *("assign_manhattan", "assign_manhattan, float64", "estimate_manhattan_gains"),
     *("measure_manhattan", "take_medians", "transpose_points"),
-    *("measure_drifts", "rank_scores", "all_distances", "solve_columns"),
+    *("rotate_rows", "measure_drifts", "rank_scores", "all_distances", "solve_columns"),
     *("gather", "prepare_centers", "verify", "recheck", "take_means", "measure", "summarise"),
     *(
         "add_seeds",

@@ -1,16 +1,33 @@
-"""A mini-batch step's move of the centres, as `_core.steps.Pull` defines it."""
+"""A mini-batch's rows, and its move of the centres, as `_core/steps.py` defines them."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from ..runtime.compiler import cuda, device_function, f32, f64
+from ..runtime.compiler import cuda, device_function, f32, f64, i64
 from ..runtime.intrinsics import strided, strided_i64
 from ..runtime.kernel import kernel
-from ..runtime.selection import own_team
+from ..runtime.selection import Selection, own_span, own_team
 from ..runtime.signature import Float64, Int32, Pointer
 from ..update.sums import LimbTotals
+
+
+@kernel(threads=256)
+def rotate_rows(
+    every: Selection,
+    size: Int32,
+    step: Float64,
+    offsets: Pointer[np.float64],
+    rows: Pointer[np.int64],
+) -> None:
+    """Find the rows at (problems, size) offsets into their slices, and move the offsets on."""
+    span, (thread, _, threads) = own_span(every), own_team(0)
+    for own in strided_i64(thread, size, threads):
+        at = span.problem * size + own
+        offset = offsets[at]
+        rows[at] = span.first + min(i64((own + offset) / size * span.size), span.size - 1)
+        offsets[at] = offset + step - f64(offset + step >= 1)
 
 
 class PullRates(NamedTuple):
