@@ -8,7 +8,7 @@ from benchmarks.gpu.shapes import TOY_FAMILIES
 from tests.support import ROOT
 from tests.support.cuda_routes import emulated
 
-STAGES = ["fits", "profiles", "calls", "tests"]
+STAGES = ["fits", "profiles", "calls", "routes", "tests"]
 
 
 def test_the_table_is_written_past_a_peer_that_fails(tmp_path):
@@ -32,6 +32,8 @@ def test_the_table_is_written_past_a_peer_that_fails(tmp_path):
         assert speed_up.endswith("×") == (shape == first)
         assert "moved 1." in profile
     assert "| `predict` |" in text
+    assert ", no bounds " in text
+    assert "| with none for k-means++ |" in text
     assert "tests passed" in text
     assert text.count("timing failed (timing.log): ImportError: a broken install") == 1
     assert "Against plain CuPy on toys, over 1 shapes" in text

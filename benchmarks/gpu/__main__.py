@@ -13,14 +13,14 @@ from pathlib import Path
 
 from . import shapes
 from .contenders import CONTENDERS, OURS
-from .measurements import CALLS, DEFAULT_CALL, E_MEANS, PROFILE, ROOFLINE, THREADS
+from .measurements import CALLS, DEFAULT_CALL, E_MEANS, PROFILE, ROOFLINE, ROUTES, STEPS, THREADS
 from .processes import ROOT, Processes
 from .shapes import Shape
 from .table import Results, report
 
 Job = tuple[str, Shape]
 
-STAGES = ["fits", "profiles", "calls", "threads", "tests"]
+STAGES = ["fits", "profiles", "calls", "routes", "threads", "tests"]
 REPEATS = 5
 COMPILING_SECONDS = 120
 # The tests and the sanitizers run together, and the timings leave them this share of the time.
@@ -59,6 +59,10 @@ def plan_jobs(chosen: list[Shape], names: list[str], toy: bool) -> dict[str, lis
         ],
         "profiles": [(PROFILE, shape) for shape in chosen],
         "calls": [(CALLS, searched[0]), *((name, s) for s in searched for name in searchers)],
+        "routes": [
+            *((STEPS, shape) for shape in (chosen[:1] if toy else shapes.STEPPED)),
+            *((ROUTES, shape) for shape in (chosen[:1] if toy else chosen)),
+        ],
         "threads": [(THREADS, shape) for shape in (chosen[:1] if toy else shapes.THREADED)],
     }
 

@@ -84,6 +84,7 @@ ANSWERS: dict[str, Callable[[SimpleNamespace], None]] = {
     "finish_round": _finish_round,
     "recheck": _label,
     "measure": lambda given: _fill(given.squared, given.rows.columns * _POSITIVE),
+    "count_members": lambda given: _fill(given.moved, np.ones(1)),
     "rotate_rows": lambda given: _fill(given.rows, np.arange(given.size)),
     "rank_scores": lambda given: _fill(
         given.nearest.indices, _rng.integers(given.exact.k, size=1 << 16)

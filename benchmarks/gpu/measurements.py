@@ -13,12 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpukmeans
+from gpukmeans._backends.cuda import plans
 from gpukmeans._core.placement import to_host
+from . import routes
 from .contenders import CONTENDERS, GpuKmeans
 from .shapes import CHECKED_ROWS, Shape, rows_and_start, true_labels
 
 ROOFLINE, PROFILE, CALLS, THREADS = "roofline", "profile", "other calls", "threads"
-DEFAULT_CALL, E_MEANS = "default call", "e-means"
+DEFAULT_CALL, E_MEANS, ROUTES, STEPS = "default call", "e-means", "routes", "steps"
 ENOUGH_SECONDS = 0.4
 THREAD_COUNTS = (1, 2, 4, 8, 16, 32, 64)
 
@@ -107,6 +109,34 @@ def other_calls(bench: Bench, shape: Shape) -> Figures:
     return {title: bench.seconds(call) for title, call in calls.items()}
 
 
+def forced_routes(bench: Bench, shape: Shape) -> Figures:
+    """The fit as it chooses, and then down each route that it can take."""
+    fit = functools.partial(GpuKmeans(*rows_and_start(shape, bench.xp), bench.xp).fit, shape.rounds)
+    figures = {"as chosen": bench.seconds(fit)}
+    for title, forcing in routes.of_rounds(shape):
+        with forcing:
+            figures[title] = bench.seconds(fit)
+    return figures
+
+
+def forced_steps(bench: Bench, shape: Shape) -> Figures:
+    """A call that takes each step, with its own kernels and without."""
+    X, init = (sys.modules["cupy"].asarray(part[0]) for part in rows_and_start(shape, bench.xp))
+    fit = functools.partial(gpukmeans.fit, X, shape.k, max_iter=1, random_state=0, backend="cuda")
+    model, figures = fit(init), {}
+    calls: dict[str, Callable[[], object]] = {
+        plans.PULLING: fit,
+        plans.SAMPLING: fit,
+        plans.PROPOSING: lambda: fit("k-means++"),
+        plans.SHORTLISTING: lambda: model.nearest(X, min(10, shape.k)),
+    }
+    for step, call in calls.items():
+        figures[f"with the kernels {step}"] = bench.seconds(call)
+        with routes.without(step):
+            figures[f"with none {step}"] = bench.seconds(call)
+    return figures
+
+
 def _time_to_inertia(bench: Bench, shape: Shape, centers_of: Callable[[Any], Any]) -> Figures:
     """From rows on the card, and from a NumPy array. The inertia is that of exact labels."""
     X = sys.modules["cupy"].asarray(rows_and_start(shape, bench.xp)[0][0])
@@ -156,5 +186,5 @@ def threads(bench: Bench, shape: Shape) -> Figures:
 MEASUREMENTS: dict[str, Callable[[Bench, Shape], Figures]] = {
     **{name: functools.partial(rounds, name) for name in CONTENDERS},
     **{ROOFLINE: roofline, PROFILE: profile, CALLS: other_calls, THREADS: threads},
-    **{DEFAULT_CALL: default_call, E_MEANS: e_means},
+    **{DEFAULT_CALL: default_call, E_MEANS: e_means, ROUTES: forced_routes, STEPS: forced_steps},
 }

@@ -58,6 +58,8 @@ FAMILIES = {
     "batches": BATCHES,
     "float64": [Shape(1 << 20, 128, 1024, "float64"), Shape(1 << 20, 768, 4096, "float64")],
 }
+# For the steps of the starts and of `nearest`, from where they should barely pay.
+STEPPED = [Shape(20_000, 32, 200), TYPICAL, MIXTURES[1]]
 TOY_FAMILIES = {
     "toys": [Shape(150, 9, 5), Shape(150, 9, 5, "float64")],
     "batches": [Shape(90, 3, 4, "float16", "gaussian", problems=2, rounds=2)],

@@ -4,7 +4,17 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from .contenders import OURS
-from .measurements import CALLS, DEFAULT_CALL, E_MEANS, PROFILE, ROOFLINE, THREADS, Figures
+from .measurements import (
+    CALLS,
+    DEFAULT_CALL,
+    E_MEANS,
+    PROFILE,
+    ROOFLINE,
+    ROUTES,
+    STEPS,
+    THREADS,
+    Figures,
+)
 from .shapes import Shape
 
 Results = dict[tuple[str, Shape], Figures]
@@ -71,8 +81,13 @@ def _searches(results: Results) -> str:
 
 
 def _calls_and_threads(results: Results) -> Iterator[str]:
-    for shape, found in _found(results, CALLS).items():
+    for shape, found in [*_found(results, CALLS).items(), *_found(results, STEPS).items()]:
         yield _markdown([shape, "ms"], [[title, _ms(seconds)] for title, seconds in found.items()])
+    lines = [
+        [shape, ", ".join(f"{title} {_ms(seconds)}" for title, seconds in found.items())]
+        for shape, found in _found(results, ROUTES).items()
+    ]
+    yield _markdown(["Shape", "Down each route, ms"], lines)
     if threaded := _found(results, THREADS):
         rows = [[shape, *map(_ms, found.values())] for shape, found in threaded.items()]
         yield _markdown(["CPU threads", *next(iter(threaded.values()))], rows)

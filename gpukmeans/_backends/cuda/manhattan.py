@@ -35,7 +35,7 @@ class CudaManhattanAssigner(CudaAssigner):
     def transposing(self, given: DeviceArray) -> tuple[manhattan.TransposedPoints, Launch]:
         """Room for (problems, m, d) float64 points as the kernels take them, and how to fill it."""
         (count, m, d), kernel = given.shape, manhattan.transpose_points(self.real)
-        width = round_up(m, manhattan.CHUNK)
+        width = round_up(m, manhattan.LARGEST_CHUNK)
         values = self._gpu.zeros((count, d, width), self.real)
         points = manhattan.TransposedPoints(values, m, width)
         grid = self._table.team_grid(kernel.threads, warp.LANE_BITS, d)

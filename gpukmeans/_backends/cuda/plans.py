@@ -102,12 +102,18 @@ def groups_a_row_affords(d: int) -> int:
     return min(max(1, d // 8), MOST_GROUPS)
 
 
-def choose_group_bits(tile: Tile, size: Size, group_tiles: int = 0) -> int:
-    """The more groups, the more products the bounds can spare. `group_tiles` overrules that."""
+def choose_group_bits(tile: Tile, size: Size, card: Properties, bounded: bool) -> int:
+    """The more groups, the more products the bounds can spare.
+
+    But each group reads the rows again. So with no bounds there are only enough to fill the card.
+    """
     centers_afford = min(size.problems * size.k * size.d // size.n, MOST_GROUPS)
     groups = max(groups_a_row_affords(size.d), centers_afford)
+    if not bounded:
+        blocks = WAVES * card.sm_count * tile.blocks_per_sm
+        groups = min(groups, ceil_div(blocks, size.tiles(tile.rows)))
     least = max(tile.centers, FEWEST_GROUP_CENTERS[tile.instruction], ceil_div(size.k, groups))
-    return bits_to_count(group_tiles * tile.centers or least)
+    return bits_to_count(least)
 
 
 def choose_ring(tile: Tile, size: Size, group_bits: int, card: Properties) -> Ring:

@@ -38,7 +38,7 @@ def find_shortlists(
     # Neighbours in one group would count as one, so the centres are shuffled.
     order = np.random.default_rng(0).permutation(k)
     grouped = copies.half_centers(table, k, ranker.tile, group_bits, order)
-    bits = plans.choose_group_bits(collector.tile, table.size(k))
+    bits = plans.choose_group_bits(collector.tile, table.size(k), table.card, bounded=False)
     in_order = copies.half_centers(table, k, collector.tile, bits, None)
     gpu.run(
         copies.preparing(table, centers, rows.single_centerings, (half, centerings))

@@ -105,7 +105,9 @@ class TensorScreen(CudaScreen):
     def launches(self, labelling: Labelling, copy: tuple[HalfRows, Centerings]) -> Iterator[Launch]:
         table, gpu, size = labelling.table, labelling.table.gpu, labelling.size
         rows, centerings = copy
-        group_bits = plans.choose_group_bits(self.tile, size, self.group_tiles)
+        group_bits = plans.choose_group_bits(self.tile, size, table.card, labelling.bounded)
+        if self.group_tiles:
+            group_bits = plans.bits_to_count(self.group_tiles * self.tile.centers)
         order = np.arange(size.k) if labelling.bounded else None
         centers = copies.half_centers(table, size.k, self.tile, group_bits, order)
         groups, half = centers.groups, (centers, centerings)

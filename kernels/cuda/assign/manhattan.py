@@ -1,7 +1,7 @@
 """Sums of absolute differences: each row's label and cost.
 
 The block holds a tile of rows in shared memory, column by column. Each thread compares two of them
-with 16 centres at a time. Rows and centres that float32 holds are compared in float32, and a warp
+with a chunk of centres, which is there too. Rows and centres that float32 holds are compared in float32, and a warp
 rechecks close calls in float64. Others are compared in float64, in the reference's own order.
 """
 
@@ -24,14 +24,23 @@ from ..runtime.intrinsics import (
 )
 from ..runtime.kernel import Kernel, kernel
 from ..runtime.rows import READERS, Kind, Matrix
-from ..runtime.selection import Selection, Span, own_span, own_team, row_at, tiles_of
+from ..runtime.selection import (
+    Selection,
+    Span,
+    own_span,
+    own_team,
+    own_unlisted_span,
+    row_at,
+    tiles_of,
+)
 from ..runtime.signature import Float64, Int32, Pointer
 from .centers import Real
 
 THREADS = 128
 OWN_ROWS = 2
-CHUNK = 16
-SUMS = OWN_ROWS * CHUNK
+# The rows are read again for each chunk, so it is as large as the registers allow.
+CHUNKS, LARGEST_CHUNK = {np.float32: 32, np.float64: 16}, 32
+LOADS_IN_FLIGHT = 16
 TILE_ROWS = OWN_ROWS * THREADS
 COLUMN_BITS = 4
 TILE_COLUMNS = 1 << COLUMN_BITS
@@ -43,7 +52,7 @@ TILE_VALUES = TILE_COLUMNS * PITCH
 class TransposedPoints(NamedTuple, Generic[Real]):
     values: Pointer[Real]  # (problems, d, width), transposed so that a column's lie together
     k: Int32
-    width: Int32  # a multiple of CHUNK
+    width: Int32  # a multiple of LARGEST_CHUNK
 
 
 @functools.cache
@@ -74,8 +83,9 @@ def _four_doubles(values: Any, at: int) -> tuple[float, ...]:
     return first + ptx.load_f64x2(global_address(values, at + 2))
 
 
-def manhattan_sweep(kind: Kind, real: type[np.floating]) -> Callable[..., None]:
+def manhattan_sweep(kind: Kind, real: type[np.floating], chunk_size: int) -> Callable[..., None]:
     read, four = READERS[kind], _four_singles if real is np.float32 else _four_doubles
+    sum_count, chunk_values = OWN_ROWS * chunk_size, TILE_COLUMNS * chunk_size
 
     @device_function
     def load_tile(
@@ -84,10 +94,22 @@ def manhattan_sweep(kind: Kind, real: type[np.floating]) -> Callable[..., None]:
         """A team of neighbouring threads reads neighbouring columns."""
         rank = i32(cuda.threadIdx.x & ((1 << team_bits) - 1))
         column = ptx.min_i32(first + rank, rows.columns - 1)
-        cuda.syncthreads()
-        for at in strided_in_fours(cuda.threadIdx.x >> team_bits, TILE_ROWS, THREADS >> team_bits):
-            tile[rank * PITCH + at] = read(rows, row_at(span, start + at), column)
-        cuda.syncthreads()
+        values, step = cuda.local.array(LOADS_IN_FLIGHT, real), i32(THREADS >> team_bits)
+        for own in strided(cuda.threadIdx.x >> team_bits, TILE_ROWS, LOADS_IN_FLIGHT * step):
+            for i in unrolled(LOADS_IN_FLIGHT):
+                values[i] = read(rows, row_at(span, start + own + i * step), column)
+            for i in unrolled(LOADS_IN_FLIGHT):
+                if i32(own + i * step) < TILE_ROWS:
+                    tile[i32(rank * PITCH + own + i * step)] = values[i]
+
+    @device_function
+    def load_chunk(values: Any, width: int, columns: int, staged: Any) -> None:
+        """A thread copies four neighbouring centres' values in one column."""
+        at = i32(4 * cuda.threadIdx.x)
+        if at < columns * chunk_size:
+            own = four(values, at // chunk_size * width + at % chunk_size)
+            for i in unrolled(4):
+                staged[at + i] = own[i]
 
     @device_function
     def sweep(
@@ -99,28 +121,32 @@ def manhattan_sweep(kind: Kind, real: type[np.floating]) -> Callable[..., None]:
         team_bits: int,
         sums: Any,
     ) -> None:
-        """sums[i * CHUNK + j] is from position start + thread + i * THREADS to centre chunk + j."""
+        """sums[i * chunk_size + j] is from position start + thread + i * THREADS to chunk + j."""
         tile = pointer_to(cuda.shared.array(TILE_VALUES, real), 0)
+        staged = pointer_to(cuda.shared.array(chunk_values, real, alignment=16), 0)
         values = pointer_to(points.values, span.problem * rows.columns * points.width + chunk)
-        for i in unrolled(SUMS):
+        for i in unrolled(sum_count):
             sums[i] = 0
         for first in strided(0, rows.columns, TILE_COLUMNS):
+            columns = ptx.min_i32(TILE_COLUMNS, rows.columns - first)
+            cuda.syncthreads()
+            load_chunk(pointer_to(values, first * points.width), points.width, columns, staged)
             if chunk == 0 or rows.columns > TILE_COLUMNS:
                 load_tile(rows, span, start, first, team_bits, tile)
-            for j in strided(0, ptx.min_i32(TILE_COLUMNS, rows.columns - first), 1):
+            cuda.syncthreads()
+            for j in strided(0, columns, 1):
                 own = pointer_to(tile, i32(j * PITCH + cuda.threadIdx.x))
-                x = own[0], own[THREADS]
-                c = four(values, 0) + four(values, 4) + four(values, 8) + four(values, 12)
-                for i in unrolled(SUMS):
-                    sums[i] += abs(x[i // CHUNK] - c[i % CHUNK])
-                values = pointer_to(values, points.width)
+                x, c = (own[0], own[THREADS]), pointer_to(staged, i32(j * chunk_size))
+                for i in unrolled(sum_count):
+                    sums[i] += abs(x[i // chunk_size] - c[i % chunk_size])
 
     return sweep
 
 
 @functools.cache
 def assign_manhattan(kind: Kind, real: type[np.floating]) -> Kernel:
-    read, sweep, rounds = READERS[kind], manhattan_sweep(kind, real), real is np.float32
+    read, rounds, chunk_size = READERS[kind], real is np.float32, CHUNKS[real]
+    sweep, sum_count = manhattan_sweep(kind, real, chunk_size), OWN_ROWS * chunk_size
     as_real = f32 if rounds else f64
 
     @device_function
@@ -149,7 +175,7 @@ def assign_manhattan(kind: Kind, real: type[np.floating]) -> Kernel:
         labels: Pointer[np.int32],
     ) -> None:
         """A row is rechecked if second <= best * factor, unless best < `exact_below`."""
-        span, sums = own_span(running), cuda.local.array(SUMS, real)
+        span, sums = own_unlisted_span(running), cuda.local.array(sum_count, real)
         best, second = cuda.local.array(OWN_ROWS, real), cuda.local.array(OWN_ROWS, real)
         nearest = cuda.local.array(OWN_ROWS, np.int32)
         values = pointer_to(points.values, span.problem * rows.columns * points.width)
@@ -157,10 +183,10 @@ def assign_manhattan(kind: Kind, real: type[np.floating]) -> Kernel:
             start = i32(tile * TILE_ROWS)
             for i in unrolled(OWN_ROWS):
                 best[i], second[i], nearest[i] = math.inf, math.inf, 0
-            for chunk in strided(0, points.k, CHUNK):
+            for chunk in strided(0, points.k, chunk_size):
                 sweep(rows, span, start, points, chunk, team_bits, sums)
-                for at in unrolled(SUMS):
-                    i, c = at // CHUNK, i32(chunk + at % CHUNK)
+                for at in unrolled(sum_count):
+                    i, c = at // chunk_size, i32(chunk + at % chunk_size)
                     cost = sums[at] if c < points.k else as_real(math.inf)
                     if rounds:
                         second[i] = ptx.min_f32(second[i], ptx.max_f32(best[i], cost))

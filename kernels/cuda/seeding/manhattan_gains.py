@@ -5,9 +5,7 @@ import functools
 import numpy as np
 
 from ..assign.manhattan import (
-    CHUNK,
     OWN_ROWS,
-    SUMS,
     THREADS,
     TILE_ROWS,
     TransposedPoints,
@@ -23,10 +21,14 @@ from ..runtime.signature import Int32, Pointer
 from .plus_plus import WHOLE_POTENTIAL
 from .potential import Potential
 
+# A seed has about this many candidates.
+CHUNK = 16
+SUMS = OWN_ROWS * CHUNK
+
 
 @functools.cache
 def estimate_manhattan_gains(kind: Kind, real: type[np.floating]) -> Kernel:
-    sweep = manhattan_sweep(kind, real)
+    sweep = manhattan_sweep(kind, real, CHUNK)
 
     @kernel(threads=THREADS, blocks_per_sm=2, Real=real)
     def estimate_manhattan_gains(
