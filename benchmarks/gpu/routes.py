@@ -20,7 +20,7 @@ Route = tuple[str, AbstractContextManager[Any]]
 
 
 def _screen(screen: Any) -> Route:
-    return str(screen), mock.patch.object(choice, "choose_screens", lambda *_: [screen])
+    return str(screen), mock.patch.object(choice, "choose_screens", return_value=[screen])
 
 
 def of_rounds(shape: Shape) -> Iterator[Route]:
@@ -35,7 +35,7 @@ def of_rounds(shape: Shape) -> Iterator[Route]:
         one_group = dict.fromkeys(plans.FEWEST_GROUP_CENTERS, shape.k)
         yield "one group", mock.patch.dict(plans.FEWEST_GROUP_CENTERS, one_group)
         yield "no bounds", mock.patch.object(assigner, "FEW_PASSES", float("inf"))
-    yield plans.BY_PRODUCT, mock.patch.object(update, "scales_exactly", lambda *_: False)
+    yield plans.BY_PRODUCT, mock.patch.object(update, "scales_exactly", return_value=False)
     yield "no graphs", mock.patch.object(routines, "RUNS_BEFORE_GRAPH", -1)
     yield "no rounds ahead", mock.patch.object(assigner, "MOST_ROUNDS_AHEAD", 1)
 

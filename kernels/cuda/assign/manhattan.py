@@ -1,8 +1,9 @@
 """Sums of absolute differences: each row's label and cost.
 
 The block holds a tile of rows in shared memory, column by column. Each thread compares two of them
-with a chunk of centres, which is there too. Rows and centres that float32 holds are compared in float32, and a warp
-rechecks close calls in float64. Others are compared in float64, in the reference's own order.
+with a chunk of centres, which is there too. Rows and centres that float32 holds are compared in
+float32, and a warp rechecks close calls in float64. Others are compared in float64, in the
+reference's own order.
 """
 
 import functools
