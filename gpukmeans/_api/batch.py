@@ -8,6 +8,7 @@ import numpy as np
 
 from gpukmeans._algorithms.group_fits import GroupFits
 from gpukmeans._algorithms.solve import Config, Solution, Start, solve
+from gpukmeans._backends.devices import surviving_late_failure
 from gpukmeans._backends.plan import Request
 from gpukmeans._core.groups import Groups
 from gpukmeans._core.metric import MetricName, as_metric
@@ -103,6 +104,7 @@ def _each(give_back: Callable[[Array], Any], values: Array) -> Any:
     return list(map(give_back, values)) if isinstance(values, list) else give_back(values)
 
 
+@surviving_late_failure
 def fit_batch(
     Xs: Input[ArrayT] | Sequence[Input[ArrayT]],
     k: int | Sequence[int] | np.ndarray,

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpukmeans._algorithms.k_search import search_k
 from gpukmeans._algorithms.starts import STARTS
+from gpukmeans._backends.devices import surviving_late_failure
 from gpukmeans._core.metric import MetricName, as_metric
 from gpukmeans._core.progress import showing
 from gpukmeans._core.protocols import Dataset
@@ -25,6 +26,7 @@ FEWEST_CANDIDATES, MOST_CANDIDATES = 8, 64
 MOST_GROWN_CANDIDATES, FEWEST_ROWS_A_CLUSTER = 256, 3
 
 
+@surviving_late_failure
 def choose_k(
     X: Input[ArrayT],
     ks: Iterable[int] | None = None,

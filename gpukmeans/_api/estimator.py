@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpukmeans._algorithms.minibatch import cluster_weights, take_step
 from gpukmeans._algorithms.solve import Config, Start, solve
+from gpukmeans._backends.devices import surviving_late_failure
 from gpukmeans._backends.plan import Request
 from gpukmeans._core.metric import Metric, MetricName, as_metric
 from gpukmeans._core.notices import warn
@@ -104,6 +105,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.backend = backend
         self.n_threads = n_threads
 
+    @surviving_late_failure
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster X from a fresh start. `y` is ignored."""
         config, request = self._config(), as_request(self.backend, self.n_threads)

@@ -8,6 +8,7 @@ import numpy as np
 from gpukmeans._algorithms.checkpoint import Checkpoint
 from gpukmeans._algorithms.identity import identify
 from gpukmeans._algorithms.solve import solve
+from gpukmeans._backends.devices import surviving_late_failure
 from gpukmeans._core.metric import MetricName, as_metric
 from gpukmeans._core.progress import showing
 from gpukmeans._io.conversion import as_weights
@@ -19,6 +20,7 @@ from .results import Clustering, Step
 from .types import ArrayT, Backend, Init, Input, RandomState
 
 
+@surviving_late_failure
 def fit(
     X: Input[ArrayT],
     k: int,

@@ -1,9 +1,11 @@
 """Open the devices of a plan. Each backend is imported only when it is chosen."""
 
 import ctypes
+import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from contextvars import ContextVar
+from typing import ParamSpec, TypeVar
 
 from gpukmeans._core.notices import warn
 from gpukmeans._core.placement import device_of
@@ -15,6 +17,33 @@ _DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _STUB_DRIVER, _NO_DEVICE = 34, 100  # In the driver's CUresult.
 
 T = TypeVar("T")
+P = ParamSpec("P")
+
+_late_failure: ContextVar[RuntimeError | None] = ContextVar("late_failure", default=None)
+
+
+def surviving_late_failure(call: Callable[P, T]) -> Callable[P, T]:
+    """Kernels are compiled when first needed, so a GPU can prove unusable in the middle of a call.
+
+    The call then starts again, and `on_devices` meets the same error as it opens the GPU.
+    """
+
+    @functools.wraps(call)
+    def calling(*arguments: P.args, **options: P.kwargs) -> T:
+        try:
+            return call(*arguments, **options)
+        except RuntimeError as error:
+            from .cuda.gpu import GpuUnavailableError
+
+            if not isinstance(error, GpuUnavailableError):
+                raise
+            token = _late_failure.set(error)
+        try:
+            return call(*arguments, **options)
+        finally:
+            _late_failure.reset(token)
+
+    return calling
 
 
 def on_devices(problems: Problems, plan: Plan, use: Callable[[Sequence[Device]], T]) -> T:
@@ -24,6 +53,8 @@ def on_devices(problems: Problems, plan: Plan, use: Callable[[Sequence[Device]],
 
         by_choice = plan.request.backend == "auto"
         try:
+            if failure := _late_failure.get():
+                raise failure
             gpus = [open_gpu(index) for index in plan.gpus]
             from .cuda.device import CudaDevice
 

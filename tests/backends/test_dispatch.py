@@ -91,6 +91,19 @@ def test_a_broken_toolchain_gives_one_warning(large, monkeypatch, part, error):
     assert (result.backend, len(caught)) == ("cpu", 1)
 
 
+def test_a_kernel_that_fails_to_compile_late_in_a_fit_gives_one_warning(large, monkeypatch):
+    driver_answers(monkeypatch, 0)
+    with emulated(), pytest.MonkeyPatch.context() as patch:
+        from gpukmeans.kernels.cuda.update.summary import summarise
+
+        patch.setattr(summarise, "compile", mock.Mock(side_effect=OSError("odd")))
+        with pytest.warns(UserWarning, match="Running on the CPU.*summarise.*odd") as caught:
+            result = fit(X, 10, X[:10])
+        with pytest.raises(RuntimeError, match="summarise does not compile"):
+            fit(X, 10, X[:10], max_iter=1, backend="cuda")
+    assert (result.backend, len(caught), caught[0].filename) == ("cpu", 1, __file__)
+
+
 def test_cupy_rows_on_an_unusable_card_come_back_there():
     with emulated((7, 0)) as cupy, pytest.warns(UserWarning, match="Running on the CPU"):
         result = fit(cupy.asarray(X), 3, X[:3])

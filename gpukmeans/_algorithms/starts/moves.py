@@ -154,7 +154,7 @@ def _nearer(
     metric: Metric,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The nearer of the neighbour just found and the one known, and how far that is."""
-    before = metric.costs(points[pool], points[known])
-    better = (before < apart) | (found == pool) | (weights[found] == 0)
-    better &= (known != pool) & (weights[known] > 0)
+    rival, before = (known != pool) & (known != found) & (weights[known] > 0), apart.copy()
+    before[rival] = metric.costs(points[pool[rival]], points[known[rival]])
+    better = rival & ((before < apart) | (found == pool) | (weights[found] == 0))
     return np.where(better, known, found), np.where(better, before, apart)

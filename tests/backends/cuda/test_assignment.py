@@ -160,16 +160,16 @@ def test_every_plan_fits_in_shared_memory(capability):
     for size in (Size(10**6, d, k) for d in (8, 65, 256, 257, 5000) for k in (2, 64, 65, 5000)):
         needs = [plans.plan_direct(size, gpu).shared_bytes]
         for tile in plans.tensor_tiles(size, gpu):
-            needs.append(
-                plans.choose_ring(
-                    tile, size, plans.choose_group_bits(tile, size), gpu
-                ).shared_bytes(tile)
-            )
+            for bounded in (False, True):
+                bits = plans.choose_group_bits(tile, size, gpu, bounded)
+                needs.append(plans.choose_ring(tile, size, bits, gpu).shared_bytes(tile))
         assert max(needs) + plans.RESERVED_BYTES <= gpu.shared_bytes_per_block
 
 
 @pytest.mark.parametrize("d", [16, 768])
 def test_few_rows_and_many_centres_fill_the_card(d):
     size, gpu = Size(2000, d, 65536), card((9, 0))
-    assert size.tiles(WIDE.rows) * (size.k >> plans.choose_group_bits(WIDE, size)) >= gpu.sm_count
+    for bounded in (False, True):
+        groups = size.k >> plans.choose_group_bits(WIDE, size, gpu, bounded)
+        assert size.tiles(WIDE.rows) * groups >= gpu.sm_count
     assert size.tiles(128) * plans.plan_direct(size, gpu).most_slices >= gpu.sm_count
