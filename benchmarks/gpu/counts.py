@@ -56,6 +56,8 @@ BY_PAIR = {"rank", "collect", "screen_directly", "score_all", "assign_manhattan"
 BY_PAIR |= {"estimate_gains"}
 FEW_ROWS, FEW_CENTERS, FEW_ROUNDS, FEW_VALUES = 2048, 256, 5, 1 << 17
 
+REPEATS = 4
+
 Call = Callable[[Any, Any, int], object]
 
 
@@ -91,8 +93,8 @@ CALLS: dict[str, tuple[Shape, Call]] = {
     **{str(shape): (shape, rounds) for shape in [*shapes.MIXTURES, *shapes.BATCHES]},
     **{str(shape): (shape, rounds) for shape in [*REAL, GAUSSIAN, DOUBLES]},
     "manhattan": (TYPICAL._replace(rounds=3), functools.partial(rounds, metric="manhattan")),
-    "predict": (TYPICAL, _query("predict")),
-    "nearest": (TYPICAL, _query("nearest", 10)),
+    "predict": (TYPICAL._replace(rounds=1), _query("predict")),
+    "nearest": (TYPICAL._replace(rounds=1), _query("nearest", 10)),
     "one round from k-means++": (TYPICAL, _start("k-means++")),
     "one round from auto": (TYPICAL, _start("auto")),
     "one round from auto, 3 columns": (COLOURS, _start("auto")),
@@ -196,7 +198,7 @@ def record(shape: Shape, call: Call, is_idle: bool) -> tuple[list[Event], list[T
     """The emulator makes the choice of screen that the full size would."""
     small = shape._replace(
         n=max(FEW_ROWS, FEW_VALUES // shape.d) // min(shape.problems, 2),
-        k=min(shape.k, FEW_CENTERS),
+        k=min(shape.k, FEW_CENTERS) if shape.rounds > 1 else shape.k,
         problems=min(shape.problems, 2),
         rounds=min(shape.rounds, FEW_ROUNDS),
     )
@@ -251,8 +253,8 @@ def unit_counts(shape: Shape, call: Call) -> Callable[[tuple[str, int]], np.ndar
 def predict(shape: Shape, call: Call) -> tuple[list[object], Counter[str]]:
     """A line of the table, and the seconds in each kernel."""
     unit = unit_counts(shape, call)
-    runs = [record(shape, call, is_idle=True)[0] for _ in range(2)]
-    events = min(runs, key=lambda run: sum(event.host_seconds for event in run))
+    runs = [record(shape, call, is_idle=True)[0] for _ in range(REPEATS)]
+    events = [min(same, key=lambda event: event.host_seconds) for same in zip(*runs, strict=True)]
     kinds, kernels, totals = Counter(event.kind for event in events), Counter[str](), 0.0
     host = card = in_python = bus_bytes = 0.0
     for event in events:

@@ -17,9 +17,8 @@ from tests.support.emulator.arrays import DeviceArray
 
 # Larger arrays are never read by the host, and stay untouched, so that they take no memory.
 MOST_FILLED_BYTES, MOST_FETCHED_VALUES = 1 << 25, 1 << 18
-_rng = np.random.default_rng(0)
 _LAST_SUMS = [1.0]
-_NORMAL = _rng.standard_normal(1 << 20)
+_NORMAL = np.random.default_rng(0).standard_normal(1 << 20)
 _POSITIVE = np.exp(_NORMAL / 4)
 
 
@@ -34,7 +33,7 @@ def _gather(given: Any) -> None:
         return
     if given.listed:
         values = _POSITIVE if rows.columns == 1 else _NORMAL
-        _fill(out, values[_rng.integers(1 << 19) :])
+        _fill(out, values[out.size % (1 << 19) :])
     else:
         source = ctypes.string_at(rows.address, out.size * rows.item_bytes)
         _fill(out, np.frombuffer(source, f"f{rows.item_bytes}"))
@@ -87,7 +86,7 @@ ANSWERS: dict[str, Callable[[SimpleNamespace], None]] = {
     "count_members": lambda given: _fill(given.moved, np.ones(1)),
     "rotate_rows": lambda given: _fill(given.rows, np.arange(given.size)),
     "rank_scores": lambda given: _fill(
-        given.nearest.indices, _rng.integers(given.exact.k, size=1 << 16)
+        given.nearest.indices, np.random.default_rng(0).integers(given.exact.k, size=1 << 16)
     ),
     "add_seeds": lambda given: _fill(given.potential.of_stretches, np.ones(1)),
     "draw": _draw,
@@ -101,6 +100,6 @@ ANSWERS: dict[str, Callable[[SimpleNamespace], None]] = {
 
 def make_idle(cupy: Any) -> None:
     """The emulator's memory no longer checks or fills anything."""
-    (gpu,) = cupy.gpus
+    (gpu,), _LAST_SUMS[0] = cupy.gpus, 1.0
     gpu.memory.allocate = lambda shape, dtype: DeviceArray(np.zeros(shape, dtype), gpu)
     gpu.default_stream.submit = lambda kind, work, detail=None: gpu.stream.transfer(kind, detail)

@@ -1,5 +1,7 @@
 """Tensor cores narrow each row's centres down to a shortlist that holds its nearest few."""
 
+import math
+
 import numpy as np
 
 from gpukmeans.kernels.cuda.assign import halves, tensor
@@ -27,7 +29,11 @@ def find_shortlists(
     if table.d < FEWEST_COLUMNS:
         return None
     group_bits = plans.bits_to_count(plans.ceil_div(k, min(ENOUGH_GROUPS * wanted, MOST_GROUPS)))
-    ranker, collector = (choices.screen(table, size, 1) for size in (1 << group_bits, k))
+    # The copy of the rows is charged to the second pass alone.
+    ranker, collector = (
+        choices.screen(table, 1 << group_bits, math.inf),
+        choices.screen(table, k, 1),
+    )
     if not (isinstance(ranker, TensorScreen) and isinstance(collector, TensorScreen)):
         return None
     group_bits = max(group_bits, plans.bits_to_count(ranker.tile.centers))
