@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -10,6 +11,7 @@ from gpukmeans._core.groups import Groups
 from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.protocols import (
     Dataset,
+    MeanDistances,
     Ranking,
     Seeding,
     SmallSearch,
@@ -20,6 +22,7 @@ from gpukmeans._core.protocols import (
 from ..common.host import PlainSeeding
 from ..common.memory import check_room, fit_bytes
 from ..common.optimal_1d import find_on_host
+from ..common.silhouette import tiled_mean_distances
 from .manhattan import ManhattanAssigner
 from .ranking import CpuRanking
 from .screened import ScreenedAssigner
@@ -78,6 +81,13 @@ class CpuDataset(Dataset):
         subset = open_on_cpu(sample, self.table.workers.limit, passes)
         subset.table.value_range = self.value_range()  # That of all the rows covers any of them.
         return subset
+
+    def mean_distances(self, order: np.ndarray, sizes: np.ndarray) -> MeanDistances | None:
+        if self.problems.sparse:
+            return None
+        from .silhouette import sum_distances  # Most processes never need its kernels.
+
+        return tiled_mean_distances(self, order, sizes, partial(sum_distances, self.table))
 
     def each_subset(self, groups: Groups, passes: int, use: UseSubset) -> None:
         """Threads gain more from a small subset each than from sharing its short rounds."""
