@@ -30,9 +30,10 @@ TENSORS = {
     "offsets": (("F64",), "d"),
     "scales": (("F64",), "d"),
     "imputed": (("F64",), "d"),
+    "prices": (("F64",), "k"),
 }
 REQUIRED = {"centers", "sizes", "inertia"}
-OPTIONAL_GROUPS = [{"labels", "distances"}, {"offsets", "scales"}, {"imputed"}]
+OPTIONAL_GROUPS = [{"labels", "distances"}, {"offsets", "scales"}, {"imputed"}, {"prices"}]
 
 
 def write_model(path: str | os.PathLike[str], model: Mapping[str, Any], labels: bool) -> None:
@@ -55,6 +56,9 @@ def write_model(path: str | os.PathLike[str], model: Mapping[str, Any], labels: 
     fields = {"version": 1} | {name: model[name] for name in FIELDS}
     if model["missing"] != "error" or model["categories"]:
         fields |= {"version": 2, "missing": model["missing"], "categories": model["categories"]}
+    if model["prices"] is not None:
+        tensors.update(prices=tensor("prices", np.float64))
+        fields["version"] = 2
     FORMAT.write(path, fields, tensors)
 
 
@@ -74,6 +78,7 @@ def read_model(path: str | os.PathLike[str]) -> dict[str, Any]:
         "labels": labels,
         "distances": tensors.get("distances"),
         "sizes": tensors["sizes"],
+        "prices": tensors.get("prices"),
         "inertia": float(tensors["inertia"]),
         "metric": as_metric(fields["metric"]).name,
         "columns": None if fields["columns"] is None else tuple(fields["columns"]),
