@@ -20,7 +20,7 @@ from .shortlists import find_shortlists
 # A batch's scores number about a third of X's values, within these limits. Fewer would leave the
 # card idle between launches.
 FEWEST_SCORES, MOST_SCORES = 1 << 22, 1 << 25
-NO_SHORTLISTS = ranking.Shortlists(
+NO_SHORTLISTS = ranking.TensorShortlists(
     Candidates(NULL, NULL, NULL, 0), Selection(NULL, NULL, NULL, False)
 )
 
@@ -77,9 +77,9 @@ class CudaRanking:
             self._score_all(wanted, table.n, NULL)
         else:
             crowded = table.every._replace(
-                counts=gpu.zeros(1, np.int32), rows=lists.limits.view(np.int32)
+                counts=gpu.zeros(1, np.int32), rows=gpu.empty(table.n, np.int32)
             )
-            self._rank(wanted, table.every, table.n, NULL, ranking.Shortlists(lists, crowded))
+            self._rank(wanted, table.every, table.n, NULL, ranking.TensorShortlists(lists, crowded))
             self.crowded_rows = int(gpu.download(crowded.counts)[0])
             if self.crowded_rows:
                 self._score_all(wanted, self.crowded_rows, crowded.rows)
@@ -91,7 +91,7 @@ class CudaRanking:
         batch: Selection,
         size: int,
         scores: DeviceArray,
-        shortlists: ranking.Shortlists = NO_SHORTLISTS,
+        shortlists: ranking.TensorShortlists = NO_SHORTLISTS,
     ) -> None:
         grid = self._table.flat_grid(ranking.THREADS, size * warp.LANES)
         room = shortlists.candidates.room or self._k

@@ -52,9 +52,10 @@ def find_shortlists(
     )
 
     limits, counts = gpu.empty(table.n, np.float32), gpu.empty(table.n, np.int32)
-    found = Candidates(limits, counts, gpu.empty((table.n, ROOM), np.int32), ROOM)
+    lists = gpu.empty((table.n, ROOM), np.int32)
+    found = Candidates(limits, counts, lists, ROOM)
     # Only the groups' bests are read, and before the candidates take their room.
-    ranked = tensor.BestScores(gpu.empty(table.n, np.int64), counts, found.centers.view(np.float32))
+    ranked = tensor.BestScores(gpu.empty(table.n, np.int64), counts, lists.view(np.float32))
     by_group, in_all = (Pairs(table.every, half.groups, table.n) for half in (grouped, in_order))
     gpu.run([ranker.ranking(table, half_rows, by_group, grouped, ranked)])
     gpu.launch(

@@ -210,7 +210,7 @@ def _list_candidates(highest: int, keys: Any, k: int) -> int:
     return length
 
 
-class Shortlists(NamedTuple):
+class TensorShortlists(NamedTuple):
     """Unless `candidates.room` is 0, these stand in for the scores."""
 
     candidates: Candidates
@@ -232,7 +232,7 @@ def rank_scores(kind: Kind) -> Kernel:
         exact: ExactCenters,
         centers: CenterForms,
         scores: Pointer[np.int32],
-        shortlists: Shortlists,
+        shortlists: TensorShortlists,
         costs: Pointer[np.float64],
         room: Int32,
         nearest: Nearest,
