@@ -198,9 +198,9 @@ class Dataset(Protocol):
         return None
 
     def search_graph(
-        self, rows: np.ndarray, k: int, rng: np.random.Generator
+        self, draw_rows: Callable[[], np.ndarray], k: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        """(k, d) starting centres for these rows of one problem, and how many rows each has.
+        """(k, d) starting centres for the drawn rows of one problem, and how many rows each has.
 
         A row meets only the centres near its own, so the time hardly grows with k. Far rows may be
         left out. None as for `search_small`.

@@ -25,7 +25,7 @@ def on_graph(monkeypatch):
 
 def searched(X, k):
     dataset = open_on_cpu(Problems(X, None, np.array([0, len(X)]), k, X.dtype), 1, passes=1)
-    return dataset.search_graph(np.arange(len(X)), k, np.random.default_rng(0))
+    return dataset.search_graph(lambda: np.arange(len(X)), k, np.random.default_rng(0))
 
 
 def split_clusters(k):

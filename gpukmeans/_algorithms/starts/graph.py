@@ -31,14 +31,17 @@ def search_if_large(
         return None
     if not _suits(n, dataset.problems.rows.shape[1], k):
         return None
-    if n <= 1.25 * MOST_ROWS_A_CENTER * k:
-        places = np.arange(n)
-    else:
-        places = population.places_at(spread_fractions(rng, 1, MOST_ROWS_A_CENTER * k))[0]
-    if (found := dataset.search_graph(population.rows(places), k, rng)) is None:
+    size = n if n <= 1.25 * MOST_ROWS_A_CENTER * k else MOST_ROWS_A_CENTER * k
+
+    def draw_rows() -> np.ndarray:
+        if size == n:
+            return population.rows(np.arange(n))
+        return population.rows(population.places_at(spread_fractions(rng, 1, size))[0])
+
+    if (found := dataset.search_graph(draw_rows, k, rng)) is None:
         return None
     centers, sizes = found
     if sizes.sum() == n:
         return as_valid_centers(centers[None], dataset.problems), True
-    weights = sizes * (population.totals / len(places))
+    weights = sizes * (population.totals / size)
     return rescue_far_rows(population, WeightedCenters(centers[None], weights[None]), rng)

@@ -17,6 +17,7 @@ FULL_SEARCHES = 2
 # So do a few more, if a round's dearest merge costs this many times the last round's.
 RECHECKS, SUSPECT_RISE = 4, 2
 NO_NEIGHBOUR = np.finfo(float).max / 4  # the cost of a merge with nothing to merge into
+VALUES_AT_ONCE = 1 << 14
 
 
 class WeightedCenters(NamedTuple):
@@ -97,7 +98,8 @@ def merge(
     With the result come the places that its centres had before, in rising order.
     """
     count, have, d = weighted.centers.shape
-    points, weights = weighted.centers.reshape(-1, d).astype(np.float64), weighted.weights.flatten()
+    points = weighted.centers.reshape(-1, d).astype(np.float64, order="C")
+    weights = weighted.weights.flatten()
     lines, numbers = np.arange(count)[:, None], np.arange(count * have)
     everyone = pool = numbers.reshape(count, have)
     # A centre that has gone has no weight, and an infinite cost.
@@ -108,7 +110,7 @@ def merge(
         if searches <= 0 and have > (size := max(block, 4 * most)):
             pool = everyone[lines, costs[everyone].argsort(axis=1, kind="stable")[:, :size]]
         found = search(points, weights, pool, rng)
-        apart = metric.costs(points[pool], points[found])
+        apart = _costs_between(points, pool, found, metric)
         if have > block:
             found, apart = _nearer(points, weights, pool, found, apart, neighbours[pool], metric)
         neighbours[pool], searches = found, searches - 1
@@ -138,10 +140,23 @@ def merge(
         moved_weights = weights[gone]
         np.add.at(weights, targets, moved_weights)
         shares = moved_weights / np.maximum(weights[targets], TINY)
-        np.add.at(points, targets, shares[:, None] * (points[gone] - points[targets]))
+        steps = shares[:, None] * (points[gone] - points[targets])
+        # NumPy has a fast loop only for flat arrays.
+        np.add.at(points.reshape(-1), (d * targets[:, None] + np.arange(d)).ravel(), steps.ravel())
         weights[gone], costs[gone] = 0, np.inf
     kept = numbers[costs < np.inf].reshape(count, k)
     return WeightedCenters(points[kept], weights[kept]), kept - lines * have
+
+
+def _costs_between(
+    points: np.ndarray, these: np.ndarray, those: np.ndarray, metric: Metric
+) -> np.ndarray:
+    """For pairs of indices, so few at a time that the copies of their points stay in the cache."""
+    costs, step = np.empty(these.size), max(1, VALUES_AT_ONCE // points.shape[1])
+    for first in range(0, these.size, step):
+        pairs = (points[side.ravel()[first : first + step]] for side in (these, those))
+        costs[first : first + step] = metric.costs(*pairs)
+    return costs.reshape(these.shape)
 
 
 def _nearer(
@@ -155,6 +170,6 @@ def _nearer(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The nearer of the neighbour just found and the one known, and how far that is."""
     rival, before = (known != pool) & (known != found) & (weights[known] > 0), apart.copy()
-    before[rival] = metric.costs(points[pool[rival]], points[known[rival]])
+    before[rival] = _costs_between(points, pool[rival], known[rival], metric)
     better = rival & ((before < apart) | (found == pool) | (weights[found] == 0))
     return np.where(better, known, found), np.where(better, before, apart)

@@ -190,10 +190,10 @@ class ScreenedDataset(DenseDataset):
         return search_small(self.table, searches, k)
 
     def search_graph(
-        self, rows: np.ndarray, k: int, rng: np.random.Generator
+        self, draw_rows: Callable[[], np.ndarray], k: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray] | None:
         self.assigner.drop_screens()  # The last run's copy of the rows makes room for the search's.
-        return search_graph(self.table, rows, k, rng)
+        return search_graph(self.table, draw_rows(), k, rng)
 
     def seeding(self) -> Seeding:
         self.assigner.drop_screens()  # The last run's copy of the rows makes room for the tiles.

@@ -1,6 +1,7 @@
 """A kernel's launch, with its arguments checked and cast. CuPy checks none of them."""
 
 import dataclasses
+import functools
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,12 @@ import numpy as np
 from gpukmeans.kernels.cuda.runtime.signature import Group, Parameter, Signature
 
 NULL_POINTER = np.uint64(0)
+
+
+@functools.lru_cache(maxsize=4096)
+def _integer(kind: type[np.generic], value: int) -> np.generic:
+    """Sizes and pooled addresses recur, and NumPy is slow to make a scalar."""
+    return kind(value)
 
 
 @dataclasses.dataclass
@@ -40,26 +47,26 @@ def flatten(owner: str, signature: Signature, values: Sequence[Any], gpu: int) -
             flat += flatten(name, parameter.fields, value, gpu)
         elif parameter.is_pointer:
             flat.append(NULL_POINTER if value is None else _pointer(owner, parameter, value, gpu))
-        elif type(value) is int:
-            flat.append(parameter.dtype.type(value))
+        elif isinstance(value, int):
+            flat.append(_integer(parameter.dtype.type, value))
         else:
             flat.append(_scalar(owner, parameter, value))
     return flat
 
 
-def _pointer(owner: str, parameter: Parameter, array: Any, gpu: int) -> np.uint64:
+def _pointer(owner: str, parameter: Parameter, array: Any, gpu: int) -> np.generic:
     if not isinstance(array, sys.modules["cupy"].ndarray) or array.data.device_id != gpu:
         raise TypeError(f"{owner}.{parameter.name} must be an array on GPU {gpu}")
     if array.dtype != parameter.dtype:
         raise TypeError(f"{owner}.{parameter.name} must hold {parameter.dtype}, not {array.dtype}")
     if not array.flags.c_contiguous:
         raise TypeError(f"{owner}.{parameter.name} must be C-contiguous")
-    return np.uint64(array.data.ptr)
+    return _integer(np.uint64, array.data.ptr)
 
 
 def _scalar(owner: str, parameter: Parameter, value: Any) -> np.generic:
     dtype = parameter.dtype
-    if isinstance(value, (int, np.integer)):
+    if isinstance(value, np.integer):
         return dtype.type(int(value))  # NumPy checks the range of a Python int only.
     if isinstance(value, (float, np.floating)) and dtype.kind == "f":
         return dtype.type(value)

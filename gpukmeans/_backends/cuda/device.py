@@ -10,7 +10,6 @@ from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.protocols import Dataset, ValueRange
 from gpukmeans._core.shards import Shards
 from gpukmeans._core.totals import Accumulator, TotalsChange, places_in
-from gpukmeans.kernels.cuda.runtime.rows import Kind
 from gpukmeans.kernels.cuda.update import sums
 from ..common.centering import Centering
 from ..common.device import Device, Prices
@@ -46,12 +45,8 @@ def _tried_summation(table: CudaTable, ways: list[str]) -> str:
 
 
 def _tried_step(table: CudaTable, step: str) -> bool:
-    def trials_of(way: str) -> list[StepTrial]:
-        reads_rows = step in (plans.PROPOSING, plans.SHORTLISTING)
-        kind = table.kind if reads_rows else Kind.FLOAT32
-        return [StepTrial(step, kind)] if way == step else []
-
-    return first_use.first_sound([step, "the simpler way"], table.gpu, trials_of) == step
+    trials = {step: [StepTrial(step, table.kind)], "the simpler way": []}
+    return first_use.first_sound(list(trials), table.gpu, trials.__getitem__) == step
 
 
 # The fastest kernels that have passed their trials on the card.

@@ -8,7 +8,7 @@ import numpy as np
 from gpukmeans._core.metric import COSINE, EUCLIDEAN
 from gpukmeans._core.placement import to_host
 from gpukmeans._core.problem import Problems, center_dtype
-from gpukmeans._core.steps import Pull
+from gpukmeans._core.steps import Pull, as_valid_centers
 from gpukmeans.kernels.cuda.runtime.rows import Kind
 from . import plans
 from .assigner import Choices
@@ -36,7 +36,8 @@ def _pull(dataset: CudaDataset, rng: np.random.Generator) -> list[np.ndarray]:
         pull = Pull(1.5, damping, 0.75, np.array([[2.0], [3.0]]).repeat(ROWS, axis=1))
         state = dataset.pull_centers(*state, pull)
     batches = dataset.rotating_rows(rng.random((COUNT, ROWS - 9)), 0.6)
-    return [*map(to_host, state), to_host(next(batches)), to_host(next(batches))]
+    centers = as_valid_centers(to_host(state[0]), dataset.problems)
+    return [centers, to_host(state[1]), to_host(next(batches)), to_host(next(batches))]
 
 
 def _sample(dataset: CudaDataset, rng: np.random.Generator) -> list[np.ndarray]:

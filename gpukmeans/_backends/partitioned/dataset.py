@@ -137,13 +137,14 @@ class PartitionedDataset(Dataset):
         return sample.search_small([search._replace(rows=np.arange(len(search.rows)))], k)
 
     def search_graph(
-        self, rows: np.ndarray, k: int, rng: np.random.Generator
+        self, draw_rows: Callable[[], np.ndarray], k: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray] | None:
         if self._for_samples.backend != "cpu":
             return (
                 None  # Only the CPU has this search, and the rows are too many to gather in vain.
             )
-        return self.subset(rows[None], None, k).search_graph(np.arange(len(rows)), k, rng)
+        rows = draw_rows()
+        return self.subset(rows[None], None, k).search_graph(lambda: np.arange(len(rows)), k, rng)
 
     def seeding(self) -> Seeding:
         return PartitionedSeeding(self, self._executor)

@@ -24,7 +24,7 @@ FEW_COLUMNS = plans.Size(10**6, 3, 9)
 
 def faults_of(option, kind=Kind.FLOAT32):
     device = open_gpu()
-    require_tensor_cores(option)
+    require_tensor_cores(plans.NARROW if option == plans.SHORTLISTING else option)
     if option in SUMMATIONS:
         chosen = [trials.MeansTrial(option, kind)]
     elif option in plans.STEPS:
@@ -46,6 +46,11 @@ def loops_repeated_by(work, cupy):
 )
 def test_a_sound_card_passes(cupy, option):
     assert set(faults_of(option)) == {None}
+
+
+@pytest.mark.parametrize("step", plans.STEPS)
+def test_each_step_passes_under_cosine(cupy, step):
+    assert set(faults_of(step, Kind.NARROW_UNIT)) == {None}
 
 
 @pytest.mark.parametrize(

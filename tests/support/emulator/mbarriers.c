@@ -51,7 +51,7 @@ void queue_bulk_copy(Warp *warp, int lane, u32 destination, u64 source, u32 size
     start_bulk_copy(warp, lane, destination, size);
     for (u32 offset = 0; offset < size; offset += COPY_BYTES) {
         locate(warp, lane, GLOBAL, source + offset, COPY_BYTES, READ);
-        if (launch->traffic) tally_instruction();
+        if (launch->traffic && (offset + COPY_BYTES) % 128 == 0) tally_instruction();
     }
     own->destination = destination, own->size = size, own->source = (const void *)source;
 }
