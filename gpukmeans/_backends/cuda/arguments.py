@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ NULL_POINTER = np.uint64(0)
 
 
 @functools.lru_cache(maxsize=4096)
-def _integer(kind: type[np.generic], value: int) -> np.generic:
+def _integer(kind: Callable[[int], np.generic], value: int) -> np.generic:
     """Sizes and pooled addresses recur, and NumPy is slow to make a scalar."""
     return kind(value)
 

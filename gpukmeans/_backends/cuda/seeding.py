@@ -20,6 +20,7 @@ from .gpu import NULL, DeviceArray
 from .routines import Routine
 from .row_values import Stretches
 from .rows import CudaRows
+from .table import CudaTable
 
 
 class CudaSeeding(Seeding):
@@ -56,11 +57,11 @@ class CudaSeeding(Seeding):
 
 
 class CudaEuclideanSeeding(CudaSeeding):
-    """Unless `in_place` says that they have passed their trial, the host chooses the seeds."""
+    """The host chooses the seeds from their gains, unless `on_card` says that the card may."""
 
-    def __init__(self, rows: CudaRows, assigner: CudaAssigner, in_place: Callable[[], bool]):
+    def __init__(self, rows: CudaRows, assigner: CudaAssigner, on_card: Callable[[], bool]):
         super().__init__(rows, assigner)
-        self._in_place = functools.cache(in_place)
+        self._on_card = functools.cache(on_card)
         self._batch: _ProposalRoutine | None = None
 
     def add_seeds(self, seeds: np.ndarray) -> np.ndarray:
@@ -81,14 +82,14 @@ class CudaEuclideanSeeding(CudaSeeding):
     ) -> tuple[np.ndarray, np.ndarray]:
         count, wanted, trials = fractions.shape
         fits = wanted <= proposals.MOST_PROPOSALS and trials <= proposals.MOST_TRIALS
-        if not (fits and self._in_place()):
+        if not (fits and self._on_card()):
             self._batch = None
             return super().propose(dataset, fractions, shares)
         # Sizes of 1, 2, 3, 4, 6, 8, 12... are few enough for their launches to be used again.
         size = plans.round_up(wanted, 1 << max(wanted.bit_length() - 2, 0))
         if self._batch is None or self._batch.shape != (count, size, trials):
-            self._batch = None
-            self._batch = _ProposalRoutine(self, (count, size, trials))
+            self._batch = None  # Its arrays go first.
+            self._batch = _ProposalRoutine(self._table, (count, size, trials), self._proposing)
         points, accepted, self._totals = self._batch.run(fractions, shares)
         return points, accepted
 
@@ -167,11 +168,14 @@ class CudaEuclideanSeeding(CudaSeeding):
 class _ProposalRoutine:
     """The launches for up to `shape` = (problems, proposals, trials), and their arrays."""
 
-    def __init__(self, seeding: CudaEuclideanSeeding, shape: tuple[int, int, int]) -> None:
-        self.shape, self._gpu, (count, size, trials) = shape, seeding._gpu, shape
+    def __init__(
+        self, table: CudaTable, shape: tuple[int, int, int], launches: Callable[..., list[Launch]]
+    ) -> None:
+        self.shape, self._gpu = shape, table.gpu
+        count, size, trials = shape
         self._given = self._gpu.empty(count * size * (trials + 1), np.float64)
-        self._answers = self._gpu.empty(count * (1 + size * (seeding._table.d + 1)), np.float64)
-        self._routine = Routine(self._gpu, seeding._proposing(shape, self._given, self._answers))
+        self._answers = self._gpu.empty(count * (1 + size * (table.d + 1)), np.float64)
+        self._routine = Routine(self._gpu, launches(shape, self._given, self._answers))
 
     def run(self, fractions: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, ...]:
         """The proposals, which of them were accepted and added, and the new totals."""
