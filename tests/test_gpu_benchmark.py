@@ -4,11 +4,23 @@ import os
 import subprocess
 import sys
 
-from benchmarks.gpu.shapes import TOY_FAMILIES
+from benchmarks.gpu.shapes import TOY_FAMILIES, Shape
 from tests.support import ROOT
 from tests.support.cuda_routes import emulated
 
 STAGES = ["fits", "profiles", "calls", "routes", "tests"]
+
+
+def test_a_call_is_counted_at_full_size():
+    emulated()
+    from benchmarks.gpu import counts
+
+    shape = Shape(1 << 20, 9, 5, rounds=3)
+    (launches, *_, kernel_ms, predicted_ms), kernels = counts.predict(shape, counts.rounds)
+    assert launches > 6 * shape.rounds
+    # Each of the four assignments reads all the rows.
+    assert kernels["screen_directly"] > 4 * shape.n * shape.d * 4 / 3e12
+    assert float(predicted_ms) > float(kernel_ms)
 
 
 def test_the_table_is_written_past_a_peer_that_fails(tmp_path):

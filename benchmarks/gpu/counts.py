@@ -2,11 +2,11 @@
 
     python -m benchmarks.gpu.counts [part of a title ...]
 
-At full size a call runs on the device of `idle.py`, which gives the launches,
-the read-backs and this machine's time in Python. Cut down to a few rows and centres, it runs on
-the emulator, which gives each kernel's counts for a unit of its work. A prediction lays both out
-in time. It is a guide to the largest term, and no measurement. Rounds after the fifth are priced
-as the third to fifth of the small problem, so bounds get little credit.
+At full size, a call runs on the device of `idle.py`, which gives the launches, the read-backs and
+this machine's time in Python. Cut down to a few rows and centres, it runs on the emulator, which
+gives each kernel's counts for a unit of its work. A prediction lays both out in time. It is a guide
+to the largest term, and no measurement. Rounds after the fifth are priced as the third to fifth of
+the small problem, so bounds and cells get little credit.
 """
 
 import argparse

@@ -33,7 +33,7 @@ Call = Callable[[Any, Any, int], object]
 
 
 class Event(NamedTuple):
-    kind: str  # as in the emulator's log, "node" for one of a new graph, or "graphed" for a kernel in a graph
+    kind: str  # as in the emulator's log; or a new graph's "node", or a "graphed" kernel
     host_seconds: float  # since the last event
     size: float  # bytes, nodes, or a kernel's units of work
     kernel: tuple[str, int] = ("", 0)  # its name, and which use of its launch this is, up to 2

@@ -14,6 +14,8 @@ from .rows import CudaRows
 from .tensor_screen import TensorScreen
 
 ROOM = MOST_GROUPS
+# With more, many rows' lists would overflow.
+MOST_WANTED = ROOM // 2
 # With fewer columns, the shortlists would take more memory than float32 rows do.
 FEWEST_COLUMNS = ROOM
 # In multiples of the centres wanted. The m-th best of g groups' bests is about the
@@ -26,7 +28,7 @@ def find_shortlists(
 ) -> Candidates | None:
     """None where tensor cores would not pay."""
     table, gpu, k = rows.table, rows.table.gpu, centers.k
-    if table.d < FEWEST_COLUMNS:
+    if table.d < FEWEST_COLUMNS or wanted > MOST_WANTED:
         return None
     group_bits = plans.bits_to_count(plans.ceil_div(k, min(ENOUGH_GROUPS * wanted, MOST_GROUPS)))
     # The copy of the rows is charged to the second pass alone.
