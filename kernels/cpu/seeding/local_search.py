@@ -12,8 +12,8 @@ from ..runtime.jit import inline, kernel, routine
 from .hartigan import (
     CENTERS_AT_ONCE,
     EMPTY,
-    Means,
-    Partition,
+    SmallMeans,
+    SmallPartition,
     SmallProblem,
     run_round,
     squared_distance,
@@ -66,10 +66,10 @@ def _random(scratch: SearchScratch) -> float:
 @routine
 def _split(
     problem: SmallProblem,
-    partition: Partition,
+    partition: SmallPartition,
     count: int,
     extra: int,
-    means: Means,
+    means: SmallMeans,
     scratch: SearchScratch,
 ) -> int:
     """Add up to `extra` centres, shared among the clusters by their errors. Returns the count."""
@@ -107,11 +107,11 @@ def _split(
 @routine
 def _merge(
     problem: SmallProblem,
-    partition: Partition,
+    partition: SmallPartition,
     count: int,
     wanted: int,
     noise: float,
-    means: Means,
+    means: SmallMeans,
     scratch: SearchScratch,
 ) -> None:
     """Ward's linkage, from `count` clusters down to `wanted`."""
@@ -167,7 +167,7 @@ def _merge(
 
 
 @routine
-def _copy(source: Partition, target: Partition, count: int) -> None:
+def _copy(source: SmallPartition, target: SmallPartition, count: int) -> None:
     for row in range(len(source.labels)):
         target.labels[row] = source.labels[row]
         target.costs[row] = source.costs[row]
@@ -179,13 +179,13 @@ def _copy(source: Partition, target: Partition, count: int) -> None:
 @inline
 def _breathe(
     problem: SmallProblem,
-    partition: Partition,
+    partition: SmallPartition,
     count: int,
     k: int,
     extra: int,
     noise: float,
     rival: float,
-    means: Means,
+    means: SmallMeans,
     scratch: SearchScratch,
 ) -> tuple[float, int]:
     """From `count` clusters to over k, and back to k. Returns the inertia and the rounds spent.
@@ -217,10 +217,10 @@ def _breathe(
 @kernel
 def search(
     problem: SmallProblem,
-    partitions: tuple[Partition, Partition, Partition],
+    partitions: tuple[SmallPartition, SmallPartition, SmallPartition],
     k: int,
     rounds: tuple[int, int],
-    means: Means,
+    means: SmallMeans,
     scratch: SearchScratch,
 ) -> float:
     """Leave the best k clusters found in the last partition, and return their inertia.
