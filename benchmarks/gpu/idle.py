@@ -17,7 +17,7 @@ from tests.support.emulator.arrays import DeviceArray
 
 # Larger arrays are never read by the host, and stay untouched, so that they take no memory.
 MOST_FILLED_BYTES, MOST_FETCHED_VALUES = 1 << 25, 1 << 18
-_LAST_SUMS = [1.0]
+_LAST_SUMS = [1.0]  # for a copy of the values, which has no sums yet
 _NORMAL = np.random.default_rng(0).standard_normal(1 << 20)
 _POSITIVE = np.exp(_NORMAL / 4)
 
@@ -56,8 +56,8 @@ def _label(given: Any) -> None:
 
 
 def _draw(given: Any) -> None:
-    rows, potential = given.draws.rows, given.potential
-    _fill(rows, (given.draws.fractions._contents.clip(0, 0.999) * potential.costs.size).astype(int))
+    fractions = given.draws.fractions._contents.clip(0, 0.999)
+    _fill(given.draws.rows, (fractions * given.potential.costs.size).astype(int))
     _fill(given.draws.costs, np.ones(1))
 
 
@@ -93,7 +93,7 @@ ANSWERS: dict[str, Callable[[SimpleNamespace], None]] = {
     "change_values": _change_values,
     "sum_stretches": _sum_stretches,
     "measure_proposals": lambda given: _fill(given.proposals.report, _POSITIVE),
-    "pull_centers": lambda given: [_fill(array, _POSITIVE) for array in given.new],
+    "pull_centers": lambda given: [_fill(array, _POSITIVE) for array in given.pulled],
     "summarise": lambda given: _fill(given.sizes, np.full(1, given.labels.size // given.k)),
 }
 

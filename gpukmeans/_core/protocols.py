@@ -131,8 +131,8 @@ class Dataset(Protocol):
     def pull_centers(self, centers: Array, weights: Array, pull: Pull) -> tuple[Array, Array]:
         """A mini-batch step over these rows, which have no weights: the new centres and weights.
 
-        They may be left on the device, and the next step takes them so. The assigner is left with
-        the rows' labels, and with their means as its centres.
+        They may be left on the device, for the next step to take and write over. The assigner is
+        left with the rows' labels, and with their means as its centres.
         """
         centers, every = as_valid_centers(centers, self.problems), np.ones(len(centers), bool)
         updater = self.assigner.start(centers)

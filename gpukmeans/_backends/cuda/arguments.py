@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,9 @@ NULL_POINTER = np.uint64(0)
 
 
 @functools.lru_cache(maxsize=4096)
-def _integer(kind: Callable[[int], np.generic], value: int) -> np.generic:
+def _integer(dtype: np.dtype, value: int) -> np.generic:
     """Sizes and pooled addresses recur, and NumPy is slow to make a scalar."""
-    return kind(value)
+    return dtype.type(value)
 
 
 @dataclasses.dataclass
@@ -48,7 +48,7 @@ def flatten(owner: str, signature: Signature, values: Sequence[Any], gpu: int) -
         elif parameter.is_pointer:
             flat.append(NULL_POINTER if value is None else _pointer(owner, parameter, value, gpu))
         elif isinstance(value, int):
-            flat.append(_integer(parameter.dtype.type, value))
+            flat.append(_integer(parameter.dtype, value))
         else:
             flat.append(_scalar(owner, parameter, value))
     return flat
@@ -61,7 +61,7 @@ def _pointer(owner: str, parameter: Parameter, array: Any, gpu: int) -> np.gener
         raise TypeError(f"{owner}.{parameter.name} must hold {parameter.dtype}, not {array.dtype}")
     if not array.flags.c_contiguous:
         raise TypeError(f"{owner}.{parameter.name} must be C-contiguous")
-    return _integer(np.uint64, array.data.ptr)
+    return _integer(NULL_POINTER.dtype, array.data.ptr)
 
 
 def _scalar(owner: str, parameter: Parameter, value: Any) -> np.generic:

@@ -97,7 +97,7 @@ class CudaDataset(PricedDataset):
             centers = as_valid_centers(centers, self.problems)
         means = self.assigner.start(centers)
         self.assigner.assign(np.ones(len(centers), bool))
-        return means.pull(self._gpu.holding(weights), pull)
+        return means.pull(weights, pull)
 
     def row_costs(self) -> RowValues:
         if not self._takes(SAMPLING):
@@ -139,5 +139,8 @@ class CudaDataset(PricedDataset):
         points = points.astype(self.problems.center_dtype)
         problems = self.problems.sampled(points, (1, len(points)), None, len(points))
         table = CudaTable.of(self._gpu, self._gpu.upload(points), problems)
-        ranking = CudaRanking(CudaRows(problems, table), points, self.choices)
+        rows = CudaRows(problems, table)
+        # These only choose a scale, and finding them anew would cost read-backs.
+        rows.value_range, rows.parent = self.value_range(), self.rows
+        ranking = CudaRanking(rows, points, self.choices)
         return self._gpu.download(ranking.nearest(count)[0])

@@ -269,9 +269,9 @@ class Gpu:
         with self._selected():
             return self._cupy.cuda.Event(disable_timing=True)
 
-    def copy(self, array: DeviceArray) -> DeviceArray:
+    def copy(self, array: DeviceArray, out: DeviceArray = None) -> DeviceArray:
         """Of a contiguous array."""
-        out = self.empty(array.shape, array.dtype)
+        out = self.empty(array.shape, array.dtype) if out is None else out
         with self._selected():
             out.data.copy_from_device_async(array.data, array.nbytes)
         return out

@@ -20,6 +20,8 @@ def converted(
     gpu: Gpu, array: DeviceArray, real: DTypeLike, out: DeviceArray = None
 ) -> DeviceArray:
     """As float32 or float64. CuPy's own casts would turn float32's subnormals into zeros."""
+    if array.dtype == real and array.flags.c_contiguous:
+        return gpu.copy(array, out)
     out = gpu.empty(array.shape, real) if out is None else out
     matrix = array.reshape(-1, array.shape[-1])
     gpu.run([_copying(gpu, Matrix.of(matrix, array.dtype), Kind.of(array.dtype), NULL, out)])
@@ -90,7 +92,7 @@ class CudaTable:
         self.kind = self.kind.unit(dtype)
         self.rows = self.rows._replace(scales=scales.data.ptr, unit_bytes=dtype.itemsize)
 
-    def refill(self, source: "CudaTable", indices: np.ndarray) -> None:
+    def refill(self, source: "CudaTable", indices: Array) -> None:
         """Write other rows of `source` over those that were gathered from it."""
         self.gpu.run([source.gathering(indices, self._array), *self._scaling])
 

@@ -6,12 +6,14 @@ from collections.abc import Callable
 import numpy as np
 
 from gpukmeans._core.metric import unit_tolerance
+from gpukmeans._core.placement import to_host
+from gpukmeans._core.problem import Array
 from gpukmeans._core.protocols import Change, Updater
 from gpukmeans._core.steps import Pull
 from gpukmeans.kernels.common.exact import LIMB_BITS, LimbLayout
 from gpukmeans.kernels.cuda.runtime import lengths
 from gpukmeans.kernels.cuda.runtime.selection import Selection
-from gpukmeans.kernels.cuda.seeding.mini_batches import CenterState, PullRates, pull_centers
+from gpukmeans.kernels.cuda.seeding.mini_batches import FIRST_ROW_WEIGHT, CenterState, pull_centers
 from gpukmeans.kernels.cuda.update import sums, totals
 from gpukmeans.kernels.cuda.update.means import finish_round, take_means
 from ..common.layouts import TotalsLayout
@@ -100,6 +102,7 @@ class CudaMeans(Updater):
         self._rows, self._running, self._labels, self._centers = rows, running, labels, centers
         self._gpu, self._choose = rows.table.gpu, choose
         self._routine: Routine | None = None
+        self._pulling: tuple[DeviceArray, CenterState, list[Launch]] | None = None
         self._emptying: list[StreamWork] = []
 
     def _set_up(self) -> Routine:
@@ -173,25 +176,35 @@ class CudaMeans(Updater):
         self._empty_on_host: np.ndarray | None = None
         return change, int(fresh.max())
 
-    def pull(self, weights: DeviceArray, pull: Pull) -> CenterState:
+    def pull(self, weights: Array, pull: Pull) -> CenterState:
         """Update every problem, and move the centres before towards the means. Nothing is read."""
-        gpu, table, problems = self._gpu, self._rows.table, self._rows.problems
         self._routine = self._routine or self._set_up()
         self._routine.run()
         self._rounds += 1
         self._running.forget()
-        rates = PullRates(*pull[:3], gpu.upload(pull.row_weights[:, 0]))
-        new = CenterState(*(gpu.empty(a.shape, np.float64) for a in (self._centers, weights)))
-        bits, narrow = table.column_bits(7), problems.center_dtype == np.float32
-        gpu.launch(
+        self._pulling = self._pulling or self._set_up_pulling()
+        rates, pulled, launches = self._pulling
+        if weights is not pulled.weights:
+            self._gpu.upload(to_host(weights), pulled.weights)
+        given = pull.reach, pull.damping, pull.memory, pull.row_weights[:, 0]
+        self._gpu.upload(np.hstack(given), rates)
+        self._gpu.run(launches)
+        return pulled
+
+    def _set_up_pulling(self) -> tuple[DeviceArray, CenterState, list[Launch]]:
+        gpu, table, problems = self._gpu, self._rows.table, self._rows.problems
+        shape, bits = self._centers.shape, table.column_bits(7)
+        rates = gpu.empty(FIRST_ROW_WEIGHT + table.count, np.float64)
+        pulled = CenterState(gpu.empty(shape, np.float64), gpu.empty(shape[:2], np.float64))
+        pulling = gpu.bind(
             pull_centers,
             table.team_grid(pull_centers.threads, bits, self._totals.k),
-            *(self._totals, self._centers, table.d, bits, narrow, rates),
-            *(CenterState(self._before, weights), new),
+            *(self._totals, self._before, self._centers, table.d, bits),
+            *(problems.center_dtype == np.float32, rates, pulled),
         )
         if problems.metric.unit_length:
-            gpu.run([self._normalising(table.every, new.centers)])
-        return new
+            return rates, pulled, [pulling, self._normalising(table.every, pulled.centers)]
+        return rates, pulled, [pulling]
 
     def empty_clusters(self, problem: int) -> np.ndarray:
         if self._empty_on_host is None:

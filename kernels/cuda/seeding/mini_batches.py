@@ -12,6 +12,9 @@ from ..runtime.selection import Selection, own_span, own_team
 from ..runtime.signature import Float64, Int32, Pointer
 from ..update.sums import LimbTotals
 
+# The places in a step's array of rates. Each problem's row weight comes last.
+REACH, DAMPING, MEMORY, FIRST_ROW_WEIGHT = range(4)
+
 
 @kernel(threads=256)
 def rotate_rows(
@@ -30,13 +33,6 @@ def rotate_rows(
         offsets[at] = offset + step - f64(offset + step >= 1)
 
 
-class PullRates(NamedTuple):
-    reach: Float64
-    damping: Float64
-    memory: Float64
-    row_weights: Pointer[np.float64]  # (problems,)
-
-
 class CenterState(NamedTuple):
     centers: Pointer[np.float64]  # (problems, k, d)
     weights: Pointer[np.float64]  # (problems, k)
@@ -50,13 +46,13 @@ def _rounded(value: float, narrow: int) -> float:
 @kernel(threads=128)
 def pull_centers(
     totals: LimbTotals,
+    before: Pointer[np.float64],
     means: Pointer[np.float64],
     columns: Int32,
     team_bits: Int32,
     narrow: Int32,
-    rates: PullRates,
-    old: CenterState,
-    new: CenterState,
+    rates: Pointer[np.float64],
+    pulled: CenterState,
 ) -> None:
     """A team takes a cluster. Centres that are `narrow` are worked out as float32 would."""
     problem, (team, rank, teams) = cuda.blockIdx.x, own_team(team_bits)
@@ -64,12 +60,12 @@ def pull_centers(
         cluster = problem * totals.k + own
         # With no weights, the lowest limb of the weight column counts the rows.
         rows = f64(totals.sums[cluster * totals.limbs * (columns + 1) + columns])
-        rate = _rounded(rows / (rows / rates.reach + rates.damping), narrow)
+        rate = _rounded(rows / (rows / rates[REACH] + rates[DAMPING]), narrow)
         if rank == 0:
-            won = (1 - rates.memory) * (rows * rates.row_weights[problem])
-            new.weights[cluster] = rates.memory * old.weights[cluster] + won
+            won = (1 - rates[MEMORY]) * (rows * rates[FIRST_ROW_WEIGHT + problem])
+            pulled.weights[cluster] = rates[MEMORY] * pulled.weights[cluster] + won
         for column in strided(rank, columns, 1 << team_bits):
             at = cluster * columns + column
-            step = _rounded(_rounded(means[at] - old.centers[at], narrow) * rate, narrow)
-            moved = _rounded(step + old.centers[at], narrow)
-            new.centers[at] = moved if abs(moved) < math.inf else means[at]
+            step = _rounded(_rounded(means[at] - before[at], narrow) * rate, narrow)
+            moved = _rounded(step + before[at], narrow)
+            pulled.centers[at] = moved if abs(moved) < math.inf else means[at]
