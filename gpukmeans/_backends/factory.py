@@ -4,8 +4,11 @@ import itertools
 import sys
 from collections.abc import Sequence
 
+import numpy as np
+
+from gpukmeans._core.metric import Metric
 from gpukmeans._core.problem import Problems
-from gpukmeans._core.protocols import Dataset
+from gpukmeans._core.protocols import Dataset, PreparedCenters
 from .common.device import Device
 from .devices import on_devices
 from .numpy_backend import NumpyDataset
@@ -15,6 +18,17 @@ from .plan import Plan, Request, plan
 # makes more such calls than this will probably make many, so it compiles after all.
 TINY_PROBLEM, MOST_TINY_CALLS = 2000, 10
 _tiny_calls = itertools.count()
+
+
+def prepare_centers(
+    centers: np.ndarray, metric: Metric, request: Request
+) -> PreparedCenters | None:
+    """For checked (k, d) centres. None where every query opens a dataset."""
+    if request.backend not in ("auto", "cpu"):
+        return None
+    from .cpu.prepared import prepare_on_cpu
+
+    return prepare_on_cpu(centers, metric)
 
 
 def open_dataset(
