@@ -9,14 +9,14 @@ from gpukmeans.kernels.cpu.limits.paths import Ledger as Ledger
 from .newton import approach_prices, total_surplus
 from .shortlists import Found
 
-__all__ = ["KnownPairs", "Ledger"]
-
 # The solver comes back to Python, where Ctrl-C is seen, once it has searched this many clusters.
 PATIENCE = 1 << 18
 # A path adds moves to the graph, which starts with room for this many for each pair.
 MOVES_A_PAIR, SPARE_MOVES = 3, 1024
 # Up to this surplus for each cluster, in rows, the paths are faster than Newton's steps.
 FEW_ROWS = 2
+# A flood is this many times what a cluster lacks, plus a mean load.
+FLOOD = 2
 # A sample is so small that its surplus is about this many of its rows for each cluster.
 PATHS_A_CLUSTER = 16
 
@@ -61,6 +61,26 @@ class KnownPairs:
         paths.settle_rows(self.table, ledger)
         return not np.array_equal(before, self.table.shares)
 
+    def curb(self, ledger: Ledger, mean_load: float) -> bool:
+        """Raise the price of any cluster that would draw a flood of rows. Returns whether any.
+
+        In many dimensions, a centre between the others is nearly as good for all their rows.
+        """
+        table, prices = self.table, ledger.prices
+        allowed = np.maximum(ledger.least - ledger.loads, 0) + mean_load
+        gains, intake = np.empty(len(table.costs)), np.zeros(self._k)
+        paths.measure_draw(table, prices, gains, intake)
+        flooded = np.flatnonzero(intake > FLOOD * allowed)
+        if len(flooded):
+            drawn = np.flatnonzero(gains > 0)
+            drawn = drawn[table.clusters[drawn].argsort(kind="stable")]
+            edges = table.clusters[drawn].searchsorted([flooded, flooded + 1]).T
+            for cluster, (first, stop) in zip(flooded, edges, strict=True):
+                own = gains[drawn[first:stop]]
+                refused = int(len(own) * (1 - allowed[cluster] / intake[cluster] / FLOOD))
+                prices[cluster] += np.partition(own, refused)[refused]
+        return len(flooded) > 0
+
     def is_near(self, ledger: Ledger) -> bool:
         """Whether so little is left to trade that shortest paths are the fastest way."""
         return total_surplus(ledger) <= 2 * FEW_ROWS * self._k * self._row_weight
@@ -90,6 +110,13 @@ class KnownPairs:
         chosen = np.empty(len(self.rows), np.int64)
         paths.main_pairs(self.table, prices, chosen)
         return chosen
+
+
+def open_ledger(
+    loads: np.ndarray, least: np.ndarray, most: np.ndarray, prices: np.ndarray
+) -> Ledger:
+    """The kernels write `loads` and `prices` in place."""
+    return Ledger(loads, least, most, prices)
 
 
 def _table(keys: np.ndarray, costs: np.ndarray, shares: np.ndarray, k: int) -> PairTable:
