@@ -23,8 +23,10 @@ WIDE = Tile("wgmma", rows=128, centers=256)
 SQUARE = Tile("wgmma", rows=128, centers=128)
 # The two ways to add up the rows that moved.
 BY_VALUE, BY_PRODUCT = "sums by value", "sums by product"
-# The steps of the starts that the card can take for the host.
-START_STEPS = PULLING, SAMPLING, PROPOSING = "for mini-batches", "for sampling", "for k-means++"
+# Steps that have kernels of their own, and a simpler way that needs none.
+PULLING, SAMPLING, PROPOSING = "for mini-batches", "for sampling", "for k-means++"
+SHORTLISTING = "for the nearest few"
+STEPS = PULLING, SAMPLING, PROPOSING, SHORTLISTING
 
 
 # Each block loses this much shared memory: 1 KB to the system, and up to 1 KB to alignment.
@@ -100,12 +102,18 @@ def groups_a_row_affords(d: int) -> int:
     return min(max(1, d // 8), MOST_GROUPS)
 
 
-def choose_group_bits(tile: Tile, size: Size, group_tiles: int = 0) -> int:
-    """The more groups, the more products the bounds can spare. `group_tiles` overrules that."""
+def choose_group_bits(tile: Tile, size: Size, card: Properties, bounded: bool) -> int:
+    """The more groups, the more products the bounds can spare.
+
+    But each group reads the rows again. So with no bounds there are only enough to fill the card.
+    """
     centers_afford = min(size.problems * size.k * size.d // size.n, MOST_GROUPS)
     groups = max(groups_a_row_affords(size.d), centers_afford)
+    if not bounded:
+        blocks = WAVES * card.sm_count * tile.blocks_per_sm
+        groups = min(groups, ceil_div(blocks, size.tiles(tile.rows)))
     least = max(tile.centers, FEWEST_GROUP_CENTERS[tile.instruction], ceil_div(size.k, groups))
-    return bits_to_count(group_tiles * tile.centers or least)
+    return bits_to_count(least)
 
 
 def choose_ring(tile: Tile, size: Size, group_bits: int, card: Properties) -> Ring:

@@ -181,6 +181,7 @@ def test_peak_memory(method, d, dtype):
     options = {"sample_weight": rng.random(n), "n_init": 2, "max_iter": 1, "backend": "cuda"}
     with emulated() as cupy, forcing(method):
         fit(rows, k, "k-means++", random_state=0, **options)  # Any first-use trial runs now.
+        gc.collect()  # The compiler leaves cycles that hold its callers' arrays.
         memory = cupy.gpus[0].memory
         memory.peak_bytes = 0
         fit(rows, k, "k-means++", random_state=0, **options)
