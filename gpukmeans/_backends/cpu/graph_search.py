@@ -32,7 +32,7 @@ SURPLUS = 0.5
 FEWEST_BREATHS, MOST_BREATHS, LARGE_GAIN = 2, 10, 0.01
 # Each pass finds about half of the merges that are still wanted.
 MERGE_PASSES = 2
-FINAL_ROUNDS = 5
+FINAL_ROUNDS = 7
 # Early rounds treat a row's own centre as this much more biased towards it than it is, and carry
 # the centres past their means. Both shake them out of shallow minima.
 HEAT, OVERSHOOT = 2, 0.6
