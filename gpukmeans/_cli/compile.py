@@ -13,7 +13,13 @@ from gpukmeans.kernels.common.cache import cache_directory
 # Rows, columns and k. Between them, they take every screen and every start.
 SHAPES = [
     *((30, 2, 3), (2000, 1, 4), (2000, 5, 8), (100_000, 3, 64)),
-    *((20_000, 16, 20), (20_000, 32, 300), (20_000, 128, 200), (6000, 512, 600)),
+    *(
+        (20_000, 16, 20),
+        (20_000, 32, 300),
+        (20_000, 128, 200),
+        (60_000, 128, 1000),
+        (6000, 512, 600),
+    ),
 ]
 # Each type has a small reader of its own, and another for the cosine metric.
 DTYPES = ["float16", "float32", "float64", "uint8", "int8", "int16", "int32", "int64", "bool"]
