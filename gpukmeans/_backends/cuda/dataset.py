@@ -1,6 +1,6 @@
 """Rows on one GPU, with the assigner that suits their metric."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -9,6 +9,7 @@ from gpukmeans._core.problem import Array, Problems
 from gpukmeans._core.protocols import Dataset, MeanDistances, Ranking, Seeding, ValueRange
 from gpukmeans._core.row_values import RowValues
 from gpukmeans._core.steps import Pull, as_valid_centers
+from gpukmeans.kernels.cuda.seeding.mini_batches import rotate_rows
 from ..common.priced import PricedDataset
 from ..common.silhouette import tiled_mean_distances
 from .assigner import Choices, CudaAssigner, CudaScreenedAssigner
@@ -74,7 +75,20 @@ class CudaDataset(PricedDataset):
         return optimal_centers_on_gpu(self.rows, k)
 
     def _takes(self, step: str) -> bool:
-        return self.choices.in_place(self.rows.table, step)
+        return self.choices.takes(self.rows.table, step)
+
+    def rotating_rows(self, offsets: np.ndarray, step: float) -> Iterator[Array]:
+        if not self._takes(PULLING):
+            yield from super().rotating_rows(offsets, step)
+        gpu, table, size = self._gpu, self.rows.table, offsets.shape[1]
+        rows, grid = (
+            gpu.empty(offsets.shape, np.int64),
+            table.team_grid(rotate_rows.threads, 0, size),
+        )
+        rotating = gpu.bind(rotate_rows, grid, table.every, size, step, gpu.upload(offsets), rows)
+        while True:
+            gpu.run([rotating])
+            yield rows
 
     def pull_centers(self, centers: Array, weights: Array, pull: Pull) -> tuple[Array, Array]:
         if not (isinstance(self.assigner, CudaScreenedAssigner) and self._takes(PULLING)):
@@ -83,7 +97,7 @@ class CudaDataset(PricedDataset):
             centers = as_valid_centers(centers, self.problems)
         means = self.assigner.start(centers)
         self.assigner.assign(np.ones(len(centers), bool))
-        return means.pull(self._gpu.holding(weights), pull)
+        return means.pull(weights, pull)
 
     def row_costs(self) -> RowValues:
         if not self._takes(SAMPLING):
@@ -97,14 +111,14 @@ class CudaDataset(PricedDataset):
 
     def ranking(self, centers: np.ndarray, check: Callable[[], None]) -> Ranking:
         check()
-        return CudaRanking(self.rows, centers)
+        return CudaRanking(self.rows, centers, self.choices)
 
     def _widened_ranking(self, rows: np.ndarray, centers: np.ndarray) -> Ranking:
         array = self.rows.table.widened(rows)
         problems = self._widened_problems(array, len(centers))
         widened = CudaRows(problems, CudaTable.of(self._gpu, array, problems))
         widened.value_range = self.value_range()
-        return CudaRanking(widened, centers)
+        return CudaRanking(widened, centers, self.choices)
 
     def costs_at(self, rows: np.ndarray, clusters: np.ndarray, centers: np.ndarray) -> np.ndarray:
         gpu, table, costs = self._gpu, self.rows.table, np.empty(len(rows))
@@ -125,5 +139,8 @@ class CudaDataset(PricedDataset):
         points = points.astype(self.problems.center_dtype)
         problems = self.problems.sampled(points, (1, len(points)), None, len(points))
         table = CudaTable.of(self._gpu, self._gpu.upload(points), problems)
-        ranking = CudaRanking(CudaRows(problems, table), points)
+        rows = CudaRows(problems, table)
+        # These only choose a scale, and finding them anew would cost read-backs.
+        rows.value_range, rows.parent = self.value_range(), self.rows
+        ranking = CudaRanking(rows, points, self.choices)
         return self._gpu.download(ranking.nearest(count)[0])
