@@ -14,6 +14,7 @@ from gpukmeans.kernels.common.cache import cache_directory
 SHAPES = [
     *((30, 2, 3), (2000, 1, 4), (2000, 5, 8), (100_000, 3, 64)),
     *((20_000, 16, 20), (20_000, 32, 300), (20_000, 128, 200), (6000, 512, 600)),
+    (60_000, 64, 2000),
 ]
 # Each type has a small reader of its own, and another for the cosine metric.
 DTYPES = ["float16", "float32", "float64", "uint8", "int8", "int16", "int32", "int64", "bool"]
@@ -50,5 +51,6 @@ def _fit_and_query(X: Any, k: int, metric: MetricName = "euclidean") -> None:
     for rows in (X, X[:1]):
         result.predict(rows)
         result.nearest(rows, 2)
+    result.predictor()
     if importlib.util.find_spec("sklearn"):
         gpukmeans.KMeans(k, init=result.centers, **options).fit_transform(X[:k])
