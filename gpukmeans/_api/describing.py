@@ -61,18 +61,11 @@ def assigned(
     # show, it keeps the fit's labels.
     if fit_labels is not None and len(fit_labels) == n:
         labels = on_host(fit_labels, "labels")[kept]
-        distances = _distances_from(data, predictor, labels)
+        distances = predictor.distances_from(data, labels)
         if np.allclose(distances, on_host(fit_distances, "distances")[kept], rtol=1e-6, atol=0):
             return labels, distances
     labels = on_host(predictor.labels(data), "labels")
-    return labels, _distances_from(data, predictor, labels)
-
-
-def _distances_from(data: Data, predictor: Predictor, labels: np.ndarray) -> np.ndarray:
-    dataset, metric, costs = predictor.open(data), predictor.metric, np.empty(len(labels))
-    for batch in dataset.problems.batches(slice(0, len(labels))):
-        costs[batch] = metric.costs(dataset.rows_at(batch), predictor.centers[labels[batch]])
-    return metric.distances(costs)
+    return labels, predictor.distances_from(data, labels)
 
 
 @allowing_underflow
