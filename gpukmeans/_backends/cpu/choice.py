@@ -20,6 +20,8 @@ EACH_PASS = 1_500
 MOST_HAMERLY = (100, 40) if ROW_LANES == 8 else (64, 24)
 # Grouping a problem's centres takes as long as a Hamerly pass of about this many products.
 GROUPING_PRODUCTS = 4e7
+# Over the passes after the first, it takes this many rows to repay ordering many centres.
+FEWEST_YINYANG_ROWS = 5000
 # Sorting the rows into tiles takes this many rounds to repay.
 FEWEST_ELKAN_PASSES = 4
 # With few columns and centres, float32 differences cost less than keeping margins.
@@ -47,7 +49,7 @@ def choose_screen(n: int, d: int, k: int, problems: int, passes: int) -> ScreenK
         return HamerlyScreen
     # A tile's margins take k / 8 bytes a row, which with the int16 rows must not outgrow X.
     if is_wide or k > 16 * (d + 32):
-        return YinyangScreen
+        return YinyangScreen if n * (passes - 1) >= FEWEST_YINYANG_ROWS else HamerlyScreen
     return ElkanScreen if passes >= FEWEST_ELKAN_PASSES else HamerlyScreen
 
 
