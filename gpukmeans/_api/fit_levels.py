@@ -11,6 +11,7 @@ from gpukmeans._algorithms.levels.residual import fit_codebooks
 from gpukmeans._algorithms.levels.tree import grow_tree
 from gpukmeans._algorithms.solve import Config
 from gpukmeans._algorithms.starts import STARTS
+from gpukmeans._backends.devices import surviving_late_failure
 from gpukmeans._backends.factory import open_dataset
 from gpukmeans._backends.plan import Request
 from gpukmeans._core.metric import EUCLIDEAN, Metric, MetricName, as_metric
@@ -29,6 +30,7 @@ from .options import as_config, as_count, as_request
 from .types import ArrayT, Backend, Input, RandomState, StartName
 
 
+@surviving_late_failure
 def fit_tree(
     X: Input[ArrayT],
     ks: Iterable[int],
@@ -74,6 +76,7 @@ def fit_tree(
     return _as_levels("tree", levels, prepared, problems.metric, dataset.name, request)
 
 
+@surviving_late_failure
 def fit_residual(
     X: Input[ArrayT],
     ks: Iterable[int],
