@@ -51,7 +51,7 @@ def new_figure(width: float, height: float) -> "Figure":
 def clusters(
     X: object, result: "Clustering", *, most_rows: int = 10_000, ax: "Axes | None" = None
 ) -> "Figure":
-    """Draw rows, coloured by their nearest centre, and the centres.
+    """Draw rows, coloured by their cluster, and the centres.
 
     Args:
         X: Dense rows, as for `predict`. More than two columns are projected on their first two

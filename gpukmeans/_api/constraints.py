@@ -79,8 +79,7 @@ def _check_feasible(least: np.ndarray, most: np.ndarray, problems: Problems, pro
                 f"max_size is {most.max():.15g}; a row is never split"
             )
     fewest, room = sum(least.tolist()), sum(most.tolist())
-    too_few, too_many = sum(units.least.tolist()) > total, sum(units.most.tolist()) < total
-    if too_few or too_many or (units.least > units.most).any():
+    if not units.can_hold(total):
         raise ValueError(
             f"{has}, and whole rows cannot meet limits on {len(most)} clusters whose min_size "
             f"adds up to {fewest:.15g} and max_size to {room:.15g}"

@@ -47,25 +47,23 @@ def row_silhouettes(data: Data, labels: np.ndarray, metric: Metric, request: Req
 
 
 @allowing_underflow
-def assigned(
+def labels_under_limits(
     prepared: Prepared, predictor: Predictor, fit_labels: Any, fit_distances: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    """The prepared rows' labels, and their distances from those centres, on the host."""
+) -> np.ndarray:
+    """The prepared rows' labels, on the host, after a fit with size limits."""
     data = prepared.data
-    if predictor.prices is None:
-        indices, distances = predictor.nearest(data, 1)
-        return on_host(indices, "labels")[:, 0], on_host(distances, "distances")[:, 0]
     kept = slice(None) if prepared.kept is None else prepared.kept
     n = data.rows.shape[0] if prepared.kept is None else len(prepared.kept)
     # Size limits can part rows that prices cannot. So if X is what was fitted, as its distances
     # show, it keeps the fit's labels.
     if fit_labels is not None and len(fit_labels) == n:
         labels = on_host(fit_labels, "labels")[kept]
-        distances = predictor.distances_from(data, labels)
-        if np.allclose(distances, on_host(fit_distances, "distances")[kept], rtol=1e-6, atol=0):
-            return labels, distances
-    labels = on_host(predictor.labels(data), "labels")
-    return labels, predictor.distances_from(data, labels)
+        if len(labels) and labels.min() >= 0:
+            distances = predictor.distances_from(data, labels)
+            fitted = on_host(fit_distances, "distances")[kept]
+            if np.allclose(distances, fitted, rtol=1e-6, atol=0):
+                return labels
+    return on_host(predictor.labels(data), "labels")
 
 
 @allowing_underflow

@@ -59,6 +59,7 @@ class Predictor(NamedTuple):
         labels = on_host(self.labels(data), "labels")
         return data.home.give_back(labels), data.home.give_back(self.distances_from(data, labels))
 
+    @allowing_underflow
     def distances_from(self, data: Data, labels: np.ndarray) -> np.ndarray:
         """From each row to the centre that it is given, on the host."""
         costs = self.open(data).costs_at(np.arange(len(labels)), labels, self.centers)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukmeans._core.placement import to_host
-from gpukmeans._io.conversion import on_host
 from gpukmeans._io.dask_arrays import is_dask
 from gpukmeans._io.preparation.blocks import rows_at
 from gpukmeans._io.preparation.record import position_names
@@ -33,6 +32,8 @@ class View(NamedTuple):
 
 def project(X: object, result: Clustering, most_rows: int) -> View:
     most_rows = as_count(most_rows, "most_rows")
+    if not isinstance(result, Clustering):
+        raise ValueError(f"result must be a Clustering, not a {type(result).__name__}")
     if is_sparse(X):
         raise ValueError("X is sparse; draw some of its rows, such as X[:1000].toarray()")
     predictor, prepared = result._query(to_host(X) if is_dask(X) else X)
@@ -40,7 +41,7 @@ def project(X: object, result: Clustering, most_rows: int) -> View:
     k, d = centers.shape
     if not rows.shape[0]:
         raise ValueError("X has no rows to draw")
-    labels = on_host(predictor.labels(prepared.data), "labels")
+    labels = result._labels_of(prepared, predictor)
     chosen = _sample(labels, k, most_rows)
     points, labels = rows_at(rows, chosen).astype(np.float64), labels[chosen]
 

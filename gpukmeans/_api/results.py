@@ -20,7 +20,7 @@ from gpukmeans._io.model_file import read_model, write_model
 from gpukmeans._io.preparation.prepared import Prepared, prepare_like
 from gpukmeans._io.preparation.record import Categories, Missing, Preparation
 from gpukmeans._io.scaling import Scaling
-from .describing import assigned, describe
+from .describing import describe, labels_under_limits
 from .description import Description
 from .levels import Levels
 from .options import as_nearest_count, as_request
@@ -125,7 +125,7 @@ class Clustering(Generic[ArrayT]):
         """What each cluster is: its size, means, distinctive columns, typical rows and silhouette.
 
         Args:
-            X: The rows of the fit, or others. They are labelled as by `predict`.
+            X: The rows of the fit, which keep its labels; or others, which get those of `predict`.
             id_column: The column that names the rows. By default, it is one with a name such as
                 `customer_id`, or else pandas' index, or else text that differs from row to row.
             sample_weight: For the means. Sizes and silhouettes count rows.
@@ -133,7 +133,12 @@ class Clustering(Generic[ArrayT]):
         predictor, prepared = self._query(X, sample_weight)
         if prepared.data.rows.shape[0] == 0:
             raise ValueError("X has no rows to describe")
-        labels, distances = assigned(prepared, predictor, self.labels, self.distances)
+        if self.prices is None:
+            found = predictor.labels_and_distances(prepared.data)
+            labels, distances = on_host(found[0], "labels"), on_host(found[1], "distances")
+        else:
+            labels = self._labels_of(prepared, predictor)
+            distances = predictor.distances_from(prepared.data, labels)
         return describe(X, prepared, predictor, labels, distances, id_column)
 
     def members(self, cluster: int) -> ArrayT:
@@ -180,6 +185,12 @@ class Clustering(Generic[ArrayT]):
         centers = own_centers(self.centers, self.centers.shape[1])
         prices = own_prices(self.prices, len(centers))
         return Predictor(centers, as_metric(self.metric), self._request, prices)
+
+    def _labels_of(self, prepared: Prepared, predictor: Predictor) -> np.ndarray:
+        """On the host. They are those of `predict`, but the rows of the fit keep its labels."""
+        if self.prices is None:
+            return on_host(predictor.labels(prepared.data), "labels")
+        return labels_under_limits(prepared, predictor, self.labels, self.distances)
 
     def _query(self, X: object, sample_weight: object = None) -> tuple[Predictor, Prepared]:
         own = self._as_predictor()

@@ -45,7 +45,7 @@ def silhouette(
     if isinstance(labels, Clustering):
         predictor, prepared = labels._query(X)
         metric = labels.metric if metric is None else metric
-        data, labels = prepared.data, predictor.labels(prepared.data)
+        data, labels = prepared.data, labels._labels_of(prepared, predictor)
     else:
         data = as_source(X)
     names = _as_labels(labels, data.rows.shape[0])
@@ -60,6 +60,11 @@ def silhouette(
 
 def _as_labels(labels: object, n: int) -> np.ndarray:
     names = np.asarray(to_host(unwrap(labels, "labels")[0]))
+    if names.shape == ():
+        raise ValueError(
+            f"labels must be an array or a Clustering, not a {type(labels).__name__}; "
+            "of Levels, pass one column of its labels"
+        )
     if names.shape != (n,):
         raise ValueError(f"labels must have shape ({n},), but has shape {names.shape}")
     if names.dtype.kind == "O":

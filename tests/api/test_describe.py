@@ -7,8 +7,10 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
+from gpukmeans import fit_tree, plot, silhouette
 from gpukmeans._algorithms.scores import profile
 from gpukmeans._api import describing
+from gpukmeans._api.projection import project
 from gpukmeans._io.preparation import blocks
 from tests.api.test_silhouette import textbook_silhouettes
 from tests.io.test_preparation import COLUMNS, by_pandas, customers, fit
@@ -145,6 +147,23 @@ def test_size_limits(metric):
     assert found.typical_rows == [result.members(cluster)[:3].tolist() for cluster in range(3)]
     others = np.roll(X, 7, axis=0)
     assert (result.describe(others).sizes == np.bincount(result.predict(others) + 1)[1:]).all()
+
+
+def test_the_fitted_rows_keep_labels_that_no_price_explains():
+    X = np.repeat([[0.0, 0], [9, 9]], 6, axis=0)
+    result = fit(X, 4, X[[0, 1, 6, 7]], max_size=3)
+    assert not result.prices.any()
+    assert result.describe(X).sizes.tolist() == [3, 3, 3, 3]
+    assert silhouette(X, result) == silhouette(X, result.labels) == 0
+    assert np.bincount(project(X, result, 100).labels).tolist() == [3, 3, 3, 3]
+
+
+def test_levels_are_not_taken_for_a_clustering():
+    X = np.random.default_rng(0).normal(size=(20, 2))
+    tree = fit_tree(X, (2, 4), backend="numpy", random_state=0)
+    for call in silhouette, plot.clusters:
+        with pytest.raises(ValueError, match="a Clustering, not a Levels"):
+            call(X, tree)
 
 
 def test_empty_clusters_and_long_tables():

@@ -155,6 +155,33 @@ def test_limits_on_weight():
     assert np.bincount(tree.labels[:, 1], weights).max() <= 55
 
 
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize(("ks", "slack"), [((3, 12), 0.05), ((2, 4, 12), 0.3)])
+def test_a_full_parent_leaves_its_children_room_for_whole_rows(ks, slack, whole):
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        X = rng.lognormal(size=(400, 2))
+        weights = rng.integers(1, 20, 400) if whole else rng.uniform(0.5, 2, 400)
+        least, most = weights.sum() / 12 * np.array([1 - slack, 1 + slack])
+        tree = fit_tree(X, ks, sample_weight=weights, min_size=least, max_size=most, **CPU)
+        loads = np.bincount(tree.labels[:, -1], weights, 12)
+        assert least <= loads.min() <= loads.max() <= most
+
+
+@pytest.mark.parametrize(
+    ("far", "limits", "message"),
+    [
+        ([100], {"min_size": 5}, "too few to give each of its children min_size"),
+        # Even weights cannot fill an odd limit.
+        ([2] * 5, {"max_size": 5}, "5 whole rows cannot add up to the limits"),
+    ],
+)
+def test_a_parent_whose_rows_cannot_meet_the_limits_is_refused(far, limits, message):
+    X = np.r_[rows(10), rows(len(far)) + 1e5]
+    with pytest.raises(ValueError, match=message):
+        fit_tree(X, (2, 4), sample_weight=[1] * 10 + far, **limits, **CPU)
+
+
 def test_shares_keep_their_bounds_and_their_total():
     claims, least, most = np.array([0, 1, 2, 5, 1e9]), np.ones(5, int), np.array([9, 9, 9, 9, 3])
     assert apportion(20, claims, least, most).tolist() == [1, 2, 5, 9, 3]

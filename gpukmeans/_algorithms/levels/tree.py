@@ -73,6 +73,11 @@ class _Children:
             self._ks = shares_by_inertia(config.k, inertias, rows, problems.rows.shape[1])
         else:
             self._ks = np.diff(even_edges(config.k, count))
+            if config.limits.least.any() and (rows < self._ks).any():
+                raise ValueError(
+                    "a cluster has a few heavy rows, too few to give each of its children "
+                    "min_size; a row is never split, so lower min_size or ask for fewer clusters"
+                )
         firsts = self._ks.cumsum() - self._ks
 
         def setup(batch: Dataset, parents: np.ndarray, own: Config) -> tuple[Config, Start]:

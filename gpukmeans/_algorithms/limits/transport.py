@@ -34,6 +34,12 @@ class Transport:
     def __init__(self, dataset: Dataset, problem: int, units: Units) -> None:
         self.units, self._k = units, len(units.least)
         self._dataset, self._problem = dataset, problem
+        # The search for prices would never end. Only a part of the rows, as in a tree, gets here.
+        if units.weights is not None and not units.can_hold(int(units.weights.sum())):
+            raise ValueError(
+                f"the weights of {len(units.weights)} whole rows cannot add up to the limits of "
+                f"their {self._k} clusters; widen the limits"
+            )
         self.shortlists = Shortlists(dataset, problem, self._k)
 
     def assign(self, centers: np.ndarray, last: Pricing | None) -> Pricing:

@@ -60,6 +60,11 @@ class Units(NamedTuple):
         np.add.at(loads, labels, self.weights)
         return loads
 
+    def can_hold(self, total: int) -> bool:
+        """Whether so many units could meet the limits, if rows could be split."""
+        in_all = sum(self.least.tolist()) <= total <= sum(self.most.tolist())
+        return in_all and bool((self.least <= self.most).all())
+
     def allow(self, labels: np.ndarray) -> bool:
         loads = self.loads(labels)
         return bool(((self.least <= loads) & (loads <= self.most)).all())
