@@ -171,7 +171,7 @@ def test_a_full_parent_leaves_its_children_room_for_whole_rows(ks, slack, whole)
 @pytest.mark.parametrize(
     ("far", "limits", "message"),
     [
-        ([100], {"min_size": 5}, "too few to give each of its children min_size"),
+        ([100], {"min_size": 1}, "too few to give each of its children min_size"),
         # Even weights cannot fill an odd limit.
         ([2] * 5, {"max_size": 5}, "5 whole rows cannot add up to the limits"),
     ],
