@@ -130,7 +130,7 @@ class DaskExecutor(Executor):
                 # No row of this is ever read: it carries the shape and type that were promised.
                 promised = np.empty((stop - first, 0), problems.rows.dtype)
                 spec = _ChunkSpec(problems.with_rows(promised, own), int(first), self)
-                self._opened.append(_task(_as_chunk, _Chunk)(block, spec))
+                self._opened.append(_task(_as_chunk, _WorkerPart)(block, spec))
             if self.passes > 1:
                 self._opened = self._compute(self._opened)
         return self._opened
@@ -159,14 +159,14 @@ class DaskExecutor(Executor):
         return future
 
     def _calls(self, method: Callable[..., Any], *arguments: Any) -> list[Any]:
-        call, shared = _task(_Chunk.call, method), [*map(self._shared, arguments)]
+        call, shared = _task(_WorkerPart.call, method), [*map(self._shared, arguments)]
         return [call(chunk, method, *shared) for chunk in self._chunks]
 
     def ask_all(self, method: Callable[..., Any], *arguments: Any) -> list[Any]:
         return self._results(self._calls(method, *arguments))
 
     def ask_some(self, method: Callable[..., Any], own: dict[int, Any], *shared: Any) -> list[Any]:
-        call, rest = _task(_Chunk.call, method), [*map(self._shared, shared)]
+        call, rest = _task(_WorkerPart.call, method), [*map(self._shared, shared)]
         return self._results([call(self._chunks[at], method, own[at], *rest) for at in own])
 
     def per_row(
@@ -239,7 +239,7 @@ class _ChunkSpec:
         self.request, self.passes = executor.request, executor.passes
 
 
-def _as_chunk(rows: Array, spec: _ChunkSpec) -> "_Chunk":
+def _as_chunk(rows: Array, spec: _ChunkSpec) -> "_WorkerPart":
     """Dask knows for certain what a chunk holds only once it is made."""
     check_dense(rows, "X")
     if isinstance(rows, np.ma.MaskedArray):
@@ -248,7 +248,7 @@ def _as_chunk(rows: Array, spec: _ChunkSpec) -> "_Chunk":
         rows = rows.data
     for function in spec.functions:
         rows = function(rows)
-    return _Chunk(rows, spec)
+    return _WorkerPart(rows, spec)
 
 
 class _Claim(NamedTuple):
@@ -257,11 +257,11 @@ class _Claim(NamedTuple):
     budget: int  # as it was found then
 
 
-_claims: weakref.WeakKeyDictionary["_Chunk", _Claim] = weakref.WeakKeyDictionary()
+_claims: weakref.WeakKeyDictionary["_WorkerPart", _Claim] = weakref.WeakKeyDictionary()
 _keeping = threading.Lock()
 
 
-class _Chunk:
+class _WorkerPart:
     """A part on a worker. If Dask moves or spills it, only its rows go along."""
 
     def __init__(self, rows: Array, spec: _ChunkSpec) -> None:
@@ -275,7 +275,7 @@ class _Chunk:
         self._part: Part | None = None
 
     def __reduce__(self) -> tuple:
-        return _Chunk, (self._rows, self._spec)
+        return _WorkerPart, (self._rows, self._spec)
 
     def __sizeof__(self) -> int:
         return int(self._rows.nbytes)

@@ -78,7 +78,7 @@ def gather(
     If the number of rows is known, the files are read when the fit asks for them. If it takes a
     pass to count them, the pass also keeps them, in a temporary file unless they are few.
     """
-    blocks = _Blocks(reader, skip_missing, transform, keep_missing)
+    blocks = _CompleteRows(reader, skip_missing, transform, keep_missing)
     tables = reader.tables
     in_memory = all(table.in_memory for table in tables)
     kept = None
@@ -106,7 +106,7 @@ def gather(
     return Features(reader, blocks.names, Shards(shards), complete, edges, missing)
 
 
-class _Blocks:
+class _CompleteRows:
     """The complete rows of each batch."""
 
     def __init__(

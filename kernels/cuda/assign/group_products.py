@@ -24,8 +24,8 @@ from .products import (
     PAIR_BYTES,
     ROW_BYTES,
     STEPS,
-    Reader,
     Ring,
+    ScoreReader,
     Tile,
     first_slab,
     places_of,
@@ -198,7 +198,7 @@ def _tile_multiplier(width: int) -> Callable[..., tuple[Queue, Queue]]:
     return multiply_tile
 
 
-def sweep_by_warpgroups(tile: Tile, reader: Reader) -> Callable[..., None]:
+def sweep_by_warpgroups(tile: Tile, reader: ScoreReader) -> Callable[..., None]:
     """The tile is one band high: with three warpgroups, a thread has 168 registers."""
     (find_rows, load_norms, start_scores), (begin, take, end) = score_starters(tile), reader
     width, score_count = tile.centers, tile.centers // 2

@@ -68,7 +68,7 @@ class Ring(NamedTuple):
         return slab_rows * ROW_BYTES + BARRIER_BYTES * (tile.instruction == "wgmma")
 
 
-class Reader(NamedTuple):
+class ScoreReader(NamedTuple):
     """The device functions that a sweep calls, each with the kernel's own state last.
 
     A strip's scores follow the last one's. Among them, 4i + 2h + e is from the lane's row h to

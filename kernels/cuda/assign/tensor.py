@@ -32,7 +32,7 @@ from .halves import (
 )
 from .minima import CHUNK_BITS, MINIMA, TopTwo
 from .pairs import LANE_ROWS, MOST_GROUPS, WARP_ROWS, Pairs, Work, append_pairs, span_of
-from .products import Reader, Ring, Tile, tile_row
+from .products import Ring, ScoreReader, Tile, tile_row
 from .verify import Candidates
 from .warp_products import sweep_by_warps
 
@@ -124,7 +124,7 @@ def rank(tile: Tile) -> Kernel:
         if stored_row[0] >= 0:
             _store_top_two(ranked, pairs, work.group, stored_row[0], own)
 
-    sweep = SWEEPS[tile.instruction](tile, Reader(begin, take, end))
+    sweep = SWEEPS[tile.instruction](tile, ScoreReader(begin, take, end))
 
     @kernel(threads=tile.threads, blocks_per_sm=tile.blocks_per_sm)
     def rank(
@@ -300,7 +300,7 @@ def collect(tile: Tile) -> Kernel:
                 if within:
                     _note(candidates, centers, own_rows[row], first + 4 * mask * mask_bits, within)
 
-    sweep = SWEEPS[tile.instruction](tile, Reader(begin, take, _nothing_to_end))
+    sweep = SWEEPS[tile.instruction](tile, ScoreReader(begin, take, _nothing_to_end))
 
     @kernel(threads=tile.threads, blocks_per_sm=tile.blocks_per_sm)
     def collect(

@@ -20,8 +20,8 @@ from .products import (
     ROW_BYTES,
     STEPS,
     STRIP_ROWS,
-    Reader,
     Ring,
+    ScoreReader,
     Tile,
     first_slab,
     places_of,
@@ -128,7 +128,7 @@ def _copiers(tile: Tile) -> tuple[Callable[..., None], Callable[..., Cursor]]:
     return copy_rows, copy_next
 
 
-def sweep_by_warps(tile: Tile, reader: Reader) -> Callable[..., None]:
+def sweep_by_warps(tile: Tile, reader: ScoreReader) -> Callable[..., None]:
     """The ring holds a slab of centres in use, and one or two on their way."""
     (copy_rows, copy_next), multiply = _copiers(tile), _multiplier(tile)
     (find_rows, load_norms, start_scores), (begin, take, end) = score_starters(tile), reader
