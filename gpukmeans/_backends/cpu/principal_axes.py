@@ -45,7 +45,9 @@ def find_axes(table: CpuTable, centering: Centering) -> projection.Axes:
     m = projected_columns(table.d)
     size = min(table.n, _sample_rows(m))
     sample = table.rows_at(np.arange(size) * table.n // size)
-    sample = ((sample - centering.origins[0]) / centering.radii[0]).astype(np.float32)
+    sample -= centering.origins[0]
+    sample /= centering.radii[0]
+    sample = sample.astype(np.float32)
     sample[~(_squared_norms(sample) <= 1)] = 0
     directions = np.resize(sample, (m - 1, table.d)).T
     for _ in range(POWER_ITERATIONS):
