@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpukmeans._core.metric import Metric, unit_tolerance
+from gpukmeans._core.problem import allowing_underflow
 from gpukmeans._core.protocols import PreparedCenters
 from gpukmeans.kernels.cpu.assign import few_rows
 from gpukmeans.kernels.cpu.assign.direct import CENTERS_AT_ONCE
@@ -16,6 +17,7 @@ MOST_NEAREST = 128
 OPENING, OPENING_A_VALUE = 100_000, 3
 
 
+@allowing_underflow
 def prepare_on_cpu(centers: np.ndarray, metric: Metric) -> PreparedCenters | None:
     too_wide = centers.shape[1] > MOST_SCREENED
     return None if metric.absolute or too_wide else QuantizedCenters(centers, metric)
