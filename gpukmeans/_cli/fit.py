@@ -148,8 +148,8 @@ def _start(prepared: Prepared, options: Namespace) -> Any:
 def _centers_in(
     path: Path, prepared: Prepared, options: Namespace, missing: Missing = "skip"
 ) -> RawRows:
-    tables = open_files([path], options, flat_is_a_row=False)
     preparation, d = prepared.preparation, prepared.data.rows.shape[1]
+    tables = open_files([path], options, flat_is_a_row=d > 1)
     if preparation.columns is None:
         preparation = preparation._replace(columns=position_names(range(d)))
     return read_raw(reader_like(tables, preparation, d), None, missing, preparation.categories)

@@ -36,6 +36,12 @@ def test_the_command_gives_pythons_answer(command, stops):
     assert facts["left_out"]["parcels"] == "the weights"
 
 
+def test_one_fixed_centre_as_a_flat_array(command, stops):
+    np.save("depot.npy", [0.5, 3.5])
+    facts = json.loads(command("fit stops.csv -k 3 --columns x,y --fixed depot.npy --json").out)
+    assert facts["centers"][0] == [0.5, 3.5]
+
+
 def test_equal_sizes_and_predict_with_prices(command, stops):
     facts = json.loads(
         command("fit stops.csv -k 3 --columns x,y --equal-sizes --json --model m").out

@@ -99,6 +99,22 @@ def test_an_output_can_be_fitted_again(command, shops):
     assert rows_of("again.csv")[0][-4:] == ["cluster", "distance", "cluster_2", "distance_2"]
 
 
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_no_earlier_result_is_clustered(command, shops, suffix):
+    source = "shops.csv"
+    for number, k in enumerate(["2", "2", "2,3", "2,2 --residual", "2"]):
+        target = f"{number}.{suffix}"
+        found = json.loads(command(f"fit {source} -k {k} -o {target} --json").out)
+        assert found["columns"] == ["staff", "sales"]
+        source = target
+
+
+def test_measurements_named_like_levels_are_clustered(command):
+    Path("tanks.csv").write_text("flow,level1,level2\n7,0.5,1.5\n3,2.5,0.25\n9,1.5,4\n")
+    found = json.loads(command("fit tanks.csv -k 2 --json").out)
+    assert found["columns"] == ["flow", "level1", "level2"]
+
+
 @pytest.mark.parametrize("option", ["--output", "--model", "--plot"])
 @pytest.mark.parametrize("name", ["shops.csv", "./start.csv", "soft.png", "hard.png"])
 def test_an_input_is_never_replaced(command, shops, option, name):

@@ -30,6 +30,7 @@ SHORTEST_WHOLE_VECTOR = 16
 WRAPPED_VECTORS = re.compile(r"list<\w+: (half)?(float|double)|tensor")
 # Text such as `[np.float32(0.5), ...]`, `tensor([0.5, ...])` or `[[0.5, ...]]`.
 PRINTED_VECTOR = r"^(\[np\.float[0-9]+\(|(tensor|array)\(\[+|\[\[)\s*-?[0-9]+\.[^\[]*$"
+WHOLE_NUMBER = r"^[0-9]+([.,]0+)?$"
 TWO_DECIMALS = r"[0-9]\.[0-9].*[0-9]\.[0-9]"
 BESIDE_VECTORS = "beside a column of vectors"
 # Of many files with the same columns, so many of the largest stand for all.
@@ -65,9 +66,7 @@ def usable(
                 owners = [(r, own) for r in readers if (own := r.table.find(name))]
                 reasons[name] = _reason_in_all(owners)
 
-    stored = [name for name in tables[0].names if name not in tables[0].index]
-    if stored[-2:] == ["cluster", "distance"] and len(tables[0].names) > 2:
-        reasons["cluster"] = reasons["distance"] = "from an earlier fit"
+    reasons |= dict.fromkeys(_earlier_results(readers[0]), "from an earlier fit")
     used = [name for name, reason in reasons.items() if reason is None]
     if (vector := _vector_among(readers, used)) is not None:
         reasons |= {name: BESIDE_VECTORS for name in used if name != vector}
@@ -76,6 +75,29 @@ def usable(
         unread = [name for name, reason in reasons.items() if reason in ("text", "not numbers")]
         _refuse_unreadable_vectors(readers[0], unread)
     return used, {name: reason for name, reason in reasons.items() if reason}
+
+
+def _earlier_results(reader: NumberReader) -> list[str]:
+    """The columns that one fit after another has added at the end of the table."""
+    names = [name for name in reader.table.names if name not in reader.table.index]
+    # A name that was taken got a suffix such as `_2`.
+    stems, end = [re.sub(r"_[0-9]+$", "", name) for name in names], len(names)
+    while True:
+        depth = re.fullmatch(r"level([2-9]|[1-9][0-9])", stems[end - 1]) if end else None
+        levels = [f"level{at + 1}" for at in range(int(depth[1]))] if depth else []
+        added = levels or ["cluster", "distance"]
+        first = end - len(added)
+        if first < 1 or stems[first:end] != added:
+            return names[end:]
+        if levels and not all(_holds_labels(reader, name) for name in names[first:end]):
+            return names[end:]
+        end = first
+
+
+def _holds_labels(reader: NumberReader, name: str) -> bool:
+    if _not_numbers(reader, name) or reader.vectors(name) is not None:
+        return False
+    return share(reader.samples.of(name).cast("string"), WHOLE_NUMBER) == 1
 
 
 def _refuse_unreadable_vectors(reader: NumberReader, names: list[str]) -> None:
@@ -145,7 +167,7 @@ def _not_measurements(reader: NumberReader, name: str) -> str | None:
     if reader.vectors(name) is not None:
         return None
     sample = reader.samples.of(name).cast("string")
-    whole = share(sample, r"^[0-9]+([.,]0+)?$") == 1
+    whole = share(sample, WHOLE_NUMBER) == 1
     if whole and len(reader.table.names) > 1 and _counts_rows(reader, name):
         return "row number"
     if ID_NAME.fullmatch(name) and share(sample, r"^[0-9]+[.,][0-9]*[1-9]$") < 0.5:
