@@ -11,7 +11,8 @@ import numpy as np
 
 from . import datasets
 from ._api import textbook_example
-from ._api.description import LONGEST_NAME, percent
+from ._api.choice import Choice
+from ._api.description import LONGEST_NAME, Description, percent
 from ._api.projection import project
 from ._core.text import short_names
 from ._io.preparation.record import position_names
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from . import Choice, Clustering, Description
+    from . import Clustering
 
 __all__ = ["clusters", "profile", "scores", "watermelon"]
 
@@ -90,7 +91,7 @@ def clusters(
     return _finished([ax])
 
 
-def profile(description: "Description", *, ax: "Axes | None" = None) -> "Figure":
+def profile(description: Description, *, ax: "Axes | None" = None) -> "Figure":
     """Draw each cluster's means, coloured by how far they lie from those of all the rows.
 
     Of many clusters it draws the largest, and of many columns those in which they differ most.
@@ -99,6 +100,8 @@ def profile(description: "Description", *, ax: "Axes | None" = None) -> "Figure"
         description: From `Clustering.describe`.
         ax: Where to draw. By default, on a new figure.
     """
+    if not isinstance(description, Description):
+        raise ValueError(f"profile draws result.describe(X), not a {type(description).__name__}")
     k, d = description.means.shape
     shown = description._largest(MOST_PROFILE_CLUSTERS)
     columns = description._most_telling(d, MOST_PROFILE_COLUMNS)
@@ -136,11 +139,13 @@ def profile(description: "Description", *, ax: "Axes | None" = None) -> "Figure"
     return ax.figure.figure
 
 
-def scores(choice: "Choice", *, axes: "Sequence[Axes] | None" = None) -> "Figure":
+def scores(choice: Choice, *, axes: "Sequence[Axes] | None" = None) -> "Figure":
     """Draw the scores of `choose_k` against k, on four `axes`, and mark the chosen k.
 
     The first curve is the score that decides, under the verdict.
     """
+    if not isinstance(choice, Choice):
+        raise ValueError(f"scores draws what choose_k returns, not a {type(choice).__name__}")
     if axes is None:
         axes = list(new_figure(8, 5.5).subplot_mosaic("aaa;bcd", height_ratios=(3, 2)).values())
     table = choice.scores

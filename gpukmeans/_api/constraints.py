@@ -75,7 +75,7 @@ def _check_feasible(least: np.ndarray, most: np.ndarray, problems: Problems, pro
         has = f"the rows of {name} weigh {sum(weights.tolist()):.15g}"
         if units.weights.max() > units.most.max():
             raise ValueError(
-                f"row {weights.argmax()} of {name} weighs {weights.max():.15g}, and the largest "
+                f"a row of {name} weighs {weights.max():.15g}, and the largest "
                 f"max_size is {most.max():.15g}; a row is never split"
             )
     fewest, room = sum(least.tolist()), sum(most.tolist())

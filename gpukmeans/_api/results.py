@@ -190,7 +190,8 @@ class Clustering(Generic[ArrayT]):
         """On the host. They are those of `predict`, but the rows of the fit keep its labels."""
         if self.prices is None:
             return on_host(predictor.labels(prepared.data), "labels")
-        return labels_under_limits(prepared, predictor, self.labels, self.distances)
+        labels, distances = map(off_the_workers, (self.labels, self.distances))
+        return labels_under_limits(prepared, predictor, labels, distances)
 
     def _query(self, X: object, sample_weight: object = None) -> tuple[Predictor, Prepared]:
         own = self._as_predictor()

@@ -247,7 +247,7 @@ def test_weights_that_fill_the_limits_exactly():
         ({"max_size": "many"}, "max_size"),
         ({"min_size": -1}, "min_size must be at least 0, but holds -1"),
         ({"max_size": np.nan}, "max_size must be at least 0, but holds nan"),
-        ({"max_size": 8, "sample_weight": np.arange(10)}, "row 9 of X weighs 9, .* max_size is 8"),
+        ({"max_size": 8, "sample_weight": np.arange(10)}, "a row of X weighs 9, .* max_size is 8"),
         ({"max_size": 14, "sample_weight": np.arange(10)}, "weigh 45, .* max_size to 42"),
         ({"max_size": 12, "sample_weight": [7, 7, 7, 7, 1, 1, 1, 1, 1, 1]}, "found no way"),
         ({"fixed": np.zeros((4, 2))}, "fixed has 4 centres, which is more than k = 3"),

@@ -158,12 +158,15 @@ def test_the_fitted_rows_keep_labels_that_no_price_explains():
     assert np.bincount(project(X, result, 100).labels).tolist() == [3, 3, 3, 3]
 
 
-def test_levels_are_not_taken_for_a_clustering():
+def test_a_result_of_the_wrong_kind_is_refused():
     X = np.random.default_rng(0).normal(size=(20, 2))
     tree = fit_tree(X, (2, 4), backend="numpy", random_state=0)
     for call in silhouette, plot.clusters:
         with pytest.raises(ValueError, match="a Clustering, not a Levels"):
             call(X, tree)
+    for draw in plot.profile, plot.scores:
+        with pytest.raises(ValueError, match="not a Levels"):
+            draw(tree)
 
 
 def test_empty_clusters_and_long_tables():

@@ -301,3 +301,15 @@ def test_a_model_refuses_what_does_not_fit_it():
         dataclasses.replace(result, categories={"plan": ("gold", "basic")})
     with pytest.raises(ValueError, match="7 finite imputed values"):
         dataclasses.replace(result, imputed=None)
+
+
+@pytest.mark.parametrize("width", [2, 3])
+def test_a_model_of_some_columns_takes_an_empty_array(width):
+    result = fit(np.random.default_rng(0).normal(size=(9, 3)), 2, columns=[0, 2], scale=True)
+    assert result.predict(np.empty((0, width))).shape == (0,)
+
+
+def test_a_gap_in_a_centre_is_not_blamed_on_x():
+    table = pd.DataFrame({"size": [1, 2, None, 8, 9], "kind": list("aaabb")})
+    with pytest.raises(ValueError, match=r"^fixed, row 0, column 'size'"):
+        fit(table, 2, columns=["size", "kind"], missing="skip", fixed=table[2:3])

@@ -64,7 +64,7 @@ class Prepared(NamedTuple):
         preparation, rows = self.preparation, self.data.rows
         d, dtype = rows.shape[1], center_dtype(rows)
         if preparation.categories and table_sources(given):
-            given = raw_rows_like(given, preparation._replace(missing="error"), d)
+            given = raw_rows_like(given, preparation._replace(missing="error"), d, name)
         if isinstance(given, RawRows):
             return _applied(given, preparation, d, dtype)[:]
         if preparation.scaling is None:

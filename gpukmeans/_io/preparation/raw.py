@@ -50,7 +50,7 @@ def raw_rows(X: Any, columns: Columns, missing: Missing) -> RawRows:
     return RawRows(_at_positions(as_source(X), wanted), {})
 
 
-def raw_rows_like(X: Any, preparation: Preparation, d: int) -> RawRows:
+def raw_rows_like(X: Any, preparation: Preparation, d: int, name: str = "X") -> RawRows:
     """For a model whose centres have d columns."""
     names, categories = preparation.columns, preparation.categories
     if categories or preparation.missing != "error":
@@ -58,7 +58,7 @@ def raw_rows_like(X: Any, preparation: Preparation, d: int) -> RawRows:
         if sources and (categories or not _is_matched_by_position(X, names)):
             from .tables import read_for_model
 
-            return read_for_model(sources, preparation, d)
+            return read_for_model(sources, preparation, d, name)
         if categories:
             raise ValueError(
                 f"the fit had the text columns {[*categories]!s:.200}, so X must be a data frame "
@@ -134,8 +134,11 @@ def _at_positions(data: Data, wanted: Sequence[str | int]) -> Data:
 
 def _at_named_positions(X: Any, names: tuple[str, ...]) -> Data:
     """A model of some of an array's columns takes the whole array again, or just those columns."""
-    if not table_sources(X, need_names=True) and not (hasattr(X, "shape") and X.shape[0] == 0):
-        data, found = as_source(X), [POSITION_NAME.fullmatch(name) for name in names]
+    shape = getattr(X, "shape", ())
+    if not table_sources(X, need_names=True) and shape != (0,):
+        # Only a query may be empty, and `width` marks one.
+        data = as_source(X, width=shape[1] if len(shape) == 2 and shape[0] == 0 else None)
+        found = [POSITION_NAME.fullmatch(name) for name in names]
         positions = [int(match[1]) - 1 for match in found if match]
         if len(names) == len(positions) and max(positions) < data.rows.shape[1] > len(names):
             data = _at_positions(data, positions)

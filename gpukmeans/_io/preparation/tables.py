@@ -121,11 +121,13 @@ def read_for_fit(
     return raw
 
 
-def read_for_model(sources: Sequence[Table | Frame], preparation: Preparation, d: int) -> RawRows:
+def read_for_model(
+    sources: Sequence[Table | Frame], preparation: Preparation, d: int, name: str
+) -> RawRows:
     count, categories = d - preparation.one_hot_width, preparation.categories or {}
-    if not (tables := tables_with_rows(sources)):
+    if not (tables := tables_with_rows(sources, name)):
         rows = np.empty((0, count + len(categories)))
-        return RawRows(Data(rows, Home(rows), None), {name: [] for name in categories})
+        return RawRows(Data(rows, Home(rows), None), {column: [] for column in categories})
     with reading.hinting_at_columns():
         reader = reader_for_model(tables, preparation, d)
     raw = read_raw(reader, None, preparation.missing, categories)
@@ -133,8 +135,8 @@ def read_for_model(sources: Sequence[Table | Frame], preparation: Preparation, d
     return raw
 
 
-def tables_with_rows(sources: Sequence[Table | Frame]) -> list[Table]:
-    names = ["X"] if len(sources) == 1 else [f"X[{at}]" for at in range(len(sources))]
+def tables_with_rows(sources: Sequence[Table | Frame], name: str = "X") -> list[Table]:
+    names = [name] if len(sources) == 1 else [f"{name}[{at}]" for at in range(len(sources))]
     return [table for table in map(reading.as_table, sources, names) if table.length != 0]
 
 
