@@ -14,10 +14,12 @@ from .units import Units
 
 ROWS_A_CENTER = 32
 # Loads are estimated on a sample, on which a few rounds follow each turn of moves.
-LOAD_ROWS_A_CENTER, ROUNDS, MOST_TURNS = 64, 3, 12
+LOAD_ROWS_A_CENTER, ROUNDS, MOST_TURNS = 64, 2, 12
 # A centre moves if a cluster is outside its limits by this factor, and the cluster that it splits
 # is this many times its own.
 FAR_OUTSIDE, LEAST_RATIO = 1.3, 2.5
+# The turns end once fewer than this share of the centres move.
+FEW_MOVES = 0.02
 # Beside a fixed centre, all the rows together weigh this much, so a merge leaves it in place.
 FREE_WEIGHT = 2.0**-40
 
@@ -93,6 +95,8 @@ def moved_to_suit_limits(
             centers[at] = own = settled[at, order]
             towards = sample.dataset.rows_at(rows[at * k + order[takers]])
             centers[at, givers] = own[takers] + NUDGE * (towards - own[takers])
+            if len(givers) < FEW_MOVES * k:
+                binding.remove(at)
         centers = with_fixed(as_valid_centers(centers, problems), centers[0, :fixed])
         if not binding:
             break

@@ -27,10 +27,19 @@ MOST_ROUGH_TURNS = 32
 STALLED, FAR_OFF = 0.7, 0.04
 # A sample takes one row in so many, and has at least so many for each cluster.
 SAMPLE_STEP, FEWEST_SAMPLE_ROWS = 8, 8
+# The rows of the smallest sample are each listed with this many clusters.
 WIDE = 32
 
 
 class Transport:
+    """Between rounds it keeps only its shortlists. The attributes below belong to one round."""
+
+    pairs: KnownPairs
+    reach: np.ndarray  # (k,), as the next round is to take it
+    _centers: np.ndarray
+    _labels: np.ndarray
+    _looked_under: np.ndarray  # the prices at the last look at all the rows
+
     def __init__(self, dataset: Dataset, problem: int, units: Units) -> None:
         self.units, self._k = units, len(units.least)
         self._dataset, self._problem = dataset, problem
@@ -46,7 +55,8 @@ class Transport:
         self._labels, self.pairs = labels, KnownPairs(self._k, units.weights)
         self.ledger = open_ledger(units.loads(labels), units.least, units.most, prices)
 
-        self._curbs_left, self._has_leapt = MOST_ROUGH_TURNS, False
+        self._curbs_left = MOST_ROUGH_TURNS
+        self._has_leapt = False
         found = self._look(reach)
         self.pairs.settle(self.ledger)
         self._relabel()
@@ -59,7 +69,8 @@ class Transport:
         factors = (FEWEST_MOVES + MOVES_A_TRADE * trades) / (heard + 1)
         largest = np.where((trades > 0) | (prices != 0), LARGEST_FACTOR, 1)
         self.reach = reach * np.clip(factors, LEAST_FACTOR, largest)
-        return Pricing(labels, prices, np.maximum(self.reach, LEAST_REACH * np.median(self.reach)))
+        np.maximum(self.reach, LEAST_REACH * np.median(self.reach), out=self.reach)
+        return Pricing(labels, prices, self.reach)
 
     def _first_guess(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The nearest centres, prices of 0, and a reach in proportion to the rows' margins."""
@@ -143,6 +154,7 @@ class Transport:
         self._looked_under = prices = self.ledger.prices.copy()
         found = self.shortlists.within_reach(self._centers, prices, self._labels, reach)
         new = self.pairs.add(*found)
+        # Fewer new pairs than a mean cluster has rows cannot flood one.
         if len(new.rows) * self._k > len(self._labels) and self._curbs_left:
             self._curbs_left -= self.pairs.curb(self.ledger, self.ledger.loads.mean())
         return new

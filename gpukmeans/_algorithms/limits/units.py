@@ -50,8 +50,9 @@ class Units(NamedTuple):
         total = n if self.weights is None else self.weights.sum()
         weights = np.ceil(given * (total / given.sum())).astype(np.int64)
         share = weights.sum() / total
-        least = np.floor(self.least * share * (1 - DECIMAL_ROUNDING)).astype(np.int64)
-        return type(self)(weights, least, np.ceil(self.most * share + 0.5).astype(np.int64))
+        least = np.floor(self.least * share * (1 - DECIMAL_ROUNDING))
+        most = np.ceil(self.most * share * (1 + DECIMAL_ROUNDING))
+        return type(self)(weights, least.astype(np.int64), most.astype(np.int64))
 
     def loads(self, labels: np.ndarray) -> np.ndarray:
         if self.weights is None:

@@ -30,7 +30,7 @@ def surpluses(ledger: Ledger) -> np.ndarray:
 
 
 def total_surplus(ledger: Ledger) -> float:
-    return float(np.abs(surpluses(ledger)).sum())
+    return float(np.abs(surpluses(ledger)).sum(dtype=np.float64))
 
 
 @np.errstate(all="ignore")  # A step that is not finite is refused like any that does not help.
@@ -47,7 +47,10 @@ def approach_prices(
     totals, counts = np.zeros((2, k))
     add_up_reach(table, bandwidths, totals, counts)
     radii = TRUST * totals / np.maximum(counts, 1)
-    box = ledger.prices - radii, ledger.prices + radii
+    # A limit that cannot bind has no price.
+    lowest_prices = np.where(ledger.least > 0, -np.inf, 0)
+    highest_prices = np.where(ledger.most < ledger.loads.sum(), np.inf, 0)
+    box = [np.clip(ledger.prices + side, lowest_prices, highest_prices) for side in (-radii, radii)]
     lowest, step, share = total_surplus(ledger), np.zeros(k), 0.0
     for _ in range(MOST_SURVEYS):
         prices = np.clip(ledger.prices + share * step, *box)

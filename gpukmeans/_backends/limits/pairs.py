@@ -70,7 +70,8 @@ class KnownPairs:
         allowed = np.maximum(ledger.least - ledger.loads, 0) + mean_load
         gains, intake = np.empty(len(table.costs)), np.zeros(self._k)
         paths.measure_draw(table, prices, gains, intake)
-        flooded = np.flatnonzero(intake > FLOOD * allowed)
+        overflows = ledger.loads + intake > ledger.most
+        flooded = np.flatnonzero((intake > FLOOD * allowed) & (overflows | (prices < 0)))
         if len(flooded):
             drawn = np.flatnonzero(gains > 0)
             drawn = drawn[table.clusters[drawn].argsort(kind="stable")]
@@ -78,7 +79,8 @@ class KnownPairs:
             for cluster, (first, stop) in zip(flooded, edges, strict=True):
                 own = gains[drawn[first:stop]]
                 refused = int(len(own) * (1 - allowed[cluster] / intake[cluster] / FLOOD))
-                prices[cluster] += np.partition(own, refused)[refused]
+                risen = prices[cluster] + np.partition(own, refused)[refused]
+                prices[cluster] = risen if overflows[cluster] else min(risen, 0)
         return len(flooded) > 0
 
     def is_near(self, ledger: Ledger) -> bool:
