@@ -88,8 +88,12 @@ class Transport:
         rough_turns = 0
         while True:
             if rough_turns < MOST_ROUGH_TURNS and not self.pairs.is_near(self.ledger):
+                before = total_surplus(self.ledger), len(self.pairs.table.costs)
                 rough_turns += 1
                 if not self._approach(reach):
+                    # No price parts equal rows, so a turn may change nothing.
+                    if before == (total_surplus(self.ledger), len(self.pairs.table.costs)):
+                        rough_turns = MOST_ROUGH_TURNS
                     continue
             closed = self.pairs.balance(self.ledger)
             self._relabel()
