@@ -35,5 +35,7 @@ def take_step(batch: Dataset, before: np.ndarray, seen: np.ndarray) -> tuple[Sol
     if batch.problems.metric.unit_length:
         units = unit_rows(centers, centers.dtype)
         centers = np.where(np.isnan(units), before, units)
-    assigner.label(centers[None])
+    # The centres have moved little, so the bounds of the first assignment spare most of this one.
+    assigner.move_centers(0, np.arange(len(centers)), centers)
+    assigner.assign(every)
     return Solution.of(Run(np.ones(1, np.int64), ~every, ~every, False), assigner), total
