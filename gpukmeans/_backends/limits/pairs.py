@@ -17,8 +17,9 @@ MOVES_A_PAIR, SPARE_MOVES = 3, 1024
 FEW_ROWS = 2
 # A flood is this many times what a cluster lacks, plus a mean load.
 FLOOD = 2
-# A sample is so small that its surplus is about this many of its rows for each cluster.
-PATHS_A_CLUSTER = 16
+# A sample is so small that its surplus is about this many of its rows for each cluster, and at most
+# so many in all, since a path among many clusters takes long to find.
+PATHS_A_CLUSTER, MOST_PATHS = 16, 1024
 
 
 class KnownPairs:
@@ -98,11 +99,13 @@ class KnownPairs:
 
     def balance_roughly(self, ledger: Ledger) -> np.ndarray:
         """`balance`, with the prices from a sample in which a row stands for many."""
-        step = 1 + int(total_surplus(ledger) / (PATHS_A_CLUSTER * self._k * self._row_weight))
-        table = self.table
+        table, paths_wanted = self.table, min(PATHS_A_CLUSTER * self._k, MOST_PATHS)
+        step = 1 + int(total_surplus(ledger) / (paths_wanted * self._row_weight))
         # Multiples of the golden ratio fall in step with no period.
         kept = np.flatnonzero((self.rows * ((5**0.5 - 1) / 2) % 1 * step < 1)[table.owners])
-        sample = _table(self._keys[kept], table.costs[kept], table.shares[kept] * step, self._k)
+        # A heavy row stands for no more than all the weight, or the loads could overflow.
+        shares = np.minimum(table.shares[kept], ledger.loads.sum() // step + 1) * step
+        sample = _table(self._keys[kept], table.costs[kept], shares, self._k)
         closed = _balance(sample, ledger._replace(loads=ledger.loads.copy()))
         self.settle(ledger)
         return closed
