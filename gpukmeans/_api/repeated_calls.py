@@ -12,7 +12,8 @@ from .predictor import Predictor
 
 # Preparing takes as long as a few calls, and once on each machine it compiles a kernel.
 CALLS_BEFORE_PREPARING = 8
-# Prepared centres take 18 bytes a value, for as long as the model lives.
+# A copy of the centres and their prepared form take up to 18 bytes a value,
+# for as long as the model lives.
 MOST_VALUES, MOST_ROWS = 1 << 20, 500
 
 
