@@ -224,8 +224,10 @@ def test_a_result_after_its_client_has_closed(processes, tmp_path):
     with distributed.Client(processes.cluster, set_as_default=False) as own:
         with own.as_current():
             result = fit(da.from_array(X, (1500, 6)), 3, X[:3], max_iter=1)
+            limited = fit(da.from_array(X[:60]), 3, X[:3], max_iter=1, max_size=60)
         pickled = pickle.dumps(result)
     assert shown(pickle.loads(pickled)) == shown(expected)
+    assert limited.describe(X[:60]).sizes.tolist() == limited.sizes.tolist()
     with pytest.raises(ValueError, match=r"client is closed.*labels=False"):
         result.save(tmp_path / "model")
     with pytest.raises(ValueError, match=r"client is closed.*predict"):
