@@ -5,7 +5,7 @@ import numpy as np
 from gpukmeans.kernels.cpu.limits import paths
 from gpukmeans.kernels.cpu.limits.arcs import NONE, MoveGraph, PairTable
 from gpukmeans.kernels.cpu.limits.heap import BinaryHeap
-from gpukmeans.kernels.cpu.limits.paths import Ledger as Ledger
+from gpukmeans.kernels.cpu.limits.paths import Ledger
 from .newton import approach_prices, total_surplus
 from .shortlists import Found
 
