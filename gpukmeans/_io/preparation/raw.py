@@ -134,7 +134,7 @@ def _at_positions(data: Data, wanted: Sequence[str | int]) -> Data:
 
 def _at_named_positions(X: Any, names: tuple[str, ...]) -> Data:
     """A model of some of an array's columns takes the whole array again, or just those columns."""
-    shape = getattr(X, "shape", ())
+    shape: tuple[int, ...] = getattr(X, "shape", ())
     if not table_sources(X, need_names=True) and shape != (0,):
         # Only a query may be empty, and `width` marks one.
         data = as_source(X, width=shape[1] if len(shape) == 2 and shape[0] == 0 else None)
