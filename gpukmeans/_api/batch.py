@@ -20,7 +20,7 @@ from gpukmeans._io.arrays import Data, as_array, as_data
 from gpukmeans._io.conversion import as_weights, check_size, on_host
 from gpukmeans._io.sparse import is_sparse
 from .constraints import as_limits
-from .job import open_checked, warn_of_too_few_rows
+from .fitting import open_checked, warn_of_too_few_rows
 from .observers import observers_for
 from .options import as_config, as_count, as_request, as_start
 from .results import Clustering

@@ -16,7 +16,7 @@ from gpukmeans._io.preparation.prepared import Prepared, prepare
 from gpukmeans._io.preparation.raw import Columns
 from gpukmeans._io.preparation.record import Missing
 from .choice import Choice
-from .job import as_clustering, open_checked, warn_of_too_few_rows, with_preparation
+from .fitting import as_clustering, open_checked, warn_of_too_few_rows, with_preparation
 from .observers import observers_for
 from .options import as_config, as_count, as_request
 from .results import Step

@@ -32,7 +32,7 @@ from gpukmeans._io.sources import as_source
 from gpukmeans._io.sparse import is_sparse
 from gpukmeans._io.values import check_values
 from .constraints import Constraints
-from .job import as_clustering, open_checked, warn_of_too_few_rows
+from .fitting import as_clustering, open_checked, warn_of_too_few_rows
 from .observers import observers_for
 from .options import as_config, as_count, as_request, as_start
 from .predictor import Predictor, own_centers, own_prices

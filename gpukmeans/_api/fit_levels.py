@@ -22,7 +22,7 @@ from gpukmeans._io.preparation.prepared import Prepared, prepare
 from gpukmeans._io.preparation.raw import Columns
 from gpukmeans._io.preparation.record import Missing
 from gpukmeans._io.values import check_values
-from .job import open_checked
+from .fitting import open_checked
 from .level_limits import LevelSizes, with_residual_limits, with_tree_limits
 from .levels import Levels, LevelsKind, check_rows_suit
 from .observers import observers_for

@@ -18,6 +18,8 @@ BLOCK_TILES = 64
 
 
 class ElkanScreen(GroupedCentersScreen):
+    _label: Call | None
+
     def __init__(self, table: CpuTable, centering: Centering) -> None:
         super().__init__(table, centering, padded(table.d, 8))
         pivots = min(padded(table.problems.k, CENTERS_AT_ONCE), sorted_tiles.MOST_PIVOTS)
@@ -56,6 +58,7 @@ class ElkanScreen(GroupedCentersScreen):
 
     def start(self, state: IterationState) -> None:
         table, k, tiles = self._table, state.centers.shape[1], len(self._tiles.rows)
+        self._label = None  # The last run's margins go first, so that there are never two sets.
         slots = padded(k, elkan.MARGIN_LANES)
         quantized = self._start_groups(state, Grouping(size=1, groups=slots))
         bounds = elkan.TileBounds(
@@ -83,4 +86,5 @@ class ElkanScreen(GroupedCentersScreen):
         self._time = table.n * (3 + k * (table.d + 10) / 300)
 
     def _label_inside(self) -> None:
+        assert self._label is not None
         self._label.run(self._time)
