@@ -17,6 +17,7 @@ import pytest
 import gpukmeans
 from gpukmeans._core import progress
 from gpukmeans._core.shards import Shards
+from gpukmeans.kernels.common.cache import cache_directory
 from tests.api.test_progress import wait_for
 from tests.support import ROOT
 
@@ -297,3 +298,7 @@ def test_the_demo_draws_its_rounds(command):
     with warnings.catch_warnings(action="error", category=UserWarning):
         command("demo --plot")
     assert Path("watermelon.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_compile_makes_a_call_of_each_kind_and_names_the_cache(command):
+    assert str(cache_directory("cpu")) in command("compile").out
