@@ -67,11 +67,9 @@ def fit_tree(
     problems = prepared.data.problems(prepared.weights, configs[0].k, as_metric(metric))
     configs = with_tree_limits(configs, min_size, max_size, problems)
     request = as_request(backend, n_threads, memory_limit)
-    # The rows of some parents are gathered beside those that stay, so each gets half of the limit.
-    halved = request._replace(memory_limit=request.memory_limit and -(-request.memory_limit // 2))
     with showing(progress):
         passes = configs[0].n_init * (configs[0].max_iter + 1)
-        dataset = open_checked(problems, prepared.data, halved, passes)
+        dataset = open_checked(problems, prepared.data, request.halved(), passes)
         levels = grow_tree(dataset, configs, init, observers_for(None, prepared.data.home))
     return _as_levels("tree", levels, prepared, problems.metric, dataset.name, request)
 

@@ -97,7 +97,8 @@ class Levels(Generic[ArrayT]):
 
     @allowing_underflow
     def _encode(self, data: Data, codes: np.ndarray) -> None:
-        predictor = Predictor(self._codebooks[0].centers, as_metric(self.metric), self._request)
+        request = self._request.halved() if self.kind == "tree" else self._request
+        predictor = Predictor(self._codebooks[0].centers, as_metric(self.metric), request)
         for depth, codebook in enumerate(self._codebooks):
             if depth and self.kind == "residual":
                 above = self._codebooks[depth - 1].centers

@@ -22,6 +22,10 @@ class Request(NamedTuple):
     n_threads: int | None
     memory_limit: int | None = None
 
+    def halved(self) -> "Request":
+        """For a tree, which gathers some parents' rows beside those that its dataset holds."""
+        return self._replace(memory_limit=self.memory_limit and -(-self.memory_limit // 2))
+
 
 class Plan(NamedTuple):
     backend: Literal["numpy", "cpu", "cuda", "dask"]

@@ -223,6 +223,7 @@ def test_shards_larger_than_the_limit(kind, ks, tmp_path, monkeypatch):
     codes, errors = textbook_codes(levels, X[::20])
     np.testing.assert_array_equal(levels.labels[::20], codes)
     assert levels.inertia == pytest.approx(20 * errors.sum(axis=0), rel=0.03)
+    levels.predict(paths)  # Imports and compilation are no part of the limit.
     tracemalloc.start()
     try:
         assert_same(call(paths, ks, **options), levels)
